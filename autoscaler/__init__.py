@@ -31,14 +31,14 @@ def plan(
 
     from autoscaler import dryrun
     from autoscaler.model.settings import Settings
-    from autoscaler.sources.config import load_settings
-    from autoscaler.sources.files import read_snapshot
-    from autoscaler.sources.overlay import lay_over
+    from autoscaler.sources.config.settings import load_settings
+    from autoscaler.sources.overlay.manifests import lay_over
+    from autoscaler.sources.snapshot.read import read_snapshot
 
     settings = Settings() if config is None else load_settings(config)
     if snapshot is None:
-        from autoscaler.sources.api import connect
-        from autoscaler.sources.live import read_cluster
+        from autoscaler.sources.kube.client import connect
+        from autoscaler.sources.kube.list_once import read_cluster
 
         cluster = read_cluster(connect(None if kubeconfig is None else os.fspath(kubeconfig), context), settings)
     elif kubeconfig is None and context is None:

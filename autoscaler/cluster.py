@@ -8,13 +8,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar, cast
 
-from autoscaler.model.meta import Key
-from autoscaler.model.node import Node
-from autoscaler.model.objects import Auxiliary, Object
-from autoscaler.model.pod import Pod
+from autoscaler.model.kube.meta import Key
+from autoscaler.model.kube.node import Node
+from autoscaler.model.kube.objects import Auxiliary, Object
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.selectors import LabelSelector
+from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.quantity import PODS, Resources
-from autoscaler.model.selectors import LabelSelector
-from autoscaler.model.workload import Workload, WorkloadKey
 
 A = TypeVar("A", bound=Auxiliary)
 _PodsByValue = dict[str, dict[str, Pod]]

@@ -5,19 +5,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
-from autoscaler.model.garbage import no_garbage_collection
+from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.job import Job, JobKey, Reason
 from autoscaler.model.plan import Plan
 from autoscaler.model.settings import Settings
-from autoscaler.planning.board import Board
-from autoscaler.planning.growth import grow, reach_minimums
-from autoscaler.planning.limits import come_down_to_ceiling, come_down_to_maximum
-from autoscaler.planning.outcome import Outcome
-from autoscaler.planning.policy import Fair, Policy
-from autoscaler.planning.rebalance import rebalance
-from autoscaler.planning.room import Room
-from autoscaler.planning.throughput import Throughput, turning_points
-from autoscaler.planning.waiting import Queue
+from autoscaler.planning.capacity import Room
+from autoscaler.planning.pending.queue import Queue
+from autoscaler.planning.policies.policy import Fair, Policy
+from autoscaler.planning.policies.throughput import Throughput, turning_points
+from autoscaler.planning.result import Outcome
+from autoscaler.planning.state import Board
+from autoscaler.planning.steps.growth import grow, reach_minimums
+from autoscaler.planning.steps.limits import come_down_to_ceiling, come_down_to_maximum
+from autoscaler.planning.steps.rebalance import rebalance
 from autoscaler.workloads import find_jobs
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from tests import builders
-from tests.builders import CREATED, Manifest
+from tests.support import builders
+from tests.support.builders import CREATED, Manifest
 
 CPUS, GIB, GPUS = 128, 1024, 8
 PODS_A_NODE, NODES_A_JOB, ZONES = 30, 5, 10

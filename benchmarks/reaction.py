@@ -12,8 +12,8 @@ from statistics import median
 
 import click
 
-from tests.builders import job, node, pod
-from tests.controlplane import ControlPlane
+from tests.support.builders import job, node, pod
+from tests.support.controlplane import ControlPlane
 
 TARGET = 1.0
 GPUS, WORKER_GPUS, JOBS = 8, 2, 10

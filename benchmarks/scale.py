@@ -22,7 +22,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.clusters import daemon_cluster, training_cluster, write_dump
-from tests.controlplane import ControlPlane
+from tests.support.controlplane import ControlPlane
 
 AUTOSCALE = str(Path(sys.executable).with_name("autoscale"))
 JSON_LOAD = "import gc, json, os, sys; gc.disable(); kept = json.load(open(sys.argv[1])); os._exit(0)"

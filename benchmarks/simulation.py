@@ -16,13 +16,13 @@ import click
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.settings import Settings
-from autoscaler.planning.curve import expected_speed
+from autoscaler.planning.policies.curve import expected_speed
 from autoscaler.simulation.compare import compare
 from autoscaler.simulation.results import PolicyResult
 from autoscaler.simulation.trace import TraceJob, read_trace
 from autoscaler.sources.decode import collect
-from autoscaler.sources.files import read_snapshot
-from tests.builders import node
+from autoscaler.sources.snapshot.read import read_snapshot
+from tests.support.builders import node
 
 SETTINGS = Settings(restart_cost=30, cooldown=60)
 MOST_OF_STATIC = {"fair": 0.60, "throughput": 0.50}

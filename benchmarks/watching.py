@@ -19,9 +19,9 @@ import msgspec
 from autoscaler.control.loop import Loop
 from autoscaler.control.timing import Timing
 from autoscaler.model.settings import Settings
-from autoscaler.sources.api import connect
+from autoscaler.sources.kube.client import connect
 from benchmarks.clusters import weighty
-from tests.builders import pod
+from tests.support.builders import pod
 
 CHANGES, PAGE, ALIVE = 11, 1000, 500
 

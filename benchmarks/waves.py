@@ -15,12 +15,12 @@ import click
 
 from autoscaler.dryrun import plan
 from autoscaler.model.settings import Settings
-from autoscaler.sources.api import connect
-from autoscaler.sources.live import read_cluster
+from autoscaler.sources.kube.client import connect
+from autoscaler.sources.kube.list_once import read_cluster
 from autoscaler.workloads import resize_patch
-from benchmarks import alibaba
-from tests.builders import GPU, Manifest
-from tests.controlplane import ControlPlane
+from tests.support import alibaba
+from tests.support.builders import GPU, Manifest
+from tests.support.controlplane import ControlPlane
 
 LEAST_IN_USE, MOST_RESIZES = 0.96, 2
 

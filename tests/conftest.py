@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.controlplane import ControlPlane, Unavailable, find_binary
+from tests.support.controlplane import ControlPlane, Unavailable, find_binary
 
 settings.register_profile(
     "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]

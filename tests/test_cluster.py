@@ -3,10 +3,10 @@
 import random
 
 from autoscaler.cluster import Cluster
-from autoscaler.model.selectors import LabelSelector
+from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import collect
-from tests.builders import GPU, node, pod
+from tests.support.builders import GPU, node, pod
 
 
 def test_only_assigned_pods_that_have_not_finished_hold_room():

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 import autoscaler
 from autoscaler.cli import main
-from tests.builders import job, node, workers
+from tests.support.builders import job, node, workers
 
 
 @pytest.fixture

@@ -6,14 +6,14 @@ and shell completion load none of them.
 
 import click
 
-from autoscaler.cli.completion import completion
-from autoscaler.cli.explain import explain
+from autoscaler.cli.commands.completion import completion
+from autoscaler.cli.commands.explain import explain
+from autoscaler.cli.commands.nodes import nodes
+from autoscaler.cli.commands.plan import plan
+from autoscaler.cli.commands.simulate import simulate
+from autoscaler.cli.commands.snapshot import snapshot
+from autoscaler.cli.commands.watch import watch
 from autoscaler.cli.group import Group
-from autoscaler.cli.nodes import nodes
-from autoscaler.cli.plan import plan
-from autoscaler.cli.simulate import simulate
-from autoscaler.cli.snapshot import snapshot
-from autoscaler.cli.watch import watch
 
 
 @click.group("autoscale", cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 
 from autoscaler.model.errors import InputError
 from autoscaler.reports.text import plain
-from autoscaler.sources.spelling import unknown
+from autoscaler.sources.config.suggest import unknown
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -97,10 +97,10 @@ def write(outputs: Sequence[Output], renderers: Mapping[str, Callable[[], "Rende
         if output.path is None:
             show(result)
             continue
-        from autoscaler.sources.atomic import write_atomically
+        from autoscaler.sources.files.atomic import write_atomically
 
         if not isinstance(result, str):
-            from autoscaler.reports.terminal import to_text
+            from autoscaler.reports.terminal.console import to_text
 
             result = to_text(result)
         write_atomically(output.path, result.encode())
@@ -112,7 +112,7 @@ def show(result: "RenderableType") -> None:
         if isinstance(result, str):
             data = result.encode()
         else:
-            from autoscaler.reports.terminal import for_stream
+            from autoscaler.reports.terminal.console import for_stream
 
             data = for_stream(result, sys.stdout)
         sys.stdout.flush()

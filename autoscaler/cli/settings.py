@@ -10,7 +10,7 @@ import click
 
 from autoscaler.cli.output import Command, Option, note, with_options
 from autoscaler.model.errors import InputError
-from autoscaler.sources.spelling import nearest
+from autoscaler.sources.config.suggest import nearest
 
 if TYPE_CHECKING:
     from autoscaler.model.settings import Settings
@@ -89,7 +89,7 @@ def _with_settings(command: Command, options: Iterable[Option]) -> Command:
 
 def _load(config: str | None, flags: dict[str, Any]) -> "Settings":
     from autoscaler.model.settings import Settings
-    from autoscaler.sources.config import load_settings, with_setting
+    from autoscaler.sources.config.settings import load_settings, with_setting
 
     _check_variables()
     settings = Settings() if config is None else load_settings(config)

@@ -10,14 +10,14 @@ import click
 
 from autoscaler.cli.output import Command, Option, note, with_options
 from autoscaler.cli.progress import reading
-from autoscaler.model.garbage import no_garbage_collection
+from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.reports.text import plain
-from autoscaler.sources.spelling import nearest
+from autoscaler.sources.config.suggest import nearest
 
 if TYPE_CHECKING:
     from autoscaler.cluster import Cluster
     from autoscaler.model.settings import Settings
-    from autoscaler.sources.api import Api
+    from autoscaler.sources.kube.client import Api
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Source:
         return not (self.demo or self.snapshots)
 
     def connect(self) -> "Api":
-        from autoscaler.sources.api import connect
+        from autoscaler.sources.kube.client import connect
 
         return connect(self.kubeconfig, self.context)
 
@@ -61,16 +61,16 @@ class Source:
 
                 cluster = (demo or demo_cluster)(settings)
             elif self.snapshots:
-                from autoscaler.sources.files import read_snapshot
+                from autoscaler.sources.snapshot.read import read_snapshot
 
                 cluster = read_snapshot(self.snapshots, settings, progress)
             else:
-                from autoscaler.sources.live import read_cluster
+                from autoscaler.sources.kube.list_once import read_cluster
 
                 cluster = read_cluster(api or self.connect(), settings, progress)
             gc.freeze()  # A command keeps the cluster until it exits, so it need never be scanned.
         if self.overlays:
-            from autoscaler.sources.overlay import lay_over
+            from autoscaler.sources.overlay.manifests import lay_over
 
             lay_over(cluster, self.overlays, settings)
         _check_ceilings(cluster, settings)

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from autoscaler.control.backoff import TAKEN_BACK
 from autoscaler.control.loop import Loop
-from autoscaler.control.scaler import UNREAD
+from autoscaler.control.reconciler import UNREAD
 from autoscaler.control.timing import Timing
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.job import Job, JobKey, Reason
 from autoscaler.model.plan import Action, JobPlan, Plan
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration
-from autoscaler.sources.api import Api
+from autoscaler.sources.kube.client import Api
 from autoscaler.workloads import find_jobs
 
 _MOST_RESIZES = 5

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.fit.fit import Fit
-from autoscaler.fit.layout import Layout
-from autoscaler.model.pod import Pod
+from autoscaler.fit.node_state import Layout
+from autoscaler.model.kube.pod import Pod
 
 _HOSTNAME = "kubernetes.io/hostname"
 

@@ -10,13 +10,13 @@ import time
 from collections.abc import Generator
 from typing import Literal
 
-from autoscaler.control.scaler import Scaler
+from autoscaler.control.reconciler import Scaler
 from autoscaler.control.timing import Timing
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
-from autoscaler.sources.api import Api
-from autoscaler.sources.lease import Lease
-from autoscaler.sources.mirror import Mirror
+from autoscaler.sources.kube.client import Api
+from autoscaler.sources.kube.informer import Mirror
+from autoscaler.sources.kube.lease import Lease
 
 log = logging.getLogger(__name__)
 

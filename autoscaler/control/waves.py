@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from autoscaler.cluster import Cluster
 from autoscaler.control.contention import Contender, Contention
-from autoscaler.fit.admission import admit, admit_replica
-from autoscaler.fit.layout import Layout
+from autoscaler.fit.admission.template import admit, admit_replica
+from autoscaler.fit.node_state import Layout
 from autoscaler.model.job import Job, JobKey
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.plan import JobPlan, Plan, Waiting
-from autoscaler.model.pod import Pod
 from autoscaler.model.quantity import devices
 
 _WAVE_PODS = 1000

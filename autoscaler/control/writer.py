@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from autoscaler.control.backoff import REVERTED, TAKEN_BACK, WRITE_FAILED, BackOffs
-from autoscaler.control.journal import explained
+from autoscaler.control.decisions import explained
 from autoscaler.model.job import Job, JobKey, Reason
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
-from autoscaler.sources.api import Api, ApiError, describe
-from autoscaler.sources.events import past_warnings, post_event, uid_of
-from autoscaler.sources.mirror import Mirror
+from autoscaler.sources.kube.client import Api, ApiError, describe
+from autoscaler.sources.kube.events import past_warnings, post_event, uid_of
+from autoscaler.sources.kube.informer import Mirror
 from autoscaler.workloads import Patch, is_outdated, size_writer
 
 log = logging.getLogger(__name__)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
-from autoscaler.explain.answer import Cost, CostSource
-from autoscaler.model.pod import Pod
-from autoscaler.model.podspec import Container, PodSpec
-from autoscaler.model.policies import LimitRange
+from autoscaler.explain.result import Cost, CostSource
+from autoscaler.model.kube.admission import LimitRange
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.podspec import Container, PodSpec
+from autoscaler.model.kube.requests import pod_requests, with_defaults
 from autoscaler.model.quantity import Resources, format_resources, parse_list, resource_order, to_units
-from autoscaler.model.requests import pod_requests, with_defaults
 
 
 def cost(cluster: Cluster, pod: Pod, written: PodSpec) -> list[Cost]:

@@ -9,20 +9,20 @@ import msgspec
 
 from autoscaler.cluster import Cluster
 from autoscaler.dryrun import plan_board
-from autoscaler.explain import bound_changes, template_changes
-from autoscaler.explain.answer import Explanation, Loss, Suggestion, WorkerPod
 from autoscaler.explain.cost import cost
+from autoscaler.explain.next_step import Standing
 from autoscaler.explain.nodes import survey
-from autoscaler.explain.search import Ladder, plans_allowed, search, single
-from autoscaler.explain.standing import Standing
+from autoscaler.explain.result import Explanation, Loss, Suggestion, WorkerPod
 from autoscaler.explain.subject import find_subject
-from autoscaler.explain.trial import Change, Shares, Trials
+from autoscaler.explain.suggestions import bounds, template
+from autoscaler.explain.suggestions.bisection import Ladder, plans_allowed, search, single
+from autoscaler.explain.suggestions.what_if import Change, Shares, Trials
 from autoscaler.model.job import Reason
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.quantity import PODS
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration, format_time
-from autoscaler.planning.draft import Draft
+from autoscaler.planning.job_state import Draft
 from autoscaler.workloads import find_jobs
 
 
@@ -117,13 +117,13 @@ def _changes(at: Standing, trials: Trials, most_plans: int) -> tuple[list[Sugges
 
 
 def _ladders(at: Standing) -> Iterator[Ladder[Any]]:
-    yield from bound_changes.smaller_step(at)
+    yield from bounds.smaller_step(at)
     if at.at_max:
-        yield from bound_changes.higher_maximum(at)
+        yield from bounds.higher_maximum(at)
         return
-    yield from bound_changes.higher_ceiling(at)
-    yield from bound_changes.more_quota(at)
-    yield from template_changes.lower_requests(at)
-    yield from bound_changes.uncordon(at)
-    yield from template_changes.tolerations(at)
-    yield from template_changes.fewer_selectors(at)
+    yield from bounds.higher_ceiling(at)
+    yield from bounds.more_quota(at)
+    yield from template.lower_requests(at)
+    yield from bounds.uncordon(at)
+    yield from template.tolerations(at)
+    yield from template.fewer_selectors(at)

@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
 from autoscaler.model.job import Job, JobKey
+from autoscaler.model.kube.workload import Workload
 from autoscaler.model.settings import Settings
-from autoscaler.model.workload import Workload
 from autoscaler.workloads import Catalog
 
 _MOST_CHOICES = 20

@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-from autoscaler.explain.answer import Miss, Nodes, Tally
+from autoscaler.explain.result import Miss, Nodes, Tally
 from autoscaler.fit.fit import Fit
-from autoscaler.fit.nodes import Mask, Positions
+from autoscaler.fit.node_index import Mask, Positions
 from autoscaler.model.quantity import resource_order
 from autoscaler.planning.stranded import stranded
 

@@ -8,17 +8,17 @@ import msgspec
 
 from autoscaler.cluster import Cluster
 from autoscaler.explain.naming import find_part, find_workload, key_of
-from autoscaler.explain.trial import Change
+from autoscaler.explain.suggestions.what_if import Change
 from autoscaler.model.job import Job, Reason
-from autoscaler.model.pod import Pod
-from autoscaler.model.selectors import LabelSelector
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.selectors import LabelSelector
+from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.settings import Settings
-from autoscaler.model.workload import Workload, WorkloadKey
 from autoscaler.workloads import Catalog, find_jobs
 from autoscaler.workloads.annotations import PREFIX, Marks, marks_of
-from autoscaler.workloads.metadata import controller_of
+from autoscaler.workloads.fields.metadata import controller_of
+from autoscaler.workloads.fields.paths import text
 from autoscaler.workloads.part import Part
-from autoscaler.workloads.paths import text
 
 
 @dataclass(frozen=True)

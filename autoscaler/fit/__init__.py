@@ -1,1 +1,1 @@
-"""Whether a pod fits a node, as kube-scheduler would judge it. One file for each of its filters."""
+"""Whether a pod would be admitted and fit a node, as Kubernetes would judge it. Start at `fit`."""

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from autoscaler.fit.nodes import At, Mask, Positions
-from autoscaler.fit.topology import Topology
-from autoscaler.model.pod import Pod
+from autoscaler.fit.node_index import At, Mask, Positions
+from autoscaler.fit.topology.domains import Topology
+from autoscaler.model.kube.pod import Pod
 
 
 class Apart(NamedTuple):

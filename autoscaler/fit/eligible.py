@@ -6,10 +6,10 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from autoscaler.fit import node_affinity, taints
-from autoscaler.fit.layout import Layout
-from autoscaler.fit.nodes import At, Mask, NodeIndex, Positions
-from autoscaler.model.pod import Pod
+from autoscaler.fit.filters import node_affinity, taints
+from autoscaler.fit.node_index import At, Mask, NodeIndex, Positions
+from autoscaler.fit.node_state import Layout
+from autoscaler.model.kube.pod import Pod
 
 _encode = msgspec.msgpack.Encoder().encode
 

@@ -5,26 +5,34 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from autoscaler.fit import affinity, anti_affinity, claims, ports, spread, sure, volumes
 from autoscaler.fit.check import Check
 from autoscaler.fit.eligible import eligible
-from autoscaler.fit.layout import Layout
-from autoscaler.fit.nodes import At, Mask, Positions
-from autoscaler.fit.resources import Needs
-from autoscaler.fit.worst_case import ARRAY_STEPS
+from autoscaler.fit.filters import (
+    node_ports,
+    pod_affinity,
+    pod_anti_affinity,
+    topology_spread,
+    volume_binding,
+    volume_restrictions,
+)
+from autoscaler.fit.filters.resources import Needs
+from autoscaler.fit.guarantee.count import attaching, budget, whatever_is_picked
+from autoscaler.fit.guarantee.worst_case import ARRAY_STEPS
+from autoscaler.fit.node_index import At, Mask, Positions
+from autoscaler.fit.node_state import Layout
 from autoscaler.model.job import Reason
-from autoscaler.model.pod import Pod
+from autoscaler.model.kube.pod import Pod
 
 Filter = Callable[[Layout, Pod], Iterable[Check]]
 
 # In the scheduler's order, which decides the reason that a node is counted under.
-_BEFORE_RESOURCES: tuple[Filter, ...] = (ports.checks,)
+_BEFORE_RESOURCES: tuple[Filter, ...] = (node_ports.checks,)
 _AFTER_RESOURCES: tuple[Filter, ...] = (
-    claims.checks,
-    volumes.checks,
-    spread.checks,
-    affinity.checks,
-    anti_affinity.checks,
+    volume_restrictions.checks,
+    volume_binding.checks,
+    topology_spread.checks,
+    pod_affinity.checks,
+    pod_anti_affinity.checks,
 )
 
 _PASSED_OVER = Reason("cannot-judge", "it has had room and did not bind, so no job shrinks for it")
@@ -34,7 +42,7 @@ class Fit:
     def __init__(self, layout: Layout, pod: Pod, *, growth: bool) -> None:
         """`growth` is for a pod that we would add; otherwise it exists, or its controller is about to make it."""
         self.layout, self.pod = layout, pod
-        self.blocked = _blocked(pod) or volumes.blocked(layout.cluster, pod)
+        self.blocked = _blocked(pod) or volume_binding.blocked(layout.cluster, pod)
         """Why no amount of room would get the pod bound, or why we cannot tell. Callers look at this first."""
         if not self.blocked and pod.key in layout.cluster.passed_over:
             self.blocked = _PASSED_OVER
@@ -42,7 +50,7 @@ class Fit:
         self.needs = Needs(layout, pod)
         self._early = [check for checks in _BEFORE_RESOURCES for check in checks(layout, pod)]
         self._own = self._early + [check for checks in _AFTER_RESOURCES for check in checks(layout, pod)]
-        self._repellers = layout.shared(anti_affinity.Repellers)
+        self._repellers = layout.shared(pod_anti_affinity.Repellers)
         if pod.shape.anti_affinity:
             self._repellers.meet(pod)
         self._rules, self._terms_seen = self._own, 0
@@ -121,14 +129,14 @@ class Fit:
         """
         if not (self.rules or self.pod.shape.claims):
             return None
-        attaching = sure.attaching(self.layout, self.pod, self.rules)
-        if attaching and attaching[0] < wanted:
-            return attaching  # At most one pod, which is as sure as it is feasible.
-        limit = sure.whatever_is_picked(self.layout, self.pod, self.rules, wanted)
+        attached = attaching(self.layout, self.pod, self.rules)
+        if attached and attached[0] < wanted:
+            return attached  # At most one pod, which is as sure as it is feasible.
+        limit = whatever_is_picked(self.layout, self.pod, self.rules, wanted)
         if limit is None or not len(self.feasible()):
             return None
         count, cause = limit
-        if self.layout.shared(sure.budget).spend(count * ARRAY_STEPS):
+        if self.layout.shared(budget).spend(count * ARRAY_STEPS):
             with self.layout.journal.trial():
                 self.place(count)
                 if not len(self.feasible()):

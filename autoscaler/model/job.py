@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from autoscaler.model.pod import Pod
-from autoscaler.model.podspec import PodTemplate
-from autoscaler.model.workload import WorkloadKey
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.workload import WorkloadKey
 
 _SETTLING = 60  # In restart costs, so that evening out small differences takes under 2% of a job's time.
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 import msgspec
 
-from autoscaler.model.meta import ApiResource
+from autoscaler.model.kube.meta import ApiResource
 
 RemovalOrder = Literal["unknown", "highest-index", "job", "replica-set"]
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from autoscaler.model.kinds import KindSpec
+from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.quantity import CPU, MEMORY, is_extended
-from autoscaler.model.selectors import LabelSelector
 
 
 @dataclass(frozen=True)

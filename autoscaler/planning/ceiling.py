@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from autoscaler.fit.layout import Layout
+from autoscaler.fit.node_state import Layout
 from autoscaler.model.settings import MaxLoad
 
 

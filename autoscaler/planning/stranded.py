@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from autoscaler.fit.layout import Layout
-from autoscaler.model.pod import Pod
+from autoscaler.fit.node_state import Layout
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
 
 

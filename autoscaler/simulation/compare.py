@@ -7,8 +7,8 @@ from autoscaler.cluster import Cluster
 from autoscaler.model.settings import Settings
 from autoscaler.simulation.replay import STATIC, replay
 from autoscaler.simulation.results import Simulation, summarize
+from autoscaler.simulation.simulated_cluster import World
 from autoscaler.simulation.trace import TraceJob
-from autoscaler.simulation.world import World
 
 
 def compare(

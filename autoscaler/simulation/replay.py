@@ -10,9 +10,9 @@ from autoscaler.dryrun import plan_jobs, replan_times
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
-from autoscaler.planning.curve import expected_speed
+from autoscaler.planning.policies.curve import expected_speed
+from autoscaler.simulation.simulated_cluster import Workers, World
 from autoscaler.simulation.trace import TraceJob
-from autoscaler.simulation.world import Workers, World
 
 STATIC = "static"
 

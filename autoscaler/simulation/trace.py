@@ -10,9 +10,9 @@ from typing import TypeVar
 
 from autoscaler.model.errors import InputError
 from autoscaler.model.quantity import thousandths
-from autoscaler.planning.curve import expected_speed
-from autoscaler.sources.spelling import nearest
-from autoscaler.sources.text import StrPath, name_of, read_text
+from autoscaler.planning.policies.curve import expected_speed
+from autoscaler.sources.config.suggest import nearest
+from autoscaler.sources.files.encoding import StrPath, name_of, read_text
 from autoscaler.workloads import ANNOTATIONS
 
 COLUMNS = ("name", "submit_s", "work", "replicas", "min_replicas", "max_replicas", "cpu", "memory", "gpu", "throughput")

@@ -8,10 +8,10 @@ from msgspec.structs import force_setattr, replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
-from autoscaler.model.meta import ApiResource, Fields
-from autoscaler.model.node import NodeObject
-from autoscaler.model.objects import FIELDS, PODS, Object
-from autoscaler.model.pod import Pod, PodObject
+from autoscaler.model.kube.meta import ApiResource, Fields
+from autoscaler.model.kube.node import NodeObject
+from autoscaler.model.kube.objects import FIELDS, PODS, Object
+from autoscaler.model.kube.pod import Pod, PodObject
 from autoscaler.model.settings import Settings
 from autoscaler.workloads import Catalog
 

@@ -3,8 +3,8 @@
 from autoscaler.workloads.annotations import ANNOTATIONS
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.jobs import find_jobs
+from autoscaler.workloads.other_controllers import FIELD_MANAGER
 from autoscaler.workloads.patch import Patch, is_outdated, resize_patch, size_writer
-from autoscaler.workloads.writers import FIELD_MANAGER
 
 __all__ = [
     "ANNOTATIONS",

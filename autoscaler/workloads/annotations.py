@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from autoscaler.model.kube.workload import Workload
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_duration, parse_time
-from autoscaler.model.workload import Workload
 
 PREFIX = "autoscale/"
 LAST_RESIZE = PREFIX + "last-resize"

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.meta import ApiResource
-from autoscaler.model.workload import Workload
+from autoscaler.model.kube.meta import ApiResource
+from autoscaler.model.kube.workload import Workload
+from autoscaler.workloads.fields.paths import Body, text
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds import BUILT_IN
-from autoscaler.workloads.paths import Body, text
-from autoscaler.workloads.writers import WRITERS, trim_writer
+from autoscaler.workloads.other_controllers import WRITERS, trim_writer
 
 
 class Catalog:

@@ -1,13 +1,13 @@
 """Lines about workloads that are not managed, though their owners may want them to be."""
 
-from autoscaler.model.workload import Workload
+from autoscaler.model.kube.workload import Workload
 from autoscaler.workloads.annotations import PREFIX, Marks
-from autoscaler.workloads.hazards import launcher_limit
+from autoscaler.workloads.fields.paths import get
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.launcher import torchrun_of
+from autoscaler.workloads.launchers.command import torchrun_of
+from autoscaler.workloads.launchers.hazards import launcher_limit
+from autoscaler.workloads.other_controllers import rival
 from autoscaler.workloads.part import Limit
-from autoscaler.workloads.paths import get
-from autoscaler.workloads.writers import rival
 
 _NAMED = 3
 

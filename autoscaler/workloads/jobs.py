@@ -7,20 +7,20 @@ from operator import attrgetter
 from typing import Any
 
 from autoscaler.model.job import Job, JobKey, Reason
-from autoscaler.model.pod import Pod
-from autoscaler.model.podspec import PodTemplate
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.workload import Workload
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
-from autoscaler.model.workload import Workload
 from autoscaler.workloads.annotations import LAST_RESIZE, PREFIX, Marks, marks_of
 from autoscaler.workloads.bounds import Bounds, bounds
 from autoscaler.workloads.catalog import Catalog
-from autoscaler.workloads.hazards import hazards, launcher_limit
+from autoscaler.workloads.fields.metadata import controller_of
 from autoscaler.workloads.hints import hints, looks_elastic
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.metadata import controller_of
+from autoscaler.workloads.launchers.hazards import hazards, launcher_limit
+from autoscaler.workloads.other_controllers import KUEUE_QUOTA, Writers, in_kueue, rival
 from autoscaler.workloads.part import Limit, Objects, Part
-from autoscaler.workloads.writers import KUEUE_QUOTA, Writers, in_kueue, rival
 
 _NOT_MANAGED = Reason("not-opted-in", "it has not opted in")
 _PAUSED = Reason("paused", f"it is paused; remove {PREFIX}paused to have it managed again")

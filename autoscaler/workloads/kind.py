@@ -9,15 +9,13 @@ import msgspec
 
 from autoscaler.model.job import Reason
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.pod import Owner, Pod
-from autoscaler.model.podspec import PodTemplate
-from autoscaler.model.selectors import LabelSelector
-from autoscaler.model.workload import Workload
+from autoscaler.model.kube.pod import Owner, Pod
+from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.selectors import LabelSelector
+from autoscaler.model.kube.workload import Workload
 from autoscaler.workloads import removal
-from autoscaler.workloads.launcher import torchrun_of
-from autoscaler.workloads.metadata import trim_metadata
-from autoscaler.workloads.part import Fixed, Limit, Objects, Part
-from autoscaler.workloads.paths import (
+from autoscaler.workloads.fields.metadata import trim_metadata
+from autoscaler.workloads.fields.paths import (
     Body,
     Entry,
     Steps,
@@ -34,7 +32,9 @@ from autoscaler.workloads.paths import (
     text,
     trim,
 )
-from autoscaler.workloads.templates import check_template, like_newest, read_template, trim_template
+from autoscaler.workloads.fields.templates import check_template, like_newest, read_template, trim_template
+from autoscaler.workloads.launchers.command import torchrun_of
+from autoscaler.workloads.part import Fixed, Limit, Objects, Part
 
 CONDITIONS = "status.conditions"
 # Kubernetes supports no more pods in a cluster, and each replica is held in memory.

@@ -6,12 +6,12 @@ from typing import NamedTuple, Protocol
 
 from autoscaler.model.job import Reason
 from autoscaler.model.kinds import RemovalOrder
-from autoscaler.model.pod import Pod
-from autoscaler.model.podspec import PodTemplate
-from autoscaler.model.selectors import LabelSelector
-from autoscaler.model.workload import Workload, WorkloadKey
-from autoscaler.workloads.launcher import Torchrun
-from autoscaler.workloads.paths import Body, Entry, text
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.selectors import LabelSelector
+from autoscaler.model.kube.workload import Workload, WorkloadKey
+from autoscaler.workloads.fields.paths import Body, Entry, text
+from autoscaler.workloads.launchers.command import Torchrun
 
 
 class Objects(Protocol):

@@ -15,11 +15,11 @@ from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
 from autoscaler.workloads.annotations import ANNOTATIONS, LAST_RESIZE, PREFIX, marks_of
 from autoscaler.workloads.catalog import Catalog
+from autoscaler.workloads.fields.metadata import KUEUE_ELASTIC
+from autoscaler.workloads.fields.paths import Body, Steps, follow, steps
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.metadata import KUEUE_ELASTIC
+from autoscaler.workloads.other_controllers import other_writer
 from autoscaler.workloads.part import Objects, Part
-from autoscaler.workloads.paths import Body, Steps, follow, steps
-from autoscaler.workloads.writers import other_writer
 
 
 class Patch(NamedTuple):

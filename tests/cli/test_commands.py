@@ -5,8 +5,8 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from autoscaler.cli.plan import FORMATS
-from tests.builders import GPU, job, node, pod, quota, workers
+from autoscaler.cli.commands.plan import FORMATS
+from tests.support.builders import GPU, job, node, pod, quota, workers
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "schemas" / "plan.schema.json").read_text())
 BERT = job("bert", 2, max=4, gpu=1)

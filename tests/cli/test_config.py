@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from autoscaler.model.errors import InputError
 from autoscaler.model.settings import Settings
-from autoscaler.sources.config import load_settings
-from tests.builders import GPU
+from autoscaler.sources.config.settings import load_settings
+from tests.support.builders import GPU
 
 KIND = """
 kinds:

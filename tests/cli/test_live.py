@@ -2,8 +2,8 @@
 
 import json
 
-from benchmarks import alibaba
-from tests.builders import job, node, pod, statefulset
+from tests.support import alibaba
+from tests.support.builders import job, node, pod, statefulset
 
 
 def assert_every_source_gives_one_plan(autoscale, live, kinds):

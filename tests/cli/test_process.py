@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from autoscaler.cli.plan import FORMATS
+from autoscaler.cli.commands.plan import FORMATS
 
 ROOT = Path(__file__).parents[2]
 AUTOSCALE = [sys.executable, "-m", "autoscaler"]

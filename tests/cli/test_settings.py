@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.builders import GPU, job, node, workers
+from tests.support.builders import GPU, job, node, workers
 
 
 def ceilings(autoscale, flags="", **env):

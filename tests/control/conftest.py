@@ -5,9 +5,9 @@ import pytest
 from autoscaler.control.loop import Loop
 from autoscaler.control.timing import Timing
 from autoscaler.model.settings import Settings
-from autoscaler.sources.api import connect
-from tests.api.conftest import proxy
+from autoscaler.sources.kube.client import connect
 from tests.control.running import Process, Running
+from tests.sources.kube.conftest import proxy
 
 __all__ = ["proxy"]
 

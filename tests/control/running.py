@@ -10,9 +10,9 @@ import urllib.request
 from pathlib import Path
 
 from autoscaler.control.loop import Loop
-from tests.builders import Manifest
-from tests.controlplane import ControlPlane, wait_until
-from tests.controlplane.waiting import TIMEOUT
+from tests.support.builders import Manifest
+from tests.support.controlplane import ControlPlane, wait_until
+from tests.support.controlplane.waiting import TIMEOUT
 
 NEVER_SCHEDULED = {"schedulerName": "absent"}
 """A pod that seems to fit, and that no scheduler takes."""

@@ -3,9 +3,9 @@ import json
 from click.testing import CliRunner
 
 from autoscaler.cli import main
-from tests.api.proxy import refusal
-from tests.builders import deployment, job, node, pod
 from tests.control.running import NEVER_SCHEDULED, bind_worker, events, given, resizes, set_size, size, unbound
+from tests.support.builders import deployment, job, node, pod
+from tests.support.proxy import refusal
 
 
 def apply(kubeconfig, *flags, status=0):

@@ -7,8 +7,8 @@ import yaml
 
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import Decoder
-from tests.builders import job, node, pod
 from tests.control.running import events, given, size
+from tests.support.builders import job, node, pod
 from tests.workloads.samples import CUSTOM_KIND, SETTINGS
 
 CHART = Path(__file__).parents[2] / "charts/autoscale"

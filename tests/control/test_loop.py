@@ -3,12 +3,12 @@ import time
 
 import pytest
 
-from autoscaler.control.journal import decisions
-from autoscaler.control.scaler import _DOUBT
+from autoscaler.control.decisions import decisions
+from autoscaler.control.reconciler import _DOUBT
 from autoscaler.model.times import format_time
-from tests.api.proxy import refusal
-from tests.builders import job, node, pod, quota
 from tests.control.running import NEVER_SCHEDULED, bind_worker, events, given, resizes, set_size, size, unbound
+from tests.support.builders import job, node, pod, quota
+from tests.support.proxy import refusal
 
 
 def test_nothing_is_decided_until_every_kind_is_in_the_accounts(live, proxy, run, caplog):
@@ -241,7 +241,7 @@ def test_only_the_workers_that_did_not_bind_are_taken_back(live, run, skip_ahead
 
 
 def test_growth_up_to_a_quota_is_not_withdrawn_when_the_quota_is_seen_before_the_pods(live, proxy, run, monkeypatch):
-    monkeypatch.setattr("autoscaler.control.scaler._DOUBT", _DOUBT * 1000)
+    monkeypatch.setattr("autoscaler.control.reconciler._DOUBT", _DOUBT * 1000)
     given(live, node("a"), quota("pods", {"pods": 3}), job("bert", 1, max=1))
     running = run(proxy.kubeconfig)
     running.until_reason("bert", "at-max")

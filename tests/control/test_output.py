@@ -4,18 +4,18 @@ import logging
 import pytest
 from msgspec.structs import replace
 
-from autoscaler.control.journal import Journal, decisions
+from autoscaler.control.decisions import Journal, decisions
 from autoscaler.control.loop import Loop
 from autoscaler.control.timing import Timing
 from autoscaler.dryrun import plan
 from autoscaler.model.settings import Settings
-from autoscaler.reports.dashboard import Dashboard
 from autoscaler.reports.log import JsonLines, TextLines
-from autoscaler.reports.terminal import to_text
-from autoscaler.sources.api import connect
+from autoscaler.reports.terminal.console import to_text
+from autoscaler.reports.terminal.dashboard import Dashboard
 from autoscaler.sources.decode import collect
-from tests.api.proxy import write_kubeconfig
-from tests.builders import job, node
+from autoscaler.sources.kube.client import connect
+from tests.support.builders import job, node
+from tests.support.proxy import write_kubeconfig
 
 
 def planned(jobs):

@@ -7,10 +7,10 @@ from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from autoscaler.cli import main
-from tests.api.proxy import write_kubeconfig
-from tests.builders import job, node, pod
 from tests.control.running import NEVER_SCHEDULED, bind_worker, given, resizes, size, unbound
-from tests.controlplane.waiting import TIMEOUT
+from tests.support.builders import job, node, pod
+from tests.support.controlplane.waiting import TIMEOUT
+from tests.support.proxy import write_kubeconfig
 
 WATCH = ("watch", "--apply", "--cooldown=0s", "--log-format=json", "--listen=127.0.0.1:0")
 EVERYTHING = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]

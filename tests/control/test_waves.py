@@ -8,7 +8,7 @@ from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
 from autoscaler.sources.decode import collect
 from autoscaler.workloads import find_jobs
-from tests.builders import CREATED, GRACE_ENDS, job, node, pod, workers
+from tests.support.builders import CREATED, GRACE_ENDS, job, node, pod, workers
 
 SETTINGS = Settings(cooldown=0)
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import yaml
 
-from tests.builders import node, pod
+from tests.support.builders import node, pod
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ROUNDS = 3

@@ -7,7 +7,7 @@ from autoscaler.explain import explain
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.model.times import parse_time
 from autoscaler.sources.decode import collect
-from tests import builders
+from tests.support import builders
 
 NOW = parse_time("2026-01-01T12:00:00Z")
 GI = 2**30

@@ -2,10 +2,10 @@
 
 import pytest
 
-from autoscaler.explain.answer import Cost, Loss, Miss, Speed, Tally
-from autoscaler.model.requests import total
-from tests.builders import GPU, job, node, pod, priority_class, workers
+from autoscaler.explain.result import Cost, Loss, Miss, Speed, Tally
+from autoscaler.model.kube.requests import total
 from tests.explain.cases import GI, container, explained, gains, running, taint
+from tests.support.builders import GPU, job, node, pod, priority_class, workers
 from tests.workloads.samples import PYTORCH, SAMPLES, changed
 
 

@@ -7,12 +7,13 @@ from fractions import Fraction
 import pytest
 
 from autoscaler import dryrun
-from autoscaler.explain import explain, search
-from autoscaler.explain.answer import Loss
+from autoscaler.explain import explain
+from autoscaler.explain.result import Loss
+from autoscaler.explain.suggestions import bisection
 from autoscaler.model.settings import JobRule, MaxLoad
-from tests.builders import GPU, node, pod, priority_class, quota
 from tests.explain.cases import NOW, container, explained, gains, load, running, taint, target
 from tests.planning.world import random_world
+from tests.support.builders import GPU, node, pod, priority_class, quota
 from tests.workloads.samples import PYTORCH, SAMPLES, SETTINGS, launched
 
 COOLING = {"autoscale/last-resize": "2026-01-01T11:59:30Z"}
@@ -206,14 +207,14 @@ def test_getting_room_for_pending_workers_is_a_gain():
 
 
 def test_the_number_of_plans_is_bounded_and_the_answer_says_when_it_ran_out(monkeypatch):
-    assert search.plans_allowed(5000) == 8
+    assert bisection.plans_allowed(5000) == 8
     labels = {f"label-{i}": "x" for i in range(12)}
     others = [node(key, gpu=1, labels=labels | {key: "y"}) for key in labels]
     cluster = node("a", gpu=1, labels=labels), others, running(["a"], 1, 9, gpu=1, nodeSelector=labels)
     answer = explained(*cluster)
     assert (len(answer.changes), answer.search_complete) == (12, True)
 
-    monkeypatch.setattr(search, "_NODES_PLANNED", 13)
+    monkeypatch.setattr(bisection, "_NODES_PLANNED", 13)
     answer = explained(*cluster)
     assert (len(answer.changes), answer.plans_tried, answer.search_complete) == (8, 8, False)
 

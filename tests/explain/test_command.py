@@ -6,10 +6,10 @@ import yaml
 from click.testing import CliRunner
 
 from autoscaler.cli import main
-from autoscaler.reports.explanation import explanation_table
-from autoscaler.reports.terminal import to_text
-from tests.builders import deployment, node, priority_class
+from autoscaler.reports.terminal.console import to_text
+from autoscaler.reports.terminal.explanation import explanation_table
 from tests.explain.cases import explained, running, taint
+from tests.support.builders import deployment, node, priority_class
 from tests.workloads.samples import SAMPLES
 
 

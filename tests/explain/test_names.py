@@ -1,8 +1,8 @@
 import pytest
 
 from autoscaler.model.errors import InputError
-from tests.builders import deployment, job, node, statefulset
 from tests.explain.cases import explained, running
+from tests.support.builders import deployment, job, node, statefulset
 from tests.workloads.samples import RAY, VOLCANO, changed
 
 BERTS = [job("bert", max=4, namespace="ml"), job("bert", max=4, namespace="nlp")]

@@ -10,9 +10,9 @@ from fractions import Fraction
 from autoscaler import dryrun
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.sources.decode import collect
-from tests import builders
 from tests.fit import manifests
 from tests.fit.manifests import ZONE, expression
+from tests.support import builders
 
 MAXIMUM = 24
 _APPS = ("worker", "db", "cache")

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
-from tests.controlplane import ApiError, ControlPlane
-from tests.controlplane.settling import condition, scheduler_sees
 from tests.fit.cases import MAXIMUM, Case, unowned
+from tests.support.controlplane import ApiError, ControlPlane
+from tests.support.controlplane.settling import condition, scheduler_sees
 
 BATCH = 50
 EQUAL = 0.98

@@ -2,13 +2,13 @@
 
 from msgspec import convert
 
-from autoscaler.fit.admission import admit
+from autoscaler.fit.admission.template import admit
 from autoscaler.fit.fit import Fit
-from autoscaler.fit.layout import Layout
-from autoscaler.model.podspec import PodTemplate
+from autoscaler.fit.node_state import Layout
+from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import collect
-from tests.builders import node, pod_spec
+from tests.support.builders import node, pod_spec
 
 HOST = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"

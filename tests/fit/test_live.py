@@ -4,14 +4,12 @@ import msgspec
 import pytest
 
 from autoscaler import dryrun
-from autoscaler.fit.admission import admit
-from autoscaler.fit.layout import Layout
-from autoscaler.fit.quota import Quotas
+from autoscaler.fit.admission.quota import Quotas
+from autoscaler.fit.admission.template import admit
+from autoscaler.fit.node_state import Layout
 from autoscaler.model.settings import Settings
-from autoscaler.sources.api import connect
-from autoscaler.sources.live import read_cluster
-from tests import builders
-from tests.controlplane import ApiError
+from autoscaler.sources.kube.client import connect
+from autoscaler.sources.kube.list_once import read_cluster
 from tests.fit import differential, tables
 from tests.fit.manifests import (
     HOST,
@@ -27,6 +25,8 @@ from tests.fit.manifests import (
     term,
     zoned,
 )
+from tests.support import builders
+from tests.support.controlplane import ApiError
 
 
 def test_the_scheduler_binds_every_promised_worker_and_seldom_one_more(control_plane):

@@ -6,8 +6,8 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 
 from autoscaler.model.times import format_time
-from tests import builders
 from tests.planning.world import NOW, PRIORITIES, plan_of
+from tests.support import builders
 
 
 @dataclass(eq=False)

@@ -11,8 +11,8 @@ from autoscaler import dryrun
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.model.times import format_time
 from autoscaler.sources.decode import collect
-from tests import builders
-from tests.builders import GPU
+from tests.support import builders
+from tests.support.builders import GPU
 
 NOW = 1_800_000_000.0
 RESOURCES = ("cpu", "memory", GPU)

@@ -4,7 +4,7 @@ import random
 from typing import Any
 
 from autoscaler.model.plan import Action, JobPlan, Load, NodePlan, Plan, Waiting
-from tests.builders import GPU
+from tests.support.builders import GPU
 
 GI = 2**30
 MARKUP = (

@@ -1,7 +1,7 @@
 from autoscaler.model.plan import Load
 from autoscaler.reports.report import review
-from tests.builders import GPU
 from tests.reports.plans import GI, job, node, plan, saying, waiting
+from tests.support.builders import GPU
 
 
 def differences(baseline, new):

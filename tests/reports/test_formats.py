@@ -8,18 +8,18 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
-from autoscaler.cli.plan import GATES
+from autoscaler.cli.commands.plan import GATES
 from autoscaler.reports.data import to_json, to_yaml
-from autoscaler.reports.html import to_html
+from autoscaler.reports.html.plan import to_html
 from autoscaler.reports.junit import to_junit
 from autoscaler.reports.markdown import to_markdown
-from autoscaler.reports.nodes import nodes_table
 from autoscaler.reports.report import Report, review
-from autoscaler.reports.table import plan_table
-from autoscaler.reports.terminal import to_text
+from autoscaler.reports.terminal.console import to_text
+from autoscaler.reports.terminal.nodes import nodes_table
+from autoscaler.reports.terminal.plan import plan_table
 from autoscaler.reports.text import plain
-from tests.builders import GPU
 from tests.reports.plans import CONTROLS, MARKUP, job, large, node, plan, saying, waiting
+from tests.support.builders import GPU
 
 FORMATS = {
     "table": lambda report: to_text(plan_table(report)),

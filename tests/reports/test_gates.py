@@ -1,6 +1,6 @@
 import pytest
 
-from autoscaler.cli.plan import GATES
+from autoscaler.cli.commands.plan import GATES
 from autoscaler.model.plan import Load
 from autoscaler.reports.gates import judge
 from tests.reports.plans import job, plan, saying, waiting

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from autoscaler.cli.plan import GATES
+from autoscaler.cli.commands.plan import GATES
 from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import FixedPart, KindSpec
 from autoscaler.model.plan import JobPlan, Load, NodePlan, Plan, Waiting
@@ -18,8 +18,8 @@ from autoscaler.reports.baseline import Difference
 from autoscaler.reports.data import to_json
 from autoscaler.reports.gates import Gate
 from autoscaler.reports.report import review
-from autoscaler.sources.config import load_settings
-from autoscaler.sources.config_rules import RULE_SETTINGS, SELECTORS
+from autoscaler.sources.config.rules import RULE_SETTINGS, SELECTORS
+from autoscaler.sources.config.settings import load_settings
 from tests.reports.plans import saying
 
 ROOT = Path(__file__).parents[2]

@@ -3,15 +3,15 @@ import io
 import pytest
 from rich.cells import cell_len
 
-from autoscaler.cli.plan import GATES
+from autoscaler.cli.commands.plan import GATES
 from autoscaler.model.plan import Load
-from autoscaler.reports.nodes import nodes_table
 from autoscaler.reports.report import Report, review
-from autoscaler.reports.table import load_bar, plan_table
-from autoscaler.reports.terminal import for_stream, to_text
+from autoscaler.reports.terminal.console import for_stream, to_text
+from autoscaler.reports.terminal.nodes import nodes_table
+from autoscaler.reports.terminal.plan import load_bar, plan_table
 from autoscaler.reports.text import percent
-from tests.builders import GPU
 from tests.reports.plans import job, large, node, plan, waiting
+from tests.support.builders import GPU
 
 LONG = "a-name-as-long-as-kubernetes-allows-" + "x" * 27
 

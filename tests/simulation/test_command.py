@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from autoscaler.cli import main
 from autoscaler.simulation.trace import COLUMNS
-from tests.builders import node
+from tests.support.builders import node
 
 ROWS = ["<b>a\x1b[0m,0,1000,4,1,8,1,1Gi,1,1=1 8=8", "b,110,200,4,1,8,1,1Gi,1,1=1 8=8", "wide,0,1,1,1,1,1,1Gi,8,1=1"]
 

@@ -11,8 +11,8 @@ from autoscaler.simulation.compare import compare
 from autoscaler.simulation.demo import demo_cluster, demo_trace
 from autoscaler.simulation.trace import TraceJob, read_trace
 from autoscaler.sources.decode import collect
-from autoscaler.sources.files import read_snapshot
-from tests.builders import GPU, node, pod
+from autoscaler.sources.snapshot.read import read_snapshot
+from tests.support.builders import GPU, node, pod
 
 POLICIES = ["static", "fair", "throughput"]
 SETTINGS = Settings(restart_cost=10, cooldown=60)

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autoscaler.model.settings import Settings
-from autoscaler.sources.config import load_settings
+from autoscaler.sources.config.settings import load_settings
 from autoscaler.sources.decode import collect
 from autoscaler.workloads import find_jobs
-from tests import builders
-from tests.builders import Manifest, pod, pod_spec
+from tests.support import builders
+from tests.support.builders import Manifest, pod, pod_spec
 
 ROOT = Path(__file__).parents[2]
 CUSTOM_KIND = ROOT / "configs/custom-kind.yaml"

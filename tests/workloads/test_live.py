@@ -9,10 +9,10 @@ import yaml
 from click.testing import CliRunner
 
 from autoscaler.cli import main
-from autoscaler.sources.api import ApiError, connect
 from autoscaler.sources.decode import collect
+from autoscaler.sources.kube.client import ApiError, connect
 from autoscaler.workloads import Catalog, find_jobs, is_outdated, resize_patch, size_writer
-from tests.builders import node, pod
+from tests.support.builders import node, pod
 from tests.workloads.samples import (
     CUSTOM_KIND,
     DEPLOYMENT,

@@ -5,11 +5,11 @@ from dataclasses import replace
 import msgspec
 import pytest
 
-from autoscaler.model.selectors import LabelSelector
+from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.settings import JobRule, Settings
 from autoscaler.sources.decode import collect
 from autoscaler.workloads import find_jobs
-from tests.builders import deployment, job, workers
+from tests.support.builders import deployment, job, workers
 from tests.workloads.samples import (
     ENABLED,
     INDEXED,

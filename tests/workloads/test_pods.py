@@ -7,7 +7,7 @@ import pytest
 
 from autoscaler.sources.decode import collect
 from autoscaler.workloads import resize_patch
-from tests.builders import CREATED, TEMPLATE_HASH, deployment, job, pod, pod_spec, statefulset, workers
+from tests.support.builders import CREATED, TEMPLATE_HASH, deployment, job, pod, pod_spec, statefulset, workers
 from tests.workloads.samples import (
     CUSTOM,
     DEPLOYMENT,

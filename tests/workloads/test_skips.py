@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from autoscaler.model.settings import JobRule, Settings
-from tests.builders import deployment, job, statefulset, workers
+from tests.support.builders import deployment, job, statefulset, workers
 from tests.workloads.samples import (
     CUSTOM,
     DEPLOYMENT,

@@ -2,13 +2,13 @@
 
 from autoscaler.model.job import Reason
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.pod import Owner, Pod
-from autoscaler.model.podspec import PodTemplate
-from autoscaler.model.workload import Workload
+from autoscaler.model.kube.pod import Owner, Pod
+from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.workload import Workload
+from autoscaler.workloads.fields.paths import Body, count, get, items, text
+from autoscaler.workloads.fields.templates import with_labels
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.part import Part
-from autoscaler.workloads.paths import Body, count, get, items, text
-from autoscaler.workloads.templates import with_labels
 
 ROLLOUT = Reason("rollout", "a rollout is under way; it is managed again once all its pods are of one revision")
 OWN_VOLUMES = Reason(

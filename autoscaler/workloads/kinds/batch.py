@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.pod import Pod
-from autoscaler.model.selectors import LabelSelector
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.selectors import LabelSelector
+from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, get, text
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.part import Limit, Objects, Part
-from autoscaler.workloads.paths import Body, Entry, Steps, count, get, text
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 # The API server's defaults, and its cap on the parallelism of an Indexed Job.

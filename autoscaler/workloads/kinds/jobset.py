@@ -5,13 +5,13 @@ from typing import Any
 
 from autoscaler.model.job import Reason
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.pod import Pod
-from autoscaler.model.workload import Workload, WorkloadKey
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.workload import Workload, WorkloadKey
+from autoscaler.workloads.fields.metadata import JOBSET_EXCLUSIVE
+from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, follow, get, graft, steps, text
 from autoscaler.workloads.kinds.batch import BACKOFF_LIMIT, completion_indexes
 from autoscaler.workloads.kinds.tasks import Tasks
-from autoscaler.workloads.metadata import JOBSET_EXCLUSIVE
 from autoscaler.workloads.part import Objects, Part
-from autoscaler.workloads.paths import Body, Entry, Steps, count, follow, get, graft, steps, text
 
 _ENTRY = "spec.replicatedJobs.*"
 _JOB = f"{_ENTRY}.template.spec"

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.workload import Workload
+from autoscaler.model.kube.workload import Workload
+from autoscaler.workloads.fields.paths import Body, count, get, text
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.launcher import UNKNOWN, Torchrun, has_own_store, launcher_of
+from autoscaler.workloads.launchers.command import UNKNOWN, Torchrun, has_own_store, launcher_of
 from autoscaler.workloads.part import Limit, Part
-from autoscaler.workloads.paths import Body, count, get, text
 
 _MIN_AVAILABLE = "spec.runPolicy.schedulingPolicy.minAvailable"
 _POLICY = "spec.elasticPolicy"

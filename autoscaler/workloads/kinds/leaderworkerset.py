@@ -4,16 +4,16 @@ from itertools import count, takewhile
 
 from autoscaler.model.job import Reason
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.pod import Pod
-from autoscaler.model.podspec import PodTemplate
-from autoscaler.model.workload import Workload, WorkloadKey
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.workload import Workload, WorkloadKey
+from autoscaler.workloads.fields.metadata import LWS_EXCLUSIVE
+from autoscaler.workloads.fields.paths import get, items
+from autoscaler.workloads.fields.templates import like_newest
 from autoscaler.workloads.kind import CONDITIONS, Kind
 from autoscaler.workloads.kinds.apps import OWN_VOLUMES, ROLLOUT
-from autoscaler.workloads.metadata import LWS_EXCLUSIVE
 from autoscaler.workloads.part import Objects, Part
-from autoscaler.workloads.paths import get, items
 from autoscaler.workloads.removal import Group
-from autoscaler.workloads.templates import like_newest
 
 _GROUP = "spec.leaderWorkerTemplate"
 _LEADER = f"{_GROUP}.leaderTemplate"

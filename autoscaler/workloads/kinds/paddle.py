@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from autoscaler.model.kinds import FixedPart, KindSpec
-from autoscaler.model.pod import Owner
-from autoscaler.model.workload import Workload, WorkloadKey
+from autoscaler.model.kube.pod import Owner
+from autoscaler.model.kube.workload import Workload, WorkloadKey
+from autoscaler.workloads.fields.paths import Unreadable, count, get
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.batch import JOB
 from autoscaler.workloads.part import Limit, Objects, Part
-from autoscaler.workloads.paths import Unreadable, count, get
 
 
 class TrainingJob(Kind):

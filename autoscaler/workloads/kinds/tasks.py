@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from autoscaler.workloads.fields.paths import Entry, Unreadable
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.paths import Entry, Unreadable
 
 
 class Tasks(Kind):

@@ -6,10 +6,10 @@ from msgspec.structs import replace
 
 from autoscaler.model.job import Reason
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.podspec import PodTemplate
+from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.workloads.fields.paths import Body, Entry, count, follow, get, items, text
 from autoscaler.workloads.kinds.tasks import Tasks
 from autoscaler.workloads.part import Limit, Part
-from autoscaler.workloads.paths import Body, Entry, count, follow, get, items, text
 
 _TASK = "spec.tasks.*"
 _POLICIES = ("spec.policies", f"{_TASK}.policies")

@@ -1,0 +1,233 @@
+"""`autoscale watch`, and the part of `plan --apply` that is the same."""
+
+import logging
+import re
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, TextIO
+
+import click
+
+from autoscaler.cli.output import Option
+from autoscaler.cli.settings import settings_options
+from autoscaler.cli.source import Source, cluster_options
+from autoscaler.control.timing import Timing
+from autoscaler.model.errors import InputError
+from autoscaler.model.times import format_duration, parse_duration
+
+if TYPE_CHECKING:
+    from autoscaler.control.apply import Applied
+    from autoscaler.control.loop import Loop
+    from autoscaler.model.settings import Settings
+    from autoscaler.sources.kube.client import Api
+
+_DEFAULTS = Timing()
+_LEASE = re.compile(r"(?:([a-z0-9](?:[-a-z0-9]*[a-z0-9])?)/)?([a-z0-9](?:[-.a-z0-9]*[a-z0-9])?)")
+
+log = logging.getLogger(__name__)
+
+
+def _duration_option(flag: str, default: float, least: float, text: str) -> Option:
+    def parse(_ctx: click.Context, _param: click.Parameter, value: str) -> float:
+        try:
+            seconds = parse_duration(value)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+        if seconds < least:
+            raise click.BadParameter(f"{value!r} is too short; the least is {least:g}s")
+        return seconds
+
+    return click.option(
+        flag,
+        metavar="DURATION",
+        default=format_duration(default),
+        show_default=True,
+        envvar=f"AUTOSCALE_{flag.removeprefix('--').replace('-', '_').upper()}",
+        callback=parse,
+        help=text,
+    )
+
+
+def _address(_ctx: click.Context, _param: click.Parameter, value: str) -> tuple[str, int] | None:
+    if value == "off":
+        return None
+    host, colon, port = value.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise click.BadParameter(f"{value!r} is not an address (write it like 127.0.0.1:9464, :9464 or off)")
+    return host.strip("[]") if colon else "127.0.0.1", int(port)
+
+
+def _lease(_ctx: click.Context, _param: click.Parameter, value: str) -> tuple[str, str] | None:
+    if not (found := _LEASE.fullmatch(value)):
+        raise click.BadParameter(f"{value!r} is not a Lease's name (write it like autoscale, ml/autoscale or off)")
+    return None if value == "off" else (found[1], found[2])
+
+
+bind_timeout_option = _duration_option(
+    "--bind-timeout", _DEFAULTS.bind_timeout, 1, "With --apply, take back growth of which no pod binds for this long."
+)
+
+
+@click.command()
+@cluster_options
+@settings_options
+@click.option("--apply", is_flag=True, help="Resize the jobs. Without it nothing is written.")
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    envvar="AUTOSCALE_LOG_FORMAT",
+    help="Print a line for each decision.  [default: a live view in a terminal, otherwise text]",
+)
+@click.option(
+    "--listen",
+    metavar="[HOST:]PORT|off",
+    envvar="AUTOSCALE_LISTEN",
+    help="Serve /metrics, /healthz and /readyz here; :PORT is every address.  [default: 127.0.0.1:9464, if free]",
+    callback=lambda ctx, param, value: ("127.0.0.1", 9464) if value is None else _address(ctx, param, value),
+)
+@click.option(
+    "--lease",
+    metavar="[NAMESPACE/]NAME|off",
+    default="autoscale",
+    show_default=True,
+    envvar="AUTOSCALE_LEASE",
+    callback=_lease,
+    help="With --apply, write only while holding this Lease. The namespace defaults to the context's or the pod's.",
+)
+@_duration_option("--lease-duration", _DEFAULTS.lease_duration, 1, "How long a dead leader keeps the Lease.")
+@bind_timeout_option
+@_duration_option("--back-off", _DEFAULTS.back_off, 1, "Leave a job alone for this long after its first setback.")
+@_duration_option("--request-timeout", 60, 2, "Take a connection for dead after this much silence.")
+@_duration_option("--discovery-interval", _DEFAULTS.discovery_interval, 0.1, "How often to look for new kinds.")
+def watch(
+    source: Source,
+    settings: "Settings",
+    apply: bool,
+    log_format: str | None,
+    listen: tuple[str, int] | None,
+    lease: tuple[str, str] | None,
+    request_timeout: float,
+    **timing: float,
+) -> None:
+    """Plan again whenever the cluster changes, and with --apply carry the plans out.
+
+    \b
+    Examples:
+      autoscale watch
+      autoscale watch --apply -n ml --log-format json
+    """
+    with ExitStack() as stack:
+        # Until there is a loop to stop, nothing has been begun that needs finishing.
+        stack.enter_context(_on_signals(lambda: sys.exit(0)))
+        from autoscaler.control.loop import Loop
+
+        api = source.connect()
+        api.timeout = request_timeout
+        held = (lease[0] or api.namespace, lease[1]) if apply and lease else None
+        loop = Loop(api, settings, Timing(**timing), apply=apply, lease=held)
+        stack.enter_context(_on_signals(loop.stop))
+        if log_format is None and sys.stdout.isatty():
+            stack.enter_context(_live_view(loop, api.context or api.server))
+        else:
+            stack.enter_context(_logging_to(*_line_handlers(log_format or "text")))
+        if not apply:
+            log.info("This is a dry run: nothing is written without --apply.")
+        if listen:
+            _serve(stack, loop, *listen)
+        loop.run()
+        log.info("Stopped.")
+
+
+def apply_plan(api: "Api", settings: "Settings", bind_timeout: float = _DEFAULTS.bind_timeout) -> "Applied":
+    """Carry the plan out, and tell of each resize on stderr."""
+    from autoscaler.control.apply import carry_out
+    from autoscaler.reports.log import TextLines
+
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(TextLines())
+    # Holds and the plan's warnings are in the report that follows.
+    handler.addFilter(lambda record: getattr(record, "applied", not record.name.endswith(".decisions")))
+    with _logging_to(handler):
+        return carry_out(api, settings, Timing(bind_timeout=bind_timeout))
+
+
+def _serve(stack: ExitStack, loop: "Loop", host: str, port: int) -> None:
+    from autoscaler.control.metrics import serving
+
+    try:
+        port = stack.enter_context(serving(loop, host, port))
+        log.info("Serving /metrics, /healthz and /readyz on %s:%d.", f"[{host}]" if ":" in host else host, port)
+    except InputError as error:
+        # A second look at the cluster from the same machine should just work.
+        if click.get_current_context().get_parameter_source("listen") is not click.core.ParameterSource.DEFAULT:
+            raise
+        log.warning("Serving no metrics: %s", error)
+
+
+class _Results(logging.StreamHandler[TextIO]):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """Stop, as any command does when its pipe closes, rather than go on resizing with no record."""
+        error = sys.exception()
+        if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+            raise InputError(f"cannot write to stdout: {error.strerror}") from None
+        raise
+
+
+def _line_handlers(log_format: str) -> Iterator[logging.Handler]:
+    """Decisions are the command's result, so they go to stdout and all else to stderr."""
+    from autoscaler.reports.log import JsonLines, TextLines
+
+    decisions, others = _Results(sys.stdout), logging.StreamHandler(sys.stderr)
+    decisions.addFilter(lambda record: hasattr(record, "decision"))
+    others.addFilter(lambda record: not hasattr(record, "decision"))
+    for handler in (decisions, others):
+        handler.setFormatter(JsonLines() if log_format == "json" else TextLines())
+        yield handler
+
+
+@contextmanager
+def _live_view(loop: "Loop", where: str) -> Iterator[None]:
+    from rich.live import Live
+
+    from autoscaler.reports.log import TextLines
+    from autoscaler.reports.terminal.dashboard import Dashboard
+
+    dashboard = Dashboard(loop, where)
+    try:
+        with Live(dashboard, screen=True, refresh_per_second=2), _logging_to(dashboard):
+            yield
+    finally:
+        # The screen is gone, and what was done to the cluster should not go with it.
+        for record in dashboard.notable:
+            click.echo(TextLines().format(record))
+
+
+@contextmanager
+def _logging_to(*handlers: logging.Handler) -> Iterator[None]:
+    logger = logging.getLogger("autoscaler")
+    before = logger.handlers, logger.level, logger.propagate
+    logger.handlers, logger.propagate = list(handlers), False
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.handlers, level, logger.propagate = before
+        logger.setLevel(level)
+
+
+@contextmanager
+def _on_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """A second signal ends the process at once."""
+
+    def handle(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        stop()
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

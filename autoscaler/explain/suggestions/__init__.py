@@ -1,0 +1,1 @@
+"""The smallest changes that would gain a job a worker, each checked by planning again."""

@@ -1,0 +1,172 @@
+"""Changes that leave running workers alone: to a job's sizes, the ceiling, a quota or a cordon."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+import msgspec
+
+from autoscaler.explain.next_step import Standing
+from autoscaler.explain.suggestions.bisection import Ladder, single
+from autoscaler.explain.suggestions.what_if import Change
+from autoscaler.fit.admission.quota import Charge
+from autoscaler.fit.filters.taints import refusal
+from autoscaler.model.job import Job, listed
+from autoscaler.model.kube.admission import ResourceQuota
+from autoscaler.model.quantity import CPU, format_amount, is_bytes, to_units
+from autoscaler.workloads.annotations import PREFIX, Marks
+from autoscaler.workloads.bounds import bounds
+from autoscaler.workloads.launchers.hazards import launcher_limit
+from autoscaler.workloads.part import Limit
+
+_MOST_CORDONS = 2
+_CORDON_TAINT = "node.kubernetes.io/unschedulable"
+
+
+def higher_maximum(at: Standing) -> Iterator[Ladder[Any]]:
+    job, marks = at.draft.job, at.subject.marks
+    limits, launcher = _limits(at)
+
+    def change(size: int) -> Change:
+        binding = [limit for limit in limits if limit.high is not None and limit.high < size]
+        places = [limit.source for limit in binding]
+        if marks.sizes and size not in marks.sizes:
+            places.insert(0, f"{PREFIX}sizes")
+        if marks.max_replicas is not None and marks.max_replicas < size:
+            places.insert(0, "the jobs rule" if marks.from_rule else f"{PREFIX}max-replicas")
+        raised = marks._replace(max_replicas=size, sizes=marks.sizes and tuple(sorted({*marks.sizes, size})))
+        return Change(
+            "max",
+            f"raise its maximum from {job.maximum} to {size}, in {listed(places)}",
+            edit=_resized(raised, [limit._replace(high=size) if limit in binding else limit for limit in limits]),
+            replaces_workers=launcher in binding,
+        )
+
+    # A limit that is no range, such as the work that is left, is not there to be raised.
+    cap = min((limit.high for limit in limits if limit.high is not None and not limit.is_range), default=math.inf)
+    above = range(job.maximum + marks.step, int(min(2 * job.maximum, cap)) + 1, marks.step)
+    sizes = [size for size in marks.sizes if job.maximum < size <= cap] or above
+    if sizes:
+        yield single(change(sizes[0]))
+        if further := [size for size in sizes[1:] if size <= at.workers + at.idle_room]:
+            yield single(change(further[-1]))
+
+
+def smaller_step(at: Standing) -> Iterator[Ladder[Any]]:
+    job, marks, (limits, _) = at.draft.job, at.subject.marks, _limits(at)
+
+    def with_size(size: int) -> Change:
+        sizes = tuple(sorted({*marks.sizes, size}))
+        return Change("step", f"add {size} to {PREFIX}sizes", edit=_resized(marks._replace(sizes=sizes), limits))
+
+    def with_step(step: int) -> Change:
+        message = f"lower {PREFIX}step from {marks.step} to {step}"
+        return Change("step", message, edit=_resized(marks._replace(step=step), limits))
+
+    if marks.sizes and not at.at_max:
+        # From the top down, since the size that gains most is no larger a change than any other.
+        between = range(min(at.workers + max(at.idle_room, 1), at.workers + at.step - 1), at.workers, -1)
+        yield Ladder([size for size in between if size not in job.sizes], with_size, likely=at.idle_room > 0)
+    elif marks.step > 1:
+        # Divisors, so that every size that it may have now stays allowed.
+        steps = [step for step in range(min(marks.step // 2, 1024), 0, -1) if marks.step % step == 0]
+        guess = sum(step > at.idle_room for step in steps)
+        yield Ladder(steps, with_step, guess, likely=at.idle_room > 0)
+
+
+def higher_ceiling(at: Standing) -> Iterator[Ladder[Any]]:
+    room, requests, max_load = at.board.room, at.draft.requests, at.settings.max_load_desired
+    layout = room.layout
+
+    def ladder(workers: int) -> Ladder[int]:
+        over = [name for name in room.ceiling.excess(requests, workers) if max_load.of(name) < 1]
+        over = [name for name in over if layout.capacity[name]]
+
+        def change(percent: int) -> Change:
+            share = Fraction(percent, 100)
+            names = [name for name in over if max_load.of(name) < share]
+            flag = ",".join(f"{name}={float(share):g}" for name in names)
+            return Change(
+                "ceiling",
+                f"raise the ceiling on {listed(names)} to {percent}% (--max-load-desired {flag})",
+                max_load=replace(max_load, by_resource={**max_load.by_resource, **dict.fromkeys(names, share)}),
+            )
+
+        lowest = min((math.floor(max_load.of(name) * 100) + 1 for name in over), default=101)
+        loads = (Fraction(layout.used[name] + requests[name] * workers, layout.capacity[name]) for name in over)
+        needed = math.ceil(max(loads, default=0) * 100)
+        return Ladder(range(lowest, 101), change, needed - lowest, likely=at.idle_room >= at.step)
+
+    yield ladder(at.step)
+    if at.idle_room > at.step and (all_of_it := ladder(at.idle_room)).rungs:
+        yield single(all_of_it.change(all_of_it.rungs[min(all_of_it.guess, len(all_of_it.rungs) - 1)]))
+
+
+def more_quota(at: Standing) -> Iterator[Ladder[Any]]:
+    room, namespace = at.board.room, at.draft.job.key.namespace
+    per_worker: dict[tuple[str, str], Charge] = {}
+    for fit, pods in at.draft.parts:
+        for charge in room.quotas.charges(fit.pod):
+            others = per_worker[charge.quota, charge.key].amount if (charge.quota, charge.key) in per_worker else 0
+            per_worker[charge.quota, charge.key] = charge._replace(amount=others + charge.amount * pods)
+
+    def exceeded(workers: int) -> list[Charge]:
+        return [charge for charge in per_worker.values() if charge.used + charge.amount * workers > charge.hard]
+
+    def change(workers: int) -> Change:
+        quotas, words = [], []
+        for name in dict.fromkeys(charge.quota for charge in exceeded(workers)):
+            own = [charge for charge in exceeded(workers) if charge.quota == name]
+            hard = {charge.key: _quantity(charge.key, charge.used + charge.amount * workers) for charge in own}
+            raised = [f"{c.key} from {_quantity(c.key, c.hard)} to {hard[c.key]}" for c in own]
+            words.append(f"{' and '.join(raised)} in ResourceQuota {name}")
+            quota = room.cluster.all(ResourceQuota)[namespace, name]
+            spec = msgspec.structs.replace(quota.spec, hard={**quota.spec.hard, **hard})
+            quotas.append(msgspec.structs.replace(quota, spec=spec))
+        return Change("quota", f"raise {', and '.join(words)}", quotas)
+
+    if exceeded(at.step):
+        # Other jobs of the namespace may take the first of what is added.
+        yield Ladder(range(at.step, at.step + 64), change, likely=at.idle_room >= at.step)
+        if at.idle_room > at.step:
+            yield single(change(at.idle_room))
+
+
+def uncordon(at: Standing) -> Iterator[Ladder[Any]]:
+    layout, fit = at.board.room.layout, at.draft.parts[0].fit
+    found = []
+    for position, room in zip(
+        fit.eligible.matching.tolist(), fit.needs.room(fit.eligible.matching).tolist(), strict=True
+    ):
+        node = layout.index.nodes[position]
+        if node.cordoned:
+            taints = tuple(taint for taint in node.taints if taint.key != _CORDON_TAINT)
+            node = msgspec.structs.replace(node, cordoned=False, taints=taints)
+            if not refusal(node, fit.pod.shape.spec.tolerations, growth=True):
+                found.append((room, node))
+    for room, node in sorted(found, key=lambda item: -item[0])[:_MOST_CORDONS]:
+        yield single(Change("uncordon", f"uncordon node {node.name}", [node]), likely=room > 0)
+
+
+def _limits(at: Standing) -> tuple[list[Limit], Limit | None]:
+    """The bounds that the job has of its own, and the one among them that is in its template."""
+    part = at.subject.part
+    assert part is not None
+    launcher = launcher_limit(part)
+    return ([*part.limits, launcher], launcher) if isinstance(launcher, Limit) else (part.limits, None)
+
+
+def _resized(marks: Marks, limits: Sequence[Limit]) -> Callable[[Job], Job]:
+    sizes = bounds(marks, limits).sizes
+    return lambda job: replace(job, sizes=sizes or job.sizes)
+
+
+def _quantity(key: str, thousandths: int) -> str:
+    """Bytes are rounded up to a whole Gi or Mi, so that the figure that is shown is the one that was tried."""
+    resource = key.removeprefix("requests.").removeprefix("limits.")
+    amount = to_units({resource: thousandths})[resource]
+    if not is_bytes(resource):
+        return format_amount(CPU, thousandths)
+    return f"{-(-amount // 2**30)}Gi" if amount >= 2**33 or amount % 2**30 == 0 else f"{-(-amount // 2**20)}Mi"

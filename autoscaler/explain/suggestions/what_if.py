@@ -1,0 +1,123 @@
+"""Planning again with one thing changed, on a copy of the cluster."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from autoscaler.cluster import Cluster
+from autoscaler.dryrun import plan_board
+from autoscaler.explain.result import ChangeKind, Loss, Suggestion
+from autoscaler.model.job import Job, JobKey
+from autoscaler.model.kube.node import Node
+from autoscaler.model.kube.objects import Object
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.workload import Workload
+from autoscaler.model.plan import Plan
+from autoscaler.model.settings import MaxLoad, Settings
+from autoscaler.planning.job_state import Draft
+from autoscaler.planning.policies.curve import expected_speed
+from autoscaler.planning.state import Board
+from autoscaler.workloads import find_jobs
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: ChangeKind
+    message: str
+    objects: Sequence[Object] = ()
+    """Each takes the place of the one with its name."""
+    edit: Callable[[Job], Job] | None = None
+    settings: Settings | None = None
+    max_load: MaxLoad | None = None
+    """Apart from `settings`, since other settings have every workload read again."""
+    replaces_workers: bool = False
+
+
+def with_room(draft: Draft) -> int:
+    """Its target, less the workers that would stay Pending. They are no gain."""
+    return draft.target - (sum(bool(slot.unplaced) for slot in draft.slots[: draft.target]) if draft.waits else 0)
+
+
+def speedup(job: Job, size: int, new_size: int) -> float | None:
+    if not size:
+        return None
+    return round(expected_speed(job.throughput, new_size) / expected_speed(job.throughput, size) - 1, 4)
+
+
+class Shares:
+    """Who has what in one plan."""
+
+    def __init__(self, plan: Plan, board: Board) -> None:
+        self.workers = {draft.job.key: with_room(draft) for draft in board.all_drafts}
+        names = {str(draft) for draft in board.drafts}
+        self.waiting = Counter[str]()
+        for pods in plan.waiting:
+            if pods.status != "unplaceable" and (name := f"{pods.namespace}/{pods.name}") not in names:
+                self.waiting[name] += pods.count
+
+    def lost_in(self, other: "Shares", winner: JobKey) -> list[Loss]:
+        losses = [Loss(str(key), n, other.workers.get(key, n)) for key, n in self.workers.items() if key != winner]
+        losses += [Loss(name, n, other.waiting[name]) for name, n in self.waiting.items()]
+        return sorted((x for x in losses if x.after < x.before), key=lambda x: (x.after - x.before, x.name))
+
+
+class Trials:
+    def __init__(self, cluster: Cluster, settings: Settings, now: float, job: Job, base: Shares) -> None:
+        self._source, self._settings, self._job = cluster, settings, job
+        self.now, self.base = now, base
+        self.workers = base.workers.get(job.key, job.size)
+        """What a gain is counted from."""
+        self.count = 0
+
+    def judge(self, change: Change) -> Suggestion | None:
+        """None if the job gains nothing."""
+        return self.gain(change, Shares(*self.plan(change)))
+
+    def gain(self, change: Change, shares: Shares) -> Suggestion | None:
+        workers = shares.workers.get(self._job.key, 0)
+        if workers <= self.workers:
+            return None
+        running = sum(any(pod.node for pod in replica.pods) for replica in self._job.replicas)
+        return Suggestion(
+            change.kind,
+            change.message,
+            gain=workers - self.workers,
+            workers=workers,
+            speedup=speedup(self._job, self.workers, workers),
+            replaces=running if change.replaces_workers else 0,
+            takes_from=self.base.lost_in(shares, self._job.key),
+        )
+
+    def plan(self, change: Change) -> tuple[Plan, Board]:
+        """The board of a change to objects is stale once this returns, but for its drafts' sizes."""
+        self.count += 1
+        cluster = self._copy if change.objects else self._source
+        settings = change.settings or self._settings
+        for obj in change.objects:
+            cluster.add(obj)
+        jobs = find_jobs(cluster, settings)[0]
+        if change.edit:
+            jobs = [change.edit(job) if job.key == self._job.key else job for job in jobs]
+        if change.max_load:
+            settings = replace(settings, max_load_desired=change.max_load)
+        planned = plan_board(cluster, jobs, settings, self.now)
+        for obj in change.objects:
+            cluster.add(self._original(obj))
+        return planned
+
+    @cached_property
+    def _copy(self) -> Cluster:
+        copy = Cluster(self._source.objects())
+        copy.unread = self._source.unread
+        return copy
+
+    def _original(self, obj: Object) -> Object:
+        source = self._source
+        if isinstance(obj, Pod):
+            return source.pods[obj.namespace][obj.name]
+        if isinstance(obj, Node):
+            return source.nodes[obj.name]
+        if isinstance(obj, Workload):
+            return source.workloads[obj.key]
+        return source.all(type(obj))[obj.metadata.namespace, obj.metadata.name]

@@ -1,0 +1,1 @@
+"""What the API server does to a new pod: defaults, LimitRanges and ResourceQuotas."""

@@ -1,0 +1,193 @@
+"""ResourceQuota. The API server enforces it when a pod is created, so its symptom is a missing pod."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from autoscaler.fit.node_state import Layout
+from autoscaler.model.job import Reason
+from autoscaler.model.kube.admission import ResourceQuota, ScopeRequirement
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.podspec import PodSpec
+from autoscaler.model.kube.requests import Thousandths, pod_total
+from autoscaler.model.kube.selectors import Requirement
+from autoscaler.model.kube.shape import Shape
+from autoscaler.model.quantity import CPU, MEMORY, PODS, format_amount, parse_list, to_units
+
+_STANDARD = (CPU, MEMORY, "ephemeral-storage")
+
+
+class _Limit:
+    """One key of one quota, in thousandths."""
+
+    def __init__(self, quota: ResourceQuota, key: str, hard: int) -> None:
+        self.quota, self.key, self.hard = quota.metadata.name, key, hard
+        self.used = 0
+
+    def add(self, amount: int) -> None:
+        self.used += amount
+
+    def format(self, amount: int) -> str:
+        resource = self.key.removeprefix("requests.").removeprefix("limits.")
+        return format_amount(resource, to_units({resource: amount})[resource])
+
+
+class _Cost(NamedTuple):
+    amounts: list[tuple[_Limit, int]]
+    refusal: Reason | None
+    """For a pod that is refused however much room there is."""
+
+
+class Charge(NamedTuple):
+    """What a pod costs under one key of one quota, in thousandths."""
+
+    quota: str
+    key: str
+    amount: int
+    used: int
+    hard: int
+
+
+class _Ledger:
+    """The quotas of one namespace."""
+
+    def __init__(self, quotas: list[ResourceQuota], pods: Iterable[Pod]) -> None:
+        self._costs: dict[Shape, _Cost] = {}
+        # The spec, since the status lags behind an edit, and a file may have none.
+        self._quotas = [
+            (quota, [_Limit(quota, key, hard) for key, hard in sorted(parse_list(quota.spec.hard, "hard").items())])
+            for quota in sorted(quotas, key=lambda quota: quota.metadata.name)
+        ]
+        reported = {
+            limit: used[limit.key]
+            for quota, limits in self._quotas
+            for used in [parse_list(quota.status.used, "used")]
+            for limit in limits
+            if limit.key in used
+        }
+        for (shape, terminating), count in Counter((pod.shape, pod.terminating) for pod in pods).items():
+            for limit, amount in self.cost(shape).amounts:
+                # Only the status knows whether a terminating pod has outlived its grace period, and so its charge.
+                if not (terminating and limit in reported):
+                    limit.add(count * amount)
+        for limit, amount in reported.items():
+            limit.used = max(limit.used, amount)
+
+    def cost(self, shape: Shape) -> _Cost:
+        if shape not in self._costs:
+            spec, usage = shape.spec, _usage(shape.spec)
+            limits = [limit for quota, limits in self._quotas if _in_scope(quota, spec) for limit in limits]
+            amounts = [(limit, usage[limit.key]) for limit in limits if usage.get(limit.key)]
+            self._costs[shape] = _Cost(amounts, _unstated(limits, spec))
+        return self._costs[shape]
+
+
+class Quotas:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._quotas: dict[str, list[ResourceQuota]] = {}
+        for (namespace, _), quota in layout.cluster.all(ResourceQuota).items():
+            self._quotas.setdefault(namespace, []).append(quota)
+        self._ledgers: dict[str, _Ledger] = {}
+
+    def refusal(self, pods: Sequence[tuple[Pod, int]]) -> Reason | None:
+        """Why the API server would not admit all of these new pods, each with its count."""
+        wanted: dict[_Limit, int] = {}
+        for pod, count in pods:
+            if count > 0 and pod.namespace in self._quotas:
+                amounts, refusal = self._cost(pod)
+                if refusal:
+                    return refusal
+                for limit, amount in amounts:
+                    wanted[limit] = wanted.get(limit, 0) + count * amount
+        for limit, amount in wanted.items():
+            if limit.used + amount > limit.hard:
+                return Reason(
+                    "quota",
+                    f"ResourceQuota {limit.quota} has no room for {limit.format(amount)} more {limit.key}: "
+                    f"{limit.format(limit.used)} of {limit.format(limit.hard)} used",
+                )
+        return None
+
+    def charge(self, pod: Pod, count: int) -> None:
+        """Count planned pods in, or with a negative count any pods out. Those that exist are in from the start."""
+        if pod.namespace in self._quotas:
+            for limit, amount in self._cost(pod).amounts:
+                limit.add(count * amount)
+                self._layout.journal.record(limit.add, -count * amount)
+
+    def charges(self, pod: Pod) -> list[Charge]:
+        amounts = self._cost(pod).amounts if pod.namespace in self._quotas else []
+        return [Charge(limit.quota, limit.key, amount, limit.used, limit.hard) for limit, amount in amounts]
+
+    def excess(self, pods: Iterable[Pod]) -> dict[Hashable, int]:
+        """By how many thousandths each quota key that these pods use is exceeded, if it is."""
+        return {
+            (pod.namespace, limit.quota, limit.key): limit.used - limit.hard
+            for pod in pods
+            if pod.namespace in self._quotas
+            for limit, _ in self._cost(pod).amounts
+            if limit.used > limit.hard
+        }
+
+    def _cost(self, pod: Pod) -> _Cost:
+        namespace = pod.namespace
+        if namespace not in self._ledgers:
+            pods = self._layout.cluster.pods.get(namespace, {})
+            self._ledgers[namespace] = _Ledger(self._quotas[namespace], pods.values())
+        return self._ledgers[namespace].cost(pod.shape)
+
+
+def _usage(spec: PodSpec) -> Thousandths:
+    """Under every key that binds. `nvidia.com/gpu` and `limits.nvidia.com/gpu` are valid keys that never do."""
+    usage = {PODS: 1000, "count/pods": 1000}
+    for resource, amount in pod_total(spec).items():
+        usage[f"requests.{resource}"] = amount
+        if resource in _STANDARD or resource.startswith("hugepages-"):
+            usage[resource] = amount
+    limits = pod_total(spec, "limits")
+    return usage | {f"limits.{resource}": limits[resource] for resource in _STANDARD if resource in limits}
+
+
+def _unstated(limits: list[_Limit], spec: PodSpec) -> Reason | None:
+    """Under a quota on CPU or memory each container must state it, unless the pod has resources of its own."""
+    if spec.resources and (spec.resources.requests or spec.resources.limits):
+        return None
+    for limit in limits:
+        side, _, resource = limit.key.rpartition(".")
+        if resource in (CPU, MEMORY) and side in ("", "requests", "limits"):
+            for container in spec.containers + spec.init_containers:
+                if resource not in getattr(container.resources, side or "requests"):
+                    message = f"ResourceQuota {limit.quota} needs container {container.name} to state {limit.key}"
+                    return Reason("quota", message)
+    return None
+
+
+def _in_scope(quota: ResourceQuota, spec: PodSpec) -> bool:
+    scopes = (*map(ScopeRequirement, quota.spec.scopes), *quota.spec.scope_selector.match_expressions)
+    return all(_matches(scope, spec) for scope in scopes)
+
+
+def _matches(scope: ScopeRequirement, spec: PodSpec) -> bool:
+    match scope.scope_name:
+        case "Terminating" | "NotTerminating" as name:
+            return (spec.active_deadline_seconds is not None) == (name == "Terminating")
+        case "BestEffort" | "NotBestEffort" as name:
+            return _best_effort(spec) == (name == "BestEffort")
+        case "PriorityClass" as name:
+            labels: dict[str, str] = {name: spec.priority_class_name} if spec.priority_class_name else {}
+            return Requirement(name, scope.operator, scope.values).matches(labels)
+        case "CrossNamespacePodAffinity" if spec.affinity:
+            return any(
+                term.namespaces or term.namespace_selector is not None
+                for rules in (spec.affinity.pod_affinity, spec.affinity.pod_anti_affinity)
+                if rules
+                for term in (*rules.required, *(weighted.pod_affinity_term for weighted in rules.preferred))
+            )
+    return False
+
+
+def _best_effort(spec: PodSpec) -> bool:
+    stated = [spec.resources] if spec.resources else [c.resources for c in spec.containers + spec.init_containers]
+    amounts = [parse_list(side, "resources") for resources in stated for side in (resources.requests, resources.limits)]
+    return not any(side.get(CPU) or side.get(MEMORY) for side in amounts)

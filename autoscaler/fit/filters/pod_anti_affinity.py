@@ -1,0 +1,70 @@
+"""InterPodAffinity, second part: a pod's required anti-affinity, and that of the pods already there."""
+
+from autoscaler.fit.check import Apart, Check
+from autoscaler.fit.node_state import Layout
+from autoscaler.fit.topology.domains import Group, topology
+from autoscaler.fit.topology.pod_counts import Census
+from autoscaler.fit.topology.selector import Selection, SelectionIndex, of_term
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.shape import Shape
+
+REASON = "didn't match pod anti-affinity rules"
+REASON_EXISTING = "didn't satisfy existing pods anti-affinity rules"
+
+
+def checks(layout: Layout, pod: Pod) -> list[Check]:
+    found = []
+    for term in pod.shape.anti_affinity:
+        if selection := of_term(layout, pod, term, incoming=True, repels=True):
+            domains = topology(layout, term.topology_key)
+            presence = layout.shared(Census).group(selection).presence(domains)
+            binds = Apart(domains) if selection.matches(pod) else None
+            found.append(Check(REASON, presence.vacant, selection.matches, binds))
+    return found
+
+
+class Repellers:
+    """Every anti-affinity term that the plan has met, and where the pods that carry it are."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.terms: dict[tuple[Selection, str], Group] = {}
+        """By selection and topology key. It only grows."""
+        self._index: SelectionIndex[tuple[Group, str]] = SelectionIndex()
+        self._carried: dict[tuple[str, Shape], list[Group]] = {}
+        position = layout.index.position
+        for pod in layout.cluster.with_anti_affinity.values():
+            if pod.node in position:
+                self.update(pod, position[pod.node], 1)
+        layout.track(self)
+
+    def update(self, pod: Pod, node: int, count: int) -> None:
+        if pod.shape.anti_affinity:
+            for group in self.meet(pod):
+                group.add(node, count)
+
+    def meet(self, pod: Pod) -> list[Group]:
+        """Take note of a pod's terms, and return the group of each."""
+        groups = self._carried.get((pod.namespace, pod.shape))
+        if groups is None:
+            groups, terms = [], pod.shape.anti_affinity
+            for term in terms:
+                if selection := of_term(self._layout, pod, term, incoming=False, repels=True):
+                    key = selection, term.topology_key
+                    if key not in self.terms:
+                        self.terms[key] = Group()
+                        self._index.add(selection, (self.terms[key], term.topology_key))
+                    groups.append(self.terms[key])
+            if not any(term.match_label_keys or term.mismatch_label_keys for term in terms):
+                self._carried[pod.namespace, pod.shape] = groups
+        return groups
+
+    def checks(self, pod: Pod) -> list[Check]:
+        """One for each term that selects this pod."""
+        return [self._check(group, key) for group, key in self._index.selecting(pod)]
+
+    def _check(self, group: Group, key: str) -> Check:
+        presence = group.presence(topology(self._layout, key))
+        return Check(
+            REASON_EXISTING, presence.vacant, lambda pod: bool(pod.shape.anti_affinity) and group in self.meet(pod)
+        )

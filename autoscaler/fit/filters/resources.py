@@ -1,0 +1,38 @@
+"""NodeResourcesFit: a pod slot, and each resource that the pod requests above zero."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autoscaler.fit.node_index import At, Mask
+from autoscaler.fit.node_state import HUGE, Layout
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.quantity import PODS
+
+
+class Needs:
+    def __init__(self, layout: Layout, pod: Pod) -> None:
+        self.amounts = {resource: min(amount, HUGE + 1) for resource, amount in pod.requests.items()} | {PODS: 1}
+        for resource in self.amounts:
+            layout.count(resource)
+        self._free = [(layout.free_array[resource], amount) for resource, amount in self.amounts.items()]
+
+    def passes(self, at: At) -> Mask:
+        (free, amount), *others = self._free
+        mask: Mask = free[at] >= amount
+        for free, amount in others:
+            mask &= free[at] >= amount
+        return mask
+
+    def room(self, at: At) -> NDArray[np.int64]:
+        """How many such pods each node has room for."""
+        room: NDArray[np.int64] = np.minimum.reduce([free[at] // amount for free, amount in self._free])
+        return np.maximum(room, 0)
+
+    def tally(self, at: At) -> dict[str, int]:
+        """Like the scheduler, this counts a node once for each resource that it lacks."""
+        return {
+            "Too many pods" if resource == PODS else f"Insufficient {resource}": int(
+                np.count_nonzero(free[at] < amount)
+            )
+            for resource, (free, amount) in zip(self.amounts, self._free, strict=True)
+        }

@@ -1,0 +1,1 @@
+"""How many pods bind whichever nodes the scheduler picks."""

@@ -1,0 +1,48 @@
+"""The nodes of one plan, numbered in name order so that a filter can judge many at once."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autoscaler.model.kube.node import Node
+
+Mask = NDArray[np.bool_]
+Positions = NDArray[np.intp]
+"""Node numbers, ascending."""
+At = Positions | slice
+"""Indexes an array that has one entry for each node."""
+
+
+class NodeIndex:
+    """What never changes during a plan."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self.nodes = sorted(nodes, key=lambda node: node.name)
+        self.position = {node.name: i for i, node in enumerate(self.nodes)}
+        self.everywhere: Positions = np.arange(len(self.nodes))
+        self._postings: dict[str, dict[str, list[int]]] = {}
+
+        # Thousands of nodes have only a few sets of taints between them, so each set is judged once.
+        classes: dict[object, int] = {}
+        self.class_samples: list[Node] = []
+        """One node for each combination of taints, cordon and readiness."""
+        members = []
+        for node in self.nodes:
+            number = classes.setdefault((node.taints, node.cordoned, node.ready), len(classes))
+            if number == len(self.class_samples):
+                self.class_samples.append(node)
+            members.append(number)
+        self.class_of: Positions = np.array(members, dtype=np.intp)
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def by_label(self, key: str) -> dict[str, list[int]]:
+        """The nodes that have each value of a label."""
+        if key not in self._postings:
+            postings = self._postings[key] = {}
+            for i, node in enumerate(self.nodes):
+                if key in node.labels:
+                    postings.setdefault(node.labels[key], []).append(i)
+        return self._postings[key]

@@ -1,0 +1,105 @@
+"""What is on each node as the plan changes it. The cluster itself is never touched."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autoscaler.cluster import Cluster
+from autoscaler.fit.node_index import NodeIndex
+from autoscaler.fit.undo import Journal
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
+
+HUGE = 2**62
+"""Arrays hold amounts clamped to this, since a valid quantity can overflow 64 bits."""
+_DEVICE = 2.0**40  # Outweighs any node's millicores.
+
+
+class Tracker(Protocol):
+    """A filter's own account of the pods on each node. It starts from the cluster's assigned pods."""
+
+    def update(self, pod: Pod, node: int, count: int) -> None: ...
+
+
+T = TypeVar("T")
+
+
+class Layout:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.index = index = NodeIndex(cluster.nodes.values())
+        self.journal = Journal()
+        self.allocatable: dict[str, list[int]] = {}
+        self.free: dict[str, list[int]] = {}
+        """Exact, by resource and node. Negative where a node is overcommitted."""
+        self.free_array: dict[str, NDArray[np.int64]] = {}
+        self.capacity: dict[str, int] = {}
+        self.used: dict[str, int] = {}
+        """With `capacity`, the two sides of load: on usable nodes, each of which counts as full at most."""
+        self.roominess: NDArray[np.float64] = np.zeros(len(index))
+        """Free devices, then free CPU. Taking the least roomy node that fits keeps whole nodes free."""
+        self.moves: list[tuple[Pod, int, int]] = []
+        """Every `add` so far, and every undoing of one."""
+
+        self._usable = [node.usable for node in index.nodes]
+        self._weights: dict[str, float] = {}
+        self._shared: dict[object, Any] = {}
+        self._trackers: list[Tracker] = []
+        for resource in sorted({CPU, MEMORY, PODS}.union(*(node.allocatable for node in index.nodes))):
+            self.count(resource)
+
+    def count(self, resource: str) -> None:
+        """Start to keep a resource's accounts. A node that does not list it has none."""
+        if resource in self.free:
+            return
+        nodes, requested = self.index.nodes, self.cluster.requested
+        allocatable = self.allocatable[resource] = [node.allocatable.get(resource, 0) for node in nodes]
+        taken = [requested[node.name].get(resource, 0) if node.name in requested else 0 for node in nodes]
+        free = self.free[resource] = [a - t for a, t in zip(allocatable, taken, strict=True)]
+        clamped = free if max(map(abs, free), default=0) < HUGE else [_clamp(amount) for amount in free]
+        array = self.free_array[resource] = np.array(clamped, dtype=np.int64)
+        self.capacity[resource] = sum(a for a, usable in zip(allocatable, self._usable, strict=True) if usable)
+        idle = sum(f for f, usable in zip(free, self._usable, strict=True) if usable and f > 0)
+        self.used[resource] = self.capacity[resource] - idle
+        self._weights[resource] = 1.0 if resource == CPU else _DEVICE if is_extended(resource) else 0.0
+        self.roominess += np.maximum(array, 0) * self._weights[resource]
+
+    def add(self, pod: Pod, node: int, count: int = 1) -> None:
+        """Put `count` such pods on a node, whether they fit or not. A negative count takes them off."""
+        self._move(pod, node, count)
+        self.journal.record(self._move, pod, node, -count)
+
+    def shared(self, make: Callable[["Layout"], T]) -> T:
+        """The one `make(layout)` of this plan, made on first use: a place for what a filter caches."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        return cast(T, self._shared[make])
+
+    def track(self, tracker: Tracker) -> None:
+        """Tell a tracker of every change so far, and of each one from now on."""
+        for move in self.moves:
+            tracker.update(*move)
+        self._trackers.append(tracker)
+
+    def _move(self, pod: Pod, node: int, count: int) -> None:
+        for resource, amount in (*pod.requests.items(), (PODS, 1)):
+            if resource not in self.free:
+                self.count(resource)
+            free = self.free[resource]
+            before = free[node]
+            after = free[node] = before - count * amount
+            self.free_array[resource][node] = after if -HUGE < after < HUGE else _clamp(after)
+            taken = (before if before > 0 else 0) - (after if after > 0 else 0)
+            if self._usable[node]:
+                self.used[resource] += taken
+            if weight := self._weights[resource]:
+                self.roominess[node] -= taken * weight
+        self.moves.append((pod, node, count))
+        for tracker in self._trackers:
+            tracker.update(pod, node, count)
+
+
+def _clamp(amount: int) -> int:
+    return max(-HUGE, min(amount, HUGE))

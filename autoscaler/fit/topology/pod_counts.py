@@ -1,0 +1,80 @@
+"""Where the pods of each selection are, kept current as the layout changes."""
+
+from collections.abc import Iterable
+
+from autoscaler.fit.node_state import Layout
+from autoscaler.fit.topology.domains import Group
+from autoscaler.fit.topology.selector import Selection, SelectionIndex, is_nominated
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.selectors import LabelSelector
+
+Moved = tuple[Pod, Group]
+"""A pod that the plan has put on nodes or taken off them, and where."""
+
+
+def nominees(layout: Layout) -> list[tuple[Pod, int]]:
+    """The pods that the scheduler has nominated to a node, each with that node."""
+    position, waiting = layout.index.position, layout.cluster.waiting.values()
+    return [(pod, position[pod.nominated_node]) for pod in waiting if pod.nominated_node in position]
+
+
+class Census:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._groups: dict[Selection, Group] = {}
+        self._unsettled: set[Selection] = set()
+        self._index: SelectionIndex[Group] = SelectionIndex()
+        self._moved: dict[int, Moved] = {}
+        self._moved_by_label: dict[tuple[str, str], list[Moved]] = {}
+        layout.track(self)
+
+    def update(self, pod: Pod, node: int, count: int) -> None:
+        if id(pod) not in self._moved:
+            moved = self._moved[id(pod)] = pod, Group()
+            for label in pod.labels.items():
+                self._moved_by_label.setdefault(label, []).append(moved)
+        self._moved[id(pod)][1].add(node, count)
+        for group in self._index.selecting(pod):
+            group.add(node, count)
+
+    def group(self, selection: Selection) -> Group:
+        if selection not in self._groups:
+            group = self._groups[selection] = Group()
+            self._index.add(selection, group)
+            position = self._layout.index.position
+            for pod in self._existing(selection):
+                if pod.terminating or is_nominated(pod):
+                    if not selection.matches(pod):
+                        continue
+                    self._unsettled.add(selection)
+                if pod.node in position:
+                    group.add(position[pod.node], 1)
+            for _, moves in self.moved(selection):
+                for node, count in moves.on.items():
+                    group.add(node, count)
+        return self._groups[selection]
+
+    def either_way(self, selection: Selection) -> list[Group]:
+        """The group with and, if it has any, without the pods that are on their way in or out.
+
+        A rule that other pods can satisfy must hold for both.
+        """
+        groups = [self.group(selection)]
+        if selection in self._unsettled:
+            groups.append(self.group(selection._replace(terminating=False, nominated=False)))
+        return groups
+
+    def moved(self, selection: Selection) -> list[Moved]:
+        pools: list[Iterable[Moved]] = [self._moved.values()]
+        size = len(self._moved)
+        for requirement in selection.requirements:
+            if requirement.operator == "In":
+                lists = [self._moved_by_label.get((requirement.key, v), []) for v in dict.fromkeys(requirement.values)]
+                if sum(map(len, lists)) < size:
+                    pools, size = list(lists), sum(map(len, lists))
+        return [moved for pool in pools for moved in pool if moved[1].on and selection.matches(moved[0])]
+
+    def _existing(self, selection: Selection) -> Iterable[Pod]:
+        cluster, selector = self._layout.cluster, LabelSelector(match_expressions=selection.requirements)
+        for namespace in cluster.pods if selection.namespaces is None else selection.namespaces:
+            yield from cluster.select(namespace, selector)

@@ -1,0 +1,1 @@
+"""Kubernetes objects: the fields that planning reads of each kind, under Kubernetes' own names."""

@@ -1,0 +1,96 @@
+"""The objects that admission applies to a new pod."""
+
+from msgspec import field
+
+from autoscaler.model.kube.meta import Fields, Int32, Labels, ObjectMeta
+from autoscaler.model.kube.podspec import Toleration
+from autoscaler.model.quantity import ResourceList, parse_list
+
+
+class Namespace(Fields, frozen=True):
+    kind: str = ""
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+
+
+class PriorityClass(Fields, frozen=True):
+    kind: str = ""
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    value: Int32 = 0
+    global_default: bool = False
+
+
+class Overhead(Fields, frozen=True):
+    pod_fixed: ResourceList = {}
+
+    def __post_init__(self) -> None:
+        parse_list(self.pod_fixed, "podFixed")
+
+
+class Scheduling(Fields, frozen=True):
+    node_selector: Labels = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClass(Fields, frozen=True):
+    kind: str = ""
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    overhead: Overhead | None = None
+    scheduling: Scheduling | None = None
+
+
+class LimitRangeItem(Fields, frozen=True):
+    type: str = ""
+    min: ResourceList = {}
+    max: ResourceList = {}
+    default: ResourceList = {}
+    default_request: ResourceList = {}
+    max_limit_request_ratio: ResourceList = {}
+
+    def __post_init__(self) -> None:
+        for attribute, name in zip(self.__struct_fields__[1:], self.__struct_encode_fields__[1:], strict=True):
+            parse_list(getattr(self, attribute), name)
+
+
+class LimitRangeSpec(Fields, frozen=True):
+    limits: tuple[LimitRangeItem, ...] = ()
+
+
+class LimitRange(Fields, frozen=True):
+    kind: str = ""
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class ScopeRequirement(Fields, frozen=True):
+    scope_name: str = ""
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class ScopeSelector(Fields, frozen=True):
+    match_expressions: tuple[ScopeRequirement, ...] = ()
+
+
+class ResourceQuotaSpec(Fields, frozen=True):
+    hard: ResourceList = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: ScopeSelector = ScopeSelector()
+
+    def __post_init__(self) -> None:
+        parse_list(self.hard, "hard")
+
+
+class ResourceQuotaStatus(Fields, frozen=True):
+    hard: ResourceList = {}
+    used: ResourceList = {}
+
+    def __post_init__(self) -> None:
+        parse_list(self.hard, "hard")
+        parse_list(self.used, "used")
+
+
+class ResourceQuota(Fields, frozen=True):
+    kind: str = ""
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: ResourceQuotaSpec = field(default_factory=ResourceQuotaSpec)
+    status: ResourceQuotaStatus = field(default_factory=ResourceQuotaStatus)

@@ -1,0 +1,178 @@
+"""Pods: the fields that are read, and the value that is kept."""
+
+import math
+
+import msgspec
+from msgspec import field
+
+from autoscaler.model.kube.meta import Condition, Fields, Key, Labels
+from autoscaler.model.kube.podspec import PodSpec, ResourceRequirements
+from autoscaler.model.kube.requests import Thousandths, largest, pod_requests
+from autoscaler.model.kube.shape import Shape, shape_of
+from autoscaler.model.quantity import ResourceList, Resources, parse_list
+from autoscaler.model.times import parse_time
+
+_STUCK_AFTER = 300
+"""Seconds past the end of its grace period. By then the kubelet has killed any pod that it can."""
+
+
+class Owner(Fields, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Pod(msgspec.Struct, frozen=True, gc=False):
+    """A pod that exists or, with no name, one that a template would make."""
+
+    namespace: str
+    name: str
+    labels: Labels
+    shape: Shape
+    requests: Resources
+    """What the scheduler charges. It differs from the shape's during an in-place resize."""
+    node: str = ""
+    phase: str = "Pending"
+    terminating: bool = False
+    owner: Owner | None = None
+    created: str = ""
+    ready: bool = False
+    ready_since: str = ""
+    restarts: int = 0
+    unschedulable: bool = False
+    """The scheduler has tried it and found no node."""
+    nominated_node: str = ""
+    deletion_cost: str = ""
+    completion_index: str = ""
+    resized: dict[str, Thousandths] | None = None
+    """By container, the charges that make `requests` differ from the shape's."""
+    grace_ends: float = math.inf
+    """A terminating pod's deletionTimestamp."""
+
+    @property
+    def stuck_at(self) -> float:
+        """From then on, a terminating pod is not expected to free its room."""
+        return self.grace_ends + _STUCK_AFTER
+
+    @property
+    def key(self) -> Key:
+        return self.namespace, self.name
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+
+class PodAnnotations(Fields, frozen=True):
+    deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
+    completion_index: str = field(default="", name="batch.kubernetes.io/job-completion-index")
+
+
+class PodMeta(Fields, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    labels: Labels = {}
+    annotations: PodAnnotations = PodAnnotations()
+    owner_references: tuple[Owner, ...] = ()
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+
+
+class ContainerStatus(Fields, frozen=True):
+    name: str = ""
+    restart_count: int = 0
+    resources: ResourceRequirements | None = None
+    allocated_resources: ResourceList = {}
+
+
+class PodStatus(Fields, frozen=True):
+    phase: str = "Pending"
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    nominated_node_name: str = ""
+
+
+class PodObject(Fields, frozen=True):
+    kind: str = ""
+    metadata: PodMeta = field(default_factory=PodMeta)
+    spec: PodSpec = field(default_factory=PodSpec)
+    status: PodStatus = PodStatus()
+
+    def decode(self) -> Pod:
+        meta, status = self.metadata, self.status
+        try:
+            shape = shape_of(self.spec)
+        except ValueError as error:
+            raise ValueError(f"spec.{error}") from None
+        ready, ready_since, unschedulable, infeasible = False, "", False, False
+        for condition in status.conditions:
+            if condition.type == "Ready":
+                if condition.status == "True":
+                    ready, ready_since = True, condition.last_transition_time
+            elif condition.reason == "Unschedulable":
+                unschedulable = condition.type == "PodScheduled" and condition.status == "False"
+            elif condition.reason == "Infeasible":
+                infeasible = condition.type == "PodResizePending"
+        restarts = 0
+        for container in status.container_statuses:
+            if container.restart_count > restarts:
+                restarts = container.restart_count
+        owner = None
+        for reference in meta.owner_references:
+            if reference.controller or owner is None:
+                owner = reference
+        resized = _resized(shape.spec, status, infeasible) if self.spec.node_name else None
+        requests = pod_requests(shape.spec, resized) if resized else shape.requests
+        return Pod(
+            meta.namespace or "default",
+            meta.name,
+            meta.labels,
+            shape,
+            requests,
+            self.spec.node_name,
+            status.phase,
+            bool(meta.deletion_timestamp),
+            owner,
+            meta.creation_timestamp or "",
+            ready,
+            ready_since,
+            restarts,
+            unschedulable,
+            status.nominated_node_name,
+            meta.annotations.deletion_cost,
+            meta.annotations.completion_index,
+            resized if resized and requests != shape.requests else None,
+            _grace_end(meta.deletion_timestamp) if meta.deletion_timestamp else math.inf,
+        )
+
+
+def _grace_end(text: str) -> float:
+    try:
+        return parse_time(text)
+    except ValueError as error:
+        raise ValueError(f"metadata.deletionTimestamp: {error}") from None
+
+
+def _resized(spec: PodSpec, status: PodStatus, infeasible: bool) -> dict[str, Thousandths]:
+    """The charge for each running container whose status differs from its spec."""
+    resized = {}
+    running = spec.containers
+    if spec.init_containers:
+        running += tuple(c for c in spec.init_containers if c.is_sidecar)
+    for state in status.container_statuses + status.init_container_statuses:
+        if state.resources is None:
+            continue
+        for container in running:
+            wanted = container.resources.requests
+            # Not every version of the kubelet reports what is allocated.
+            settled = wanted == state.resources.requests == (state.allocated_resources or wanted)
+            if container.name == state.name and not settled:
+                where = f"status of container {state.name}: "
+                resized[state.name] = largest(
+                    {} if infeasible else parse_list(wanted, "resources.requests"),
+                    parse_list(state.resources.requests, where + "resources.requests"),
+                    parse_list(state.allocated_resources, where + "allocatedResources"),
+                )
+    return resized

@@ -1,0 +1,67 @@
+"""What pods with equal specs share, worked out once for all of them."""
+
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from autoscaler.model.kube.podspec import PodSpec
+from autoscaler.model.kube.requests import pod_requests, with_defaults
+
+ANY_IP = "0.0.0.0"
+
+
+class HostPort(NamedTuple):
+    protocol: str
+    port: int
+    ip: str
+
+
+class Shape:
+    """A defaulted spec, less its node, and what follows from it. Made by `shape_of`, so equal specs are one object."""
+
+    def __init__(self, spec: PodSpec) -> None:
+        self.spec = spec = with_defaults(spec)
+        self.requests = pod_requests(spec)
+        self.priority = spec.priority or 0
+        running = (*spec.containers, *(c for c in spec.init_containers if c.is_sidecar))
+        self.host_ports = tuple(
+            HostPort(port.protocol or "TCP", port.host_port, port.host_ip or ANY_IP)
+            for container in running
+            for port in container.ports
+            if port.host_port > 0
+        )
+        self.claims = tuple(v.persistent_volume_claim.claim_name for v in spec.volumes if v.persistent_volume_claim)
+
+        # Of the rules below, only the required ones: the others never refuse a node.
+        rules = spec.affinity
+        self.node_affinity = rules.node_affinity.required if rules and rules.node_affinity else None
+        self.affinity = rules.pod_affinity.required if rules and rules.pod_affinity else ()
+        self.anti_affinity = rules.pod_anti_affinity.required if rules and rules.pod_anti_affinity else ()
+        self.spread = tuple(c for c in spec.topology_spread_constraints if c.when_unsatisfiable == "DoNotSchedule")
+
+    def selected_label_keys(self) -> set[str]:
+        """The pod labels that this shape's rules read."""
+        selectors = [t.label_selector for t in self.affinity + self.anti_affinity]
+        selectors += [constraint.label_selector for constraint in self.spread]
+        keys = {key for selector in selectors if selector for key in selector.label_keys()}
+        keys.update(*(t.match_label_keys + t.mismatch_label_keys for t in self.affinity + self.anti_affinity))
+        return keys.union(*(constraint.match_label_keys for constraint in self.spread))
+
+
+_shapes: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+_encode = msgspec.json.Encoder().encode
+_encode_sorted = msgspec.json.Encoder(order="deterministic").encode
+
+
+def shape_of(spec: PodSpec) -> Shape:
+    """Raises ValueError, naming the field from the spec down, for a bad quantity."""
+    if spec.node_name:
+        spec = msgspec.structs.replace(spec, node_name="")
+    key = _encode(spec)
+    shape = _shapes.get(key)
+    if shape is None:
+        shape = Shape(spec)
+        # A spec is the same one with its defaults filled in, or its keys in another order.
+        shape = _shapes[key] = _shapes.setdefault(_encode_sorted(shape.spec), shape)
+    return shape

@@ -1,0 +1,1 @@
+"""How spare room is shared among jobs of one priority."""

@@ -1,0 +1,28 @@
+"""How many pods of one kind the removal of slots makes room for, by amounts alone. The layout is not changed."""
+
+from autoscaler.fit.fit import Fit
+from autoscaler.model.quantity import PODS
+from autoscaler.planning.replicas import Slot
+
+
+class Tally:
+    def __init__(self, fit: Fit) -> None:
+        self._needs, self._layout = fit.needs.amounts, fit.layout
+        self._eligible = set(fit.eligible.nodes.tolist())
+        self._free: dict[int, dict[str, int]] = {}
+
+    def remove(self, slot: Slot, sign: int = 1) -> int:
+        """Returns how many more pods there is then room for."""
+        gain = 0
+        for pod, node in slot.held:
+            if node in self._eligible:
+                if node not in self._free:
+                    self._free[node] = {name: self._layout.free[name][node] for name in self._needs}
+                gain -= self._room(node)
+                for name in self._needs:
+                    self._free[node][name] += sign * (1 if name == PODS else pod.requests.get(name, 0))
+                gain += self._room(node)
+        return gain
+
+    def _room(self, node: int) -> int:
+        return max(0, min(self._free[node][name] // amount for name, amount in self._needs.items()))

@@ -1,0 +1,1 @@
+"""The steps that resize jobs for their own sake. Step 2, for pending pods, is `planning.pending`."""

@@ -1,0 +1,103 @@
+"""The live view of `watch`: load, jobs and recent decisions, fitted to the terminal."""
+
+import logging
+import time
+from collections import Counter, deque
+from itertools import islice
+
+from msgspec.structs import replace
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.segment import Segment
+from rich.text import Text
+
+from autoscaler.control.loop import Loop
+from autoscaler.model.plan import Plan
+from autoscaler.reports import summary
+from autoscaler.reports.terminal.console import styled
+from autoscaler.reports.terminal.plan import job_rows, load_rows
+from autoscaler.reports.text import counted
+
+_LEAST_RECENT = 5
+_COLOURS = {"grow": "green", "shrink": "yellow"}
+
+
+class Dashboard(logging.Handler):
+    """It takes the place of the log, and is drawn from another thread."""
+
+    def __init__(self, loop: Loop, where: str) -> None:
+        super().__init__()
+        self._loop, self._where = loop, where
+        self._recent: deque[logging.LogRecord] = deque(maxlen=100)
+        self.notable: deque[logging.LogRecord] = deque(maxlen=1000)
+        """The resizes and warnings, to print when the view closes."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        job = getattr(record, "decision", None)
+        # A hold is in the table already.
+        if job is None or job.current != job.target:
+            self._recent.append(record)
+        if getattr(record, "applied", False) or record.levelno >= logging.WARNING:
+            self.notable.append(record)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        unbounded = options.reset_height()
+        lines = console.render_lines(self._heading(), unbounded)
+        plan, height = self._loop.scaler.plan, options.height or console.height
+        if plan and self._loop.state != "standby":
+            lines += [[], *console.render_lines(load_rows(summary.main_loads(plan.load)), unbounded)]
+            lines += [*console.render_lines(_waiting(plan), unbounded), []]
+            room = max(height - len(lines) - _LEAST_RECENT - 2, 3)
+            table = console.render_lines(_jobs(plan, room, full=True), unbounded)
+            lines += table if len(table) <= room else console.render_lines(_jobs(plan, room, full=False), unbounded)
+        lines += [[], *console.render_lines(styled("RECENT", "bold"), unbounded)]
+        for record in islice(reversed(self._recent.copy()), max(height - len(lines), 0)):
+            lines += console.render_lines(_entry(record), unbounded)
+        for number, line in enumerate(lines[:height]):
+            yield from ([Segment.line()] if number else []) + line
+
+    def _heading(self) -> Text:
+        loop = self._loop
+        match loop.state:
+            case "active" if loop.apply:
+                state = styled("applying", "bold green")
+            case "active":
+                state = styled("dry run: add --apply to resize", "cyan")
+            case "standby":
+                state = styled(f"standing by for {(loop.lease and loop.lease.holder) or 'the lease'}", "yellow")
+            case _:
+                state = styled(loop.fault, "bold red") if loop.fault else styled("reading the cluster…", "yellow")
+        return Text("  ").join([styled(self._where, "bold"), state, styled("Ctrl-C quits", "dim")])
+
+
+def _jobs(plan: Plan, room: int, *, full: bool) -> RenderableType:
+    """Unless `full`, a reason is only its code, so that each job takes one line."""
+    jobs = summary.changes_first(plan.jobs)
+    shown = jobs if len(jobs) < room else jobs[: room - 2]
+    if not jobs:
+        return styled(summary.NO_JOBS)
+    rows = job_rows(job if full else replace(job, message=job.reason) for job in shown)
+    rest = jobs[len(shown) :]
+    return (
+        Group(rows, _cut(styled(f"… {counted(len(rest), 'more job')}: {summary.tally(rest)}", "dim"))) if rest else rows
+    )
+
+
+def _cut(text: Text) -> Text:
+    text.no_wrap, text.overflow = True, "ellipsis"
+    return text
+
+
+def _waiting(plan: Plan) -> Text:
+    counts: Counter[str] = Counter()
+    for pods in plan.waiting:
+        counts[summary.WAITING_STATUS[pods.status]] += pods.count
+    waiting = ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "none"
+    return styled(f"{counted(len(plan.nodes), 'node')}; waiting pods: {waiting}", "dim")
+
+
+def _entry(record: logging.LogRecord) -> Text:
+    action = getattr(getattr(record, "decision", None), "action", "")
+    colour = "red" if record.levelno >= logging.WARNING else _COLOURS.get(action, "")
+    clock = styled(time.strftime("%H:%M:%S ", time.localtime(record.created)), "dim")
+    entry = Text.assemble(clock, styled(record.getMessage(), colour))
+    return _cut(entry) if action else entry

@@ -1,0 +1,161 @@
+"""`explain`, for a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+
+from autoscaler.explain.result import Cost, Explanation, Loss, Miss, Suggestion, WorkerPod
+from autoscaler.model.job import listed
+from autoscaler.model.quantity import CPU, PODS, format_amount, format_resources, resource_order
+from autoscaler.reports.terminal.console import Labelled, Rows, sections, styled
+from autoscaler.reports.terminal.plan import notes
+from autoscaler.reports.text import change, counted, percent
+
+_LABEL = 12
+_MOST_REASONS = 8
+
+
+def explanation_table(answer: Explanation) -> RenderableType:
+    """The changes come last, where they are still on the screen."""
+    several = len(answer.pods) > 1 or any(pod.count > 1 for pod in answer.pods)
+    parts: list[Iterator[RenderableType]] = []
+    for number, pod in enumerate(answer.pods, 1):
+        name = f"pod {chr(ord('A') + (number - 1) % 26)}" if len(answer.pods) > 1 else "pod" if several else ""
+        parts += [_cost(pod, name), _nodes(pod, name)]
+    return sections(
+        _decision(answer, several), *parts, notes("Warning", "yellow", answer.warnings, 10), _changes(answer)
+    )
+
+
+def _line(label: str, text: str, style: str = "bold") -> Labelled:
+    return Labelled(label.ljust(_LABEL), text, style)
+
+
+def _decision(answer: Explanation, several: bool) -> Iterator[RenderableType]:
+    job = answer.job
+    did = {
+        "grow": f"grows from {job.current:,} to {counted(job.target, 'worker')}",
+        "shrink": f"shrinks from {job.current:,} to {counted(job.target, 'worker')}",
+        "hold": f"stays at {counted(job.target, 'worker')}",
+        "skip": "is left alone" + (f", at {counted(job.current, 'worker')}" if job.current else ""),
+    }
+    pending = f", {answer.without_room:,} of them with no room" if answer.without_room else ""
+    yield styled(f"{job.kind} {job.key} {did[job.action]}{pending}.", "bold")
+    if answer.taken_at:
+        yield styled(f"Snapshot of {answer.taken_at}.", "dim")
+    yield styled("")
+    if job.min is not None:
+        allowed = f"{job.min:,} to {job.max:,}" + (f" in steps of {answer.step}" if answer.step > 1 else "")
+        yield _line("Bounds", f"{', '.join(map(str, answer.sizes)) or allowed}, from {answer.bounds_from}")
+    if job.priority:
+        yield _line("Priority", str(job.priority))
+    if several:
+        yield _line("A worker", f"is {sum(pod.count for pod in answer.pods)} pods: {format_resources(job.requests)}")
+    if job.placements:
+        yield _line("Room on", listed([f"{node} ({count})" for node, count in job.placements.items()]))
+    if answer.takes_from:
+        yield _line("Takes from", _losses(answer.takes_from))
+    if job.removes:
+        yield _line("Removes", listed(job.removes))
+    first = "Why" if job.action in ("skip", "shrink") else "Stopped by"
+    for number, obstacle in enumerate(answer.obstacles):
+        label = first if number == 0 else "Also" if number == 1 else ""
+        yield _line(label, f"{obstacle.message} ({obstacle.reason})")
+    if _shows_speed(answer) and (speed := _speed(answer)):
+        yield _line("Expected", speed)
+
+
+def _cost(pod: WorkerPod, name: str) -> Iterator[RenderableType]:
+    resources = sorted({*pod.requests, *(name for term in pod.cost for name in term.requests)}, key=resource_order)
+    heading = f"COST OF {name.upper()} (×{pod.count})" if name else "COST OF A WORKER"
+    rows = Rows(heading, *("CPU" if r == CPU else r for r in resources), right=range(1, len(resources) + 1))
+    for term in pod.cost:
+        amounts = [format_amount(r, term.requests[r]) if r in term.requests else "-" for r in resources]
+        rows.add([_term(term), *amounts], styled(term.note, "dim") if term.note else "")
+    if len(pod.cost) > 1:
+        rows.add(
+            [styled(text, "bold") for text in ("total", *(format_amount(r, pod.requests.get(r, 0)) for r in resources))]
+        )
+    yield rows
+
+
+def _term(term: Cost) -> str:
+    return f"{term.source.replace('-peak', ' peak of')} {term.name}".rstrip()
+
+
+def _nodes(pod: WorkerPod, name: str) -> Iterator[RenderableType]:
+    if (nodes := pod.nodes) is None:
+        return
+    yield styled(f"After the plan, {nodes.fit:,}/{nodes.total:,} nodes fit one more {name or 'worker'}.", "bold")
+    for label, tally in (
+        ("No room now", nodes.no_room_now),
+        ("Shrinking would not help", nodes.shrinking_would_not_help),
+    ):
+        if tally.nodes:
+            yield Labelled("  ", f"{label} on {counted(tally.nodes, 'node')}:")
+            reasons = list(tally.reasons.items())
+            width = len(f"{reasons[0][1]:,}")
+            for reason, count in reasons[:_MOST_REASONS]:
+                yield Labelled(f"    {count:>{width},} ", reason)
+            if rest := reasons[_MOST_REASONS:]:
+                yield Labelled("    … ", f"and {counted(len(rest), 'more reason')}, which -o json lists")
+    if nodes.nearest:
+        yield Labelled("  ", "Nearest misses:")
+        for miss in nodes.nearest:
+            yield Labelled(f"    {miss.node} ", _miss(miss), "cyan")
+
+
+def _miss(miss: Miss) -> str:
+    amounts = {name: amount for name, amount in miss.lacks.items() if name != PODS}
+    lacks = [format_resources(amounts)] * bool(amounts) + ["a pod slot"] * (PODS in miss.lacks)
+    said = [f"lacks {', '.join(lacks)}"] * bool(lacks) + miss.rules
+    if not miss.shrinking_helps:
+        said.append("it would not fit even if empty")
+    if miss.stranded:
+        said.append(f"{format_resources(miss.stranded)} stranded there")
+    return "; ".join(said)
+
+
+def _changes(answer: Explanation) -> Iterator[RenderableType]:
+    if answer.changes:
+        yield styled("Each of these alone adds workers, checked by planning again:", "bold")
+        width = max(len(f"+{found.gain:,}") for found in answer.changes)
+        for found in answer.changes:
+            yield Labelled(f"  {f'+{found.gain:,}':>{width}}  ", _suggestion(answer, found), "bold green")
+    elif answer.job.action != "skip" or answer.plans_tried:
+        tried = f" ({counted(answer.plans_tried, 'plan')} tried)" if answer.plans_tried else ""
+        yield styled(f"No single change was found that would add a worker{tried}.", "bold")
+    if not answer.search_complete:
+        yield styled(f"The search stopped at {answer.plans_tried} plans; other or smaller changes may exist.", "dim")
+
+
+def _suggestion(answer: Explanation, found: Suggestion) -> str:
+    speed = f" ({_faster(found.speedup)})" if _shows_speed(answer) and found.speedup is not None else ""
+    prices = [f"at the expense of {_losses(found.takes_from)}"] if found.takes_from else []
+    if found.replaces:
+        prices.append(f"changing the template replaces its {counted(found.replaces, 'running worker')}")
+    return "; ".join([found.message + speed, *prices])
+
+
+def _shows_speed(answer: Explanation) -> bool:
+    """An assumed curve is worth a line only where it decides something."""
+    return answer.job.action != "skip" and (not answer.speed.assumed or answer.policy == "throughput")
+
+
+def _speed(answer: Explanation) -> str:
+    job, speed = answer.job, answer.speed
+    said = []
+    if job.target != job.current and speed.plan_gain is not None:
+        said.append(f"{_faster(speed.plan_gain)} at {job.target:,} than at {job.current:,}")
+    if speed.next_gain is not None:
+        said.append(f"{_faster(speed.next_gain)} at {speed.next_size:,} than at {job.target - answer.without_room:,}")
+    source = "assumed, as it has no autoscale/throughput" if speed.assumed else "by its autoscale/throughput"
+    return f"{', and '.join(said)} ({source})" if said else ""
+
+
+def _faster(gain: float) -> str:
+    return f"{percent(abs(gain))} {'faster' if gain > 0 else 'slower'}" if gain else "no faster"
+
+
+def _losses(losses: Sequence[Loss]) -> str:
+    return listed([f"{loss.name} ({change(loss.before, loss.after)})" for loss in losses])

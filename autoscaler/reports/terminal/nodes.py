@@ -1,0 +1,99 @@
+"""What is free on each node, for `autoscale nodes`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from rich.console import RenderableType
+
+from autoscaler.model.plan import NodePlan, Plan
+from autoscaler.model.quantity import (
+    CPU,
+    MEMORY,
+    PODS,
+    Resources,
+    devices,
+    format_amount,
+    format_resources,
+    is_extended,
+)
+from autoscaler.reports import summary
+from autoscaler.reports.terminal.console import Labelled, Rows, left_out, sections, styled
+from autoscaler.reports.terminal.plan import notes
+from autoscaler.reports.text import counted
+
+_MOST_NODES = 40
+_FIELDS = ("name", "usable", "state", "allocatable", "free", "stranded")
+
+
+def nodes_data(plan: Plan) -> dict[str, Any]:
+    return {
+        "schema_version": plan.schema_version,
+        "taken_at": plan.taken_at,
+        "nodes": [{name: getattr(node, name) for name in _FIELDS} for node in plan.nodes],
+        "warnings": plan.warnings,
+    }
+
+
+def nodes_table(plan: Plan, everything: bool = False) -> RenderableType:
+    usable = [node for node in plan.nodes if node.usable]
+    allocatable, free = Counter[str](), Counter[str]()
+    for node in usable:
+        allocatable.update(node.allocatable)
+        free.update({name: max(amount, 0) for name, amount in node.free.items()})
+    kinds = sorted({name for node in plan.nodes for name in node.allocatable if is_extended(name)})
+    # One kind of device gets a column, a GPU for choice. More would not fit, so they follow in words.
+    columns = [CPU, MEMORY, *sorted(kinds, key=lambda name: ("gpu" not in name, -allocatable[name]))[:1], PODS]
+    others = [name for name in kinds if name not in columns]
+
+    shown, rest = plan.nodes, []
+    if not everything and len(shown) > _MOST_NODES:
+        ordered = sorted(
+            shown, key=lambda n: (-devices(n.stranded), not n.usable, -devices(n.free), -n.free.get(CPU, 0))
+        )
+        shown, rest = ordered[:_MOST_NODES], ordered[_MOST_NODES:]
+
+    headings = (name.rpartition("/")[2].upper() for name in columns)
+    rows = Rows("NODE", *headings, right=range(1, len(columns) + 1), sentences="NOTES")
+    for node in shown:
+        cells = [node.name, *(_share(name, node.free, node.allocatable) for name in columns)]
+        remarks = styled("; ".join(_remarks(node, others)), "yellow" if node.stranded else "")
+        rows.add([styled(cell, "" if node.usable else "dim") for cell in cells], remarks)
+    totals = ", ".join(_shares([CPU, MEMORY, *kinds], free, allocatable)) or "nothing"
+    return sections(
+        [styled("Free/allocatable on each node:", "dim"), rows, *([left_out(_tally(rest))] if rest else [])],
+        notes("Warning", "yellow", plan.warnings, None if everything else _MOST_NODES),
+        [Labelled("Free on usable nodes: ", totals + ".", "bold"), styled(summary.scope(plan), "bold")],
+    )
+
+
+def _share(name: str, free: Resources, allocatable: Resources) -> str:
+    if not allocatable.get(name) and not free.get(name):
+        return "-"
+    return f"{format_amount(name, free.get(name, 0))}/{format_amount(name, allocatable.get(name, 0))}"
+
+
+def _shares(names: Sequence[str], free: Resources, allocatable: Resources) -> Iterator[str]:
+    return (f"{_share(name, free, allocatable)} {name}" for name in names if allocatable.get(name))
+
+
+def _remarks(node: NodePlan, others: Sequence[str]) -> Iterator[str]:
+    if node.state != "ready":
+        yield node.state.replace("-", " ")
+    if node.stranded:
+        yield f"{format_resources(node.stranded)} stranded"
+    if over := [name for name, amount in node.free.items() if amount < 0]:
+        yield f"overcommitted on {', '.join(over)}"
+    yield from _shares(others, node.free, node.allocatable)
+
+
+def _tally(nodes: Sequence[NodePlan]) -> str:
+    def kind(node: NodePlan) -> str:
+        if not node.usable:
+            return node.state.replace("-", " ")
+        if node.stranded or devices(node.free) > 0:
+            return f"with {'stranded' if node.stranded else 'free'} devices"
+        return "with no free device"
+
+    counts = Counter(map(kind, nodes))
+    return f"{counted(len(nodes), 'more node')}: {', '.join(f'{n:,} {words}' for words, n in counts.most_common())}"

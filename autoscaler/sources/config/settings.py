@@ -1,0 +1,140 @@
+"""Settings as people write them. Flags, variables and the config file all go through `with_setting`."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+from autoscaler.model.errors import InputError
+from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
+from autoscaler.model.settings import MaxLoad, Settings
+from autoscaler.model.times import parse_duration
+from autoscaler.sources.config.rules import check_rule_kinds, read_kinds, read_rules
+from autoscaler.sources.config.suggest import describe, known_keys, under, unknown
+from autoscaler.sources.files.documents import load_document
+from autoscaler.sources.files.encoding import StrPath, name_of
+
+POLICIES = ("fair", "throughput")
+
+
+def load_settings(path: StrPath) -> Settings:
+    """The defaults, changed by a YAML or JSON config file. Raises InputError, which names the key."""
+    settings, name = Settings(), name_of(path)
+    document = load_document(path, as_typed=True)
+    with under(name, InputError):
+        values = known_keys({} if document is None else document, _READERS)
+    for key, value in values.items():
+        settings = with_setting(settings, key, value, f"{name}: {key}")
+    with under(f"{name}: jobs", InputError):
+        check_rule_kinds(settings)
+    return settings
+
+
+def with_setting(settings: Settings, key: str, value: Any, place: str) -> Settings:
+    with under(place, InputError):
+        parsed = _READERS[key](value)
+    if isinstance(parsed, MaxLoad):
+        parsed = _laid_over(settings.max_load_desired, parsed)
+    return replace(settings, **{key: parsed})
+
+
+def _share(value: Any) -> Fraction:
+    text = str(value).strip()
+    form = re.fullmatch(r"((?:[0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})(?:[eE][-+]?[0-9]{1,2})?)\s*(%?)", text)
+    if not form:
+        raise ValueError(f"{describe(value)} is not a share (write it like 0.9 or 90%)")
+    share = Fraction(form[1]) / (100 if form[2] else 1)
+    if share > 1:
+        advice = f"did you mean {text}%?" if not form[2] and share <= 100 else "write it like 0.9 or 90%"
+        raise ValueError(f"{text} is above 1, which is 100%; {advice}")
+    return share
+
+
+def _ceiling(value: Any) -> Fraction:
+    share = _share(value)
+    if not share:
+        raise ValueError("a ceiling must be above 0")
+    return share
+
+
+def _max_load(value: Any) -> MaxLoad:
+    pairs: list[tuple[str, Any]] = []
+    if isinstance(value, dict):
+        pairs = [(_resource(str(name)), share) for name, share in value.items()]
+    else:
+        for word in _words(value):
+            name, equals, share = word.rpartition("=")
+            pairs.append((_resource(name) if equals else "", share))
+    ceilings: dict[str, Fraction] = {}
+    for name, share in pairs:
+        with under(name):
+            ceiling = _ceiling(share)
+        if ceilings.setdefault(name, ceiling) != ceiling:
+            raise ValueError(f"{name or 'the ceiling'} is given twice")
+    return MaxLoad(ceilings.pop("", None), ceilings)
+
+
+def _resource(name: str) -> str:
+    name, known = name.strip(), (CPU, MEMORY, "ephemeral-storage", PODS)
+    if name.lower() in known:
+        return name.lower()
+    if "/" in name or name.startswith("hugepages-"):
+        return name
+    if "gpu" in name.lower():
+        raise ValueError(f"unknown resource {name!r}; did you mean 'nvidia.com/gpu'? Use the name that nodes report")
+    raise ValueError(unknown("resource", name, (*known, "nvidia.com/gpu")))
+
+
+def _laid_over(base: MaxLoad, over: MaxLoad) -> MaxLoad:
+    """One number replaces every ceiling that it binds; a mapping changes just the resources that it names."""
+    if over.overall is None:
+        return MaxLoad(base.overall, {**base.by_resource, **over.by_resource})
+    kept = {name: share for name, share in base.by_resource.items() if name not in (CPU, MEMORY)}
+    return MaxLoad(over.overall, {n: share for n, share in kept.items() if not is_extended(n)} | {**over.by_resource})
+
+
+def _words(value: Any) -> list[str]:
+    """The items of a list, or of a text that has commas between them."""
+    items = value if isinstance(value, list | tuple) else [value]
+    for item in items:
+        if item is None or isinstance(item, dict | list):
+            raise ValueError(f"expected a single value, found {describe(item)}")
+        if re.fullmatch(r"(.*=)?0,[0-9]+", str(item).strip()):
+            raise ValueError(f"{item!r} has a decimal comma; did you mean {item.replace(',', '.')}?")
+    return [word.strip() for item in items for word in str(item).strip().strip(",").split(",")]
+
+
+def _duration(value: Any) -> float:
+    text = str(value).strip()
+    if re.fullmatch(r"[1-9][0-9]*", text):
+        raise ValueError(f"{text} has no unit; did you mean {text}s?")
+    return parse_duration(text)
+
+
+def _policy(value: Any) -> str:
+    name = str(value).strip().lower()
+    if name not in POLICIES:
+        raise ValueError(unknown("policy", str(value), POLICIES))
+    return name
+
+
+def _namespaces(value: Any) -> tuple[str, ...]:
+    # An empty name is refused, because `-n "$UNSET"` must not come to mean every namespace.
+    names = _words(value)
+    for name in names:
+        if not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", name):
+            raise ValueError(f"{name!r} is not a namespace's name (lower-case letters, digits and '-')")
+    return tuple(sorted(set(names)))
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "max_load_desired": _max_load,
+    "cooldown": _duration,
+    "policy": _policy,
+    "min_gain": _share,
+    "restart_cost": _duration,
+    "namespaces": _namespaces,
+    "jobs": read_rules,
+    "kinds": read_kinds,
+}

@@ -1,0 +1,282 @@
+"""Requests to the API server: raw JSON in and out, with timeouts, and failures in words that say what to do."""
+
+import random
+import threading
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from http.client import IncompleteRead
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import urlencode
+
+import msgspec
+import urllib3
+from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionError, ReadTimeoutError, SSLError
+
+from autoscaler.model.errors import AutoscaleError, ClusterError
+from autoscaler.model.kube.meta import ApiResource, Fields
+from autoscaler.model.kube.objects import FIELDS, PODS
+from autoscaler.sources.kube.kubeconfig import Credentials, load_credentials
+from autoscaler.workloads import FIELD_MANAGER
+
+T = TypeVar("T")
+
+_CONNECT_TIMEOUT = 10
+_PAGE_SIZE = 1000
+_TRIES = 5
+_LONGEST_RETRY_AFTER = 30
+
+
+class ApiError(ClusterError):
+    def __init__(
+        self, message: str, status: int = 0, retry_after: float = 0, body: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        """The HTTP status, or 0 when no answer came. A write may then have landed all the same."""
+        self.retry_after = retry_after
+        self.body = body or {}
+        """The Status object of the answer."""
+
+
+class Page(NamedTuple):
+    items: list[msgspec.Raw]
+    resource_version: str
+    first: bool
+    """Whatever came before this page is void: a list starts again when its snapshot expires."""
+
+
+class _ListMeta(Fields, frozen=True):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class _List(Fields, frozen=True):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None
+
+
+class _Version(Fields, frozen=True):
+    group_version: str
+
+
+class _Group(Fields, frozen=True):
+    name: str
+    versions: tuple[_Version, ...] = ()
+
+
+class _Groups(Fields, frozen=True):
+    groups: tuple[_Group, ...]
+
+
+class _Resource(Fields, frozen=True):
+    name: str
+
+
+class _Resources(Fields, frozen=True):
+    resources: tuple[_Resource, ...] | None = None
+
+
+def connect(kubeconfig: str | None, context: str | None) -> "Api":
+    """Load credentials. No request is made yet."""
+    return Api(kubeconfig, load_credentials(kubeconfig, context))
+
+
+def selection(resource: ApiResource) -> dict[str, str]:
+    """The query that leaves out what holds nothing. Finished pods can outnumber the rest many times."""
+    return {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"} if resource == PODS else {}
+
+
+def describe(verb: str, resource: ApiResource) -> str:
+    """Such as `list jobs.batch`, as `kubectl auth can-i` takes it."""
+    return f"{verb} {resource.plural}" + (f".{resource.group}" if resource.group else "")
+
+
+class Api:
+    """Safe to share between threads."""
+
+    def __init__(self, kubeconfig: str | None, credentials: Credentials) -> None:
+        self.server = credentials.server
+        self.context = credentials.context
+        self.namespace = credentials.namespace
+        """That of the context, or of the pod that we run in."""
+        self.timeout: float = 60
+        """Seconds of silence after which a request has failed. The server gives up on one after as long."""
+        self._kubeconfig = kubeconfig
+        self._credentials = credentials
+        self._renewing = threading.Lock()
+
+    def get(self, what: str, path: str, into: type[T], query: Mapping[str, str] | None = None) -> T:
+        """Read, waiting out a busy server. `what` finishes the sentence "Could not ..."."""
+        for _ in range(_TRIES - 1):
+            try:
+                return self.parse(what, self.request(what, "GET", path, query), into)
+            except ApiError as error:
+                if error.status != 429 and not error.retry_after:
+                    raise
+                time.sleep((error.retry_after or 1) * random.uniform(1, 1.25))
+        return self.parse(what, self.request(what, "GET", path, query), into)
+
+    def pages(self, resource: ApiResource) -> Iterator[Page]:
+        """One consistent list. It is whole only if the iterator ends without an error."""
+        query, restarts = {**selection(resource), "limit": str(_PAGE_SIZE)}, 0
+        while True:
+            try:
+                page = self.get(describe("list", resource), resource.path(), _List, query)
+            except ApiError as error:
+                if error.status != 410 or not query.pop("continue", None):
+                    raise
+                restarts += 1
+                if restarts > 1:
+                    del query["limit"]  # One answer cannot expire halfway.
+                continue
+            yield Page(page.items or [], page.metadata.resource_version, "continue" not in query)
+            if not page.metadata.next_page:
+                return
+            query["continue"] = page.metadata.next_page
+
+    def served(self, resources: Iterable[ApiResource]) -> list[ApiResource]:
+        """Those that the cluster has. A workload kind comes in the cluster's preferred version if it lacks ours.
+
+        Listing would not tell: without permission, the answer is 403 whether or not the kind exists.
+        """
+        what = "discover the cluster's kinds"
+        groups = {g.name: [v.group_version for v in g.versions] for g in self.get(what, "/apis", _Groups).groups}
+
+        @cache
+        def plurals(version: str) -> set[str]:
+            try:
+                return {entry.name for entry in self.get(what, f"/apis/{version}", _Resources).resources or ()}
+            except ApiError as error:
+                if error.status != 404:
+                    raise
+                return set()
+
+        found = []
+        for resource in resources:
+            versions = sorted(groups.get(resource.group, ()), key=resource.api_version.__ne__)
+            if resource in FIELDS or not resource.group:
+                found.append(resource)
+            elif version := next((version for version in versions if resource.plural in plurals(version)), None):
+                found.append(resource._replace(api_version=version))
+        return found
+
+    def request(
+        self,
+        what: str,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: Any = None,
+        content_type: str = "application/json",
+        timeout: float | None = None,
+    ) -> bytes:
+        headers = {"Accept-Encoding": "gzip"}
+        if body is not None:
+            headers["Content-Type"] = content_type
+            query = {**(query or {}), "fieldManager": FIELD_MANAGER}
+            body = body if isinstance(body, bytes) else msgspec.json.encode(body)
+        with self._exchange(what, method, path, query, headers, body, timeout or self.timeout) as response:
+            return response.read()
+
+    def lines(self, what: str, path: str, query: Mapping[str, str], silence: float) -> Iterator[list[bytes]]:
+        """A stream's lines, in the batches in which they arrive. The first batch is empty: the stream is open."""
+        with self._exchange(what, "GET", path, query, {}, None, silence) as response:
+            yield []
+            rest = b""
+            while data := response.read1(1 << 18):
+                *whole, rest = (rest + data).split(b"\n")
+                if whole:
+                    yield whole
+
+    def parse(self, what: str, data: bytes | msgspec.Raw, into: type[T]) -> T:
+        try:
+            return msgspec.json.decode(data, type=into)
+        except msgspec.DecodeError as error:
+            raise ApiError(
+                f"could not {what}: the answer from {self.server} is not a Kubernetes API server's ({error}). "
+                "Check the kubeconfig's server, and any proxy on the way."
+            ) from None
+
+    @contextmanager
+    def _exchange(
+        self,
+        what: str,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        headers: dict[str, str],
+        body: bytes | None,
+        timeout: float,
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        def send(credentials: Credentials) -> urllib3.BaseHTTPResponse:
+            return credentials.pool.request(
+                method,
+                self.server + path + (f"?{urlencode(query)}" if query else ""),
+                body=body,
+                headers=credentials.headers | {"Accept": "application/json", "User-Agent": FIELD_MANAGER, **headers},
+                timeout=urllib3.Timeout(connect=min(timeout, _CONNECT_TIMEOUT), read=timeout),
+                retries=False,
+                preload_content=False,
+            )
+
+        credentials = self._credentials
+        if credentials.expires <= time.time():
+            credentials = self._renew(credentials)
+        try:
+            response = send(credentials)
+            if response.status == 401:
+                response.drain_conn()
+                response = send(self._renew(credentials))
+            try:
+                if not 200 <= response.status < 300:
+                    raise self._refusal(what, response)
+                yield response
+            finally:
+                # A stream that was left halfway must not be handed to the next request.
+                response.close()
+                response.release_conn()
+        except (HTTPError, OSError) as error:
+            raise ApiError(self._no_answer(what, error, timeout)) from None
+
+    def _renew(self, stale: Credentials) -> Credentials:
+        with self._renewing:
+            if self._credentials is stale:
+                try:
+                    fresh = load_credentials(self._kubeconfig, self.context)
+                except AutoscaleError as error:
+                    raise ApiError(str(error), 401) from None
+                if fresh.server != self.server:
+                    raise ApiError(f"the kubeconfig now names {fresh.server}, not {self.server}. Start again.", 401)
+                self._credentials = fresh
+            return self._credentials
+
+    def _refusal(self, what: str, response: urllib3.BaseHTTPResponse) -> ApiError:
+        try:
+            body = msgspec.json.decode(response.read(), type=dict[str, Any])
+        except msgspec.DecodeError:
+            body = {}
+        said = str(body.get("message") or response.reason).rstrip(".")
+        if response.status == 401:
+            whose = f"context {self.context!r}" if self.context else "this pod's ServiceAccount"
+            message = f"{self.server} refused the login of {whose}. Log in again, or renew its token or certificate."
+        elif response.status == 403 and " cannot " in said and "admission webhook" not in said:
+            message = f"no permission to {what} ({said.partition('forbidden: ')[2] or said}). Ask for a role with it."
+        else:
+            message = f"could not {what}: {said} (HTTP {response.status})"
+        wait = response.headers.get("Retry-After", "")
+        return ApiError(message, response.status, min(int(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 0, body)
+
+    def _no_answer(self, what: str, error: Exception, timeout: float) -> str:
+        advice = "Check that the cluster is up, and the kubeconfig's server, VPN and proxy."
+        if isinstance(error, NewConnectionError | ConnectTimeoutError):
+            cause = getattr(error.__cause__, "strerror", None) or "timed out"
+            return f"cannot reach {self.server}: {cause}. {advice}"
+        if isinstance(error, ReadTimeoutError):
+            return f"could not {what}: {self.server} was silent for {timeout:g} s. {advice}"
+        if isinstance(error, SSLError) and "CERTIFICATE" in str(error):
+            return f"no trusted connection to {self.server}: {error}. Check the kubeconfig's certificates."
+        cause = error.args[-1] if error.args else error
+        detail = "" if isinstance(cause, IncompleteRead) else f" ({cause})"
+        return f"could not {what}: the connection to {self.server} broke{detail}"

@@ -1,0 +1,77 @@
+"""The Events that we leave on jobs."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from autoscaler.model.job import JobKey
+from autoscaler.model.kube.meta import ApiResource, Fields
+from autoscaler.model.kube.workload import Workload
+from autoscaler.model.times import format_time, parse_time
+from autoscaler.sources.kube.client import Api, describe
+from autoscaler.workloads import FIELD_MANAGER
+
+EVENTS = ApiResource("v1", "Event", "events")
+
+
+class PastWarning(NamedTuple):
+    key: JobKey
+    uid: str
+    reason: str
+    message: str
+    at: float
+
+
+class _Involved(Fields, frozen=True):
+    api_version: str = ""
+    kind: str = ""
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+    field_path: str = ""
+
+
+class _Event(Fields, frozen=True):
+    involved_object: _Involved
+    reason: str = ""
+    message: str = ""
+    last_timestamp: str | None = None
+
+
+class _Events(Fields, frozen=True):
+    items: tuple[_Event, ...] | None = None
+
+
+def uid_of(workload: Workload) -> str:
+    return str(workload.body["metadata"].get("uid", ""))
+
+
+def post_event(api: Api, workload: Workload, part: str, reason: str, message: str, *, warning: bool) -> None:
+    resource, now = workload.resource, format_time(time.time())
+    event = {
+        # Not generateName, which would cut a long name short in a place that may leave it invalid.
+        "metadata": {"name": f"{workload.name[:200].rstrip('.-')}.{time.time_ns():x}"},
+        "involvedObject": _Involved(
+            resource.api_version, resource.kind, workload.namespace, workload.name, uid_of(workload), part
+        ),
+        "type": "Warning" if warning else "Normal",
+        "reason": reason,
+        "message": message[:1000],
+        "source": {"component": FIELD_MANAGER},
+        "reportingComponent": FIELD_MANAGER,
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": 1,
+    }
+    api.request(describe("create", EVENTS), "POST", EVENTS.path(workload.namespace), body=event)
+
+
+def past_warnings(api: Api, namespaces: tuple[str, ...]) -> Iterator[PastWarning]:
+    """Our Warning Events that the server still has, which by default is those of the last hour."""
+    query = {"fieldSelector": f"source={FIELD_MANAGER},type=Warning"}
+    for namespace in namespaces or ("",):
+        for event in api.get(describe("list", EVENTS), EVENTS.path(namespace), _Events, query).items or ():
+            job = event.involved_object
+            key = JobKey(job.namespace, job.name, job.kind, job.api_version.rpartition("/")[0], job.field_path)
+            if event.last_timestamp:
+                yield PastWarning(key, job.uid, event.reason, event.message, parse_time(event.last_timestamp))

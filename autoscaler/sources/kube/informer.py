@@ -1,0 +1,224 @@
+"""A `Cluster` that watches keep current.
+
+Threads only put reports in a queue. The one thread that calls `take_in` applies them, so the accounts need no lock,
+and a kind counts as read when its list is in the accounts, not when it has arrived.
+"""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Hashable
+from queue import Empty, SimpleQueue
+
+from msgspec.structs import replace
+
+from autoscaler.cluster import Cluster
+from autoscaler.model.kube.meta import ApiResource
+from autoscaler.model.kube.node import Node
+from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.workload import Workload, WorkloadKey
+from autoscaler.model.settings import Settings
+from autoscaler.sources.decode import Decoder
+from autoscaler.sources.kube.client import Api, ApiError
+from autoscaler.sources.kube.list_once import mark_unread, may_go_unread
+from autoscaler.sources.kube.reflector import Changed, Listed, Lost, Report, Unreadable, Watch
+
+log = logging.getLogger(__name__)
+
+_REFUSALS_BELIEVED = 4
+"""A server that has just started refuses everybody until it has loaded its roles."""
+_SKEW = 60
+"""Seconds by which a deletion may seem to precede our hearing of it, before our clock is taken to be ahead."""
+_BACKLOG = 10_000
+"""Events that may wait to be applied. Beyond it a storm of them would starve planning, and so grow without end."""
+
+
+class Mirror:
+    def __init__(self, api: Api, settings: Settings, discovery_interval: float = 30) -> None:
+        self.cluster = Cluster()
+        self.decoder = Decoder(settings)
+        self.missing: dict[ApiResource, str] = {NODES: "", PODS: ""}
+        """The kinds of which the accounts may be out of date, each with the fault, if there was one."""
+        self.faults: Counter[str] = Counter()
+        """Lists and watches that failed, by kind."""
+        self._api, self._discovery_interval = api, discovery_interval
+        self._inbox: SimpleQueue[Report | list[ApiResource] | Exception | None] = SimpleQueue()
+        self._stop = threading.Event()
+        self._backlog, self._drained = 0, threading.Condition()
+        self._watched: dict[tuple[str, str], ApiResource] = {}
+        self._refused: dict[ApiResource, str] = {}
+        """The kinds that we go without, each with the verb that was refused."""
+        self._refusals: dict[ApiResource, int] = {}
+        """For each kind that has been read: how many times in a row it has been refused since."""
+        self._written: dict[WorkloadKey, float] = {}
+        """When we wrote each object of which the watch has yet to bring our version."""
+        self._unreadable = ""
+
+    @property
+    def whole(self) -> bool:
+        return not self.missing
+
+    def start(self) -> None:
+        self._spawn(self._discover)
+
+    def close(self) -> None:
+        self._stop.set()
+        self._drain(0)
+
+    def wake(self) -> None:
+        """End the current or the next wait in `take_in`. Safe from any thread, and from a signal handler."""
+        self._inbox.put(None)
+
+    def take_in(self, timeout: float = 0) -> bool:
+        """Wait for reports and apply those that have come. Returns whether there is anything new to decide on.
+
+        Raises ClusterError if the cluster cannot be read to begin with.
+        """
+        try:
+            reports = [self._inbox.get(timeout=timeout) if timeout > 0 else self._inbox.get_nowait()]
+        except Empty:
+            return False
+        reports += [self._inbox.get() for _ in range(self._inbox.qsize())]
+        changed = False
+        for report in reports:
+            match report:
+                case Changed(events):
+                    for obj, gone in events:
+                        changed |= self._remove(obj) if gone else self._add(obj)
+                    self._drain(len(events))
+                case Listed():
+                    self._replace(report)
+                    changed = True
+                case Lost():
+                    changed |= self._lose(report)
+                case Unreadable(message):
+                    if message != self._unreadable:
+                        log.warning("%s. Its changes are left out of the accounts.", message)
+                    self._unreadable = message
+                case list():
+                    changed |= self._watch(report)
+                case Exception():
+                    raise report
+                case None:
+                    changed = True
+        return changed
+
+    def record(self, workload: Workload) -> None:
+        """Count the answer to our own write at once, and keep the events from before it from undoing that."""
+        self.cluster.add(workload)
+        self._written[workload.key] = time.monotonic()
+
+    def _report(self, report: Report) -> None:
+        """On a watch's thread."""
+        if isinstance(report, Changed):
+            with self._drained:
+                self._drained.wait_for(lambda: self._backlog < _BACKLOG or self._stop.is_set())
+                self._backlog += len(report.events)
+        self._inbox.put(report)
+
+    def _drain(self, events: int) -> None:
+        with self._drained:
+            self._backlog -= events
+            self._drained.notify_all()
+
+    def _spawn(self, work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                work()
+            except Exception as error:
+                # Without this thread the accounts would go stale in silence.
+                self._inbox.put(error)
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def _discover(self) -> None:
+        self._inbox.put(self._api.served(self.decoder.resources))
+        while not self._stop.wait(self._discovery_interval):
+            try:
+                self._inbox.put(self._api.served(self.decoder.resources))
+            except ApiError as error:
+                log.debug("%s", error)  # The watches report an outage, and the next round tries again.
+
+    def _watch(self, served: list[ApiResource]) -> bool:
+        new = [resource for resource in served if (resource.group, resource.kind) not in self._watched]
+        if new and self._watched:
+            log.info("The cluster now serves %s.", ", ".join(resource.kind for resource in new))
+        for resource in new:
+            self._watched[resource.group, resource.kind] = resource
+            self.missing[resource] = ""
+            self._spawn(Watch(self._api, self.decoder, resource, self._report, self._stop).run)
+        return bool(new)
+
+    def _add(self, obj: Object) -> bool:
+        if isinstance(obj, Workload) and obj.key in self._written:
+            ours, theirs = self.cluster.workloads[obj.key].resource_version, obj.resource_version
+            # Versions of one kind are decimal numbers that only rise.
+            if (len(theirs), theirs) < (len(ours), ours):
+                return False
+            del self._written[obj.key]
+        if isinstance(obj, Pod) and obj.terminating and (old := self.cluster.pod(*obj.key)):
+            # With our clock ahead, each pod that a shrink removes would look stuck at once, and cause another shrink.
+            earliest = old.grace_ends if old.terminating else time.time()
+            if obj.grace_ends < earliest - _SKEW:
+                obj = replace(obj, grace_ends=earliest)
+        return self.cluster.add(obj)
+
+    def _remove(self, obj: Object) -> bool:
+        if isinstance(obj, Workload):
+            self._written.pop(obj.key, None)
+        return self.cluster.remove(obj)
+
+    def _replace(self, listed: Listed) -> None:
+        resource = listed.resource
+        present = set(map(_identity, listed.objects))
+        for obj in [obj for obj in self.cluster.objects() if _is(obj, resource) and _identity(obj) not in present]:
+            self._remove(obj)
+        for obj in listed.objects:
+            # A list from after our write is the truth even with a lower version, as after a restore of etcd.
+            if isinstance(obj, Workload) and self._written.get(obj.key, 0) < listed.started:
+                self._written.pop(obj.key, None)
+            self._add(obj)
+        self.missing.pop(resource, None)
+        if self._refused.pop(resource, None):
+            mark_unread(self.cluster, self._refused)
+        self._refusals[resource] = 0
+
+    def _lose(self, lost: Lost) -> bool:
+        resource, error = lost.resource, lost.error
+        essential, was_read = resource in (NODES, PODS), resource in self._refusals
+        if essential and (error.status == 404 or (error.status in (401, 403) and not was_read)):
+            raise error
+        if error.status == 404:
+            log.info("The cluster no longer serves %s.", resource.kind)
+            self._replace(Listed(resource, [], time.monotonic()))
+            del self._watched[resource.group, resource.kind], self._refusals[resource]
+            return True
+        if resource in self._refused:
+            return False
+        if may_go_unread(resource, error):
+            if not was_read or self._refusals[resource] + 1 >= _REFUSALS_BELIEVED:
+                self._replace(Listed(resource, [], time.monotonic()))
+                del self._refusals[resource]
+                self._refused[resource] = lost.verb
+                mark_unread(self.cluster, self._refused)
+                return True
+            self._refusals[resource] += 1
+        self.faults[resource.kind] += 1
+        self.missing[resource] = str(error)
+        return True
+
+
+def _identity(obj: Object) -> Hashable:
+    if isinstance(obj, Pod | Workload):
+        return obj.key
+    return obj.name if isinstance(obj, Node) else (obj.metadata.namespace, obj.metadata.name)
+
+
+def _is(obj: Object, resource: ApiResource) -> bool:
+    if isinstance(obj, Pod):
+        return resource is PODS
+    if isinstance(obj, Workload):
+        return obj.resource == resource
+    return resource is NODES if isinstance(obj, Node) else type(obj) is FIELDS.get(resource)

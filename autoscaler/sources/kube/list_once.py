@@ -1,0 +1,83 @@
+"""The live cluster, read once."""
+
+import threading
+from collections.abc import Callable, Mapping
+from queue import SimpleQueue
+
+from autoscaler.cluster import Cluster
+from autoscaler.model.kube.meta import ApiResource
+from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
+from autoscaler.model.settings import Settings
+from autoscaler.sources.decode import Decoder
+from autoscaler.sources.kube.client import Api, ApiError, Page, describe
+from autoscaler.workloads.other_controllers import WRITERS
+
+_WRITER_KINDS = {resource.kind for resource in WRITERS}
+_PAGES_AHEAD = 4
+"""Downloaded but not yet decoded. It bounds memory when the server is faster than we are."""
+
+
+def read_cluster(api: Api, settings: Settings, progress: Callable[[str, int], None] | None = None) -> Cluster:
+    """List every kind at once, and decode each page while the next is on its way. Raises ClusterError."""
+    decoder, cluster = Decoder(settings), Cluster()
+    refused: dict[ApiResource, str] = {}
+    arrived: SimpleQueue[tuple[ApiResource, Page | Exception | None]] = SimpleQueue()
+    room, abandoned = threading.Semaphore(_PAGES_AHEAD), threading.Event()
+
+    def download(resource: ApiResource) -> None:
+        try:
+            for page in api.pages(resource):
+                room.acquire()
+                if abandoned.is_set():
+                    return
+                arrived.put((resource, page))
+            arrived.put((resource, None))
+        except Exception as error:
+            arrived.put((resource, error))
+
+    listing: dict[ApiResource, list[Object]] = {resource: [] for resource in api.served(decoder.resources)}
+    for resource in listing:
+        # Daemons, so that Ctrl-C does not wait for a slow server.
+        threading.Thread(target=download, args=(resource,), daemon=True).start()
+    try:
+        while listing:
+            resource, page = arrived.get()
+            if page is None:
+                for obj in listing.pop(resource):
+                    cluster.add(obj)
+            elif isinstance(page, Exception):
+                if not may_go_unread(resource, page):
+                    raise page
+                del listing[resource]
+                refused[resource] = "list"
+            else:
+                objects = listing[resource]
+                if page.first:
+                    objects.clear()
+                objects += (decoder.decode(resource, item) for item in page.items)
+                room.release()
+                if progress:
+                    progress(resource.plural, len(objects))
+    finally:
+        abandoned.set()
+        room.release(len(listing) + 1)
+    mark_unread(cluster, refused)
+    return cluster
+
+
+def may_go_unread(resource: ApiResource, error: Exception) -> bool:
+    """Whether planning can go on without a kind whose list was refused."""
+    return isinstance(error, ApiError) and error.status == 403 and resource not in (NODES, PODS)
+
+
+def mark_unread(cluster: Cluster, refused: Mapping[ApiResource, str]) -> None:
+    """`refused` has the verb that was refused for each kind. The planner tells of the kinds that only it reads."""
+    rights = {resource: describe(refused[resource], resource) for resource in sorted(refused)}
+    cluster.unread = {resource.kind: f"no permission to {right}" for resource, right in rights.items()}
+    writers = {resource: right for resource, right in rights.items() if resource.kind in _WRITER_KINDS}
+    jobs = [right for resource, right in rights.items() if resource not in FIELDS and resource not in writers]
+    cluster.warnings = [f"some jobs may be missing from the plan: no permission to {', '.join(jobs)}"] if jobs else []
+    if writers:
+        cluster.warnings.append(
+            f"no permission to {', '.join(writers.values())}, so --apply leaves alone any job that one could control"
+        )

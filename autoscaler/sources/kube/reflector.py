@@ -1,0 +1,149 @@
+"""List one kind, then follow its changes, through every fault. It runs on a thread of its own and only reports."""
+
+import random
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from autoscaler.model.errors import InputError
+from autoscaler.model.kube.meta import ApiResource, Fields
+from autoscaler.model.kube.objects import Object
+from autoscaler.sources.decode import Decoder
+from autoscaler.sources.kube.client import Api, ApiError, describe, selection
+
+_FIRST_DELAY = 0.25
+_LONGEST_DELAY = 30
+_HEALTHY_AFTER = 60
+"""Seconds without a fault after which delays start again from the first."""
+
+
+class Listed(NamedTuple):
+    """All that there is of a kind. Its watch is open."""
+
+    resource: ApiResource
+    objects: list[Object]
+    started: float
+    """On the monotonic clock. The list shows every write that was answered before then."""
+
+
+class Changed(NamedTuple):
+    events: list[tuple[Object, bool]]
+    """Each object, and whether it is gone."""
+
+
+class Lost(NamedTuple):
+    """Changes may have been missed. Another list follows, unless the kind is no longer served."""
+
+    resource: ApiResource
+    error: ApiError
+    verb: str
+
+
+class Unreadable(NamedTuple):
+    message: str
+
+
+Report = Listed | Changed | Lost | Unreadable
+
+
+class _Event(Fields, frozen=True):
+    type: str
+    object: msgspec.Raw
+
+
+class _Status(Fields, frozen=True):
+    code: int = 0
+    message: str = ""
+
+
+class _Version(Fields, frozen=True):
+    resource_version: str = ""
+
+
+class _Versioned(Fields, frozen=True):
+    metadata: _Version = _Version()
+
+
+def delays() -> Iterator[float]:
+    """Exponential and jittered, so that all clients do not come back to a restarted server at once."""
+    delay = _FIRST_DELAY
+    while True:
+        yield random.uniform(delay / 2, delay)
+        delay = min(delay * 2, _LONGEST_DELAY)
+
+
+class Watch:
+    def __init__(
+        self, api: Api, decoder: Decoder, resource: ApiResource, report: Callable[[Report], None], stop: threading.Event
+    ) -> None:
+        self._api, self._decoder, self._resource, self._report, self._stop = api, decoder, resource, report, stop
+        self._verb, self._version = "list", ""
+
+    def run(self) -> None:
+        waits = delays()
+        while not self._stop.is_set():
+            started = time.monotonic()
+            try:
+                self._watch(self._list())
+            except ApiError as error:
+                # Resuming would be cheaper than listing, but nothing tells when a resumed watch has caught up.
+                self._report(Lost(self._resource, error, self._verb))
+                if error.status == 404:
+                    return
+                if time.monotonic() - started > _HEALTHY_AFTER + self._api.timeout:
+                    waits = delays()
+                self._stop.wait(error.retry_after + next(waits))
+
+    def _list(self) -> Listed:
+        self._verb = "list"
+        listed = Listed(self._resource, [], time.monotonic())
+        for page in self._api.pages(self._resource):
+            if page.first:
+                listed.objects.clear()
+            listed.objects.extend(self._decode(page.items))
+            self._version = page.resource_version
+        return listed
+
+    def _watch(self, listed: Listed | None) -> None:
+        self._verb = "watch"
+        what = describe("watch", self._resource)
+        while not self._stop.is_set():
+            # The server ends each watch well within our timeout, so silence for that long means a dead connection.
+            seconds = max(1, int(self._api.timeout * random.uniform(0.5, 0.75)))
+            query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
+            query |= selection(self._resource) | {"resourceVersion": self._version}
+            opened, before = time.monotonic(), self._version
+            for lines in self._api.lines(what, self._resource.path(), query, self._api.timeout):
+                if self._stop.is_set():
+                    return
+                if listed:
+                    self._report(listed)
+                    listed = None
+                self._version = self._take(what, lines) or self._version
+            if self._version == before and time.monotonic() - opened < 0.5:
+                raise ApiError(f"could not {what}: {self._api.server} ended the watch at once")
+
+    def _take(self, what: str, lines: list[bytes]) -> str:
+        """Report a batch of events, and return the version to go on from."""
+        events = [self._api.parse(what, line, _Event) for line in lines if line.strip()]
+        changes: list[tuple[Object, bool]] = []
+        for event in events:
+            if event.type == "ERROR":
+                status = self._api.parse(what, event.object, _Status)
+                raise ApiError(f"could not {what}: {status.message} (HTTP {status.code})", status.code)
+            if event.type != "BOOKMARK":
+                changes += ((obj, event.type == "DELETED") for obj in self._decode([event.object]))
+        if changes:
+            self._report(Changed(changes))
+        return self._api.parse(what, events[-1].object, _Versioned).metadata.resource_version if events else ""
+
+    def _decode(self, items: Iterable[msgspec.Raw]) -> Iterator[Object]:
+        for item in items:
+            try:
+                yield self._decoder.decode(self._resource, item)
+            except InputError as error:
+                # One tenant's odd object must not stop the scaling of everybody's jobs.
+                self._report(Unreadable(str(error)))

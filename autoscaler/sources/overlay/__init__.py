@@ -1,0 +1,1 @@
+"""`--with`: manifests laid over a cluster."""

@@ -1,0 +1,157 @@
+"""`--with`: manifests laid over a cluster, as `kubectl apply` would."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from autoscaler.cluster import Cluster
+from autoscaler.fit.admission.template import admit
+from autoscaler.model.errors import InputError
+from autoscaler.model.kube.admission import Namespace, ResourceQuota, ResourceQuotaStatus
+from autoscaler.model.kube.meta import ObjectMeta
+from autoscaler.model.kube.node import Node
+from autoscaler.model.kube.objects import Object
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.storage import PersistentVolume, PersistentVolumeClaim
+from autoscaler.model.kube.workload import Workload
+from autoscaler.model.quantity import PODS, parse_list
+from autoscaler.model.settings import Settings
+from autoscaler.sources.decode import Decoder
+from autoscaler.sources.files.encoding import StrPath
+from autoscaler.sources.files.manifests import Manifest, given_twice, identify, identity, nesting_refused, read_path
+from autoscaler.sources.overlay.workload import merged, reapply
+from autoscaler.sources.snapshot.encode import encode
+
+_KUBELET_MAX_PODS = 110
+
+
+class _Change(NamedTuple):
+    manifest: Manifest
+    obj: Object
+    names_namespace: bool
+    place: Callable[[], str]
+
+
+def lay_over(cluster: Cluster, paths: Iterable[StrPath], settings: Settings) -> None:
+    """Changes `cluster`, whatever the order of the manifests. Raises InputError."""
+    decoder = Decoder(settings)
+    # `helm template` leaves the namespace to the command that applies it, as in `kubectl apply -n`.
+    namespace = settings.namespaces[0] if len(settings.namespaces) == 1 else "default"
+    changes: dict[tuple[str, ...], _Change] = {}
+    for path in paths:
+        with nesting_refused(path):
+            for change in _read(path, decoder, namespace):
+                if changes.setdefault(identity(change.obj), change).obj != change.obj:
+                    raise InputError(f"{change.place()}: {given_twice(change.obj)}")
+
+    cluster.warnings += sorted(_namesakes(cluster, changes.values()))
+    changed = False
+    # Pods come last, since admitting one reads the other objects.
+    for _, change in sorted(changes.items(), key=lambda item: (isinstance(item[1].obj, Pod), item[0])):
+        try:
+            changed |= _apply(cluster, decoder, change)
+        except InputError as error:
+            raise InputError(f"{change.place()}: {error}") from None
+    if changed:
+        # The scheduler's verdict was about another cluster.
+        for pod in [pod for pod in cluster.waiting.values() if pod.unschedulable]:
+            cluster.add(replace(pod, unschedulable=False))
+
+
+def _read(path: StrPath, decoder: Decoder, namespace: str) -> Iterator[_Change]:
+    for batch in chain.from_iterable(read_path(path)):
+        for index, item in enumerate(batch.items):
+            place = partial(batch.place, index)
+            try:
+                for manifest in identify(item, batch.header, decoder):
+                    fields = manifest.fields()
+                    given = fields["metadata"] if isinstance(fields.get("metadata"), dict) else {}
+                    name = given.get("generateName") if given.get("name") is None else given["name"]
+                    metadata = given | {"name": name, "namespace": given.get("namespace") or namespace}
+                    named = Manifest(manifest.resource, fields | {"metadata": metadata})
+                    yield _Change(named, named.decode(decoder), bool(given.get("namespace")), place)
+            except InputError as error:
+                raise InputError(f"{place()}: {error}") from None
+
+
+def _namesakes(cluster: Cluster, changes: Iterable[_Change]) -> Iterator[str]:
+    """A change to a job must not be taken for a second job just because its manifest leaves the namespace out."""
+    elsewhere = {key._replace(namespace=""): key.namespace for key in sorted(cluster.workloads, reverse=True)}
+    for _, obj, names_namespace, _ in changes:
+        if not isinstance(obj, Workload) or names_namespace or obj.key in cluster.workloads:
+            continue
+        if other := elsewhere.get(obj.key._replace(namespace="")):
+            yield (
+                f"The manifest of {obj.resource.kind} {obj.name} has no namespace, so it adds one in {obj.namespace}. "
+                f"To change the one in {other}, set metadata.namespace or pass -n {other}."
+            )
+
+
+def _apply(cluster: Cluster, decoder: Decoder, change: _Change) -> bool:
+    """Returns whether anything has changed."""
+    manifest, new = change.manifest, change.obj
+    if isinstance(new, Workload):
+        return _apply_workload(cluster, decoder, manifest, new)
+    if isinstance(new, Pod):
+        return _apply_pod(cluster, new)
+    if isinstance(new, Node):
+        return cluster.add(_applied_node(decoder, manifest, new, cluster.nodes.get(new.name)))
+    old = cluster.all(type(new)).get((new.metadata.namespace, new.metadata.name))
+    if isinstance(new, ResourceQuota):
+        return cluster.add(replace(new, status=old.status if isinstance(old, ResourceQuota) else ResourceQuotaStatus()))
+    if old is not None and isinstance(new, Namespace | PersistentVolume | PersistentVolumeClaim):
+        new = _patched(decoder, manifest, old)  # Controllers fill in much of these, such as a claim's volume.
+    return cluster.add(new)
+
+
+def _patched(decoder: Decoder, manifest: Manifest, old: Object) -> Object:
+    return Manifest(manifest.resource, merged(encode(old), manifest.fields())).decode(decoder)
+
+
+def _applied_node(decoder: Decoder, manifest: Manifest, new: Node, old: Node | None) -> Object:
+    """Unlike the API server, this takes a status: it is the only way to say how large a node is."""
+    if old is not None:
+        patched = _patched(decoder, manifest, old)
+        return replace(patched, allocatable=old.allocatable | new.allocatable)
+    if not new.allocatable:
+        raise InputError(f"Node {new.name} is new, so it needs a status.allocatable with its cpu and memory")
+    labels, allocatable = {"kubernetes.io/hostname": new.name}, {PODS: _KUBELET_MAX_PODS}
+    return replace(new, labels=labels | new.labels, allocatable=allocatable | new.allocatable)
+
+
+def _apply_workload(cluster: Cluster, decoder: Decoder, manifest: Manifest, new: Workload) -> bool:
+    old = cluster.workloads.get(new.key)
+    applied, gone, relabelled = reapply(cluster, decoder.catalog, old, new, manifest.fields())
+    for pod in relabelled:
+        cluster.add(pod)
+    _remove(cluster, gone)
+    return cluster.add(applied) and applied.proposed
+
+
+def _apply_pod(cluster: Cluster, new: Pod) -> bool:
+    old = cluster.pod(new.namespace, new.name)
+    if old is not None:
+        running = {container.name: container.resources.requests for container in old.shape.spec.containers}
+        # Admission may have added containers and requests, so only those of the manifest are compared.
+        if all(
+            container.name in running
+            and parse_list(container.resources.requests, "").items() <= parse_list(running[container.name], "").items()
+            for container in new.shape.spec.containers
+        ):
+            return cluster.add(replace(old, labels=old.labels | new.labels))
+        _remove(cluster, [old])
+    admitted = admit(cluster, new.namespace, PodTemplate(ObjectMeta(labels=new.labels), new.shape.spec)).pod
+    return cluster.add(replace(admitted, name=new.name, node=new.node, owner=new.owner))
+
+
+def _remove(cluster: Cluster, pods: list[Pod]) -> None:
+    for pod in pods:
+        cluster.remove(pod)
+    # These quotas' figures still count the pods. Without any, use is summed from the pods that remain.
+    namespaces = {pod.namespace for pod in pods}
+    for quota in [quota for key, quota in cluster.all(ResourceQuota).items() if key[0] in namespaces]:
+        cluster.add(replace(quota, status=ResourceQuotaStatus()))

@@ -1,0 +1,162 @@
+"""What becomes of a workload, and of its pods, when a manifest is applied to it."""
+
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from autoscaler.cluster import Cluster
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.selectors import LabelSelector
+from autoscaler.model.kube.shape import shape_of
+from autoscaler.model.kube.workload import Workload
+from autoscaler.model.quantity import parse_list
+from autoscaler.workloads import Catalog
+from autoscaler.workloads.annotations import LAST_RESIZE, PREFIX
+from autoscaler.workloads.fields.paths import Body, Steps, follow, get, steps
+from autoscaler.workloads.kind import Kind
+from autoscaler.workloads.part import Part
+
+_SET_BY_THE_SERVER = ("uid", "creationTimestamp", "deletionTimestamp", "generation", "managedFields")
+
+
+class Applied(NamedTuple):
+    workload: Workload
+    gone: list[Pod]
+    """Its controller would delete them, and then be due any replacements."""
+    relabelled: list[Pod]
+
+
+def merged(under: Any, over: Any) -> Any:
+    """A JSON merge patch, in which null removes a field."""
+    if not isinstance(over, dict):
+        return over
+    fields = dict(under) if isinstance(under, dict) else {}
+    for key, value in over.items():
+        if value is None:
+            fields.pop(key, None)
+        else:
+            fields[key] = merged(fields.get(key), value)
+    return fields
+
+
+def reapply(cluster: Cluster, catalog: Catalog, old: Workload | None, new: Workload, manifest: Body) -> Applied:
+    """`new` is `manifest`, decoded."""
+    body = deepcopy(new.body)
+    body.pop("status", None)
+    for key in _SET_BY_THE_SERVER:
+        body["metadata"].pop(key, None)
+    kind = catalog.kind(new.resource.group, new.resource.kind)
+    if old is None or kind is None:
+        return Applied(replace(new, body=body, resource_version="", proposed=True), [], [])
+
+    if _has_template(kind, old.body) and not _has_template(kind, body):
+        body = merged(merged(old.body, body), {"metadata": _removals(manifest)})
+    else:
+        _keep_from(old.body, body, kind)
+    applied = catalog.decode(new.resource, body)
+    before, after = (kind.parts(w, kind.children(w, cluster), None) for w in (old, applied))
+    changed = _marks(old) != _marks(applied) or list(map(_gist, before)) != list(map(_gist, after))
+
+    gone: list[Pod] = []
+    relabelled: list[Pod] = []
+    upcoming = _groups(after)
+    for name, (selector, templates) in _groups(before).items():
+        next_selector, next_templates = upcoming.get(name, (None, []))
+        if (selector, templates) == (next_selector, next_templates):
+            continue
+        pods = _pods(cluster, kind, old, selector)
+        if selector != next_selector or list(map(_spec, templates)) != list(map(_spec, next_templates)):
+            gone += pods
+        elif templates:
+            # A chart stamps its version on every template. The replacements would fit where these pods are.
+            labels = dict.fromkeys(templates[0].metadata.labels) | next_templates[0].metadata.labels
+            if templates[0].metadata.labels != next_templates[0].metadata.labels:
+                relabelled += (replace(pod, labels=merged(pod.labels, labels)) for pod in pods)
+    return Applied(replace(applied, proposed=changed or old.proposed), gone, relabelled)
+
+
+def _has_template(kind: Kind, body: Body) -> bool:
+    """A manifest with none could not stand alone, so it is a patch."""
+    return any(get(body, kind.spec.template, entry) for entry in kind.part_names(body))
+
+
+def _removals(manifest: Body) -> Body:
+    return {
+        name: nulls
+        for name in ("labels", "annotations")
+        if isinstance(given := get(manifest, f"metadata.{name}"), dict)
+        and (nulls := {key: None for key, value in given.items() if value is None})
+    }
+
+
+def _keep_from(live: Body, body: Body, kind: Kind) -> None:
+    """The manifest speaks for the spec and for our annotations. What others wrote stays."""
+    metadata = dict(live["metadata"])
+    if "annotations" in metadata:
+        metadata["annotations"] = {k: v for k, v in metadata["annotations"].items() if not k.startswith(PREFIX)}
+    body["metadata"] = merged(metadata, body["metadata"])
+    if last_resize := live["metadata"].get("annotations", {}).get(LAST_RESIZE):
+        body["metadata"]["annotations"][LAST_RESIZE] = last_resize
+    if "status" in live:
+        body["status"] = live["status"]
+
+    spec, live_entries = kind.spec, {name: entry for entry, name in kind.part_names(live).items()}
+    for entry, name in kind.part_names(body).items():
+        if name not in live_entries:
+            continue
+        omitted = [spec.selector] if spec.selector else []
+        if get(body, spec.replicas, entry) is None:
+            # An Indexed Job's completions move with its size.
+            omitted += [spec.replicas, spec.replicas.removesuffix("parallelism") + "completions"]
+        for path in omitted:
+            _fill(body, steps(path, entry), get(live, path, live_entries[name]))
+
+
+def _fill(body: Body, path: Steps, value: Any) -> None:
+    if value is not None and isinstance(parent := follow(body, path[:-1]), dict):
+        parent.setdefault(path[-1], value)
+
+
+def _marks(workload: Workload) -> list[dict[str, str]]:
+    return [workload.body["metadata"].get(name, {}) for name in ("labels", "annotations")]
+
+
+def _gist(part: Part) -> object:
+    """What a part comes to. The bodies themselves differ by every default that the API server has filled in."""
+    templates = (*part.templates, *(fixed.template for fixed in part.fixed if fixed.template))
+    pods = [(template.metadata.labels, _spec(template)) for template in templates]
+    return part.name, part.size, part.limits, part.skip, part.no_growth, [f.expected for f in part.fixed], pods
+
+
+def _spec(template: PodTemplate) -> Any:
+    """Comparable, though the API server writes 0.5 as 500m, and 1024Mi as 1Gi."""
+
+    def exact(value: Any, name: str = "") -> Any:
+        if isinstance(value, msgspec.Struct):
+            return [exact(getattr(value, field), field) for field in value.__struct_fields__]
+        if name in ("requests", "limits", "overhead"):
+            return parse_list(value, name)
+        return [exact(inner) for inner in value] if isinstance(value, tuple) else value
+
+    return exact(shape_of(template.spec).spec), template.spec.node_name
+
+
+def _groups(parts: list[Part]) -> dict[str, tuple[LabelSelector, list[PodTemplate]]]:
+    """Each set of pods that should be running, by a name that a change leaves alone."""
+    groups = {}
+    for part in parts:
+        if part.running and part.selector is not None:
+            groups[part.name] = part.selector, list(part.templates)
+            for fixed in part.fixed:
+                groups[repr(fixed.selector)] = fixed.selector, [fixed.template] if fixed.template else []
+    return groups
+
+
+def _pods(cluster: Cluster, kind: Kind, workload: Workload, selector: LabelSelector) -> list[Pod]:
+    pods = cluster.select(workload.namespace, selector)
+    if not pods and kind.owns_pods:
+        pods = [pod for pod in cluster.pods.get(workload.namespace, {}).values() if pod.owner]
+    return [pod for pod in pods if pod.owner is None or kind.owns(workload, pod.owner)]

@@ -1,0 +1,99 @@
+"""A kept value back into a Kubernetes object that decodes to it. Only what planning reads is there to be written."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from autoscaler.model.kube.meta import ApiResource, Condition, ObjectMeta
+from autoscaler.model.kube.node import Node, NodeCondition, NodeObject, NodeSpec, NodeStatus
+from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
+from autoscaler.model.kube.pod import ContainerStatus, Pod, PodAnnotations, PodMeta, PodObject, PodStatus
+from autoscaler.model.kube.podspec import ResourceRequirements
+from autoscaler.model.kube.requests import largest
+from autoscaler.model.kube.workload import Workload
+from autoscaler.model.quantity import CPU, ResourceList, is_bytes, parse_list
+from autoscaler.model.times import format_time
+
+_RESOURCES = {fields: resource for resource, fields in FIELDS.items()}
+
+
+def resource_of(obj: Object) -> ApiResource:
+    if isinstance(obj, Workload):
+        return obj.resource
+    if isinstance(obj, Pod | Node):
+        return PODS if isinstance(obj, Pod) else NODES
+    return _RESOURCES[type(obj)]
+
+
+def encode(obj: Object) -> dict[str, Any]:
+    resource = resource_of(obj)
+    kept: Any = obj
+    if isinstance(obj, Workload):
+        kept = obj.body
+    elif isinstance(obj, Pod | Node):
+        kept = _pod(obj) if isinstance(obj, Pod) else _node(obj)
+    fields: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(kept, order="deterministic"))
+    if isinstance(obj, Pod) and not fields["metadata"].get("annotations"):
+        fields["metadata"].pop("annotations", None)
+    head = {"apiVersion": resource.api_version, "kind": resource.kind}
+    return head | {"metadata": {}} | fields | head
+
+
+def _node(node: Node) -> NodeObject:
+    return NodeObject(
+        metadata=ObjectMeta(node.name, labels=node.labels),
+        spec=NodeSpec(node.cordoned, node.taints),
+        status=NodeStatus(
+            allocatable={name: _quantity(name, amount) for name, amount in node.allocatable.items()},
+            conditions=(NodeCondition("Ready", str(node.ready)),),
+        ),
+    )
+
+
+def _quantity(resource: str, amount: int) -> str:
+    if resource == CPU:
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if is_bytes(resource) and amount:
+        for suffix, size in (("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10)):
+            if not amount % size:
+                return f"{amount // size}{suffix}"
+    return str(amount)
+
+
+def _pod(pod: Pod) -> PodObject:
+    spec, resized = pod.shape.spec, pod.resized or {}
+    conditions = []
+    if pod.ready:
+        conditions.append(Condition("Ready", "True", last_transition_time=pod.ready_since))
+    if pod.unschedulable:
+        conditions.append(Condition("PodScheduled", "False", "Unschedulable"))
+    # A container is charged less than its spec asks only while the node refuses the resize.
+    for container in spec.containers + spec.init_containers:
+        charge = resized.get(container.name)
+        if charge is not None and largest(charge, parse_list(container.resources.requests, "")) != charge:
+            conditions.append(Condition("PodResizePending", "True", "Infeasible"))
+            break
+
+    statuses = [ContainerStatus(restart_count=pod.restarts)] if pod.restarts else []
+    for name, charge in sorted(resized.items()):
+        requests: ResourceList = {resource: f"{amount}m" for resource, amount in charge.items()}
+        statuses.append(ContainerStatus(name, resources=ResourceRequirements(requests)))
+    return PodObject(
+        metadata=PodMeta(
+            name=pod.name,
+            namespace=pod.namespace,
+            labels=pod.labels,
+            annotations=PodAnnotations(pod.deletion_cost, pod.completion_index),
+            owner_references=(pod.owner,) if pod.owner else (),
+            creation_timestamp=pod.created or None,
+            deletion_timestamp=format_time(pod.grace_ends) if pod.terminating else None,
+        ),
+        spec=replace(spec, node_name=pod.node),
+        status=PodStatus(
+            phase=pod.phase,
+            conditions=tuple(conditions),
+            container_statuses=tuple(statuses),
+            nominated_node_name=pod.nominated_node,
+        ),
+    )

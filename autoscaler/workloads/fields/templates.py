@@ -1,0 +1,128 @@
+"""Pod templates: what is kept of one, and what its pods will really look like."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from autoscaler.model.kube.meta import ObjectMeta
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.podspec import DEFAULT_SCHEDULER, Container, PodSpec, PodTemplate
+from autoscaler.model.kube.shape import shape_of
+from autoscaler.model.quantity import thousandths
+from autoscaler.workloads.fields.paths import Body, Entry, Unreadable, get, items, shown, text
+from autoscaler.workloads.launchers.command import short_command
+
+# Kueue lifts this gate from each new pod of an elastic job once it has the quota.
+_KUEUE_GATE = "kueue.x-k8s.io/elastic-job"
+
+
+def trim_template(template: Any) -> Body | str:
+    """A template of the wrong form is kept as the complaint about it, for `read_template` to report."""
+    if isinstance(template, str):
+        return template
+    try:
+        fields = msgspec.convert(template, PodTemplate)
+    except msgspec.ValidationError:
+        try:
+            fields = msgspec.convert(_without_nulls(template), PodTemplate)
+        except msgspec.ValidationError as error:
+            return str(error)
+    kept: Body = msgspec.json.decode(msgspec.json.encode(fields))
+    for container, whole in zip(items(kept, "spec.containers"), items(template, "spec.containers"), strict=False):
+        if command := short_command(whole):
+            container["command"] = command
+    if policy := text(template, "spec.restartPolicy"):
+        kept["spec"]["restartPolicy"] = policy
+    return kept
+
+
+def _without_nulls(value: Any) -> Any:
+    """YAML makes null of a key with nothing after it, and the API server takes that for absent."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def check_template(body: Body, path: str, entry: Entry = None) -> PodTemplate | None:
+    """None if there is none. Raises Unreadable, naming the field, for one that the API server would refuse."""
+    kept = get(body, path, entry)
+    if kept is None:
+        return None
+    if not isinstance(kept, dict):
+        raise Unreadable(f"{shown(path, entry)} is not a pod template: {kept}")
+    template = msgspec.convert(kept, PodTemplate)
+    try:
+        shape_of(template.spec)
+    except ValueError as error:
+        raise Unreadable(f"{shown(path, entry)}.spec.{error}") from None
+    return template
+
+
+def read_template(body: Body, path: str, entry: Entry, labels: Mapping[str, str]) -> PodTemplate:
+    """With its namespace, and with the labels that its controller adds."""
+    template = check_template(body, path, entry)
+    if template is None or not template.spec.containers:
+        raise Unreadable(f"{shown(path, entry)} has no containers")
+    spec = template.spec
+    if spec.scheduling_gates:
+        spec = replace(spec, scheduling_gates=tuple(g for g in spec.scheduling_gates if g.name != _KUEUE_GATE))
+    return PodTemplate(ObjectMeta("", body["metadata"]["namespace"], {**template.metadata.labels, **labels}), spec)
+
+
+def with_labels(template: PodTemplate, labels: Mapping[str, str]) -> PodTemplate:
+    return replace(template, metadata=replace(template.metadata, labels={**template.metadata.labels, **labels}))
+
+
+def like_newest(template: PodTemplate, pods: list[Pod]) -> PodTemplate:
+    if not pods:
+        return template
+    alike = len({pod.shape for pod in pods}) == 1
+    newest = pods[0] if alike else max(pods, key=lambda pod: pod.created)
+    # A Job's template cannot change, so what all of its pods ask beyond it is a webhook's doing.
+    if alike and newest.owner and newest.owner.kind == "Job" and not any(pod.resized for pod in pods):
+        template = _with_raised_requests(template, newest.shape.spec)
+    return _as_admitted(template, newest.shape.spec)
+
+
+def _with_raised_requests(template: PodTemplate, live: PodSpec) -> PodTemplate:
+    actual = {container.name: container.resources for container in live.containers}
+
+    def raised(container: Container) -> Container:
+        own, theirs = container.resources, actual.get(container.name, container.resources)
+        stated = own.limits | own.requests
+        more = any(thousandths(theirs.requests.get(name, 0)) > thousandths(stated[name]) for name in stated)
+        return replace(container, resources=theirs) if more else container
+
+    return replace(template, spec=replace(template.spec, containers=tuple(map(raised, template.spec.containers))))
+
+
+def _as_admitted(template: PodTemplate, live: PodSpec) -> PodTemplate:
+    """With what operators and admission webhooks added to a live pod, since they will add it to the next one too."""
+    spec = template.spec
+    changes: dict[str, Any] = {}
+    own = {container.name: container for container in spec.containers + spec.init_containers}
+    # A pod that shares no container with the template was not made from it, and says nothing about the next.
+    if not any(container.name in own for container in live.containers):
+        return template
+    if added := tuple(c for c in live.containers if c.name not in own):
+        changes["containers"] = spec.containers + added
+    if any(c.name not in own for c in live.init_containers):
+        names = {c.name for c in live.init_containers}
+        changes["init_containers"] = tuple(own.get(c.name, c) for c in live.init_containers) + tuple(
+            c for c in spec.init_containers if c.name not in names
+        )
+    if live.node_selector.keys() - spec.node_selector.keys():
+        changes["node_selector"] = live.node_selector | spec.node_selector
+    # Every pod is given tolerations for failing nodes, which open no node to it.
+    if tolerations := tuple(
+        t for t in live.tolerations if not t.key.startswith("node.kubernetes.io/") and t not in spec.tolerations
+    ):
+        changes["tolerations"] = spec.tolerations + tolerations
+    if spec.scheduler_name == DEFAULT_SCHEDULER != live.scheduler_name:
+        changes["scheduler_name"] = live.scheduler_name
+    for name in ("priority_class_name", "runtime_class_name"):
+        if getattr(live, name) and not getattr(spec, name):
+            changes[name] = getattr(live, name)
+    return replace(template, spec=replace(spec, **changes)) if changes else template

@@ -1,0 +1,109 @@
+"""Others who write a job's size, or would undo a resize: an HPA, Kueue, a parent object, a GitOps tool."""
+
+from collections.abc import Iterable
+
+from autoscaler.model.job import Reason
+from autoscaler.model.kube.meta import ApiResource
+from autoscaler.model.kube.workload import Workload
+from autoscaler.workloads.fields.metadata import (
+    ARGO_TRACKING,
+    KUEUE_ELASTIC,
+    KUEUE_PARTIAL,
+    controller_of,
+    trim_identity,
+)
+from autoscaler.workloads.fields.paths import Body, get, text
+from autoscaler.workloads.kind import Kind
+
+HPA = ApiResource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
+KUEUE_WORKLOAD = ApiResource("kueue.x-k8s.io/v1beta1", "Workload", "workloads")
+WRITERS = (HPA, KUEUE_WORKLOAD)
+
+FIELD_MANAGER = "autoscale"
+QUEUE_NAME = "kueue.x-k8s.io/queue-name"
+KUEUE_QUOTA = "new workers also wait for Kueue's quota, which is not read; keep its maximum within that quota"
+_GITOPS = {
+    ARGO_TRACKING: "Argo CD",
+    "argocd.argoproj.io/instance": "Argo CD",
+    "kustomize.toolkit.fluxcd.io/name": "Flux",
+    "helm.toolkit.fluxcd.io/name": "Flux",
+}
+
+
+def trim_writer(obj: Body) -> Body:
+    kept: Body = {"metadata": trim_identity(obj.get("metadata"))}
+    target = get(obj, "spec.scaleTargetRef")
+    if isinstance(target, dict):
+        kept["spec"] = {"scaleTargetRef": {k: target[k] for k in ("apiVersion", "kind", "name") if text(target, k)}}
+    return kept
+
+
+class Writers:
+    """The HPAs and Kueue Workloads of a cluster, by the object that each is about."""
+
+    def __init__(self, workloads: Iterable[Workload]) -> None:
+        self._scaled: dict[tuple[str, str, str], list[tuple[str, str]]] = {}
+        self._queued: dict[tuple[str, str, str], list[Body]] = {}
+        for workload in workloads:
+            if target := get(workload.body, "spec.scaleTargetRef"):
+                key = workload.namespace, text(target, "kind"), text(target, "name")
+                self._scaled.setdefault(key, []).append((workload.name, text(target, "apiVersion")))
+            elif workload.resource.kind == KUEUE_WORKLOAD.kind:
+                for owner in workload.body["metadata"].get("ownerReferences", ()):
+                    key = workload.namespace, text(owner, "kind"), text(owner, "name")
+                    self._queued.setdefault(key, []).append(owner)
+
+    def hpa(self, workload: Workload) -> str:
+        found = self._scaled.get((workload.namespace, workload.resource.kind, workload.name), ())
+        return min((name for name, version in found if _in_group(version, workload)), default="")
+
+    def queued(self, workload: Workload) -> bool:
+        """Kueue may manage a job that has no queue label. It then makes a Workload for it, or for its parent."""
+        if not self._queued:
+            return False
+        uid = workload.body["metadata"].get("uid")
+        for owner in self._queued.get((workload.namespace, workload.resource.kind, workload.name), ()):
+            if _in_group(text(owner, "apiVersion"), workload) and (not uid or owner.get("uid", uid) == uid):
+                return True
+        parent = controller_of(workload.body)
+        return parent is not None and (workload.namespace, text(parent, "kind"), text(parent, "name")) in self._queued
+
+
+def _in_group(api_version: str, workload: Workload) -> bool:
+    """Two kinds are called Job. A reference that names no group is taken to mean either."""
+    return api_version.rpartition("/")[0] in ("", workload.resource.group)
+
+
+def in_kueue(workload: Workload, queued: bool) -> bool:
+    return queued or QUEUE_NAME in workload.body["metadata"].get("labels", {})
+
+
+def rival(kind: Kind, workload: Workload, hpa: str, queued: bool) -> Reason | None:
+    """Why a resize would be undone, or would cost the job its place."""
+    if hpa:
+        return Reason("hpa", f"HorizontalPodAutoscaler {hpa} sets its size; delete that, or leave the job to it")
+    parent = controller_of(workload.body)
+    if parent and parent.get("kind") not in kind.passive_owners:
+        name = f"{text(parent, 'kind')} {text(parent, 'name')}"
+        return Reason("owned", f"{name} owns it and would undo a resize; mark that object instead")
+    if not in_kueue(workload, queued) or kind.kueue == "per-pod":
+        return None
+    annotations = workload.body["metadata"].get("annotations", {})
+    if KUEUE_PARTIAL in annotations:
+        return Reason("kueue", f"Kueue chose its size and refuses a change; create it without {KUEUE_PARTIAL}")
+    if kind.kueue != "elastic":
+        return Reason("kueue", f"Kueue manages it, and cannot resize a running {kind.spec.kind}; run it outside Kueue")
+    if annotations.get(KUEUE_ELASTIC) != "true":
+        return Reason("kueue", f'Kueue would stop it and queue it again; create it with {KUEUE_ELASTIC}: "true"')
+    return None
+
+
+def other_writer(workload: Workload) -> str | None:
+    """Whoever but us last set the size, or else the GitOps tool that tracks the object."""
+    meta = workload.body["metadata"]
+    managers = sorted({entry["manager"] for entry in meta.get("managedFields", ())} - {FIELD_MANAGER})
+    marks = meta.get("labels", {}) | meta.get("annotations", {})
+    tool = next((tool for key, tool in _GITOPS.items() if key in marks), None)
+    if managers and tool:
+        return f"{', '.join(managers)} ({tool} tracks the object)"
+    return ", ".join(managers) or tool
