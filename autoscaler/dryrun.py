@@ -9,12 +9,12 @@ from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.job import Job, JobKey, Reason
 from autoscaler.model.plan import Plan
 from autoscaler.model.settings import Settings
-from autoscaler.planning.capacity import Room
-from autoscaler.planning.pending.queue import Queue
+from autoscaler.planning.capacity import Capacity
+from autoscaler.planning.pending.queue import PendingQueue
 from autoscaler.planning.policies.policy import Fair, Policy
 from autoscaler.planning.policies.throughput import Throughput, turning_points
 from autoscaler.planning.result import Outcome
-from autoscaler.planning.state import Board
+from autoscaler.planning.state import PlanState
 from autoscaler.planning.steps.growth import grow, reach_minimums
 from autoscaler.planning.steps.limits import come_down_to_ceiling, come_down_to_maximum
 from autoscaler.planning.steps.rebalance import rebalance
@@ -30,30 +30,30 @@ def plan(cluster: Cluster, settings: Settings, now: float, holds: Mapping[JobKey
 def plan_jobs(
     cluster: Cluster, jobs: Sequence[Job], settings: Settings, now: float, holds: Mapping[JobKey, Reason] = {}
 ) -> Plan:
-    return plan_board(cluster, jobs, settings, now, holds)[0]
+    return plan_state(cluster, jobs, settings, now, holds)[0]
 
 
 @no_garbage_collection()
-def plan_board(
+def plan_state(
     cluster: Cluster, jobs: Sequence[Job], settings: Settings, now: float, holds: Mapping[JobKey, Reason] = {}
-) -> tuple[Plan, Board]:
+) -> tuple[Plan, PlanState]:
     """With the layout as the plan leaves it."""
-    room = Room(cluster, settings.max_load_desired)
-    board = Board(room, jobs, _policy(settings, room, now), now, holds)
-    outcome = Outcome(board, settings.max_load_desired)
+    capacity = Capacity(cluster, settings.max_load_desired)
+    state = PlanState(capacity, jobs, _policy(settings, capacity, now), now, holds)
+    outcome = Outcome(state, settings.max_load_desired)
 
-    queue = Queue(board)
+    queue = PendingQueue(state)
     queue.reserve_free_room()
-    come_down_to_maximum(board)
+    come_down_to_maximum(state)
     queue.serve()
-    while come_down_to_ceiling(board):
+    while come_down_to_ceiling(state):
         queue.serve_again()
     queue.close()
-    reach_minimums(board)
-    grow(board)
-    rebalance(board)
+    reach_minimums(state)
+    grow(state)
+    rebalance(state)
 
-    return outcome.plan(queue.lines), board
+    return outcome.plan(queue.results), state
 
 
 def replan_times(jobs: Iterable[Job], settings: Settings) -> Iterator[float]:
@@ -63,7 +63,7 @@ def replan_times(jobs: Iterable[Job], settings: Settings) -> Iterator[float]:
         yield from turning_points(job) if settings.policy == "throughput" else [job.settled_at]
 
 
-def _policy(settings: Settings, room: Room, now: float) -> Policy:
+def _policy(settings: Settings, capacity: Capacity, now: float) -> Policy:
     if settings.policy == "throughput":
-        return Throughput(settings.min_gain, room.layout.capacity, now)
+        return Throughput(settings.min_gain, capacity.node_state.total, now)
     return Fair(settings.min_gain, now)

@@ -100,7 +100,7 @@ def measure(loop: Loop, orders: "multiprocessing.Queue[tuple[int, str]]", events
     def until_planned(count: int, name: str) -> float:
         started = time.monotonic()
         orders.put((count, name))
-        while next(rounds) is None or not loop.mirror.cluster.pod("default", name):
+        while next(rounds) is None or not loop.informer.cluster.pod("default", name):
             if loop.state == "lost":
                 raise RuntimeError(loop.fault)
         return time.monotonic() - started

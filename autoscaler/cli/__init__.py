@@ -13,10 +13,12 @@ from autoscaler.cli.commands.plan import plan
 from autoscaler.cli.commands.simulate import simulate
 from autoscaler.cli.commands.snapshot import snapshot
 from autoscaler.cli.commands.watch import watch
-from autoscaler.cli.group import Group
+from autoscaler.cli.group import CommandGroup
 
 
-@click.group("autoscale", cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    "autoscale", cls=CommandGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
 @click.version_option(package_name="autoscale", message="autoscale %(version)s")
 def main() -> None:
     """Grow elastic training jobs into idle capacity, and shrink them when something else needs the room.

@@ -13,7 +13,7 @@ from autoscaler.model.errors import AutoscaleError, ClusterError
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
-class Group(click.Group):
+class CommandGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

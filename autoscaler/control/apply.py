@@ -33,34 +33,36 @@ class Applied(NamedTuple):
 def carry_out(api: Api, settings: Settings, timing: Timing) -> Applied:
     """Raises ClusterError if the cluster cannot be read to begin with. Later trouble goes in `failures`."""
     loop = Loop(api, settings, timing, apply=True)
-    scaler, first, failures = loop.scaler, None, []
+    reconciler, first, failures = loop.reconciler, None, []
     resizes: dict[JobKey, list[JobPlan]] = defaultdict(list)
     readable = progressed = time.monotonic()
     with closing(loop.rounds()) as rounds:
         for made in rounds:
-            now, first = time.monotonic(), first or scaler.plan
+            now, first = time.monotonic(), first or reconciler.plan
             for job in made or ():
                 resizes[job.key].append(job)
                 if len(resizes[job.key]) >= _MOST_RESIZES:
-                    scaler.holds[job.key] = _ENOUGH
-            if made or scaler.growths.open or not first:
+                    reconciler.holds[job.key] = _ENOUGH
+            if made or reconciler.growths.open or not first:
                 progressed = now
             if not loop.fault:
                 readable = now
-            if made is not None and not scaler.awaited:
+            if made is not None and not reconciler.awaited:
                 break
             if now - readable > api.timeout:
                 failures.append(loop.fault)
                 break
             if now - progressed > timing.leave_timeout + timing.bind_timeout:
-                failures.append(f"gave up after {format_duration(now - progressed)} of waiting for {scaler.awaited}")
+                failures.append(
+                    f"gave up after {format_duration(now - progressed)} of waiting for {reconciler.awaited}"
+                )
                 break
-    if first is None or scaler.plan is None:
+    if first is None or reconciler.plan is None:
         raise ClusterError(failures[0])
-    failures += scaler.writer.failures.values()
-    failures += (f"{job.key} was left alone: {job.message}" for job in scaler.plan.jobs if job.reason == UNREAD)
-    jobs = {job.key: job for job in find_jobs(loop.mirror.cluster, settings)[0]}
-    return Applied(_outcome(first, scaler.plan, resizes, jobs), failures)
+    failures += reconciler.writer.failures.values()
+    failures += (f"{job.key} was left alone: {job.message}" for job in reconciler.plan.jobs if job.reason == UNREAD)
+    jobs = {job.key: job for job in find_jobs(loop.informer.cluster, settings)[0]}
+    return Applied(_outcome(first, reconciler.plan, resizes, jobs), failures)
 
 
 def _outcome(first: Plan, last: Plan, resizes: dict[JobKey, list[JobPlan]], jobs: dict[JobKey, Job]) -> Plan:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.fit.fit import Fit
-from autoscaler.fit.node_state import Layout
+from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.pod import Pod
 
 _HOSTNAME = "kubernetes.io/hostname"
@@ -45,7 +45,7 @@ class Contender:
 
     def harm(self, count: int, victim: "Contender") -> float:
         """The most of the victim's slots that `count` of these pods can destroy."""
-        clash = self._minds(victim) or victim._minds(self)
+        clash = self._clashes_with(victim) or victim._clashes_with(self)
         if clash and (self.by_domain or victim.by_domain):
             return math.inf
         if not (shared := self.nodes & victim.nodes):
@@ -58,18 +58,18 @@ class Contender:
             return count * each
         return min(count * each, int(np.minimum(victim.room, self.room * each).sum()))
 
-    def _minds(self, other: "Contender") -> bool:
-        return self.ruled and any(map(self.fit.minds, other.pods))
+    def _clashes_with(self, other: "Contender") -> bool:
+        return self.ruled and any(map(self.fit.resolved_by_removing, other.pods))
 
 
 class Contention:
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, node_state: NodeState) -> None:
+        self._node_state = node_state
         self._contenders: dict[object, Contender] = {}
 
     def contender(self, pod: Pod, *, growth: bool, planned: Iterable[str] = ()) -> Contender:
         """`planned` names nodes on which the plan has found it room, which may not show in the layout yet."""
-        fit, shape, index = Fit(self._layout, pod, growth=growth), pod.shape, self._layout.index
+        fit, shape, index = Fit(self._node_state, pod, growth=growth), pod.shape, self._node_state.index
         keys = {term.topology_key for term in shape.anti_affinity} - {_HOSTNAME}
         keys |= {term.topology_key for term in shape.affinity} | {rule.topology_key for rule in shape.spread}
         ruled = bool(keys or shape.anti_affinity or shape.host_ports)
@@ -80,7 +80,7 @@ class Contention:
         room[nodes] = fit.needs.room(nodes) * fit.passes_rules(nodes, after_shrinking=bool(keys))
         if not room.any():
             room[[index.position[name] for name in planned]] = 1
-        if ruled and not keys and fit.minds(pod):
+        if ruled and not keys and fit.resolved_by_removing(pod):
             room = np.minimum(room, 1)
 
         alike = (shape, pod.namespace, *sorted(pod.labels.items())) if ruled else tuple(sorted(pod.requests.items()))
@@ -96,7 +96,9 @@ class Contention:
             known.pods.append(pod)
             # Rules of the pods that are coming may select this job's labels, and none of the others'.
             ruling = (other for other in self._contenders.values() if other.coming and other.ruled)
-            known.loss += sum(o.harm(o.coming, known) for o in ruling if o is not known and o.fit.minds(pod))
+            known.loss += sum(
+                o.harm(o.coming, known) for o in ruling if o is not known and o.fit.resolved_by_removing(pod)
+            )
         return known
 
     def safe(self, demands: Sequence[tuple[Contender, int]]) -> bool:

@@ -15,7 +15,7 @@ _AFTERMATH = ("workers-pending", "cooldown")
 """Every resize is followed by these, so they are no news."""
 
 
-class Journal:
+class DecisionLog:
     def __init__(self) -> None:
         self._said: dict[JobKey, tuple[str, int, int, str]] = {}
         self._warned: set[str] = set()

@@ -10,12 +10,12 @@ import time
 from collections.abc import Generator
 from typing import Literal
 
-from autoscaler.control.reconciler import Scaler
+from autoscaler.control.reconciler import Reconciler
 from autoscaler.control.timing import Timing
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
 from autoscaler.sources.kube.client import Api
-from autoscaler.sources.kube.informer import Mirror
+from autoscaler.sources.kube.informer import Informer
 from autoscaler.sources.kube.lease import Lease
 
 log = logging.getLogger(__name__)
@@ -38,9 +38,9 @@ class Loop:
         """`lease` is the namespace and name of the Lease to hold while writing."""
         self.apply = apply
         self.state: State = "reading"
-        self.mirror = Mirror(api, settings, timing.discovery_interval)
-        self.scaler = Scaler(api, self.mirror, settings, timing)
-        self.lease = Lease(api, *lease, timing.lease_duration, self.mirror.wake) if lease else None
+        self.informer = Informer(api, settings, timing.discovery_interval)
+        self.reconciler = Reconciler(api, self.informer, settings, timing)
+        self.lease = Lease(api, *lease, timing.lease_duration, self.informer.wake) if lease else None
         self._server = api.server
         self._stopping = False
         self._leading = False
@@ -59,12 +59,12 @@ class Loop:
     @property
     def fault(self) -> str:
         """Why the accounts are not whole, if anything has gone wrong."""
-        return next(filter(None, list(self.mirror.missing.values())), "")
+        return next(filter(None, list(self.informer.missing.values())), "")
 
     def stop(self) -> None:
         """Safe from any thread, and from a signal handler. A write that is under way is finished."""
         self._stopping = True
-        self.mirror.wake()
+        self.informer.wake()
 
     def run(self) -> None:
         for _ in self.rounds():
@@ -73,34 +73,34 @@ class Loop:
     def rounds(self) -> Generator[list[JobPlan] | None]:
         """Yields the resizes of each round, or None after a wait that ended in no decision."""
         log.info("Reading %s.", self._server)
-        self.mirror.start()
+        self.informer.start()
         try:
             while not self._stopping:
                 active = self.state == "active"
-                due = self._wait(self.scaler.wake_at if active else math.inf)
+                due = self._wait(self.reconciler.wake_at if active else math.inf)
                 self._update_state()
                 if self.state == "active" and (due or not active) and not self._stopping:
-                    yield self.scaler.decide(self._may_write if self.apply else None)
+                    yield self.reconciler.reconcile(self._may_write if self.apply else None)
                 else:
                     yield None
                 self._tell_of_wait()
         finally:
-            self.mirror.close()
+            self.informer.close()
             if self.lease:
                 self.lease.release()
 
     def _wait(self, until: float) -> bool:
         """Returns whether there is a reason to decide."""
-        changed = self.mirror.take_in(min(until - time.time(), _HEARTBEAT))
+        changed = self.informer.process_events(min(until - time.time(), _HEARTBEAT))
         self._beat = time.monotonic()
         if changed:
-            while time.monotonic() < self._beat + _LONGEST_BURST and self.mirror.take_in(_QUIET):
+            while time.monotonic() < self._beat + _LONGEST_BURST and self.informer.process_events(_QUIET):
                 pass
         return changed or time.time() >= until
 
     def _tell_of_wait(self) -> None:
         """A resize that is held up is not logged, so without this the controller would seem to do nothing."""
-        awaited = self.scaler.awaited if self.state == "active" else ""
+        awaited = self.reconciler.awaited if self.state == "active" else ""
         if awaited != self._awaited:
             self._awaited, self._tell_at = awaited, time.monotonic() + _TELL_AFTER
         elif awaited and time.monotonic() > self._tell_at:
@@ -111,7 +111,7 @@ class Loop:
         return not self._stopping and (self.lease is None or self.lease.held)
 
     def _update_state(self) -> None:
-        if not self.mirror.whole:
+        if not self.informer.has_synced:
             if self.state in ("standby", "active"):
                 self.state, self._since = "lost", time.monotonic()
             if self.fault and not self._said.startswith("Deciding nothing"):
@@ -119,11 +119,11 @@ class Loop:
             return
 
         if self.state in ("reading", "lost"):
-            cluster, seconds = self.mirror.cluster, time.monotonic() - self._since
+            cluster, seconds = self.informer.cluster, time.monotonic() - self._since
             counts = len(cluster.nodes), sum(map(len, cluster.pods.values())), len(cluster.workloads)
             log.info("Read and applied %d nodes, %d pods and %d workloads in %.2f s.", *counts, seconds)
             self._said = ""
-            self.scaler.growths.restart_clocks(time.time())
+            self.reconciler.growths.restart_clocks(time.time())
         if self.lease:
             if self.state == "reading":
                 # Not before, or a replica that cannot read would keep the lease from one that can.
@@ -140,7 +140,7 @@ class Loop:
         if self.apply and not self._leading:
             if self.lease:
                 self._say(logging.INFO, f"Leading, as {self.lease.identity}.")
-            self.scaler.writer.recall()
+            self.reconciler.writer.recall()
         self.state, self._leading = "active", True
 
     def _say(self, level: int, message: str) -> None:

@@ -25,18 +25,18 @@ class _LoopCollector(Collector):
         self._loop = loop
 
     def collect(self) -> Iterable[Metric]:
-        loop, scaler = self._loop, self._loop.scaler
+        loop, reconciler = self._loop, self._loop.reconciler
         yield _gauge("ready", "1 while the accounts are whole.", {(): loop.ready})
         yield _gauge("leader", "1 if this process makes the resizes.", {(): loop.apply and loop.state == "active"})
-        yield _counter("plans", "Plans made.", {(): scaler.plans})
-        yield _counter("planning_seconds", "Time spent making plans.", {(): scaler.planning_seconds})
+        yield _counter("plans", "Plans made.", {(): reconciler.plans})
+        yield _counter("planning_seconds", "Time spent making plans.", {(): reconciler.planning_seconds})
         # Copied first, in one step, since the loop's thread may add a key at any time.
-        yield _counter("resizes", "Resizes made.", dict(scaler.resizes), "action", "reason")
-        errors = {(cause,): scaler.writer.errors[cause] for cause in ("outdated", "failed")}
+        yield _counter("resizes", "Resizes made.", dict(reconciler.resizes), "action", "reason")
+        errors = {(cause,): reconciler.writer.errors[cause] for cause in ("outdated", "failed")}
         yield _counter("write_errors", "Resizes that did not land.", errors, "cause")
-        faults = {(kind,): count for kind, count in dict(loop.mirror.faults).items()}
+        faults = {(kind,): count for kind, count in dict(loop.informer.faults).items()}
         yield _counter("read_errors", "Lists and watches that failed.", faults, "kind")
-        if loop.state == "active" and (plan := scaler.plan):
+        if loop.state == "active" and (plan := reconciler.plan):
             yield from _of_plan(plan)
 
 

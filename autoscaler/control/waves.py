@@ -12,7 +12,7 @@ from typing import NamedTuple
 from autoscaler.cluster import Cluster
 from autoscaler.control.contention import Contender, Contention
 from autoscaler.fit.admission.template import admit, admit_replica
-from autoscaler.fit.node_state import Layout
+from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.plan import JobPlan, Plan, Waiting
@@ -41,31 +41,31 @@ def next_wave(
     cluster: Cluster,
     jobs: Mapping[JobKey, Job],
     plan: Plan,
-    landing: Sequence[Waiting],
+    expected: Sequence[Waiting],
     going: Collection[Pod],
     turns: Mapping[JobKey, float],
     now: float,
 ) -> list[JobPlan]:
-    """`landing` are the waiting pods that we expect to bind, and `going` the pods that our shrinks are removing.
+    """`expected` are the waiting pods that we expect to bind, and `going` the pods that our shrinks are removing.
 
     `turns` has the time of each resize in the waves that led to this one.
     """
     if shrinks := [job for job in plan.jobs if job.action == "shrink"]:
         return shrinks
     growing = [job for job in plan.jobs if job.action == "grow"]
-    in_flight = sum(waiting.count for waiting in landing if waiting.above_minimum)
+    in_flight = sum(waiting.count for waiting in expected if waiting.above_minimum)
     if not growing or in_flight > _WAVE_PODS // 2:
         return []
 
     # Room is judged as it will be once the pods that are leaving have left, for a pod may bind before or after.
-    layout = Layout(cluster)
-    position = layout.index.position
+    node_state = NodeState(cluster)
+    position = node_state.index.position
     for pod in (*cluster.terminating.values(), *(pod for job in jobs.values() for pod in job.surplus)):
         if pod.node in position and now < pod.stuck_at:
-            layout.add(pod, position[pod.node], -1)
-    contention = Contention(layout)
+            node_state.add(pod, position[pod.node], -1)
+    contention = Contention(node_state)
     by_name = {(key.namespace, key.local_name): job for key, job in jobs.items()}
-    for waiting in landing:
+    for waiting in expected:
         for pod in _waiting_pods(cluster, by_name, waiting):
             contention.expect(contention.contender(pod, growth=False, planned=waiting.placements), waiting.count)
 

@@ -14,7 +14,7 @@ from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
 from autoscaler.sources.kube.client import Api, ApiError, describe
 from autoscaler.sources.kube.events import past_warnings, post_event, uid_of
-from autoscaler.sources.kube.informer import Mirror
+from autoscaler.sources.kube.informer import Informer
 from autoscaler.workloads import Patch, is_outdated, size_writer
 
 log = logging.getLogger(__name__)
@@ -31,21 +31,21 @@ class _Write(NamedTuple):
 
 
 class Writer:
-    def __init__(self, api: Api, mirror: Mirror, settings: Settings, back_offs: BackOffs) -> None:
+    def __init__(self, api: Api, informer: Informer, settings: Settings, back_offs: BackOffs) -> None:
         self.resume_at = 0.0
         """After a write that may work if it is tried again, none is made before this time."""
         self.failures: dict[JobKey, str] = {}
         """The jobs whose last resize was given up."""
         self.errors: Counter[str] = Counter()
         """Writes that did not land, as `outdated` or `failed`."""
-        self._api, self._mirror, self._settings, self._back_offs = api, mirror, settings, back_offs
+        self._api, self._informer, self._settings, self._back_offs = api, informer, settings, back_offs
         self._tries: Counter[JobKey] = Counter()
         self._last: dict[JobKey, _Write] = {}
         self._reverted: dict[JobKey, float] = {}
         self._event_error = 0
 
     def uid(self, key: JobKey) -> str:
-        workload = self._mirror.cluster.workloads.get(key.workload)
+        workload = self._informer.cluster.workloads.get(key.workload)
         return uid_of(workload) if workload else ""
 
     def recall(self) -> None:
@@ -64,8 +64,8 @@ class Writer:
 
     def resize(self, job: JobPlan, patch: Patch, *, taking_back: bool) -> bool:
         """Returns whether it was made. If so, the accounts have it already."""
-        key, decoder, uid = job.key, self._mirror.decoder, self.uid(job.key)
-        what = f"{describe('patch', self._mirror.cluster.workloads[key.workload].resource)} {key}"
+        key, decoder, uid = job.key, self._informer.decoder, self.uid(job.key)
+        what = f"{describe('patch', self._informer.cluster.workloads[key.workload].resource)} {key}"
         try:
             answer = self._api.request(what, "PATCH", patch.path, body=patch.body, content_type=patch.content_type)
             stored = self._api.parse(what, answer, dict[str, Any])
@@ -74,7 +74,7 @@ class Writer:
             return False
         # Some kinds are resized through a child object.
         if resource := decoder.resource(stored["apiVersion"], stored["kind"]):
-            self._mirror.record(decoder.catalog.decode(resource._replace(api_version=stored["apiVersion"]), stored))
+            self._informer.record(decoder.catalog.decode(resource._replace(api_version=stored["apiVersion"]), stored))
         del self._tries[key]
         self.failures.pop(key, None)
         self._last[key] = _Write(uid, job.target, time.time())
@@ -96,7 +96,7 @@ class Writer:
                 del self._last[key]
             elif job.size != write.size:
                 del self._last[key]
-                who = size_writer(self._mirror.cluster, self._settings, key) or "another writer"
+                who = size_writer(self._informer.cluster, self._settings, key) or "another writer"
                 if key in self._reverted:
                     message = f"{who} keeps setting its size back to {job.size}; have it leave the size alone"
                     log.warning("%s: %s", key, message)
@@ -128,7 +128,7 @@ class Writer:
         self._post(key, *cause)
 
     def _post(self, key: JobKey, code: str, message: str) -> None:
-        workload, warning = self._mirror.cluster.workloads[key.workload], code in (TAKEN_BACK, REVERTED)
+        workload, warning = self._informer.cluster.workloads[key.workload], code in (TAKEN_BACK, REVERTED)
         try:
             post_event(self._api, workload, key.part, _EVENT_REASONS[code], message, warning=warning)
             self._event_error = 0

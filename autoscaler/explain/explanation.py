@@ -8,21 +8,21 @@ from typing import Any
 import msgspec
 
 from autoscaler.cluster import Cluster
-from autoscaler.dryrun import plan_board
+from autoscaler.dryrun import plan_state
 from autoscaler.explain.cost import cost
-from autoscaler.explain.next_step import Standing
+from autoscaler.explain.next_step import NextStep
 from autoscaler.explain.nodes import survey
 from autoscaler.explain.result import Explanation, Loss, Suggestion, WorkerPod
 from autoscaler.explain.subject import find_subject
 from autoscaler.explain.suggestions import bounds, template
-from autoscaler.explain.suggestions.bisection import Ladder, plans_allowed, search, single
-from autoscaler.explain.suggestions.what_if import Change, Shares, Trials
+from autoscaler.explain.suggestions.bisection import Bisection, plans_allowed, search, single
+from autoscaler.explain.suggestions.what_if import Change, Shares, WhatIf
 from autoscaler.model.job import Reason
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.quantity import PODS
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration, format_time
-from autoscaler.planning.job_state import Draft
+from autoscaler.planning.job_state import JobState
 from autoscaler.workloads import find_jobs
 
 
@@ -31,39 +31,41 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str) -> Expl
     jobs, _ = find_jobs(cluster, settings)
     subject = find_subject(cluster, settings, jobs, name)
     job = subject.job
-    plan, board = plan_board(cluster, jobs, settings, now)
+    plan, state = plan_state(cluster, jobs, settings, now)
     if listed := next((found for found in plan.jobs if found.key == job.key), None):
-        draft = next(draft for draft in board.all_drafts if draft.job is job)
+        planned = next(planned for planned in state.all_jobs if planned.job is job)
     else:
-        draft = Draft(job, board.room, None, now)
-        listed = _unlisted(draft)
+        planned = JobState(job, state.capacity, None, now)
+        listed = _unlisted(planned)
 
-    at = Standing(subject, settings, board, draft)
-    trials = Trials(cluster, settings, now, job, Shares(plan, board))
-    changes, complete = _changes(at, trials, plans_allowed(len(cluster.nodes)))
+    at = NextStep(subject, settings, state, planned)
+    what_if = WhatIf(cluster, settings, now, job, Shares(plan, state))
+    changes, complete = _changes(at, what_if, plans_allowed(len(cluster.nodes)))
     return Explanation(
         taken_at=plan.taken_at,
         job=listed,
         bounds_from=job.bounds_from,
-        sizes=list(job.sizes) if subject.marks.sizes else [],
-        step=subject.marks.step,
-        without_room=draft.target - at.workers,
+        sizes=list(job.sizes) if subject.options.sizes else [],
+        step=subject.options.step,
+        without_room=planned.target - at.workers,
         takes_from=[
-            Loss(str(other.key), other.current, other.target) for other in plan.jobs if str(draft) in other.gives_way_to
+            Loss(str(other.key), other.current, other.target)
+            for other in plan.jobs
+            if str(planned) in other.gives_way_to
         ],
         obstacles=at.obstacles(Reason(listed.reason, listed.message)),
         policy=settings.policy,
         speed=at.speed(),
         pods=list(_pods(at)),
         changes=changes,
-        plans_tried=trials.count,
+        plans_tried=what_if.count,
         search_complete=complete,
         warnings=list(dict.fromkeys([*listed.warnings, *plan.warnings])),
     )
 
 
-def _unlisted(draft: Draft) -> JobPlan:
-    job, key = draft.job, draft.job.key
+def _unlisted(planned: JobState) -> JobPlan:
+    job, key = planned.job, planned.job.key
     assert job.skip is not None
     return JobPlan(
         *(key.kind, key.namespace, key.name),
@@ -74,49 +76,53 @@ def _unlisted(draft: Draft) -> JobPlan:
         action="skip",
         reason=job.skip.code,
         message=job.skip.message,
-        warnings=draft.warnings,
+        warnings=planned.warnings,
         group=key.group,
         part=key.part,
-        priority=draft.priority,
-        requests={name: amount for name, amount in draft.requests.items() if name != PODS},
+        priority=planned.priority,
+        requests={name: amount for name, amount in planned.requests.items() if name != PODS},
     )
 
 
-def _pods(at: Standing) -> Iterator[WorkerPod]:
+def _pods(at: NextStep) -> Iterator[WorkerPod]:
     """In the order of the templates, so a leader comes before its workers."""
-    draft, part = at.draft, at.subject.part
-    templates = part.templates if part and len(part.templates) == len(draft.admitted) else draft.job.templates
-    fits = {id(fit.pod): fit for fit, _ in draft.parts}
-    counts = Counter(id(admitted.pod) for admitted in draft.admitted)
-    for key, (admitted, written) in {id(a.pod): (a, t) for a, t in zip(draft.admitted, templates, strict=True)}.items():
+    planned, part = at.planned, at.subject.part
+    templates = part.templates if part and len(part.templates) == len(planned.admitted) else planned.job.templates
+    fits = {id(fit.pod): fit for fit, _ in planned.pod_sets}
+    counts = Counter(id(admitted.pod) for admitted in planned.admitted)
+    for key, (admitted, written) in {
+        id(a.pod): (a, t) for a, t in zip(planned.admitted, templates, strict=True)
+    }.items():
         nodes = None if fits[key].blocked else survey(fits[key])
-        yield WorkerPod(counts[key], admitted.pod.requests, cost(draft.room.cluster, admitted.pod, written.spec), nodes)
+        yield WorkerPod(
+            counts[key], admitted.pod.requests, cost(planned.capacity.cluster, admitted.pod, written.spec), nodes
+        )
 
 
-def _changes(at: Standing, trials: Trials, most_plans: int) -> tuple[list[Suggestion], bool]:
-    draft, job = at.draft, at.draft.job
+def _changes(at: NextStep, what_if: WhatIf, most_plans: int) -> tuple[list[Suggestion], bool]:
+    planned, job = at.planned, at.planned.job
     if job.skip:
-        return search([single(at.subject.release)] if at.subject.release else [], trials, most_plans)
-    if draft.blocked or job.no_growth:
+        return search([single(at.subject.release)] if at.subject.release else [], what_if, most_plans)
+    if planned.blocked or job.no_growth:
         return [], True
-    if not draft.cooling or draft.shrunk or draft.pending:
-        return search(_ladders(at), trials, most_plans)
+    if not planned.cooling or planned.shrunk or planned.pending:
+        return search(_bisections(at), what_if, most_plans)
 
     # Nothing grows a job during its cooldown, so every change is judged at its end.
-    left = format_duration(max(job.cooldown_ends - trials.now, 1))
+    left = format_duration(max(job.cooldown_ends - what_if.now, 1))
     wait = Change("cooldown", f"wait {left}, until its cooldown ends at {format_time(job.cooldown_ends)}")
-    trials.now = job.cooldown_ends
-    plan, board = trials.plan(wait)
-    later = Shares(plan, board)
-    if waited := trials.gain(wait, later):
+    what_if.now = job.cooldown_ends
+    plan, state = what_if.plan(wait)
+    later = Shares(plan, state)
+    if waited := what_if.gain(wait, later):
         return [waited], True
-    trials.base = later
-    at = replace(at, board=board, draft=next(draft for draft in board.all_drafts if draft.job.key == job.key))
-    found, complete = search(_ladders(at), trials, most_plans)
+    what_if.base = later
+    at = replace(at, state=state, planned=next(planned for planned in state.all_jobs if planned.job.key == job.key))
+    found, complete = search(_bisections(at), what_if, most_plans)
     return [msgspec.structs.replace(s, message=f"{s.message}, and wait out the cooldown") for s in found], complete
 
 
-def _ladders(at: Standing) -> Iterator[Ladder[Any]]:
+def _bisections(at: NextStep) -> Iterator[Bisection[Any]]:
     yield from bounds.smaller_step(at)
     if at.at_max:
         yield from bounds.higher_maximum(at)

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from autoscaler.explain.result import Miss, Nodes, Tally
+from autoscaler.explain.result import Miss, NodeCount, Nodes
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import Mask, Positions
 from autoscaler.model.quantity import resource_order
@@ -14,47 +14,47 @@ _MOST_MISSES = 5
 
 
 def survey(fit: Fit) -> Nodes:
-    layout, eligible, feasible = fit.layout, fit.eligible.nodes, fit.feasible()
+    node_state, eligible, feasible = fit.node_state, fit.eligible.nodes, fit.feasible()
     refusing = np.setdiff1d(eligible, feasible)
     helps = fit.passes_rules(refusing, after_shrinking=True)
     for name, amount in fit.needs.amounts.items():
-        helps &= np.array([layout.allocatable[name][node] >= amount for node in refusing.tolist()], dtype=np.bool_)
+        helps &= np.array([node_state.allocatable[name][node] >= amount for node in refusing.tolist()], dtype=np.bool_)
     full, hopeless = refusing[helps], refusing[~helps]
     return Nodes(
-        total=len(layout.index),
+        total=len(node_state.index),
         fit=len(feasible),
         no_room_now=_tally(len(full), fit.tally_of(full)),
         shrinking_would_not_help=_tally(
-            len(layout.index) - len(eligible) + len(hopeless), fit.eligible.ruled_out + fit.tally_of(hopeless)
+            len(node_state.index) - len(eligible) + len(hopeless), fit.eligible.ruled_out + fit.tally_of(hopeless)
         ),
         nearest=[] if len(feasible) else _nearest(fit, refusing, helps),
     )
 
 
-def _tally(nodes: int, reasons: Counter[str]) -> Tally:
-    return Tally(nodes, dict(sorted(reasons.items(), key=lambda item: (-item[1], item[0]))))
+def _tally(nodes: int, reasons: Counter[str]) -> NodeCount:
+    return NodeCount(nodes, dict(sorted(reasons.items(), key=lambda item: (-item[1], item[0]))))
 
 
 def _nearest(fit: Fit, nodes: Positions, helps: Mask) -> list[Miss]:
     """Nearest is the least share of the pod's requests that is lacking. A rule that refuses counts as a whole one."""
-    layout, needs = fit.layout, fit.needs.amounts
+    node_state, needs = fit.node_state, fit.needs.amounts
     refusals = [(check.reason, ~check.passes(nodes)) for check in fit.rules]
     distance = np.zeros(len(nodes))
     for name, amount in needs.items():
-        distance += np.maximum(1 - layout.free_array[name][nodes] / amount, 0)
+        distance += np.maximum(1 - node_state.free_array[name][nodes] / amount, 0)
     for _, refuses in refusals:
         distance += refuses
 
-    idle = stranded(layout, [fit.pod])
+    idle = stranded(node_state, [fit.pod])
     misses: list[Miss] = []
     for i in np.lexsort((distance, ~helps)).tolist():
         node = int(nodes[i])
         # A node with no GPU at all has not missed narrowly.
-        if all(layout.allocatable[name][node] for name in needs):
-            lacks = {name: needs[name] - layout.free[name][node] for name in sorted(needs, key=resource_order)}
+        if all(node_state.allocatable[name][node] for name in needs):
+            lacks = {name: needs[name] - node_state.free[name][node] for name in sorted(needs, key=resource_order)}
             misses.append(
                 Miss(
-                    layout.index.nodes[node].name,
+                    node_state.index.nodes[node].name,
                     lacks={name: amount for name, amount in lacks.items() if amount > 0},
                     rules=list(dict.fromkeys(reason for reason, refuses in refusals if refuses[i])),
                     stranded={name: amount for name, amount in idle.get(node, {}).items() if name in needs},

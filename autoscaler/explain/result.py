@@ -37,7 +37,7 @@ class Miss(msgspec.Struct, frozen=True):
     shrinking_helps: bool
 
 
-class Tally(msgspec.Struct, frozen=True):
+class NodeCount(msgspec.Struct, frozen=True):
     nodes: int
     reasons: dict[str, int]
     """In the scheduler's words. Like the scheduler, it counts a node once for each resource that it lacks."""
@@ -48,8 +48,8 @@ class Nodes(msgspec.Struct, frozen=True):
 
     total: int
     fit: int
-    no_room_now: Tally
-    shrinking_would_not_help: Tally
+    no_room_now: NodeCount
+    shrinking_would_not_help: NodeCount
     nearest: list[Miss]
 
 

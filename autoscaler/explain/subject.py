@@ -15,7 +15,7 @@ from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.settings import Settings
 from autoscaler.workloads import Catalog, find_jobs
-from autoscaler.workloads.annotations import PREFIX, Marks, marks_of
+from autoscaler.workloads.annotations import PREFIX, JobOptions, options_of
 from autoscaler.workloads.fields.metadata import controller_of
 from autoscaler.workloads.fields.paths import text
 from autoscaler.workloads.part import Part
@@ -24,7 +24,7 @@ from autoscaler.workloads.part import Part
 @dataclass(frozen=True)
 class Subject:
     job: Job
-    marks: Marks
+    options: JobOptions
     part: Part | None
     """As written: its templates lack what running workers show that admission adds."""
     release: Change | None = None
@@ -47,44 +47,44 @@ class _Altered(NamedTuple):
 
 def find_subject(cluster: Cluster, settings: Settings, jobs: Sequence[Job], typed: str) -> Subject:
     workload = find_workload(cluster, settings, jobs, typed)
-    marks, release = marks_of(workload, settings), None
+    options, release = options_of(workload, settings), None
     if own := [job for job in jobs if job.opted_in and job.key.workload == workload.key]:
         job = find_part(own, typed)
-        if marks.paused:
+        if options.paused:
             release = Change("unpause", f"remove {PREFIX}paused", [_annotated(workload, {"paused": "false"})])
     else:
-        job, release = _unmanaged(cluster, settings, workload, marks, typed)
+        job, release = _unmanaged(cluster, settings, workload, options, typed)
     kind = Catalog(settings.kinds).kind(job.key.group, job.key.kind)
     assert kind is not None
-    parts = kind.parts(workload, kind.children(workload, cluster), marks.parts)
-    return Subject(job, marks, next((p for p in parts if kind.listed_as(p) == job.key.part), None), release)
+    parts = kind.parts(workload, kind.children(workload, cluster), options.parts)
+    return Subject(job, options, next((p for p in parts if kind.listed_as(p) == job.key.part), None), release)
 
 
 def _unmanaged(
-    cluster: Cluster, settings: Settings, workload: Workload, marks: Marks, typed: str
+    cluster: Cluster, settings: Settings, workload: Workload, options: JobOptions, typed: str
 ) -> tuple[Job, Change | None]:
     steps, causes = [], []
     if settings.namespaces and workload.namespace not in settings.namespaces:
         causes.append(f"its namespace is not among those managed ({', '.join(settings.namespaces)})")
         steps.append(f"manage its namespace too (--namespace {workload.namespace})")
         settings = replace(settings, namespaces=(*settings.namespaces, workload.namespace))
-    if not marks.opted_in:
-        causes.append("it has opted out with enabled: false" if marks.enabled is False else "it has not opted in")
+    if not options.opted_in:
+        causes.append("it has opted out with enabled: false" if options.enabled is False else "it has not opted in")
 
     def read(annotations: Mapping[str, str]) -> list[Job]:
         altered = _Altered(cluster, cluster.workloads | {workload.key: _annotated(workload, annotations)})
         return [job for job in find_jobs(altered, settings)[0] if job.key.workload == workload.key]
 
-    added = {} if marks.opted_in else {"enabled": "true"}
+    added = {} if options.opted_in else {"enabled": "true"}
     if not (found := read(added)):
         owner = controller_of(workload.body)
         whose = f"{text(owner, 'kind')} {text(owner, 'name')}" if owner else "another job"
         return Job(key_of(workload), 0, skip=Reason("owned", f"it is a part of {whose}; ask about that")), None
     job = find_part(found, typed)
-    if job.skip and job.skip.code == "no-bounds" and not marks.opted_in and marks.max_replicas is None:
+    if job.skip and job.skip.code == "no-bounds" and not options.opted_in and options.max_replicas is None:
         # Any maximum is a guess. Twice its size shows whether there is room worth having.
-        most = 2 * max(job.size, marks.min_replicas or 1, marks.step)
-        added = (added if marks.enabled is False else {}) | {"max-replicas": str(most)}
+        most = 2 * max(job.size, options.min_replicas or 1, options.step)
+        added = (added if options.enabled is False else {}) | {"max-replicas": str(most)}
         job = find_part(read(added), typed)
     if added:
         steps.append("annotate it with " + " and ".join(f'{PREFIX}{name}: "{value}"' for name, value in added.items()))

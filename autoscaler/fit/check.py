@@ -11,13 +11,13 @@ from autoscaler.fit.topology.domains import Topology
 from autoscaler.model.kube.pod import Pod
 
 
-class Apart(NamedTuple):
+class AntiAffinity(NamedTuple):
     """A pod closes its domain to the next."""
 
     topology: Topology
 
 
-class Together(NamedTuple):
+class SelfAffinity(NamedTuple):
     """A pod needs others in its domains."""
 
     topologies: list[Topology]
@@ -25,7 +25,7 @@ class Together(NamedTuple):
     """Whether the next pod is the first of its kind, which may go anywhere and which the rest must follow."""
 
 
-class Even(NamedTuple):
+class EvenSpread(NamedTuple):
     """A domain takes a pod while it has fewer than `max_skew` more than the emptiest of `domains`."""
 
     topology: Topology
@@ -40,7 +40,7 @@ class Check(NamedTuple):
     """In the scheduler's words."""
     passes: Callable[[At], Mask]
     """Judges the layout as it is when called. The result is not the caller's to change."""
-    minds: Callable[[Pod], bool] | None = None
+    resolved_by_removing: Callable[[Pod], bool] | None = None
     """Whether taking such a pod away could help. None if shrinking never would."""
-    binds: Apart | Together | Even | None = None
+    constraint: AntiAffinity | SelfAffinity | EvenSpread | None = None
     """How the place of one such pod binds the next, if it does."""

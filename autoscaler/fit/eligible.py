@@ -8,7 +8,7 @@ import numpy as np
 
 from autoscaler.fit.filters import node_affinity, taints
 from autoscaler.fit.node_index import At, Mask, NodeIndex, Positions
-from autoscaler.fit.node_state import Layout
+from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.pod import Pod
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -49,13 +49,13 @@ class Eligible:
         return +counts
 
 
-def eligible(layout: Layout, pod: Pod, growth: bool) -> Eligible:
-    known, spec = layout.shared(_known), pod.shape.spec
+def eligible(node_state: NodeState, pod: Pod, growth: bool) -> Eligible:
+    known, spec = node_state.shared(_known), pod.shape.spec
     key = _encode((spec.node_selector, pod.shape.node_affinity, spec.tolerations, growth))
     if key not in known:
-        known[key] = Eligible(layout.index, pod, growth)
+        known[key] = Eligible(node_state.index, pod, growth)
     return known[key]
 
 
-def _known(layout: Layout) -> dict[bytes, Eligible]:
+def _known(node_state: NodeState) -> dict[bytes, Eligible]:
     return {}

@@ -16,14 +16,14 @@ from autoscaler.fit.filters import (
     volume_restrictions,
 )
 from autoscaler.fit.filters.resources import Needs
-from autoscaler.fit.guarantee.count import attaching, budget, whatever_is_picked
+from autoscaler.fit.guarantee.count import attaching, budget, guaranteed_count
 from autoscaler.fit.guarantee.worst_case import ARRAY_STEPS
 from autoscaler.fit.node_index import At, Mask, Positions
-from autoscaler.fit.node_state import Layout
+from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Reason
 from autoscaler.model.kube.pod import Pod
 
-Filter = Callable[[Layout, Pod], Iterable[Check]]
+Filter = Callable[[NodeState, Pod], Iterable[Check]]
 
 # In the scheduler's order, which decides the reason that a node is counted under.
 _BEFORE_RESOURCES: tuple[Filter, ...] = (node_ports.checks,)
@@ -39,27 +39,27 @@ _PASSED_OVER = Reason("cannot-judge", "it has had room and did not bind, so no j
 
 
 class Fit:
-    def __init__(self, layout: Layout, pod: Pod, *, growth: bool) -> None:
+    def __init__(self, node_state: NodeState, pod: Pod, *, growth: bool) -> None:
         """`growth` is for a pod that we would add; otherwise it exists, or its controller is about to make it."""
-        self.layout, self.pod = layout, pod
-        self.blocked = _blocked(pod) or volume_binding.blocked(layout.cluster, pod)
+        self.node_state, self.pod = node_state, pod
+        self.blocked = _blocked(pod) or volume_binding.blocked(node_state.cluster, pod)
         """Why no amount of room would get the pod bound, or why we cannot tell. Callers look at this first."""
-        if not self.blocked and pod.key in layout.cluster.passed_over:
+        if not self.blocked and pod.key in node_state.cluster.passed_over:
             self.blocked = _PASSED_OVER
-        self.eligible = eligible(layout, pod, growth)
-        self.needs = Needs(layout, pod)
-        self._early = [check for checks in _BEFORE_RESOURCES for check in checks(layout, pod)]
-        self._own = self._early + [check for checks in _AFTER_RESOURCES for check in checks(layout, pod)]
-        self._repellers = layout.shared(pod_anti_affinity.Repellers)
+        self.eligible = eligible(node_state, pod, growth)
+        self.needs = Needs(node_state, pod)
+        self._early = [check for checks in _BEFORE_RESOURCES for check in checks(node_state, pod)]
+        self._own = self._early + [check for checks in _AFTER_RESOURCES for check in checks(node_state, pod)]
+        self._terms = node_state.shared(pod_anti_affinity.AntiAffinityTerms)
         if pod.shape.anti_affinity:
-            self._repellers.meet(pod)
+            self._terms.meet(pod)
         self._rules, self._terms_seen = self._own, 0
 
     @property
     def rules(self) -> list[Check]:
         """The checks, beside resources, that can refuse an eligible node. Other pods' anti-affinity may add to them."""
-        if self._terms_seen != len(self._repellers.terms):
-            self._rules, self._terms_seen = self._own + self._repellers.checks(self.pod), len(self._repellers.terms)
+        if self._terms_seen != len(self._terms.terms):
+            self._rules, self._terms_seen = self._own + self._terms.checks(self.pod), len(self._terms.terms)
         return self._rules
 
     def feasible(self) -> Positions:
@@ -73,24 +73,26 @@ class Fit:
 
     def passes_rules(self, at: At, *, after_shrinking: bool = False) -> Mask:
         """With `after_shrinking`, only the rules that no shrink could satisfy."""
-        mask = np.ones(len(self.layout.index.everywhere[at]), dtype=np.bool_)
+        mask = np.ones(len(self.node_state.index.everywhere[at]), dtype=np.bool_)
         for check in self.rules:
-            if not (after_shrinking and check.minds):
+            if not (after_shrinking and check.resolved_by_removing):
                 mask &= check.passes(at)
         return mask
 
-    def minds(self, pod: Pod) -> bool:
+    def resolved_by_removing(self, pod: Pod) -> bool:
         """Whether taking such a pod away could satisfy a rule."""
-        return any(check.minds(pod) for check in self.rules if check.minds)
+        return any(check.resolved_by_removing(pod) for check in self.rules if check.resolved_by_removing)
 
     def place(self, count: int) -> list[tuple[int, int]]:
         """Put up to `count` pods in the layout, each on the least roomy node that fits. Returns nodes and counts."""
-        layout, placed = self.layout, []
+        node_state, placed = self.node_state, []
         while count and len(nodes := self.feasible()):
-            node, here = int(nodes[layout.roominess[nodes].argmin()]), 1
+            node, here = int(nodes[node_state.packing_score[nodes].argmin()]), 1
             if count > 1 and not self.rules:  # The node stays the best one until it is full.
-                here = min(count, *(layout.free[name][node] // amount for name, amount in self.needs.amounts.items()))
-            layout.add(self.pod, node, here)
+                here = min(
+                    count, *(node_state.free[name][node] // amount for name, amount in self.needs.amounts.items())
+                )
+            node_state.add(self.pod, node, here)
             placed.append((node, here))
             count -= here
         return placed
@@ -119,25 +121,25 @@ class Fit:
     def refusal(self, what: str = "") -> str:
         """Such as `0/3 nodes fit one more: 3 Insufficient nvidia.com/gpu`."""
         reasons = sorted(self.tally().items(), key=lambda item: (-item[1], item[0]))
-        head = f"0/{len(self.layout.index)} nodes fit {what}".rstrip()
+        head = f"0/{len(self.node_state.index)} nodes fit {what}".rstrip()
         return f"{head}: {', '.join(f'{count} {reason}' for reason, count in reasons)}" if reasons else head
 
-    def sure_count(self, wanted: int) -> tuple[int, Reason] | None:
+    def guaranteed(self, wanted: int) -> tuple[int, Reason] | None:
         """How many more such pods are sure to run whichever nodes the scheduler picks, and why no more.
 
         None if all `wanted` are sure, or if every choice gives the count at which `place` stops.
         """
         if not (self.rules or self.pod.shape.claims):
             return None
-        attached = attaching(self.layout, self.pod, self.rules)
+        attached = attaching(self.node_state, self.pod, self.rules)
         if attached and attached[0] < wanted:
             return attached  # At most one pod, which is as sure as it is feasible.
-        limit = whatever_is_picked(self.layout, self.pod, self.rules, wanted)
+        limit = guaranteed_count(self.node_state, self.pod, self.rules, wanted)
         if limit is None or not len(self.feasible()):
             return None
         count, cause = limit
-        if self.layout.shared(budget).spend(count * ARRAY_STEPS):
-            with self.layout.journal.trial():
+        if self.node_state.shared(budget).spend(count * ARRAY_STEPS):
+            with self.node_state.undo.trial():
                 self.place(count)
                 if not len(self.feasible()):
                     return count, Reason("no-node-fits", self.refusal("one more"))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from autoscaler.cluster import Cluster
 from autoscaler.fit.node_index import NodeIndex
-from autoscaler.fit.undo import Journal
+from autoscaler.fit.undo import UndoLog
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
 
@@ -26,19 +26,19 @@ class Tracker(Protocol):
 T = TypeVar("T")
 
 
-class Layout:
+class NodeState:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.index = index = NodeIndex(cluster.nodes.values())
-        self.journal = Journal()
+        self.undo = UndoLog()
         self.allocatable: dict[str, list[int]] = {}
         self.free: dict[str, list[int]] = {}
         """Exact, by resource and node. Negative where a node is overcommitted."""
         self.free_array: dict[str, NDArray[np.int64]] = {}
-        self.capacity: dict[str, int] = {}
+        self.total: dict[str, int] = {}
         self.used: dict[str, int] = {}
-        """With `capacity`, the two sides of load: on usable nodes, each of which counts as full at most."""
-        self.roominess: NDArray[np.float64] = np.zeros(len(index))
+        """With `total`, the two sides of load: on usable nodes, each of which counts as full at most."""
+        self.packing_score: NDArray[np.float64] = np.zeros(len(index))
         """Free devices, then free CPU. Taking the least roomy node that fits keeps whole nodes free."""
         self.moves: list[tuple[Pod, int, int]] = []
         """Every `add` so far, and every undoing of one."""
@@ -60,18 +60,18 @@ class Layout:
         free = self.free[resource] = [a - t for a, t in zip(allocatable, taken, strict=True)]
         clamped = free if max(map(abs, free), default=0) < HUGE else [_clamp(amount) for amount in free]
         array = self.free_array[resource] = np.array(clamped, dtype=np.int64)
-        self.capacity[resource] = sum(a for a, usable in zip(allocatable, self._usable, strict=True) if usable)
+        self.total[resource] = sum(a for a, usable in zip(allocatable, self._usable, strict=True) if usable)
         idle = sum(f for f, usable in zip(free, self._usable, strict=True) if usable and f > 0)
-        self.used[resource] = self.capacity[resource] - idle
+        self.used[resource] = self.total[resource] - idle
         self._weights[resource] = 1.0 if resource == CPU else _DEVICE if is_extended(resource) else 0.0
-        self.roominess += np.maximum(array, 0) * self._weights[resource]
+        self.packing_score += np.maximum(array, 0) * self._weights[resource]
 
     def add(self, pod: Pod, node: int, count: int = 1) -> None:
         """Put `count` such pods on a node, whether they fit or not. A negative count takes them off."""
         self._move(pod, node, count)
-        self.journal.record(self._move, pod, node, -count)
+        self.undo.record(self._move, pod, node, -count)
 
-    def shared(self, make: Callable[["Layout"], T]) -> T:
+    def shared(self, make: Callable[["NodeState"], T]) -> T:
         """The one `make(layout)` of this plan, made on first use: a place for what a filter caches."""
         if make not in self._shared:
             self._shared[make] = make(self)
@@ -95,7 +95,7 @@ class Layout:
             if self._usable[node]:
                 self.used[resource] += taken
             if weight := self._weights[resource]:
-                self.roominess[node] -= taken * weight
+                self.packing_score[node] -= taken * weight
         self.moves.append((pod, node, count))
         for tracker in self._trackers:
             tracker.update(pod, node, count)

@@ -15,7 +15,7 @@ class Trial:
         self.kept = True
 
 
-class Journal:
+class UndoLog:
     def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
         self._depth = 0

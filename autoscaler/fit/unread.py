@@ -26,7 +26,7 @@ _KINDS: dict[str, tuple[str, Callable[[Shape], object]]] = {
 _PLURALS = {resource.kind: resource.plural for resource in FIELDS}
 
 
-def unchecked(cluster: Cluster, pods: Iterable[Pod]) -> str | None:
+def unread_warning(cluster: Cluster, pods: Iterable[Pod]) -> str | None:
     """One sentence on the unread kinds that could matter to these pods."""
     shapes = {pod.shape for pod in pods}
     kinds = [kind for kind, (_, matters) in _KINDS.items() if kind in cluster.unread and any(map(matters, shapes))]

@@ -14,14 +14,14 @@ from autoscaler.fit.node_index import NodeIndex
 from autoscaler.model.job import Job
 from autoscaler.model.kube.pod import Pod
 
-Holding = tuple[Pod, int]
+PodOnNode = tuple[Pod, int]
 """A pod and its node."""
 
 
 @dataclass(slots=True, eq=False)
-class Slot:
+class PlannedReplica:
     rank: int
-    held: list[Holding]
+    held: list[PodOnNode]
     """Its room in the layout: assigned pods, and reserved or planned ones."""
     charged: list[Pod]
     """What it counts for against quota."""
@@ -32,54 +32,62 @@ class Slot:
     """One entry for each pod that has no room yet."""
 
 
-def stack(job: Job, index: NodeIndex) -> list[Slot]:
+def planned_replicas(job: Job, index: NodeIndex) -> list[PlannedReplica]:
     """One slot for each of `job.replicas`, in the reverse order."""
     position = index.position
-    slots = [
-        Slot(rank, [(p, position[p.node]) for p in pods if p.node in position], list(pods), pods, job.picks_pods)
+    replicas = [
+        PlannedReplica(
+            rank, [(p, position[p.node]) for p in pods if p.node in position], list(pods), pods, job.picks_pods
+        )
         for pods, _, rank in reversed(job.replicas)
     ]
     if job.picks_pods:  # We may choose freely, but only among running replicas: the others have to go first.
-        for slot, replica in zip(slots, reversed(job.replicas), strict=True):
-            if replica.due or not all(pod.node for pod in replica.pods):
+        for replica, observed in zip(replicas, reversed(job.replicas), strict=True):
+            if observed.due or not all(pod.node for pod in observed.pods):
                 break
-            slot.rank = sys.maxsize
-    return slots
+            replica.rank = sys.maxsize
+    return replicas
 
 
-def ties(slots: Sequence[Slot], size: int) -> Iterator[tuple[int, int]]:
+def ties(replicas: Sequence[PlannedReplica], size: int) -> Iterator[tuple[int, int]]:
     """The start and end of each run of equal rank among the first `size` slots, from the top down."""
     end = size
     for start in range(size - 1, -1, -1):
-        if start == 0 or slots[start - 1].rank != slots[start].rank:
+        if start == 0 or replicas[start - 1].rank != replicas[start].rank:
             yield start, end
             end = start
 
 
-def aimed(slots: Sequence[Slot], size: int, node: int) -> list[Slot]:
+def order_to_free(replicas: Sequence[PlannedReplica], size: int, node: int) -> list[PlannedReplica]:
     """The order in which to free a node: the best one if we pick the pods, and otherwise the worst that may happen."""
-    kept = sorted(slots[:size], key=lambda slot: (-slot.rank, any(n == node for _, n in slot.held) == slot.chosen))
-    return kept + list(slots[size:])
+    kept = sorted(
+        replicas[:size], key=lambda replica: (-replica.rank, any(n == node for _, n in replica.held) == replica.chosen)
+    )
+    return kept + list(replicas[size:])
 
 
-def split_tie(slots: Sequence[Slot], size: int) -> tuple[Sequence[Slot], Sequence[Slot]]:
+def split_tie(
+    replicas: Sequence[PlannedReplica], size: int
+) -> tuple[Sequence[PlannedReplica], Sequence[PlannedReplica]]:
     """Where `size` cuts through a run of equal rank: its slots that are guessed to stay, and those guessed to go."""
-    if not 0 < size < len(slots) or slots[size].chosen or slots[size - 1].rank != slots[size].rank:
+    if not 0 < size < len(replicas) or replicas[size].chosen or replicas[size - 1].rank != replicas[size].rank:
         return (), ()
-    rank = slots[size].rank
-    return [slot for slot in slots[:size] if slot.rank == rank], [slot for slot in slots[size:] if slot.rank == rank]
+    rank = replicas[size].rank
+    return [replica for replica in replicas[:size] if replica.rank == rank], [
+        replica for replica in replicas[size:] if replica.rank == rank
+    ]
 
 
-def unsure(slots: Sequence[Slot], size: int) -> list[Holding]:
+def uncertain_room(replicas: Sequence[PlannedReplica], size: int) -> list[PodOnNode]:
     """The room that shrinking to `size` frees only if the guess is right."""
-    staying, going = split_tie(slots, size)
+    staying, going = split_tie(replicas, size)
     # At worst every survivor is on this node; any more pods than that are sure to leave it.
     spare = Counter[int]()
-    for slot in staying:
-        spare.update({node for _, node in slot.held})
-    doubtful = []
-    for slot in going:
-        nodes = {node for _, node in slot.held if spare[node] < len(staying)}
-        doubtful += [(pod, node) for pod, node in slot.held if node in nodes]
+    for replica in staying:
+        spare.update({node for _, node in replica.held})
+    uncertain = []
+    for replica in going:
+        nodes = {node for _, node in replica.held if spare[node] < len(staying)}
+        uncertain += [(pod, node) for pod, node in replica.held if node in nodes]
         spare.update(nodes)
-    return doubtful
+    return uncertain

@@ -7,7 +7,7 @@ from autoscaler.cluster import Cluster
 from autoscaler.model.settings import Settings
 from autoscaler.simulation.replay import STATIC, replay
 from autoscaler.simulation.results import Simulation, summarize
-from autoscaler.simulation.simulated_cluster import World
+from autoscaler.simulation.simulated_cluster import SimulatedCluster
 from autoscaler.simulation.trace import TraceJob
 
 
@@ -23,7 +23,7 @@ def compare(
         policy: replay(trace, snapshot, settings, policy, partial(ended, policy))
         for policy in dict.fromkeys([STATIC, *policies])
     }
-    world = World(snapshot)
+    world = SimulatedCluster(snapshot)
     # A snapshot of nodes alone is a slip for `plan`, and is warned of. Here it is the usual input.
     warnings = list(snapshot.warnings) if snapshot.pods else []
     if world.left_out:

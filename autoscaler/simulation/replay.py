@@ -11,7 +11,7 @@ from autoscaler.model.job import Job, JobKey
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
 from autoscaler.planning.policies.curve import expected_speed
-from autoscaler.simulation.simulated_cluster import Workers, World
+from autoscaler.simulation.simulated_cluster import SimulatedCluster, Workers
 from autoscaler.simulation.trace import TraceJob
 
 STATIC = "static"
@@ -54,29 +54,31 @@ def replay(
     trace: Sequence[TraceJob], snapshot: Cluster, settings: Settings, policy: str, ended: Callable[[], None]
 ) -> list[Run]:
     """`ended` is called once for each job."""
-    clock = _Clock(World(snapshot), None if policy == STATIC else replace(settings, policy=policy), settings)
+    timeline = _Timeline(
+        SimulatedCluster(snapshot), None if policy == STATIC else replace(settings, policy=policy), settings
+    )
     runs, arrivals = [Run(job) for job in trace], deque[tuple[Workers, Run]]()
     for number, run in enumerate(runs):
         size = run.job.replicas if policy == STATIC else run.job.minimum
-        workers = Workers(clock.world, number, run.job, size, settings)
-        run.misfit = clock.world.misfit(workers)
+        workers = Workers(timeline.world, number, run.job, size, settings)
+        run.misfit = timeline.world.misfit(workers)
         if run.misfit:
             ended()
         else:
             arrivals.append((workers, run))
 
-    while (now := min(clock.next_event(), arrivals[0][1].job.submit if arrivals else math.inf)) < math.inf:
-        for _ in range(clock.advance(now)):
+    while (now := min(timeline.next_event(), arrivals[0][1].job.submit if arrivals else math.inf)) < math.inf:
+        for _ in range(timeline.advance(now)):
             ended()
         while arrivals and arrivals[0][1].job.submit <= now:
             workers, run = arrivals.popleft()
-            clock.present[workers.key] = workers, run
-        clock.settle()
+            timeline.present[workers.key] = workers, run
+        timeline.settle()
     return runs
 
 
-class _Clock:
-    def __init__(self, world: World, planning: Settings | None, settings: Settings) -> None:
+class _Timeline:
+    def __init__(self, world: SimulatedCluster, planning: Settings | None, settings: Settings) -> None:
         self.world, self._planning, self._settings = world, planning, settings
         self.present: dict[JobKey, tuple[Workers, Run]] = {}
         """In order of arrival."""

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from autoscaler.cluster import Cluster
 from autoscaler.fit.admission.template import admit
 from autoscaler.fit.fit import Fit
-from autoscaler.fit.node_state import Layout
+from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job, JobKey, Replica
 from autoscaler.model.kube.podspec import Container, PodSpec, PodTemplate, ResourceRequirements, Toleration
 from autoscaler.model.quantity import CPU, MEMORY, ResourceList, is_extended
@@ -19,48 +19,48 @@ _NAMESPACE = "autoscale-simulation"
 _NVIDIA = "nvidia.com/gpu"
 
 
-class World:
+class SimulatedCluster:
     def __init__(self, snapshot: Cluster) -> None:
         """Pods that are terminating go. Those that wait are bound if they fit, and otherwise left out."""
         self.cluster = cluster = Cluster(snapshot.objects())
         for pod in list(cluster.terminating.values()):
             cluster.remove(pod)
         self.left_out = 0
-        layout = Layout(cluster)
+        node_state = NodeState(cluster)
         for pod in sorted(cluster.waiting.values(), key=lambda pod: (-pod.shape.priority, pod.created, pod.key)):
-            fit = Fit(layout, pod, growth=False)
+            fit = Fit(node_state, pod, growth=False)
             if not fit.blocked and (placed := fit.place(1)):
-                cluster.add(replace(pod, node=layout.index.nodes[placed[0][0]].name))
+                cluster.add(replace(pod, node=node_state.index.nodes[placed[0][0]].name))
             else:
                 cluster.remove(pod)
                 self.left_out += 1
 
-        gpus = [name for name, amount in layout.capacity.items() if amount and is_extended(name) and "gpu" in name]
-        self.gpu = _NVIDIA if _NVIDIA in gpus else max(gpus, key=layout.capacity.__getitem__, default=_NVIDIA)
+        gpus = [name for name, amount in node_state.total.items() if amount and is_extended(name) and "gpu" in name]
+        self.gpu = _NVIDIA if _NVIDIA in gpus else max(gpus, key=node_state.total.__getitem__, default=_NVIDIA)
         """The resource that a trace's `gpu` column asks for."""
-        self.gpus, self.busy_gpus = layout.capacity.get(self.gpu, 0), layout.used.get(self.gpu, 0)
+        self.gpus, self.busy_gpus = node_state.total.get(self.gpu, 0), node_state.used.get(self.gpu, 0)
 
     def start(self, queue: Sequence["Workers"]) -> list["Workers"]:
         """Start, in order, each job whose workers all fit at once. Returns those."""
-        layout, started = Layout(self.cluster), []
+        node_state, started = NodeState(self.cluster), []
         too_many: dict[object, int] = {}
         for workers in queue:
             if workers.size >= too_many.get(workers.pod.shape, workers.size + 1):
                 continue
-            with layout.journal.trial() as trial:
-                placed = Fit(layout, workers.pod, growth=False).place(workers.size)
+            with node_state.undo.trial() as trial:
+                placed = Fit(node_state, workers.pod, growth=False).place(workers.size)
                 if sum(count for _, count in placed) < workers.size:
                     too_many[workers.pod.shape] = workers.size
                     continue
                 trial.keep()
-            started.append((workers, Counter({layout.index.nodes[node].name: count for node, count in placed})))
+            started.append((workers, Counter({node_state.index.nodes[node].name: count for node, count in placed})))
         for workers, placements in started:
             workers.add(placements)
         return [workers for workers, _ in started]
 
     def misfit(self, workers: "Workers") -> str | None:
         """Why the job could not start now."""
-        fit = Fit(Layout(self.cluster), workers.pod, growth=False)
+        fit = Fit(NodeState(self.cluster), workers.pod, growth=False)
         fitting = sum(count for _, count in fit.place(workers.size))
         if fitting >= workers.size:
             return None
@@ -72,7 +72,7 @@ class World:
 class Workers:
     """A job as a live cluster would show it, and so with nothing of its work. Its last worker goes first."""
 
-    def __init__(self, world: World, number: int, job: TraceJob, size: int, settings: Settings) -> None:
+    def __init__(self, world: SimulatedCluster, number: int, job: TraceJob, size: int, settings: Settings) -> None:
         self._cluster, self._settings = world.cluster, settings
         # The planner breaks ties by name, which thus means by arrival.
         self.key = JobKey(_NAMESPACE, f"job-{number:09}", "Job", "batch")

@@ -17,7 +17,7 @@ LAST_RESIZE = PREFIX + "last-resize"
 LARGEST = 2**31 - 1
 
 
-class Marks(NamedTuple):
+class JobOptions(NamedTuple):
     """What a job's annotations and its rule ask for."""
 
     enabled: bool | None = None
@@ -86,10 +86,10 @@ ANNOTATIONS: dict[str, Callable[[str], Any]] = {
 }
 """Each name, less the prefix, with its parser, which raises ValueError."""
 
-_UNMARKED = Marks()
+_NO_OPTIONS = JobOptions()
 
 
-def marks_of(workload: Workload, settings: Settings) -> Marks:
+def options_of(workload: Workload, settings: Settings) -> JobOptions:
     """The first rule that matches applies, and the job's own annotations win over it."""
     meta = workload.body["metadata"]
     annotations = meta.get("annotations", {})
@@ -97,7 +97,7 @@ def marks_of(workload: Workload, settings: Settings) -> Marks:
     own = tuple(item for item in annotations.items() if item[0].startswith(PREFIX) and item[0] != LAST_RESIZE)
     rule = _rule(workload, meta.get("labels", {}), settings)
     if not own and rule is None:
-        return _UNMARKED
+        return _NO_OPTIONS
     return _parse(own, None if rule is None else tuple(rule.items()))
 
 
@@ -114,7 +114,7 @@ def _rule(workload: Workload, labels: Mapping[str, str], settings: Settings) -> 
 
 
 @lru_cache(maxsize=256)
-def _parse(own: tuple[tuple[str, str], ...], rule: tuple[tuple[str, str], ...] | None) -> Marks:
+def _parse(own: tuple[tuple[str, str], ...], rule: tuple[tuple[str, str], ...] | None) -> JobOptions:
     given = {name: (text, f"{name} in the jobs rule") for name, text in rule or ()}
     given |= {key.removeprefix(PREFIX): (text, key) for key, text in own}
     values: dict[str, Any] = {}
@@ -130,7 +130,7 @@ def _parse(own: tuple[tuple[str, str], ...], rule: tuple[tuple[str, str], ...] |
             errors.append(f"{where}: {error}")
     asked = rule is not None or "max-replicas" in given or "enabled" in given
     values.pop("last_resize", None)
-    return Marks(
+    return JobOptions(
         **values,
         opted_in=asked and values.get("enabled") is not False,
         from_rule="max-replicas" in given and not given["max-replicas"][1].startswith(PREFIX),

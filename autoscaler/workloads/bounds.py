@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from autoscaler.model.job import Reason
-from autoscaler.workloads.annotations import PREFIX, Marks
+from autoscaler.workloads.annotations import PREFIX, JobOptions
 from autoscaler.workloads.part import Limit
 
 
@@ -15,14 +15,14 @@ class Bounds(NamedTuple):
     skip: Reason | None = None
 
 
-def bounds(marks: Marks, limits: Sequence[Limit]) -> Bounds:
-    low, high = marks.min_replicas or 1, marks.max_replicas
+def bounds(options: JobOptions, limits: Sequence[Limit]) -> Bounds:
+    low, high = options.min_replicas or 1, options.max_replicas
     if high is not None and low > high:
         return _bad(f"{PREFIX}min-replicas ({low}) is above {PREFIX}max-replicas ({high})")
-    if high is None and marks.sizes:
-        high = marks.sizes[-1]
+    if high is None and options.sizes:
+        high = options.sizes[-1]
     asked = high
-    sources = [] if high is None else ["the jobs rule" if marks.from_rule else "annotations"]
+    sources = [] if high is None else ["the jobs rule" if options.from_rule else "annotations"]
     if high is None and not any(limit.is_range and limit.high is not None for limit in limits):
         return Bounds(skip=Reason("no-bounds", f"it has no maximum of its own; set {PREFIX}max-replicas"))
 
@@ -31,8 +31,8 @@ def bounds(marks: Marks, limits: Sequence[Limit]) -> Bounds:
         narrowed = False
         if limit.low is not None and limit.low > low:
             low, narrowed = limit.low, True
-            if marks.min_replicas is not None:
-                warnings.append(f"its minimum is {low}, not {marks.min_replicas}, because of {limit.source}")
+            if options.min_replicas is not None:
+                warnings.append(f"its minimum is {low}, not {options.min_replicas}, because of {limit.source}")
         if limit.high is not None and (high is None or limit.high < high):
             high, narrowed = limit.high, True
             if asked is not None and limit.is_range:
@@ -45,11 +45,11 @@ def bounds(marks: Marks, limits: Sequence[Limit]) -> Bounds:
         message = f"its minimum ({low}) is above its maximum ({high}), going by {source}; make them agree"
         return Bounds(skip=Reason("no-bounds", message), warnings=(message,))
 
-    sizes: Sequence[int] = range(low + -low % marks.step, high + 1, marks.step)
-    if marks.sizes:
-        sizes = tuple(size for size in marks.sizes if size in sizes)
+    sizes: Sequence[int] = range(low + -low % options.step, high + 1, options.step)
+    if options.sizes:
+        sizes = tuple(size for size in options.sizes if size in sizes)
     if not sizes:
-        return _bad(f"{PREFIX}{'sizes' if marks.sizes else 'step'} allows no size from {low} to {high}")
+        return _bad(f"{PREFIX}{'sizes' if options.sizes else 'step'} allows no size from {low} to {high}")
     return Bounds(sizes, source, tuple(warnings))
 
 

@@ -8,14 +8,14 @@ from autoscaler.model.kube.workload import Workload
 from autoscaler.workloads.fields.paths import Body, text
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds import BUILT_IN
-from autoscaler.workloads.other_controllers import WRITERS, trim_writer
+from autoscaler.workloads.other_controllers import CONTROLLERS, trim_controller
 
 
 class Catalog:
     def __init__(self, kinds: Iterable[KindSpec] = ()) -> None:
         """A user's kind replaces a built-in one of the same group and name, quirks and all."""
         self._kinds = {(k.resource.group, k.resource.kind): k for k in (*BUILT_IN, *map(Kind, kinds))}
-        self.resources: tuple[ApiResource, ...] = (*(k.resource for k in self._kinds.values()), *WRITERS)
+        self.resources: tuple[ApiResource, ...] = (*(k.resource for k in self._kinds.values()), *CONTROLLERS)
         """Everything to list and watch. A cluster need not serve them all."""
         self.resizable: tuple[ApiResource, ...] = tuple(k.resource for k in self._kinds.values() if k.patched)
         """Those that a resize may patch."""
@@ -29,6 +29,6 @@ class Catalog:
         kind = self.kind(resource.group, resource.kind)
         # The items of a list may not say what they are.
         body: Body = {"apiVersion": text(obj, "apiVersion") or resource.api_version, "kind": resource.kind}
-        kept = body | (kind.trim(obj) if kind else trim_writer(obj))
+        kept = body | (kind.trim(obj) if kind else trim_controller(obj))
         meta = kept["metadata"]
         return Workload(resource, meta["namespace"], meta["name"], kept, text(obj, "metadata.resourceVersion"))

@@ -1,12 +1,12 @@
 """Lines about workloads that are not managed, though their owners may want them to be."""
 
 from autoscaler.model.kube.workload import Workload
-from autoscaler.workloads.annotations import PREFIX, Marks
+from autoscaler.workloads.annotations import PREFIX, JobOptions
 from autoscaler.workloads.fields.paths import get
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.launchers.command import torchrun_of
 from autoscaler.workloads.launchers.hazards import launcher_limit
-from autoscaler.workloads.other_controllers import rival
+from autoscaler.workloads.other_controllers import other_controller
 from autoscaler.workloads.part import Limit
 
 _NAMED = 3
@@ -18,17 +18,17 @@ def looks_elastic(kind: Kind, workload: Workload, children: tuple[Workload, ...]
     if kind.validated and not torchrun_of(get(workload.body, kind.spec.template)):
         return False
     for part in kind.parts(workload, children, ()):
-        if not part.skip and not rival(kind, part.workload, "", False):
+        if not part.skip and not other_controller(kind, part.workload, "", False):
             for limit in (*part.limits, launcher_limit(part)):
                 if isinstance(limit, Limit) and limit.is_range and (limit.high or 0) > (limit.low or 1):
                     return True
     return False
 
 
-def hints(elastic: list[Workload], mismarked: list[tuple[Workload, Marks]]) -> list[str]:
+def hints(elastic: list[Workload], misannotated: list[tuple[Workload, JobOptions]]) -> list[str]:
     lines = sorted(
-        f"{_name(workload)} has not opted in: " + next(iter(marks.unknown), f"it needs {PREFIX}max-replicas too")
-        for workload, marks in mismarked
+        f"{_name(workload)} has not opted in: " + next(iter(options.unknown), f"it needs {PREFIX}max-replicas too")
+        for workload, options in misannotated
     )
     if len(lines) > _NAMED:
         lines[_NAMED:] = [f"{len(lines) - _NAMED} more have {PREFIX} annotations, and have not opted in"]

@@ -12,14 +12,14 @@ from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
-from autoscaler.workloads.annotations import LAST_RESIZE, PREFIX, Marks, marks_of
+from autoscaler.workloads.annotations import LAST_RESIZE, PREFIX, JobOptions, options_of
 from autoscaler.workloads.bounds import Bounds, bounds
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.metadata import controller_of
 from autoscaler.workloads.hints import hints, looks_elastic
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.launchers.hazards import hazards, launcher_limit
-from autoscaler.workloads.other_controllers import KUEUE_QUOTA, Writers, in_kueue, rival
+from autoscaler.workloads.other_controllers import KUEUE_QUOTA, OtherControllers, in_kueue, other_controller
 from autoscaler.workloads.part import Limit, Objects, Part
 
 _NOT_MANAGED = Reason("not-opted-in", "it has not opted in")
@@ -33,7 +33,7 @@ class _Reading:
     settings: Settings
     children: tuple[Workload, ...]
     kind: Kind
-    marks: Marks
+    options: JobOptions
     managed: bool
     parts: list[tuple[Part, Bounds]]
     looks_elastic: bool
@@ -45,7 +45,7 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
     """The jobs that opted in, and proposed ones that did not, sorted by key; and hints about the other workloads."""
     catalog = Catalog(settings.kinds)
     listed: list[tuple[Workload, _Reading]] = []
-    others, elastic, mismarked = [], [], []
+    others, elastic, misannotated = [], [], []
     for (group, kind_name, namespace, _), workload in cluster.workloads.items():
         kind = catalog.kind(group, kind_name)
         if kind is None:
@@ -60,16 +60,21 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
             reading = workload.memo["reading"] = _read(kind, workload, children, settings, in_scope)
         if reading.parts:
             listed.append((workload, reading))
-        if in_scope and not reading.managed and reading.marks.enabled is None:
-            if reading.marks.unknown or reading.marks.errors or reading.marks.min_replicas or reading.marks.sizes:
-                mismarked.append((workload, reading.marks))
+        if in_scope and not reading.managed and reading.options.enabled is None:
+            if (
+                reading.options.unknown
+                or reading.options.errors
+                or reading.options.min_replicas
+                or reading.options.sizes
+            ):
+                misannotated.append((workload, reading.options))
             elif reading.looks_elastic:
                 elastic.append(workload)
 
     # A job's child objects, such as a JobSet's Jobs, would count the same pods again.
     parents = {(w.namespace, w.resource.kind, w.name) for w, _ in listed}
     held = {child.key for _, reading in listed for child in reading.children}
-    writers, finder = Writers(others), _PodFinder(cluster)
+    writers, finder = OtherControllers(others), _PodFinder(cluster)
     jobs: list[Job] = []
     for workload, reading in listed:
         parent = controller_of(workload.body)
@@ -94,27 +99,27 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
             reading.inputs = inputs
         jobs += reading.jobs
     jobs.sort(key=attrgetter("key"))
-    return jobs, hints([w for w in elastic if not writers.hpa(w)], mismarked)
+    return jobs, hints([w for w in elastic if not writers.hpa(w)], misannotated)
 
 
 def _read(
     kind: Kind, workload: Workload, children: tuple[Workload, ...], settings: Settings, in_scope: bool
 ) -> _Reading:
-    marks = marks_of(workload, settings)
-    managed = marks.opted_in and in_scope
+    options = options_of(workload, settings)
+    managed = options.opted_in and in_scope
     parts = []
     if managed or workload.proposed:
         parts = [
-            (part, _assess(part, marks) if managed else Bounds())
-            for part in kind.parts(workload, children, marks.parts if managed else None)
+            (part, _assess(part, options) if managed else Bounds())
+            for part in kind.parts(workload, children, options.parts if managed else None)
         ]
-    elastic = not marks.opted_in and looks_elastic(kind, workload, children)
-    return _Reading(settings, children, kind, marks, managed, parts, elastic)
+    elastic = not options.opted_in and looks_elastic(kind, workload, children)
+    return _Reading(settings, children, kind, options, managed, parts, elastic)
 
 
-def _assess(part: Part, marks: Marks) -> Bounds:
+def _assess(part: Part, options: JobOptions) -> Bounds:
     """Its sizes. What turns up on the way is noted on the part."""
-    errors = marks.errors
+    errors = options.errors
     if (stamp := part.body["metadata"].get("annotations", {}).get(LAST_RESIZE)) is not None:
         try:
             part.last_resize = parse_time(stamp)
@@ -125,7 +130,7 @@ def _assess(part: Part, marks: Marks) -> Bounds:
     limit = launcher_limit(part) if part.templates else None
     if isinstance(limit, Reason):
         part.refuse(*limit)
-    found = bounds(marks, [*part.limits, limit] if isinstance(limit, Limit) else part.limits)
+    found = bounds(options, [*part.limits, limit] if isinstance(limit, Limit) else part.limits)
     if found.sizes and not part.skip:
         part.warnings += hazards(part, found.sizes)
     return found
@@ -182,7 +187,7 @@ def _job(
     queued: bool,
     stray: Reason | None,
 ) -> Job:
-    kind, marks, settings = reading.kind, reading.marks, reading.settings
+    kind, options, settings = reading.kind, reading.options, reading.settings
     live: dict[str, Any] = {"templates": part.templates}
     in_pods = stray
     if pods and not stray:
@@ -201,9 +206,9 @@ def _job(
     elif not part.running:
         skip = part.skip
     else:
-        paused = _PAUSED if marks.paused else None
-        skip = paused or part.skip or limits.skip or rival(kind, part.workload, hpa, queued) or in_pods
-    warnings = [*marks.unknown, *limits.warnings, *part.warnings] if part.running else []
+        paused = _PAUSED if options.paused else None
+        skip = paused or part.skip or limits.skip or other_controller(kind, part.workload, hpa, queued) or in_pods
+    warnings = [*options.unknown, *limits.warnings, *part.warnings] if part.running else []
     if skip and skip.code == "invalid":
         warnings.append(skip.message)
     elif not skip and in_kueue(part.workload, queued):
@@ -218,11 +223,11 @@ def _job(
         skip=skip,
         no_growth=part.no_growth,
         opted_in=reading.managed,
-        cooldown=settings.cooldown if marks.cooldown is None else marks.cooldown,
+        cooldown=settings.cooldown if options.cooldown is None else options.cooldown,
         last_resize=part.last_resize,
         created=_created(workload),
-        throughput=marks.throughput,
-        restart_cost=settings.restart_cost if marks.restart_cost is None else marks.restart_cost,
+        throughput=options.throughput,
+        restart_cost=settings.restart_cost if options.restart_cost is None else options.restart_cost,
         warnings=tuple(warnings),
         **live,
     )

@@ -273,7 +273,7 @@ class Kind:
         label = self.spec.index_label
         return [int(pod.labels.get(label) or pod.name.rpartition("-")[2]) for pod in pods]
 
-    def missing(self, part: Part, group: removal.Group) -> tuple[int, ...]:
+    def missing(self, part: Part, group: removal.ReplicaPods) -> tuple[int, ...]:
         return tuple(range(len(group), len(part.templates))) if part.replenished else ()
 
     def rank(self, part: Part, pods: list[Pod]) -> removal.Ranked:

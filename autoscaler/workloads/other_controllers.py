@@ -17,7 +17,7 @@ from autoscaler.workloads.kind import Kind
 
 HPA = ApiResource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 KUEUE_WORKLOAD = ApiResource("kueue.x-k8s.io/v1beta1", "Workload", "workloads")
-WRITERS = (HPA, KUEUE_WORKLOAD)
+CONTROLLERS = (HPA, KUEUE_WORKLOAD)
 
 FIELD_MANAGER = "autoscale"
 QUEUE_NAME = "kueue.x-k8s.io/queue-name"
@@ -30,7 +30,7 @@ _GITOPS = {
 }
 
 
-def trim_writer(obj: Body) -> Body:
+def trim_controller(obj: Body) -> Body:
     kept: Body = {"metadata": trim_identity(obj.get("metadata"))}
     target = get(obj, "spec.scaleTargetRef")
     if isinstance(target, dict):
@@ -38,7 +38,7 @@ def trim_writer(obj: Body) -> Body:
     return kept
 
 
-class Writers:
+class OtherControllers:
     """The HPAs and Kueue Workloads of a cluster, by the object that each is about."""
 
     def __init__(self, workloads: Iterable[Workload]) -> None:
@@ -78,7 +78,7 @@ def in_kueue(workload: Workload, queued: bool) -> bool:
     return queued or QUEUE_NAME in workload.body["metadata"].get("labels", {})
 
 
-def rival(kind: Kind, workload: Workload, hpa: str, queued: bool) -> Reason | None:
+def other_controller(kind: Kind, workload: Workload, hpa: str, queued: bool) -> Reason | None:
     """Why a resize would be undone, or would cost the job its place."""
     if hpa:
         return Reason("hpa", f"HorizontalPodAutoscaler {hpa} sets its size; delete that, or leave the job to it")
@@ -102,8 +102,8 @@ def other_writer(workload: Workload) -> str | None:
     """Whoever but us last set the size, or else the GitOps tool that tracks the object."""
     meta = workload.body["metadata"]
     managers = sorted({entry["manager"] for entry in meta.get("managedFields", ())} - {FIELD_MANAGER})
-    marks = meta.get("labels", {}) | meta.get("annotations", {})
-    tool = next((tool for key, tool in _GITOPS.items() if key in marks), None)
+    options = meta.get("labels", {}) | meta.get("annotations", {})
+    tool = next((tool for key, tool in _GITOPS.items() if key in options), None)
     if managers and tool:
         return f"{', '.join(managers)} ({tool} tracks the object)"
     return ", ".join(managers) or tool

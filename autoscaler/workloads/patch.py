@@ -13,7 +13,7 @@ import msgspec
 from autoscaler.model.job import JobKey
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
-from autoscaler.workloads.annotations import ANNOTATIONS, LAST_RESIZE, PREFIX, marks_of
+from autoscaler.workloads.annotations import ANNOTATIONS, LAST_RESIZE, PREFIX, options_of
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.metadata import KUEUE_ELASTIC
 from autoscaler.workloads.fields.paths import Body, Steps, follow, steps
@@ -70,7 +70,7 @@ def size_writer(cluster: Objects, settings: Settings, key: JobKey) -> str | None
 def _locate(cluster: Objects, settings: Settings, key: JobKey) -> tuple[Kind, Part]:
     workload = cluster.workloads[key.workload]
     if kind := Catalog(settings.kinds).kind(key.group, key.kind):
-        for part in kind.parts(workload, kind.children(workload, cluster), marks_of(workload, settings).parts):
+        for part in kind.parts(workload, kind.children(workload, cluster), options_of(workload, settings).parts):
             if kind.listed_as(part) == key.part:
                 return kind, part
     raise KeyError(key)

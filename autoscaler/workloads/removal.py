@@ -13,8 +13,8 @@ _PHASES = {"Running": 0, "Unknown": 1}
 _NEWEST = "~"
 """Sorts after every timestamp: the controllers take a missing time for the latest."""
 
-Group = tuple[Pod, ...]
-Missing = Callable[[Group], tuple[int, ...]]
+ReplicaPods = tuple[Pod, ...]
+Missing = Callable[[ReplicaPods], tuple[int, ...]]
 """The templates of the pods that a replica still lacks."""
 
 
@@ -83,12 +83,12 @@ def by_state(pods: list[Pod], size: int, order: RemovalOrder, missing: Missing) 
     return _fit_to(size, replicas, missing)
 
 
-def unordered(groups: Iterable[Group], size: int, missing: Missing) -> Ranked:
+def unordered(groups: Iterable[ReplicaPods], size: int, missing: Missing) -> Ranked:
     """Any replica may go, even a running one in place of one that is not yet made."""
     return _fit_to(size, [Replica(group, missing(group), 0) for group in groups], missing)
 
 
-def by_preference(groups: Iterable[Group], size: int, missing: Missing) -> Ranked:
+def by_preference(groups: Iterable[ReplicaPods], size: int, missing: Missing) -> Ranked:
     """For a kind that lets us pick: replicas that have done the least work first."""
     newest_first = sorted(groups, key=lambda group: max(map(_job_key, group)), reverse=True)
     return _fit_to(size, [Replica(group, missing(group), i) for i, group in enumerate(newest_first, 1)], missing)
@@ -103,7 +103,7 @@ def _fit_to(size: int, replicas: list[Replica], missing: Missing) -> Ranked:
 
 def by_index(pods: list[Pod], indexes: list[int], size: int, width: int, missing: Missing) -> Ranked:
     """Highest index first. A replica has `width` pods."""
-    groups: list[Group] = [()] * size
+    groups: list[ReplicaPods] = [()] * size
     surplus = []
     for pod, index in zip(pods, indexes, strict=True):
         if 0 <= index < size:
@@ -121,7 +121,7 @@ def by_index(pods: list[Pod], indexes: list[int], size: int, width: int, missing
     return Ranked(tuple(replicas), tuple(surplus))
 
 
-def in_groups(pods: list[Pod], width: int, label: str) -> list[Group]:
+def in_groups(pods: list[Pod], width: int, label: str) -> list[ReplicaPods]:
     """Pods as replicas of `width`: by a label that names the replica where they have it, else as they come."""
     named: dict[str, list[Pod]] = {}
     for pod in pods:

@@ -84,7 +84,7 @@ class Running:
 
     def until_reason(self, name: str, reason: str):
         def found():
-            jobs = self.loop.scaler.plan.jobs if self.loop.scaler.plan else ()
+            jobs = self.loop.reconciler.plan.jobs if self.loop.reconciler.plan else ()
             return next((job for job in jobs if (job.name, job.reason) == (name, reason)), None)
 
         return self.until(found, f"{name} to have the reason {reason}")
@@ -92,9 +92,9 @@ class Running:
     def rounds(self, count: int = 2) -> None:
         """Has it decide again, so that whatever it would do has been done."""
         for _ in range(count):
-            plans = self.loop.scaler.plans
-            self.loop.mirror.wake()
-            self.until(lambda plans=plans: self.loop.scaler.plans > plans, "another plan")
+            plans = self.loop.reconciler.plans
+            self.loop.informer.wake()
+            self.until(lambda plans=plans: self.loop.reconciler.plans > plans, "another plan")
 
     def stop(self) -> None:
         self.loop.stop()

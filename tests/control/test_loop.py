@@ -15,8 +15,8 @@ def test_nothing_is_decided_until_every_kind_is_in_the_accounts(live, proxy, run
     given(live, node("a", gpu=4), pod("busy", "a", gpu=2), job("bert", 1, max=4, gpu=1))
     go = proxy.hold("pods")
     running = run(proxy.kubeconfig)
-    running.until(lambda: [r.kind for r in list(running.loop.mirror.missing)] == ["Pod"], "all but the pods")
-    assert (running.loop.ready, running.loop.scaler.plans) == (False, 0)
+    running.until(lambda: [r.kind for r in list(running.loop.informer.missing)] == ["Pod"], "all but the pods")
+    assert (running.loop.ready, running.loop.reconciler.plans) == (False, 0)
     go.set()
     running.until_reason("bert", "no-node-fits")
     running.rounds()
@@ -33,8 +33,8 @@ def test_after_a_lost_watch_nothing_is_written_until_the_accounts_are_whole(live
     running.until(lambda: running.loop.state == "lost", "the loss to be noticed")
     live.create(pod("unseen", "a", gpu=2))
     live.patch("Job", "bert", {"metadata": {"annotations": {"autoscale/max-replicas": "4"}}})
-    (workload,) = running.loop.mirror.cluster.workloads
-    running.until(lambda: "'4'" in str(running.loop.mirror.cluster.workloads[workload].body), "the new maximum")
+    (workload,) = running.loop.informer.cluster.workloads
+    running.until(lambda: "'4'" in str(running.loop.informer.cluster.workloads[workload].body), "the new maximum")
     go.set()
     running.until_reason("bert", "no-node-fits")
     running.rounds()
@@ -131,7 +131,7 @@ def test_a_clock_that_is_ahead_does_not_take_the_pods_of_a_shrink_for_stuck(live
     given(live, pod("urgent", gpu=1))
     skip_ahead(3600)
     running = run()
-    running.until(lambda: running.loop.mirror.cluster.terminating, "a pod to be removed")
+    running.until(lambda: running.loop.informer.cluster.terminating, "a pod to be removed")
     running.rounds()
     assert resizes(live) == [("bert", 3)]
 
@@ -156,16 +156,16 @@ def test_a_burst_is_merged_and_noise_is_not_planned_for(live, run):
     given(live, node("a"), job("bert", 1, max=1))
     running = run(apply=False)
     running.until_reason("bert", "at-max")
-    scaler, cluster = running.loop.scaler, running.loop.mirror.cluster
-    plans = scaler.plans
+    reconciler, cluster = running.loop.reconciler, running.loop.informer.cluster
+    plans = reconciler.plans
     for number in range(20):
         live.patch("Node", "a", {"metadata": {"annotations": {"heartbeat": str(number)}}})
     live.patch("Node", "a", {"metadata": {"labels": {"last": "yes"}}})
-    running.until(lambda: "last" in cluster.nodes["a"].labels and scaler.plans > plans, "the last update")
-    assert scaler.plans == plans + 1
+    running.until(lambda: "last" in cluster.nodes["a"].labels and reconciler.plans > plans, "the last update")
+    assert reconciler.plans == plans + 1
     live.create_all(node(f"n{i}") for i in range(60))
-    running.until(lambda: len(scaler.plan.nodes) == 61, "the burst")
-    assert scaler.plans < plans + 60
+    running.until(lambda: len(reconciler.plan.nodes) == 61, "the burst")
+    assert reconciler.plans < plans + 60
 
 
 def test_a_dry_run_says_what_it_would_do_and_writes_nothing(live, run, caplog):
@@ -188,7 +188,7 @@ def test_a_receiver_grows_once_and_only_when_the_donors_pods_are_gone(live, run)
     running = run(cooldown=120)
     running.until(lambda: resizes(live), "the shrink")
     for left in (2, 1):
-        running.until(lambda left=left: len(running.loop.mirror.cluster.terminating) == left, "a pod to go")
+        running.until(lambda left=left: len(running.loop.informer.cluster.terminating) == left, "a pod to go")
         live.settle()
         running.rounds()
         assert resizes(live) == [("rich", 4)]
@@ -218,10 +218,10 @@ def test_no_job_shrinks_again_for_a_pod_that_had_room_and_did_not_bind(live, run
     running.rounds()
     # As when the scheduler spreads a job's new workers over the room that was kept.
     live.create(pod("other", "a", gpu=1))
-    running.until(lambda: [w.status for w in running.loop.scaler.plan.waiting] != ["fits"], "the room to be gone")
+    running.until(lambda: [w.status for w in running.loop.reconciler.plan.waiting] != ["fits"], "the room to be gone")
     running.rounds()
     assert resizes(live) == []
-    assert [(w.status, w.reason) for w in running.loop.scaler.plan.waiting] == [("unplaceable", "cannot-judge")]
+    assert [(w.status, w.reason) for w in running.loop.reconciler.plan.waiting] == [("unplaceable", "cannot-judge")]
     skip_ahead(3600)
     running.until(lambda: resizes(live) == [("bert", 3)], "one more try")
 
@@ -232,7 +232,7 @@ def test_only_the_workers_that_did_not_bind_are_taken_back(live, run, skip_ahead
     running = run(bind_timeout=3600)
     live.wait_until(lambda: len(live.list("Pod")) == 4, "the new pods")
     bind_worker(live, "stuck", 1)
-    growths = running.loop.scaler.growths.open
+    growths = running.loop.reconciler.growths.open
     running.until(lambda: [growth.unbound for growth in list(growths.values())] == [2], "the binding to be seen")
     skip_ahead(3600)
     running.until(lambda: len(resizes(live)) > 1, "the growth to be taken back")

@@ -4,7 +4,7 @@ import logging
 import pytest
 from msgspec.structs import replace
 
-from autoscaler.control.decisions import Journal, decisions
+from autoscaler.control.decisions import DecisionLog, decisions
 from autoscaler.control.loop import Loop
 from autoscaler.control.timing import Timing
 from autoscaler.dryrun import plan
@@ -27,7 +27,7 @@ def planned(jobs):
 @pytest.fixture
 def record(caplog):
     caplog.set_level(logging.INFO, decisions.name)
-    Journal().resized(replace(planned(1).jobs[0], message="two\nlines \x1b[2J[bold]"))
+    DecisionLog().resized(replace(planned(1).jobs[0], message="two\nlines \x1b[2J[bold]"))
     (made,) = caplog.records
     made.created = 0
     return made
@@ -60,7 +60,7 @@ def test_the_live_view_keeps_load_jobs_and_decisions_on_a_small_screen(tmp_path,
     monkeypatch.setenv("LINES", "24")
     api = connect(write_kubeconfig(tmp_path / "config", "https://cluster.invalid", {}), None)
     loop = Loop(api, Settings(), Timing(), apply=False)
-    loop.state, loop.scaler.plan = "active", planned(jobs)
+    loop.state, loop.reconciler.plan = "active", planned(jobs)
     dashboard = Dashboard(loop, "staging")
     dashboard.emit(record)
     screen = to_text(dashboard, 80)

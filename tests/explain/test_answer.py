@@ -2,7 +2,7 @@
 
 import pytest
 
-from autoscaler.explain.result import Cost, Loss, Miss, Speed, Tally
+from autoscaler.explain.result import Cost, Loss, Miss, NodeCount, Speed
 from autoscaler.model.kube.requests import total
 from tests.explain.cases import GI, container, explained, gains, running, taint
 from tests.support.builders import GPU, job, node, pod, priority_class, workers
@@ -63,8 +63,8 @@ def test_the_tally_is_of_the_layout_that_the_plan_leaves_and_tells_full_from_hop
     answer = explained(nodes, running(["full"], 1, 9, cpu=4, gpu=1))
     found = answer.pods[0].nodes
     assert (answer.job.target, found.total, found.fit) == (3, 6, 0)
-    assert found.no_room_now == Tally(2, {"Insufficient cpu": 1, f"Insufficient {GPU}": 1})
-    assert found.shrinking_would_not_help == Tally(
+    assert found.no_room_now == NodeCount(2, {"Insufficient cpu": 1, f"Insufficient {GPU}": 1})
+    assert found.shrinking_would_not_help == NodeCount(
         4,
         {
             "Insufficient cpu": 1,

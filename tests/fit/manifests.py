@@ -4,7 +4,7 @@ from msgspec import convert
 
 from autoscaler.fit.admission.template import admit
 from autoscaler.fit.fit import Fit
-from autoscaler.fit.node_state import Layout
+from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import collect
@@ -30,11 +30,11 @@ def template(labels=WORKER, **spec):
 def fit_of(*manifests, unread=(), labels=WORKER, **spec):
     """For one more worker in the namespace "default"."""
     cluster = cluster_of(*manifests, unread=unread)
-    return Fit(Layout(cluster), admit(cluster, "default", template(labels, **spec)).pod, growth=True)
+    return Fit(NodeState(cluster), admit(cluster, "default", template(labels, **spec)).pod, growth=True)
 
 
 def feasible(fit):
-    return " ".join(fit.layout.index.nodes[i].name for i in fit.feasible())
+    return " ".join(fit.node_state.index.nodes[i].name for i in fit.feasible())
 
 
 def placed(fit, most=1000):

@@ -6,7 +6,7 @@ import pytest
 from autoscaler import dryrun
 from autoscaler.fit.admission.quota import Quotas
 from autoscaler.fit.admission.template import admit
-from autoscaler.fit.node_state import Layout
+from autoscaler.fit.node_state import NodeState
 from autoscaler.model.settings import Settings
 from autoscaler.sources.kube.client import connect
 from autoscaler.sources.kube.list_once import read_cluster
@@ -60,7 +60,7 @@ def test_a_nominated_pod_holds_its_room_and_satisfies_no_affinity(live):
     specs = {"large": {"cpu": 2}, "follower": rules(near=[term(HOST, {"app": "db"})]), "small": {}}
     for name, spec in specs.items():
         fit = fit_of(objects, **spec)
-        fit.layout.add(fit.layout.cluster.pod("default", "held"), 0)
+        fit.node_state.add(fit.node_state.cluster.pod("default", "held"), 0)
         live.create(builders.pod(name, **spec))
         live.settle()
         assert live.get("Pod", name)["spec"].get("nodeName", "") == feasible(fit) == ("a" if name == "small" else "")
@@ -107,7 +107,7 @@ def test_quotas_admit_as_many_pods_as_the_api_server(live):
     }
     for i, (name, (_, spec, _)) in enumerate(tables.QUOTAS.items()):
         namespace, cluster = f"quota-{i}", cluster_of(classes, quotas[name])
-        pod, ours = admit(cluster, namespace, template(**spec)).pod, Quotas(Layout(cluster))
+        pod, ours = admit(cluster, namespace, template(**spec)).pod, Quotas(NodeState(cluster))
         for count in range(1, tables.UNLIMITED + 1):
             refusal = ours.refusal([(pod, count)])
             if refusal:

@@ -30,7 +30,7 @@ class Growth:
         return job.replicas[: self.target - self.before]
 
 
-class Growths:
+class GrowthExpectations:
     def __init__(self, timeout: float) -> None:
         self.open: dict[JobKey, Growth] = {}
         self._timeout = timeout

@@ -17,7 +17,7 @@ _ONE_MORE_TRY = 15
 _Line = tuple[str, str, str]
 
 
-class Landing:
+class PendingPodExpectations:
     def __init__(self, timing: Timing, memory: float) -> None:
         self.passed_over: dict[Key, float] = {}
         """The pods for which no job shrinks, and until when. Growth and shrinks for them would alternate for ever."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from autoscaler.explain.result import Suggestion
-from autoscaler.explain.suggestions.what_if import Change, Trials
+from autoscaler.explain.suggestions.what_if import Change, WhatIf
 
 T = TypeVar("T")
 
@@ -15,10 +15,10 @@ _NODES_PLANNED = 40_000
 
 
 @dataclass
-class Ladder(Generic[T]):
+class Bisection(Generic[T]):
     """Ever larger changes of one sort."""
 
-    rungs: Sequence[T]
+    candidates: Sequence[T]
     change: Callable[[T], Change]
     guess: int = 0
     """The rung to try first."""
@@ -27,42 +27,42 @@ class Ladder(Generic[T]):
 
     def __post_init__(self) -> None:
         self.best: Suggestion | None = None
-        self._failed, self._gained = -1, len(self.rungs)
+        self._failed, self._gained = -1, len(self.candidates)
         self._tries = 0
 
     @property
     def open(self) -> bool:
         return self._failed + 1 < self._gained
 
-    def climb(self, trials: Trials) -> None:
+    def try_next(self, what_if: WhatIf) -> None:
         """The guess; then the rung below a good one, or the top after a bad one; then by halves."""
         if self._tries == 0:
-            rung = max(0, min(self.guess, len(self.rungs) - 1))
+            number = max(0, min(self.guess, len(self.candidates) - 1))
         else:
-            rung = self._gained - 1 if self._tries == 1 else (self._failed + self._gained) // 2
+            number = self._gained - 1 if self._tries == 1 else (self._failed + self._gained) // 2
         self._tries += 1
-        if found := trials.judge(self.change(self.rungs[rung])):
-            self.best, self._gained = found, rung
+        if found := what_if.judge(self.change(self.candidates[number])):
+            self.best, self._gained = found, number
         else:
-            self._failed = rung
+            self._failed = number
 
 
-def single(change: Change, likely: bool = True) -> Ladder[Change]:
-    return Ladder([change], lambda same: same, likely=likely)
+def single(change: Change, likely: bool = True) -> Bisection[Change]:
+    return Bisection([change], lambda same: same, likely=likely)
 
 
 def plans_allowed(nodes: int) -> int:
     return max(_FEWEST_PLANS, min(_MOST_PLANS, _NODES_PLANNED // max(nodes, 1)))
 
 
-def search(ladders: Iterable[Ladder[T]], trials: Trials, most_plans: int) -> tuple[list[Suggestion], bool]:
+def search(bisections: Iterable[Bisection[T]], what_if: WhatIf, most_plans: int) -> tuple[list[Suggestion], bool]:
     """The changes that gain, the least costly first, and whether the search ran to its end."""
-    ladders = sorted(ladders, key=lambda ladder: not ladder.likely)
+    bisections = sorted(bisections, key=lambda bisection: not bisection.likely)
     # In rounds, so that every sort is tried before any is refined.
-    while (waiting := [ladder for ladder in ladders if ladder.open]) and trials.count < most_plans:
-        for ladder in waiting[: most_plans - trials.count]:
-            ladder.climb(trials)
-    found = {ladder.best.message: ladder.best for ladder in ladders if ladder.best}
+    while (waiting := [bisection for bisection in bisections if bisection.open]) and what_if.count < most_plans:
+        for bisection in waiting[: most_plans - what_if.count]:
+            bisection.try_next(what_if)
+    found = {bisection.best.message: bisection.best for bisection in bisections if bisection.best}
     # A bound that is raised further is worth a second line only if it gains more.
     kept: list[Suggestion] = []
     for new in found.values():

@@ -8,15 +8,15 @@ from typing import Any
 
 import msgspec
 
-from autoscaler.explain.next_step import Standing
-from autoscaler.explain.suggestions.bisection import Ladder, single
+from autoscaler.explain.next_step import NextStep
+from autoscaler.explain.suggestions.bisection import Bisection, single
 from autoscaler.explain.suggestions.what_if import Change
 from autoscaler.fit.admission.quota import Charge
 from autoscaler.fit.filters.taints import refusal
 from autoscaler.model.job import Job, listed
 from autoscaler.model.kube.admission import ResourceQuota
 from autoscaler.model.quantity import CPU, format_amount, is_bytes, to_units
-from autoscaler.workloads.annotations import PREFIX, Marks
+from autoscaler.workloads.annotations import PREFIX, JobOptions
 from autoscaler.workloads.bounds import bounds
 from autoscaler.workloads.launchers.hazards import launcher_limit
 from autoscaler.workloads.part import Limit
@@ -25,18 +25,18 @@ _MOST_CORDONS = 2
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
-def higher_maximum(at: Standing) -> Iterator[Ladder[Any]]:
-    job, marks = at.draft.job, at.subject.marks
+def higher_maximum(at: NextStep) -> Iterator[Bisection[Any]]:
+    job, options = at.planned.job, at.subject.options
     limits, launcher = _limits(at)
 
     def change(size: int) -> Change:
         binding = [limit for limit in limits if limit.high is not None and limit.high < size]
         places = [limit.source for limit in binding]
-        if marks.sizes and size not in marks.sizes:
+        if options.sizes and size not in options.sizes:
             places.insert(0, f"{PREFIX}sizes")
-        if marks.max_replicas is not None and marks.max_replicas < size:
-            places.insert(0, "the jobs rule" if marks.from_rule else f"{PREFIX}max-replicas")
-        raised = marks._replace(max_replicas=size, sizes=marks.sizes and tuple(sorted({*marks.sizes, size})))
+        if options.max_replicas is not None and options.max_replicas < size:
+            places.insert(0, "the jobs rule" if options.from_rule else f"{PREFIX}max-replicas")
+        raised = options._replace(max_replicas=size, sizes=options.sizes and tuple(sorted({*options.sizes, size})))
         return Change(
             "max",
             f"raise its maximum from {job.maximum} to {size}, in {listed(places)}",
@@ -46,43 +46,43 @@ def higher_maximum(at: Standing) -> Iterator[Ladder[Any]]:
 
     # A limit that is no range, such as the work that is left, is not there to be raised.
     cap = min((limit.high for limit in limits if limit.high is not None and not limit.is_range), default=math.inf)
-    above = range(job.maximum + marks.step, int(min(2 * job.maximum, cap)) + 1, marks.step)
-    sizes = [size for size in marks.sizes if job.maximum < size <= cap] or above
+    above = range(job.maximum + options.step, int(min(2 * job.maximum, cap)) + 1, options.step)
+    sizes = [size for size in options.sizes if job.maximum < size <= cap] or above
     if sizes:
         yield single(change(sizes[0]))
         if further := [size for size in sizes[1:] if size <= at.workers + at.idle_room]:
             yield single(change(further[-1]))
 
 
-def smaller_step(at: Standing) -> Iterator[Ladder[Any]]:
-    job, marks, (limits, _) = at.draft.job, at.subject.marks, _limits(at)
+def smaller_step(at: NextStep) -> Iterator[Bisection[Any]]:
+    job, options, (limits, _) = at.planned.job, at.subject.options, _limits(at)
 
     def with_size(size: int) -> Change:
-        sizes = tuple(sorted({*marks.sizes, size}))
-        return Change("step", f"add {size} to {PREFIX}sizes", edit=_resized(marks._replace(sizes=sizes), limits))
+        sizes = tuple(sorted({*options.sizes, size}))
+        return Change("step", f"add {size} to {PREFIX}sizes", edit=_resized(options._replace(sizes=sizes), limits))
 
     def with_step(step: int) -> Change:
-        message = f"lower {PREFIX}step from {marks.step} to {step}"
-        return Change("step", message, edit=_resized(marks._replace(step=step), limits))
+        message = f"lower {PREFIX}step from {options.step} to {step}"
+        return Change("step", message, edit=_resized(options._replace(step=step), limits))
 
-    if marks.sizes and not at.at_max:
+    if options.sizes and not at.at_max:
         # From the top down, since the size that gains most is no larger a change than any other.
         between = range(min(at.workers + max(at.idle_room, 1), at.workers + at.step - 1), at.workers, -1)
-        yield Ladder([size for size in between if size not in job.sizes], with_size, likely=at.idle_room > 0)
-    elif marks.step > 1:
+        yield Bisection([size for size in between if size not in job.sizes], with_size, likely=at.idle_room > 0)
+    elif options.step > 1:
         # Divisors, so that every size that it may have now stays allowed.
-        steps = [step for step in range(min(marks.step // 2, 1024), 0, -1) if marks.step % step == 0]
+        steps = [step for step in range(min(options.step // 2, 1024), 0, -1) if options.step % step == 0]
         guess = sum(step > at.idle_room for step in steps)
-        yield Ladder(steps, with_step, guess, likely=at.idle_room > 0)
+        yield Bisection(steps, with_step, guess, likely=at.idle_room > 0)
 
 
-def higher_ceiling(at: Standing) -> Iterator[Ladder[Any]]:
-    room, requests, max_load = at.board.room, at.draft.requests, at.settings.max_load_desired
-    layout = room.layout
+def higher_ceiling(at: NextStep) -> Iterator[Bisection[Any]]:
+    capacity, requests, max_load = at.state.capacity, at.planned.requests, at.settings.max_load_desired
+    node_state = capacity.node_state
 
-    def ladder(workers: int) -> Ladder[int]:
-        over = [name for name in room.ceiling.excess(requests, workers) if max_load.of(name) < 1]
-        over = [name for name in over if layout.capacity[name]]
+    def bisection(workers: int) -> Bisection[int]:
+        over = [name for name in capacity.ceiling.excess(requests, workers) if max_load.of(name) < 1]
+        over = [name for name in over if node_state.total[name]]
 
         def change(percent: int) -> Change:
             share = Fraction(percent, 100)
@@ -95,20 +95,20 @@ def higher_ceiling(at: Standing) -> Iterator[Ladder[Any]]:
             )
 
         lowest = min((math.floor(max_load.of(name) * 100) + 1 for name in over), default=101)
-        loads = (Fraction(layout.used[name] + requests[name] * workers, layout.capacity[name]) for name in over)
+        loads = (Fraction(node_state.used[name] + requests[name] * workers, node_state.total[name]) for name in over)
         needed = math.ceil(max(loads, default=0) * 100)
-        return Ladder(range(lowest, 101), change, needed - lowest, likely=at.idle_room >= at.step)
+        return Bisection(range(lowest, 101), change, needed - lowest, likely=at.idle_room >= at.step)
 
-    yield ladder(at.step)
-    if at.idle_room > at.step and (all_of_it := ladder(at.idle_room)).rungs:
-        yield single(all_of_it.change(all_of_it.rungs[min(all_of_it.guess, len(all_of_it.rungs) - 1)]))
+    yield bisection(at.step)
+    if at.idle_room > at.step and (all_of_it := bisection(at.idle_room)).candidates:
+        yield single(all_of_it.change(all_of_it.candidates[min(all_of_it.guess, len(all_of_it.candidates) - 1)]))
 
 
-def more_quota(at: Standing) -> Iterator[Ladder[Any]]:
-    room, namespace = at.board.room, at.draft.job.key.namespace
+def more_quota(at: NextStep) -> Iterator[Bisection[Any]]:
+    capacity, namespace = at.state.capacity, at.planned.job.key.namespace
     per_worker: dict[tuple[str, str], Charge] = {}
-    for fit, pods in at.draft.parts:
-        for charge in room.quotas.charges(fit.pod):
+    for fit, pods in at.planned.pod_sets:
+        for charge in capacity.quotas.charges(fit.pod):
             others = per_worker[charge.quota, charge.key].amount if (charge.quota, charge.key) in per_worker else 0
             per_worker[charge.quota, charge.key] = charge._replace(amount=others + charge.amount * pods)
 
@@ -122,25 +122,25 @@ def more_quota(at: Standing) -> Iterator[Ladder[Any]]:
             hard = {charge.key: _quantity(charge.key, charge.used + charge.amount * workers) for charge in own}
             raised = [f"{c.key} from {_quantity(c.key, c.hard)} to {hard[c.key]}" for c in own]
             words.append(f"{' and '.join(raised)} in ResourceQuota {name}")
-            quota = room.cluster.all(ResourceQuota)[namespace, name]
+            quota = capacity.cluster.all(ResourceQuota)[namespace, name]
             spec = msgspec.structs.replace(quota.spec, hard={**quota.spec.hard, **hard})
             quotas.append(msgspec.structs.replace(quota, spec=spec))
         return Change("quota", f"raise {', and '.join(words)}", quotas)
 
     if exceeded(at.step):
         # Other jobs of the namespace may take the first of what is added.
-        yield Ladder(range(at.step, at.step + 64), change, likely=at.idle_room >= at.step)
+        yield Bisection(range(at.step, at.step + 64), change, likely=at.idle_room >= at.step)
         if at.idle_room > at.step:
             yield single(change(at.idle_room))
 
 
-def uncordon(at: Standing) -> Iterator[Ladder[Any]]:
-    layout, fit = at.board.room.layout, at.draft.parts[0].fit
+def uncordon(at: NextStep) -> Iterator[Bisection[Any]]:
+    node_state, fit = at.state.capacity.node_state, at.planned.pod_sets[0].fit
     found = []
     for position, room in zip(
         fit.eligible.matching.tolist(), fit.needs.room(fit.eligible.matching).tolist(), strict=True
     ):
-        node = layout.index.nodes[position]
+        node = node_state.index.nodes[position]
         if node.cordoned:
             taints = tuple(taint for taint in node.taints if taint.key != _CORDON_TAINT)
             node = msgspec.structs.replace(node, cordoned=False, taints=taints)
@@ -150,7 +150,7 @@ def uncordon(at: Standing) -> Iterator[Ladder[Any]]:
         yield single(Change("uncordon", f"uncordon node {node.name}", [node]), likely=room > 0)
 
 
-def _limits(at: Standing) -> tuple[list[Limit], Limit | None]:
+def _limits(at: NextStep) -> tuple[list[Limit], Limit | None]:
     """The bounds that the job has of its own, and the one among them that is in its template."""
     part = at.subject.part
     assert part is not None
@@ -158,8 +158,8 @@ def _limits(at: Standing) -> tuple[list[Limit], Limit | None]:
     return ([*part.limits, launcher], launcher) if isinstance(launcher, Limit) else (part.limits, None)
 
 
-def _resized(marks: Marks, limits: Sequence[Limit]) -> Callable[[Job], Job]:
-    sizes = bounds(marks, limits).sizes
+def _resized(options: JobOptions, limits: Sequence[Limit]) -> Callable[[Job], Job]:
+    sizes = bounds(options, limits).sizes
     return lambda job: replace(job, sizes=sizes or job.sizes)
 
 

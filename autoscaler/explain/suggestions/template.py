@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from autoscaler.explain.next_step import Standing
+from autoscaler.explain.next_step import NextStep
 from autoscaler.explain.result import ChangeKind
-from autoscaler.explain.suggestions.bisection import Ladder, single
+from autoscaler.explain.suggestions.bisection import Bisection, single
 from autoscaler.explain.suggestions.what_if import Change
 from autoscaler.fit.filters.taints import tolerated
 from autoscaler.fit.fit import Fit
@@ -40,19 +40,19 @@ _KEEP_OFF = ("node.kubernetes.io/", "node.cloudprovider.", "node-role.kubernetes
 _PLATFORM = ("kubernetes.io/os", "kubernetes.io/arch")
 
 
-def lower_requests(at: Standing) -> Iterator[Ladder[Any]]:
-    for fit, pods in at.draft.parts:
+def lower_requests(at: NextStep) -> Iterator[Bisection[Any]]:
+    for fit, pods in at.planned.pod_sets:
         for resource in (CPU, MEMORY):
             if resource in fit.pod.requests:
                 yield from _lower_request(at, fit, pods, resource)
 
 
-def tolerations(at: Standing) -> Iterator[Ladder[Any]]:
+def tolerations(at: NextStep) -> Iterator[Bisection[Any]]:
     room = Counter[tuple[Taint, ...]]()
-    for fit, _ in at.draft.parts:
+    for fit, _ in at.planned.pod_sets:
         nodes, own = np.setdiff1d(fit.eligible.matching, fit.eligible.nodes), fit.pod.shape.spec.tolerations
         for position, pods in zip(nodes.tolist(), fit.needs.room(nodes).tolist(), strict=True):
-            node = fit.layout.index.nodes[position]
+            node = fit.node_state.index.nodes[position]
             taints = tuple(taint for taint in node.taints if not tolerated(taint, own))
             if node.usable and taints and not any(taint.key.startswith(_KEEP_OFF) for taint in taints):
                 room[taints] += pods
@@ -67,7 +67,7 @@ def tolerations(at: Standing) -> Iterator[Ladder[Any]]:
         yield single(_change(at, "toleration", message, partial(tolerate, taints)), likely=pods > 0)
 
 
-def fewer_selectors(at: Standing) -> Iterator[Ladder[Any]]:
+def fewer_selectors(at: NextStep) -> Iterator[Bisection[Any]]:
     def without_label(key: str, spec: PodSpec) -> PodSpec:
         return replace(spec, node_selector={k: value for k, value in spec.node_selector.items() if k != key})
 
@@ -82,12 +82,12 @@ def fewer_selectors(at: Standing) -> Iterator[Ladder[Any]]:
         if shape_of(template.spec).node_affinity:
             edits["drop its required node affinity"] = without_affinity
     for message, edit in edits.items():
-        fits = [(fit, Fit(fit.layout, _edited(fit.pod, edit), growth=True)) for fit, _ in at.draft.parts]
+        fits = [(fit, Fit(fit.node_state, _edited(fit.pod, edit), growth=True)) for fit, _ in at.planned.pod_sets]
         if any(len(new.eligible.nodes) > len(old.eligible.nodes) for old, new in fits):
             yield single(_change(at, "selector", message, edit), likely=all(len(new.feasible()) for _, new in fits))
 
 
-def _lower_request(at: Standing, fit: Fit, pods: int, resource: str) -> Iterator[Ladder[int]]:
+def _lower_request(at: NextStep, fit: Fit, pods: int, resource: str) -> Iterator[Bisection[int]]:
     spec = fit.pod.shape.spec
     # The largest request has the most to give. A pod-level one overrides the containers', but cannot go below them.
     name: str | None = None
@@ -105,7 +105,7 @@ def _lower_request(at: Standing, fit: Fit, pods: int, resource: str) -> Iterator
     def edit(amount: int, spec: PodSpec) -> PodSpec:
         def lowered(resources: ResourceRequirements) -> ResourceRequirements:
             # A leader's container may have the name of the workers', and a figure of its own.
-            if len(at.draft.parts) > 1 and _request(resources, resource) not in (old, 0):
+            if len(at.planned.pod_sets) > 1 and _request(resources, resource) not in (old, 0):
                 return resources
             return replace(resources, requests={**resources.requests, resource: format_amount(resource, amount)})
 
@@ -122,7 +122,7 @@ def _lower_request(at: Standing, fit: Fit, pods: int, resource: str) -> Iterator
         message = f"request {format_amount(resource, amount)} {unit} instead of {format_amount(resource, old)}"
         if name is None:
             message += " in spec.resources"
-        elif len(at.draft.parts) > 1 or len(spec.containers + spec.init_containers) > 1:
+        elif len(at.planned.pod_sets) > 1 or len(spec.containers + spec.init_containers) > 1:
             message += f" in container {name}"
         return _change(at, "request", message, partial(edit, amount))
 
@@ -131,35 +131,37 @@ def _lower_request(at: Standing, fit: Fit, pods: int, resource: str) -> Iterator
         return _room_at(at, fit, pods * at.step, resource, saved) and _allowed_at(at, fit, pods, resource, saved)
 
     nodes = fit.eligible.nodes
-    lacking = bool((fit.layout.free_array[resource][nodes] < fit.needs.amounts[resource] * pods * at.step).any())
+    lacking = bool((fit.node_state.free_array[resource][nodes] < fit.needs.amounts[resource] * pods * at.step).any())
     if figures and not enough(old) and (lacking or not _allowed_at(at, fit, pods, resource, 0)):
         guess = bisect_left(figures, True, key=enough)
-        yield Ladder(figures, change, guess, likely=guess < len(figures))
+        yield Bisection(figures, change, guess, likely=guess < len(figures))
 
 
-def _room_at(at: Standing, fit: Fit, wanted: int, resource: str, saved: int) -> bool:
+def _room_at(at: NextStep, fit: Fit, wanted: int, resource: str, saved: int) -> bool:
     """Whether the nodes have room if each such pod, old or new, asks for `saved` less."""
-    layout, nodes = fit.layout, fit.eligible.nodes
-    held = [node for slot in at.draft.slots[: at.draft.target] for _, node in slot.held]
-    freed = np.bincount(np.array(held, dtype=np.intp), minlength=len(layout.index))[nodes] * float(saved)
-    room = np.floor((layout.free_array[resource][nodes] + freed) / max(fit.needs.amounts[resource] - saved, 1))
+    node_state, nodes = fit.node_state, fit.eligible.nodes
+    held = [node for replica in at.planned.replicas[: at.planned.target] for _, node in replica.held]
+    freed = np.bincount(np.array(held, dtype=np.intp), minlength=len(node_state.index))[nodes] * float(saved)
+    room = np.floor((node_state.free_array[resource][nodes] + freed) / max(fit.needs.amounts[resource] - saved, 1))
     for other, amount in fit.needs.amounts.items():
         if other != resource:
-            room = np.minimum(room, layout.free_array[other][nodes] // amount)
+            room = np.minimum(room, node_state.free_array[other][nodes] // amount)
     return bool(np.maximum(room, 0)[fit.passes_rules(nodes)].sum() >= wanted)
 
 
-def _allowed_at(at: Standing, fit: Fit, pods: int, resource: str, saved: int) -> bool:
+def _allowed_at(at: NextStep, fit: Fit, pods: int, resource: str, saved: int) -> bool:
     """The same of the ceiling and the quotas, for this resource alone."""
-    room = at.board.room
-    added = at.draft.requests[resource] * at.step - saved * pods * (at.workers + at.step)
-    charges = [charge for charge in room.quotas.charges(fit.pod) if charge.key.removeprefix("requests.") == resource]
+    capacity = at.state.capacity
+    added = at.planned.requests[resource] * at.step - saved * pods * (at.workers + at.step)
+    charges = [
+        charge for charge in capacity.quotas.charges(fit.pod) if charge.key.removeprefix("requests.") == resource
+    ]
     scale = 1 if resource == CPU else 1000
-    return not room.ceiling.excess({resource: added}) and all(c.used + added * scale <= c.hard for c in charges)
+    return not capacity.ceiling.excess({resource: added}) and all(c.used + added * scale <= c.hard for c in charges)
 
 
-def _change(at: Standing, kind: ChangeKind, message: str, edit: Edit) -> Change:
-    job, room = at.draft.job, at.board.room
+def _change(at: NextStep, kind: ChangeKind, message: str, edit: Edit) -> Change:
+    job, capacity = at.planned.job, at.state.capacity
     edited = {id(template): replace(template, spec=edit(template.spec)) for template in job.templates}
     templates = tuple(edited[id(template)] for template in job.templates)
     old = [pod for replica in job.replicas for pod in replica.pods]
@@ -168,11 +170,11 @@ def _change(at: Standing, kind: ChangeKind, message: str, edit: Edit) -> Change:
     # A quota's status counts the workers as they are, and is believed where it is the higher figure.
     freed = Counter[tuple[str, str]]()
     for pods, sign in ((old, 1), (new, -1)):
-        for charge in (charge for pod in pods for charge in room.quotas.charges(pod)):
+        for charge in (charge for pod in pods for charge in capacity.quotas.charges(pod)):
             freed[charge.quota, charge.key] += sign * charge.amount
     quotas = []
     for name in {name for name, _ in +freed}:
-        quota = room.cluster.all(ResourceQuota)[job.key.namespace, name]
+        quota = capacity.cluster.all(ResourceQuota)[job.key.namespace, name]
         used = {key: max(n - freed[name, key], 0) for key, n in parse_list(quota.status.used, "used").items()}
         quotas.append(replace(quota, status=replace(quota.status, used={key: f"{n}m" for key, n in used.items()})))
     return Change(

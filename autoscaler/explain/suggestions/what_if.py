@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from autoscaler.cluster import Cluster
-from autoscaler.dryrun import plan_board
+from autoscaler.dryrun import plan_state
 from autoscaler.explain.result import ChangeKind, Loss, Suggestion
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.node import Node
@@ -15,9 +15,9 @@ from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.plan import Plan
 from autoscaler.model.settings import MaxLoad, Settings
-from autoscaler.planning.job_state import Draft
+from autoscaler.planning.job_state import JobState
 from autoscaler.planning.policies.curve import expected_speed
-from autoscaler.planning.state import Board
+from autoscaler.planning.state import PlanState
 from autoscaler.workloads import find_jobs
 
 
@@ -34,9 +34,11 @@ class Change:
     replaces_workers: bool = False
 
 
-def with_room(draft: Draft) -> int:
+def with_room(planned: JobState) -> int:
     """Its target, less the workers that would stay Pending. They are no gain."""
-    return draft.target - (sum(bool(slot.unplaced) for slot in draft.slots[: draft.target]) if draft.waits else 0)
+    return planned.target - (
+        sum(bool(replica.unplaced) for replica in planned.replicas[: planned.target]) if planned.waits else 0
+    )
 
 
 def speedup(job: Job, size: int, new_size: int) -> float | None:
@@ -48,9 +50,9 @@ def speedup(job: Job, size: int, new_size: int) -> float | None:
 class Shares:
     """Who has what in one plan."""
 
-    def __init__(self, plan: Plan, board: Board) -> None:
-        self.workers = {draft.job.key: with_room(draft) for draft in board.all_drafts}
-        names = {str(draft) for draft in board.drafts}
+    def __init__(self, plan: Plan, state: PlanState) -> None:
+        self.workers = {planned.job.key: with_room(planned) for planned in state.all_jobs}
+        names = {str(planned) for planned in state.jobs}
         self.waiting = Counter[str]()
         for pods in plan.waiting:
             if pods.status != "unplaceable" and (name := f"{pods.namespace}/{pods.name}") not in names:
@@ -62,7 +64,7 @@ class Shares:
         return sorted((x for x in losses if x.after < x.before), key=lambda x: (x.after - x.before, x.name))
 
 
-class Trials:
+class WhatIf:
     def __init__(self, cluster: Cluster, settings: Settings, now: float, job: Job, base: Shares) -> None:
         self._source, self._settings, self._job = cluster, settings, job
         self.now, self.base = now, base
@@ -89,7 +91,7 @@ class Trials:
             takes_from=self.base.lost_in(shares, self._job.key),
         )
 
-    def plan(self, change: Change) -> tuple[Plan, Board]:
+    def plan(self, change: Change) -> tuple[Plan, PlanState]:
         """The board of a change to objects is stale once this returns, but for its drafts' sizes."""
         self.count += 1
         cluster = self._copy if change.objects else self._source
@@ -101,7 +103,7 @@ class Trials:
             jobs = [change.edit(job) if job.key == self._job.key else job for job in jobs]
         if change.max_load:
             settings = replace(settings, max_load_desired=change.max_load)
-        planned = plan_board(cluster, jobs, settings, self.now)
+        planned = plan_state(cluster, jobs, settings, self.now)
         for obj in change.objects:
             cluster.add(self._original(obj))
         return planned

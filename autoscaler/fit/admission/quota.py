@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from autoscaler.fit.node_state import Layout
+from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Reason
 from autoscaler.model.kube.admission import ResourceQuota, ScopeRequirement
 from autoscaler.model.kube.pod import Pod
@@ -83,10 +83,10 @@ class _Ledger:
 
 
 class Quotas:
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, node_state: NodeState) -> None:
+        self._node_state = node_state
         self._quotas: dict[str, list[ResourceQuota]] = {}
-        for (namespace, _), quota in layout.cluster.all(ResourceQuota).items():
+        for (namespace, _), quota in node_state.cluster.all(ResourceQuota).items():
             self._quotas.setdefault(namespace, []).append(quota)
         self._ledgers: dict[str, _Ledger] = {}
 
@@ -114,7 +114,7 @@ class Quotas:
         if pod.namespace in self._quotas:
             for limit, amount in self._cost(pod).amounts:
                 limit.add(count * amount)
-                self._layout.journal.record(limit.add, -count * amount)
+                self._node_state.undo.record(limit.add, -count * amount)
 
     def charges(self, pod: Pod) -> list[Charge]:
         amounts = self._cost(pod).amounts if pod.namespace in self._quotas else []
@@ -133,7 +133,7 @@ class Quotas:
     def _cost(self, pod: Pod) -> _Cost:
         namespace = pod.namespace
         if namespace not in self._ledgers:
-            pods = self._layout.cluster.pods.get(namespace, {})
+            pods = self._node_state.cluster.pods.get(namespace, {})
             self._ledgers[namespace] = _Ledger(self._quotas[namespace], pods.values())
         return self._ledgers[namespace].cost(pod.shape)
 

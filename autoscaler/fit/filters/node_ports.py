@@ -3,9 +3,9 @@
 from collections import defaultdict
 from functools import partial
 
-from autoscaler.fit.check import Apart, Check
-from autoscaler.fit.node_state import Layout
-from autoscaler.fit.topology.domains import EACH_NODE, Group, topology
+from autoscaler.fit.check import AntiAffinity, Check
+from autoscaler.fit.node_state import NodeState
+from autoscaler.fit.topology.domains import EACH_NODE, PodsByNode, topology
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.shape import ANY_IP, HostPort
 
@@ -14,15 +14,15 @@ _SOME_IP = ""
 
 
 class _Ports:
-    def __init__(self, layout: Layout) -> None:
-        self._nodes = topology(layout, EACH_NODE)
-        self._users: dict[tuple[str, int, str], Group] = defaultdict(Group)
+    def __init__(self, node_state: NodeState) -> None:
+        self._nodes = topology(node_state, EACH_NODE)
+        self._users: dict[tuple[str, int, str], PodsByNode] = defaultdict(PodsByNode)
         self._checks: dict[tuple[HostPort, ...], list[Check]] = {}
-        position = layout.index.position
-        for pod in layout.cluster.with_host_ports.values():
+        position = node_state.index.position
+        for pod in node_state.cluster.with_host_ports.values():
             if pod.node in position:
                 self.update(pod, position[pod.node], 1)
-        layout.track(self)
+        node_state.track(self)
 
     def update(self, pod: Pod, node: int, count: int) -> None:
         for port in pod.shape.host_ports:
@@ -36,7 +36,7 @@ class _Ports:
                     REASON,
                     self._users[protocol, port, ip].presence(self._nodes).vacant,
                     partial(_uses, protocol, port, ip),
-                    Apart(self._nodes),
+                    AntiAffinity(self._nodes),
                 )
                 for protocol, port, own_ip in ports
                 for ip in ((_SOME_IP,) if own_ip == ANY_IP else (own_ip, ANY_IP))
@@ -48,5 +48,5 @@ def _uses(protocol: str, port: int, ip: str, pod: Pod) -> bool:
     return any(used[:2] == (protocol, port) and ip in (_SOME_IP, used.ip) for used in pod.shape.host_ports)
 
 
-def checks(layout: Layout, pod: Pod) -> list[Check]:
-    return layout.shared(_Ports).checks(pod.shape.host_ports) if pod.shape.host_ports else []
+def checks(node_state: NodeState, pod: Pod) -> list[Check]:
+    return node_state.shared(_Ports).checks(pod.shape.host_ports) if pod.shape.host_ports else []

@@ -2,32 +2,34 @@
 
 import numpy as np
 
-from autoscaler.fit.check import Check, Together
+from autoscaler.fit.check import Check, SelfAffinity
 from autoscaler.fit.node_index import At, Mask
-from autoscaler.fit.node_state import Layout
-from autoscaler.fit.topology.domains import Group, Topology, topology
-from autoscaler.fit.topology.pod_counts import Census
+from autoscaler.fit.node_state import NodeState
+from autoscaler.fit.topology.domains import PodsByNode, Topology, topology
+from autoscaler.fit.topology.pod_counts import PodCounts
 from autoscaler.fit.topology.selector import Selection, all_of, of_term
 from autoscaler.model.kube.pod import Pod
 
 REASON = "didn't match pod affinity rules"
 
 
-def checks(layout: Layout, pod: Pod) -> list[Check]:
+def checks(node_state: NodeState, pod: Pod) -> list[Check]:
     if not pod.shape.affinity:
         return []
-    selection = wanted(layout, pod)
-    topologies = [topology(layout, term.topology_key) for term in pod.shape.affinity]
-    return [_check(pod, selection, group, topologies) for group in layout.shared(Census).either_way(selection)]
+    selection = wanted(node_state, pod)
+    topologies = [topology(node_state, term.topology_key) for term in pod.shape.affinity]
+    return [_check(pod, selection, group, topologies) for group in node_state.shared(PodCounts).either_way(selection)]
 
 
-def wanted(layout: Layout, pod: Pod) -> Selection:
+def wanted(node_state: NodeState, pod: Pod) -> Selection:
     """Another pod counts only if it matches every term."""
     nothing = Selection(frozenset(), ())
-    return all_of([of_term(layout, pod, term, incoming=True, repels=False) or nothing for term in pod.shape.affinity])
+    return all_of(
+        [of_term(node_state, pod, term, incoming=True, repels=False) or nothing for term in pod.shape.affinity]
+    )
 
 
-def _check(pod: Pod, selection: Selection, group: Group, topologies: list[Topology]) -> Check:
+def _check(pod: Pod, selection: Selection, group: PodsByNode, topologies: list[Topology]) -> Check:
     presences = [group.presence(topology) for topology in topologies]
     likes_itself = selection.matches(pod)
 
@@ -39,4 +41,4 @@ def _check(pod: Pod, selection: Selection, group: Group, topologies: list[Topolo
         mask: Mask = np.logical_and.reduce(masks)
         return mask
 
-    return Check(REASON, passes, None, Together(topologies, first))
+    return Check(REASON, passes, None, SelfAffinity(topologies, first))

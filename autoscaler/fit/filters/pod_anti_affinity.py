@@ -1,9 +1,9 @@
 """InterPodAffinity, second part: a pod's required anti-affinity, and that of the pods already there."""
 
-from autoscaler.fit.check import Apart, Check
-from autoscaler.fit.node_state import Layout
-from autoscaler.fit.topology.domains import Group, topology
-from autoscaler.fit.topology.pod_counts import Census
+from autoscaler.fit.check import AntiAffinity, Check
+from autoscaler.fit.node_state import NodeState
+from autoscaler.fit.topology.domains import PodsByNode, topology
+from autoscaler.fit.topology.pod_counts import PodCounts
 from autoscaler.fit.topology.selector import Selection, SelectionIndex, of_term
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.shape import Shape
@@ -12,47 +12,47 @@ REASON = "didn't match pod anti-affinity rules"
 REASON_EXISTING = "didn't satisfy existing pods anti-affinity rules"
 
 
-def checks(layout: Layout, pod: Pod) -> list[Check]:
+def checks(node_state: NodeState, pod: Pod) -> list[Check]:
     found = []
     for term in pod.shape.anti_affinity:
-        if selection := of_term(layout, pod, term, incoming=True, repels=True):
-            domains = topology(layout, term.topology_key)
-            presence = layout.shared(Census).group(selection).presence(domains)
-            binds = Apart(domains) if selection.matches(pod) else None
-            found.append(Check(REASON, presence.vacant, selection.matches, binds))
+        if selection := of_term(node_state, pod, term, incoming=True, repels=True):
+            domains = topology(node_state, term.topology_key)
+            presence = node_state.shared(PodCounts).group(selection).presence(domains)
+            constraint = AntiAffinity(domains) if selection.matches(pod) else None
+            found.append(Check(REASON, presence.vacant, selection.matches, constraint))
     return found
 
 
-class Repellers:
+class AntiAffinityTerms:
     """Every anti-affinity term that the plan has met, and where the pods that carry it are."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self.terms: dict[tuple[Selection, str], Group] = {}
+    def __init__(self, node_state: NodeState) -> None:
+        self._node_state = node_state
+        self.terms: dict[tuple[Selection, str], PodsByNode] = {}
         """By selection and topology key. It only grows."""
-        self._index: SelectionIndex[tuple[Group, str]] = SelectionIndex()
-        self._carried: dict[tuple[str, Shape], list[Group]] = {}
-        position = layout.index.position
-        for pod in layout.cluster.with_anti_affinity.values():
+        self._index: SelectionIndex[tuple[PodsByNode, str]] = SelectionIndex()
+        self._carried: dict[tuple[str, Shape], list[PodsByNode]] = {}
+        position = node_state.index.position
+        for pod in node_state.cluster.with_anti_affinity.values():
             if pod.node in position:
                 self.update(pod, position[pod.node], 1)
-        layout.track(self)
+        node_state.track(self)
 
     def update(self, pod: Pod, node: int, count: int) -> None:
         if pod.shape.anti_affinity:
             for group in self.meet(pod):
                 group.add(node, count)
 
-    def meet(self, pod: Pod) -> list[Group]:
+    def meet(self, pod: Pod) -> list[PodsByNode]:
         """Take note of a pod's terms, and return the group of each."""
         groups = self._carried.get((pod.namespace, pod.shape))
         if groups is None:
             groups, terms = [], pod.shape.anti_affinity
             for term in terms:
-                if selection := of_term(self._layout, pod, term, incoming=False, repels=True):
+                if selection := of_term(self._node_state, pod, term, incoming=False, repels=True):
                     key = selection, term.topology_key
                     if key not in self.terms:
-                        self.terms[key] = Group()
+                        self.terms[key] = PodsByNode()
                         self._index.add(selection, (self.terms[key], term.topology_key))
                     groups.append(self.terms[key])
             if not any(term.match_label_keys or term.mismatch_label_keys for term in terms):
@@ -63,8 +63,8 @@ class Repellers:
         """One for each term that selects this pod."""
         return [self._check(group, key) for group, key in self._index.selecting(pod)]
 
-    def _check(self, group: Group, key: str) -> Check:
-        presence = group.presence(topology(self._layout, key))
+    def _check(self, group: PodsByNode, key: str) -> Check:
+        presence = group.presence(topology(self._node_state, key))
         return Check(
             REASON_EXISTING, presence.vacant, lambda pod: bool(pod.shape.anti_affinity) and group in self.meet(pod)
         )

@@ -4,17 +4,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.fit.node_index import At, Mask
-from autoscaler.fit.node_state import HUGE, Layout
+from autoscaler.fit.node_state import HUGE, NodeState
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import PODS
 
 
 class Needs:
-    def __init__(self, layout: Layout, pod: Pod) -> None:
+    def __init__(self, node_state: NodeState, pod: Pod) -> None:
         self.amounts = {resource: min(amount, HUGE + 1) for resource, amount in pod.requests.items()} | {PODS: 1}
         for resource in self.amounts:
-            layout.count(resource)
-        self._free = [(layout.free_array[resource], amount) for resource, amount in self.amounts.items()]
+            node_state.count(resource)
+        self._free = [(node_state.free_array[resource], amount) for resource, amount in self.amounts.items()]
 
     def passes(self, at: At) -> Mask:
         (free, amount), *others = self._free

@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from autoscaler.fit.check import Check, Even
+from autoscaler.fit.check import Check, EvenSpread
 from autoscaler.fit.eligible import eligible
 from autoscaler.fit.filters.taints import tolerated
 from autoscaler.fit.node_index import At, Mask, Positions
-from autoscaler.fit.node_state import Layout
-from autoscaler.fit.topology.domains import Group, Topology, topology
-from autoscaler.fit.topology.pod_counts import Census, nominees
+from autoscaler.fit.node_state import NodeState
+from autoscaler.fit.topology.domains import PodsByNode, Topology, topology
+from autoscaler.fit.topology.pod_counts import PodCounts, nominees
 from autoscaler.fit.topology.selector import Selection, own_values, requirements
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import TopologySpreadConstraint
@@ -18,10 +18,10 @@ REASON = "didn't match pod topology spread constraints"
 REASON_UNLABELLED = f"{REASON} (missing required label)"
 
 
-def checks(layout: Layout, pod: Pod) -> list[Check]:
+def checks(node_state: NodeState, pod: Pod) -> list[Check]:
     found = []
     for constraint in pod.shape.spread:
-        domains = topology(layout, constraint.topology_key)
+        domains = topology(node_state, constraint.topology_key)
         if domains.total > domains.size:
             found.append(Check(REASON_UNLABELLED, domains.keyed.__getitem__))
         if constraint.label_selector is None:
@@ -29,12 +29,12 @@ def checks(layout: Layout, pod: Pod) -> list[Check]:
         wanted = requirements(constraint.label_selector) + own_values(pod, constraint.match_label_keys)
         selection = Selection(frozenset([pod.namespace]), wanted, terminating=False)
         if wanted:  # Unlike in affinity, an empty selector counts no assigned pod.
-            scope = _scope(layout, pod, constraint)
-            for group in layout.shared(Census).either_way(selection):
+            scope = _scope(node_state, pod, constraint)
+            for group in node_state.shared(PodCounts).either_way(selection):
                 found.append(_check(constraint, scope, _Counts(group, scope), selection, selection.matches(pod)))
         # The scheduler counts a nominated pod only while it judges that pod's node, which the pod may thus shut.
-        if shut := [node for nominee, node in layout.shared(nominees) if selection.matches(nominee)]:
-            found.append(Check(REASON, np.isin(layout.index.everywhere, shut, invert=True).__getitem__))
+        if shut := [node for nominee, node in node_state.shared(nominees) if selection.matches(nominee)]:
+            found.append(Check(REASON, np.isin(node_state.index.everywhere, shut, invert=True).__getitem__))
     return found
 
 
@@ -53,30 +53,30 @@ class _Scope:
         return bool(i < len(self.nodes) and self.nodes[i] == node)
 
 
-def _scope(layout: Layout, pod: Pod, constraint: TopologySpreadConstraint) -> _Scope:
-    index, known = layout.index, layout.shared(_known)
-    own = eligible(layout, pod, growth=True)
+def _scope(node_state: NodeState, pod: Pod, constraint: TopologySpreadConstraint) -> _Scope:
+    index, known = node_state.index, node_state.shared(_known)
+    own = eligible(node_state, pod, growth=True)
     keys = tuple(each.topology_key for each in pod.shape.spread)
     key = own, keys, constraint.topology_key, constraint.node_affinity_policy, constraint.node_taints_policy
     if key not in known:
         nodes = index.everywhere if constraint.node_affinity_policy == "Ignore" else own.matching
-        keep = np.logical_and.reduce([topology(layout, each).keyed[nodes] for each in keys])
+        keep = np.logical_and.reduce([topology(node_state, each).keyed[nodes] for each in keys])
         if constraint.node_taints_policy == "Honor":
             tolerations = pod.shape.spec.tolerations
             classes = [all(tolerated(taint, tolerations) for taint in node.taints) for node in index.class_samples]
             keep &= np.array(classes, dtype=np.bool_)[index.class_of[nodes]]
-        known[key] = _Scope(topology(layout, constraint.topology_key), nodes if keep.all() else nodes[keep])
+        known[key] = _Scope(topology(node_state, constraint.topology_key), nodes if keep.all() else nodes[keep])
     return known[key]
 
 
-def _known(layout: Layout) -> dict[object, _Scope]:
+def _known(node_state: NodeState) -> dict[object, _Scope]:
     return {}
 
 
 class _Counts:
     """How many of a group's pods each domain has, on the nodes in scope."""
 
-    def __init__(self, group: Group, scope: _Scope) -> None:
+    def __init__(self, group: PodsByNode, scope: _Scope) -> None:
         self._scope = scope
         self._counts = np.zeros(scope.topology.total, dtype=np.int32)
         self._changes = group.follow()
@@ -106,5 +106,5 @@ def _check(
         lowest = 0 if domains is None else int(now[domains].min())
         return scope.topology.by_node(now <= lowest + skew, at)
 
-    binds = Even(scope.topology, counts, constraint.max_skew, domains) if counts_itself else None
-    return Check(REASON, passes, selection.matches, binds)
+    spread = EvenSpread(scope.topology, counts, constraint.max_skew, domains) if counts_itself else None
+    return Check(REASON, passes, selection.matches, spread)

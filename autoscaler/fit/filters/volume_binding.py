@@ -7,7 +7,7 @@ from autoscaler.cluster import Cluster
 from autoscaler.fit.check import Check
 from autoscaler.fit.filters import node_affinity
 from autoscaler.fit.node_index import Mask, NodeIndex
-from autoscaler.fit.node_state import Layout
+from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Reason
 from autoscaler.model.kube.meta import Labels
 from autoscaler.model.kube.pod import Pod
@@ -65,27 +65,27 @@ def _unusable(cluster: Cluster, namespace: str, name: str) -> Reason | None:
     return Reason("cannot-judge", f"{subject} is not bound yet, and its provisioning is not modelled")
 
 
-def checks(layout: Layout, pod: Pod) -> list[Check]:
+def checks(node_state: NodeState, pod: Pod) -> list[Check]:
     found = []
     for name in pod.shape.claims:
-        claim = layout.cluster.all(PersistentVolumeClaim).get((pod.namespace, name))
-        volume = layout.cluster.all(PersistentVolume).get(("", claim.spec.volume_name)) if claim else None
+        claim = node_state.cluster.all(PersistentVolumeClaim).get((pod.namespace, name))
+        volume = node_state.cluster.all(PersistentVolume).get(("", claim.spec.volume_name)) if claim else None
         if volume:
-            found += _reach(layout, volume)
+            found += _reach(node_state, volume)
     return found
 
 
-def _reach(layout: Layout, volume: PersistentVolume) -> list[Check]:
+def _reach(node_state: NodeState, volume: PersistentVolume) -> list[Check]:
     required = volume.spec.node_affinity.required if volume.spec.node_affinity else None
     zones = {key: value for key, value in volume.metadata.labels.items() if key in _ZONE_LABELS}
-    known, key = layout.shared(_known), msgspec.msgpack.encode((required, zones))
+    known, key = node_state.shared(_known), msgspec.msgpack.encode((required, zones))
     if key not in known:
-        masks = {REASON_AFFINITY: _affinity(layout.index, required), REASON_ZONE: _zones(layout.index, zones)}
+        masks = {REASON_AFFINITY: _affinity(node_state.index, required), REASON_ZONE: _zones(node_state.index, zones)}
         known[key] = [Check(reason, mask.__getitem__) for reason, mask in masks.items() if not mask.all()]
     return known[key]
 
 
-def _known(layout: Layout) -> dict[bytes, list[Check]]:
+def _known(node_state: NodeState) -> dict[bytes, list[Check]]:
     return {}
 
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from autoscaler.fit.check import Check
 from autoscaler.fit.node_index import At, Mask, Positions
-from autoscaler.fit.node_state import Layout
-from autoscaler.fit.topology.domains import Group
+from autoscaler.fit.node_state import NodeState
+from autoscaler.fit.topology.domains import PodsByNode
 from autoscaler.model.job import Reason
 from autoscaler.model.kube.meta import Key
 from autoscaler.model.kube.pod import Pod
@@ -17,57 +17,61 @@ REASON = "unavailable due to PersistentVolumeClaim with ReadWriteOncePod access 
 
 
 class _Users:
-    def __init__(self, layout: Layout) -> None:
-        self.of: dict[Key, Group] = defaultdict(Group)
+    def __init__(self, node_state: NodeState) -> None:
+        self.of: dict[Key, PodsByNode] = defaultdict(PodsByNode)
         self.assigned: dict[Key, list[Pod]] = defaultdict(list)
         """As they were before the plan."""
-        position = layout.index.position
-        for pod in layout.cluster.with_claims.values():
+        position = node_state.index.position
+        for pod in node_state.cluster.with_claims.values():
             if pod.node in position:
                 self.update(pod, position[pod.node], 1)
                 for name in pod.shape.claims:
                     self.assigned[pod.namespace, name].append(pod)
-        layout.track(self)
+        node_state.track(self)
 
     def update(self, pod: Pod, node: int, count: int) -> None:
         for name in pod.shape.claims:
             self.of[pod.namespace, name].add(node, count)
 
 
-def _modes(layout: Layout, namespace: str, name: str) -> set[str]:
-    claim = layout.cluster.all(PersistentVolumeClaim).get((namespace, name))
+def _modes(node_state: NodeState, namespace: str, name: str) -> set[str]:
+    claim = node_state.cluster.all(PersistentVolumeClaim).get((namespace, name))
     return set(claim.spec.access_modes if claim else ())
 
 
-def checks(layout: Layout, pod: Pod) -> list[Check]:
+def checks(node_state: NodeState, pod: Pod) -> list[Check]:
     names = pod.shape.claims
-    return [_unused(layout, pod.namespace, n) for n in names if "ReadWriteOncePod" in _modes(layout, pod.namespace, n)]
+    return [
+        _unused(node_state, pod.namespace, n)
+        for n in names
+        if "ReadWriteOncePod" in _modes(node_state, pod.namespace, n)
+    ]
 
 
-def _unused(layout: Layout, namespace: str, name: str) -> Check:
-    users = layout.shared(_Users).of[namespace, name]
+def _unused(node_state: NodeState, namespace: str, name: str) -> Check:
+    users = node_state.shared(_Users).of[namespace, name]
 
     def passes(at: At) -> Mask:
-        return np.full(len(layout.index.everywhere[at]), not users.on)
+        return np.full(len(node_state.index.everywhere[at]), not users.on)
 
     return Check(REASON, passes, lambda pod: pod.namespace == namespace and name in pod.shape.claims)
 
 
-def single_node(layout: Layout, pod: Pod) -> list[str]:
+def single_node(node_state: NodeState, pod: Pod) -> list[str]:
     """The pod's claims that attach to one node at a time."""
     return [
         name
         for name in pod.shape.claims
-        if _modes(layout, pod.namespace, name) == {"ReadWriteOnce"}
+        if _modes(node_state, pod.namespace, name) == {"ReadWriteOnce"}
         # Some drivers, such as NFS, do not enforce the mode, and pods that are ready on two nodes prove it.
-        and len({user.node for user in layout.shared(_Users).assigned[pod.namespace, name] if user.ready}) < 2
+        and len({user.node for user in node_state.shared(_Users).assigned[pod.namespace, name] if user.ready}) < 2
     ]
 
 
-def sure_to_attach(layout: Layout, pod: Pod, name: str, choices: Positions) -> tuple[int, Reason] | None:
+def sure_to_attach(node_state: NodeState, pod: Pod, name: str, choices: Positions) -> tuple[int, Reason] | None:
     """The scheduler may send a pod to any of `choices`, where it never starts if the claim is attached elsewhere."""
-    users = layout.shared(_Users)
-    attached = {layout.index.position[user.node] for user in users.assigned[pod.namespace, name]}
+    users = node_state.shared(_Users)
+    attached = {node_state.index.position[user.node] for user in users.assigned[pod.namespace, name]}
     if len(attached.union(choices[:2].tolist())) <= 1:
         return None
     message = (

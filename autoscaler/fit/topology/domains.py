@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.fit.node_index import At, Mask, NodeIndex, Positions
-from autoscaler.fit.node_state import Layout
+from autoscaler.fit.node_state import NodeState
 
 T = TypeVar("T", bound=np.generic)
 
@@ -52,18 +52,18 @@ def nested(inner: Positions, outer: Positions) -> bool:
     return bool((parent[inner] == outer).all())
 
 
-def topology(layout: Layout, key: str) -> Topology:
-    known = layout.shared(_known)
+def topology(node_state: NodeState, key: str) -> Topology:
+    known = node_state.shared(_known)
     if key not in known:
-        known[key] = Topology(layout.index, key)
+        known[key] = Topology(node_state.index, key)
     return known[key]
 
 
-def _known(layout: Layout) -> dict[str, Topology]:
+def _known(node_state: NodeState) -> dict[str, Topology]:
     return {}
 
 
-class Group:
+class PodsByNode:
     """Some of the pods on the nodes. Readers catch up when asked, so their number adds nothing to a move."""
 
     def __init__(self) -> None:
@@ -95,7 +95,7 @@ class Group:
 class Presence:
     """The domains that hold any of a group's pods. Pods on a node without the key are in none."""
 
-    def __init__(self, group: Group, topology: Topology) -> None:
+    def __init__(self, group: PodsByNode, topology: Topology) -> None:
         self._topology = topology
         self._counts: dict[int, int] = {}
         self._vacant = np.ones(topology.total, dtype=np.bool_)

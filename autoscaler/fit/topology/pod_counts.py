@@ -2,46 +2,46 @@
 
 from collections.abc import Iterable
 
-from autoscaler.fit.node_state import Layout
-from autoscaler.fit.topology.domains import Group
+from autoscaler.fit.node_state import NodeState
+from autoscaler.fit.topology.domains import PodsByNode
 from autoscaler.fit.topology.selector import Selection, SelectionIndex, is_nominated
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.selectors import LabelSelector
 
-Moved = tuple[Pod, Group]
+Moved = tuple[Pod, PodsByNode]
 """A pod that the plan has put on nodes or taken off them, and where."""
 
 
-def nominees(layout: Layout) -> list[tuple[Pod, int]]:
+def nominees(node_state: NodeState) -> list[tuple[Pod, int]]:
     """The pods that the scheduler has nominated to a node, each with that node."""
-    position, waiting = layout.index.position, layout.cluster.waiting.values()
+    position, waiting = node_state.index.position, node_state.cluster.waiting.values()
     return [(pod, position[pod.nominated_node]) for pod in waiting if pod.nominated_node in position]
 
 
-class Census:
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._groups: dict[Selection, Group] = {}
+class PodCounts:
+    def __init__(self, node_state: NodeState) -> None:
+        self._node_state = node_state
+        self._groups: dict[Selection, PodsByNode] = {}
         self._unsettled: set[Selection] = set()
-        self._index: SelectionIndex[Group] = SelectionIndex()
+        self._index: SelectionIndex[PodsByNode] = SelectionIndex()
         self._moved: dict[int, Moved] = {}
         self._moved_by_label: dict[tuple[str, str], list[Moved]] = {}
-        layout.track(self)
+        node_state.track(self)
 
     def update(self, pod: Pod, node: int, count: int) -> None:
         if id(pod) not in self._moved:
-            moved = self._moved[id(pod)] = pod, Group()
+            moved = self._moved[id(pod)] = pod, PodsByNode()
             for label in pod.labels.items():
                 self._moved_by_label.setdefault(label, []).append(moved)
         self._moved[id(pod)][1].add(node, count)
         for group in self._index.selecting(pod):
             group.add(node, count)
 
-    def group(self, selection: Selection) -> Group:
+    def group(self, selection: Selection) -> PodsByNode:
         if selection not in self._groups:
-            group = self._groups[selection] = Group()
+            group = self._groups[selection] = PodsByNode()
             self._index.add(selection, group)
-            position = self._layout.index.position
+            position = self._node_state.index.position
             for pod in self._existing(selection):
                 if pod.terminating or is_nominated(pod):
                     if not selection.matches(pod):
@@ -54,7 +54,7 @@ class Census:
                     group.add(node, count)
         return self._groups[selection]
 
-    def either_way(self, selection: Selection) -> list[Group]:
+    def either_way(self, selection: Selection) -> list[PodsByNode]:
         """The group with and, if it has any, without the pods that are on their way in or out.
 
         A rule that other pods can satisfy must hold for both.
@@ -75,6 +75,6 @@ class Census:
         return [moved for pool in pools for moved in pool if moved[1].on and selection.matches(moved[0])]
 
     def _existing(self, selection: Selection) -> Iterable[Pod]:
-        cluster, selector = self._layout.cluster, LabelSelector(match_expressions=selection.requirements)
+        cluster, selector = self._node_state.cluster, LabelSelector(match_expressions=selection.requirements)
         for namespace in cluster.pods if selection.namespaces is None else selection.namespaces:
             yield from cluster.select(namespace, selector)

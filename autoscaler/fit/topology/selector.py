@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from autoscaler.fit.node_state import Layout
+from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.admission import Namespace
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import PodAffinityTerm
@@ -47,7 +47,9 @@ def own_values(pod: Pod, keys: Iterable[str], operator: str = "In") -> Requireme
     return tuple(Requirement(key, operator, (pod.labels[key],)) for key in keys if key in pod.labels)
 
 
-def of_term(layout: Layout, pod: Pod, term: PodAffinityTerm, *, incoming: bool, repels: bool) -> Selection | None:
+def of_term(
+    node_state: NodeState, pod: Pod, term: PodAffinityTerm, *, incoming: bool, repels: bool
+) -> Selection | None:
     """What a term of this pod selects, or None for nothing. `incoming` is for the pod that is being scheduled."""
     if term.label_selector is None:
         return None
@@ -64,9 +66,9 @@ def of_term(layout: Layout, pod: Pod, term: PodAffinityTerm, *, incoming: bool, 
     # The scheduler also tries an incoming pod's selector on no labels at all, so `team NotIn [x]` selects everything.
     if not selector.label_keys() or (incoming and selector.matches({})):
         return Selection(None, wanted)
-    if repels and "Namespace" in layout.cluster.unread and selector.label_keys() != {_NAME}:
+    if repels and "Namespace" in node_state.cluster.unread and selector.label_keys() != {_NAME}:
         return Selection(None, wanted)
-    return Selection(layout.shared(_Namespaces).select(selector).union(term.namespaces), wanted)
+    return Selection(node_state.shared(_Namespaces).select(selector).union(term.namespaces), wanted)
 
 
 def all_of(selections: Sequence[Selection]) -> Selection:
@@ -76,8 +78,8 @@ def all_of(selections: Sequence[Selection]) -> Selection:
 
 
 class _Namespaces:
-    def __init__(self, layout: Layout) -> None:
-        cluster = layout.cluster
+    def __init__(self, node_state: NodeState) -> None:
+        cluster = node_state.cluster
         labels = {name: namespace.metadata.labels for (_, name), namespace in cluster.all(Namespace).items()}
         names = {*labels, *cluster.pods, *(key.namespace for key in cluster.workloads)}
         self._labels = {name: labels.get(name, {}) | {_NAME: name} for name in names}

@@ -8,10 +8,10 @@ from autoscaler.fit.fit import Fit
 from autoscaler.model.job import Reason
 from autoscaler.model.kube.meta import Key
 from autoscaler.model.kube.pod import Pod
-from autoscaler.planning.capacity import Part, bulk
-from autoscaler.planning.job_state import Draft
-from autoscaler.planning.replicas import Slot
-from autoscaler.planning.state import Board
+from autoscaler.planning.capacity import PodSet, size_key
+from autoscaler.planning.job_state import JobState
+from autoscaler.planning.replicas import PlannedReplica
+from autoscaler.planning.state import PlanState
 
 
 @dataclass(eq=False)
@@ -19,11 +19,11 @@ class Demand:
     """Pods that are served together. Those of a job's minimum are served whole; others are alike, and go one by one."""
 
     name: str
-    parts: list[Part]
+    pod_sets: list[PodSet]
     owner: str
     """Lines of the report with one owner are merged."""
-    draft: Draft | None = None
-    slots: list[Slot] = field(default_factory=list)
+    planned: JobState | None = None
+    replicas: list[PlannedReplica] = field(default_factory=list)
     whole: bool = False
     may_take: bool = True
     """Whether jobs shrink for it."""
@@ -32,80 +32,90 @@ class Demand:
     """Why room would not help."""
 
     def __post_init__(self) -> None:
-        self.refusal = self.refusal or next((fit.blocked for fit, _ in self.parts if fit.blocked), None)
+        self.refusal = self.refusal or next((fit.blocked for fit, _ in self.pod_sets if fit.blocked), None)
 
     def __str__(self) -> str:
-        return f"{self.parts[0].fit.pod.namespace}/{self.name}"
+        return f"{self.pod_sets[0].fit.pod.namespace}/{self.name}"
 
     @property
     def priority(self) -> int:
-        return min(fit.pod.shape.priority for fit, _ in self.parts)
+        return min(fit.pod.shape.priority for fit, _ in self.pod_sets)
 
     @property
-    def least(self) -> list[Part]:
+    def least(self) -> list[PodSet]:
         """The fewest of its pods that it is any use to serve."""
-        return self.parts if self.whole else [Part(self.parts[0].fit, 1)]
+        return self.pod_sets if self.whole else [PodSet(self.pod_sets[0].fit, 1)]
 
     def order(self) -> tuple[object, ...]:
         """Within a priority the hardest go first, or an easy pod could take the only node that a hard one can use."""
-        fit = self.parts[0].fit
-        return -self.priority, len(fit.eligible.nodes), [-n for n in bulk(fit.pod)], fit.pod.created or "~", str(self)
+        fit = self.pod_sets[0].fit
+        return (
+            -self.priority,
+            len(fit.eligible.nodes),
+            [-n for n in size_key(fit.pod)],
+            fit.pod.created or "~",
+            str(self),
+        )
 
 
-def gather(board: Board) -> tuple[list[Demand], list[Demand]]:
+def gather(state: PlanState) -> tuple[list[Demand], list[Demand]]:
     """The demands in the order to serve them, and apart from them the pods that are nominated to a node.
 
     A job's workers above its minimum are in neither: they are left in its slots, as `unplaced`.
     """
-    fits = _Fits(board)
+    fits = _Fits(state)
     demands, nominated = [], []
     claimed: set[Key] = set()
-    for pod in sorted(filter(fits.nominated, board.room.cluster.waiting.values()), key=lambda pod: pod.key):
+    for pod in sorted(filter(fits.nominated, state.capacity.cluster.waiting.values()), key=lambda pod: pod.key):
         claimed.add(pod.key)
-        nominated.append(Demand(pod.name, [Part(fits.own(pod), 1)], _owner(pod)))
-    for draft in board.all_drafts:
-        demands += _of_job(draft, fits, claimed)
+        nominated.append(Demand(pod.name, [PodSet(fits.own(pod), 1)], _owner(pod)))
+    for planned in state.all_jobs:
+        demands += _of_job(planned, fits, claimed)
 
     alike: dict[object, list[Pod]] = {}
-    for key, pod in board.room.cluster.waiting.items():
+    for key, pod in state.capacity.cluster.waiting.items():
         if key not in claimed:
             alike.setdefault(fits.likeness(pod), []).append(pod)
     for pods in alike.values():
         first = min(pods, key=lambda pod: pod.name)
-        demands.append(Demand(first.name, [Part(fits.own(first), len(pods))], _owner(first)))
+        demands.append(Demand(first.name, [PodSet(fits.own(first), len(pods))], _owner(first)))
     return sorted(demands, key=Demand.order), nominated
 
 
-def of_slots(draft: Draft, slots: list[Slot], fixed: list[Fit], *, above_minimum: bool = False) -> Demand:
-    counts = Counter([*fixed, *(fit for slot in slots for fit in slot.unplaced)])
-    parts = sorted((Part(*item) for item in counts.items()), key=lambda part: bulk(part.fit.pod), reverse=True)
+def of_slots(
+    planned: JobState, replicas: list[PlannedReplica], fixed: list[Fit], *, above_minimum: bool = False
+) -> Demand:
+    counts = Counter([*fixed, *(fit for replica in replicas for fit in replica.unplaced)])
+    pod_sets = sorted(
+        (PodSet(*item) for item in counts.items()), key=lambda pod_set: size_key(pod_set.fit.pod), reverse=True
+    )
     due = any(not fit.pod.name for fit in counts)
-    name = draft.job.key.local_name
+    name = planned.job.key.local_name
     return Demand(
         name,
-        parts,
-        owner=f"{draft.job.key.kind}/{name}",
-        draft=draft,
-        slots=slots,
+        pod_sets,
+        owner=f"{planned.job.key.kind}/{name}",
+        planned=planned,
+        replicas=replicas,
         whole=True,
         may_take=not above_minimum,
         above_minimum=above_minimum,
-        refusal=next((admitted.refusal for admitted in draft.admitted if due and admitted.refusal), None),
+        refusal=next((admitted.refusal for admitted in planned.admitted if due and admitted.refusal), None),
     )
 
 
-def _of_job(draft: Draft, fits: "_Fits", claimed: set[Key]) -> list[Demand]:
-    job = draft.job
-    fixed = [fits.of(admit(draft.room.cluster, job.key.namespace, template).pod) for template in job.fixed_due]
+def _of_job(planned: JobState, fits: "_Fits", claimed: set[Key]) -> list[Demand]:
+    job = planned.job
+    fixed = [fits.of(admit(planned.capacity.cluster, job.key.namespace, template).pod) for template in job.fixed_due]
     if job.skip:
         # Its unassigned pods wait like any others. Those that it is due may never come, so nobody shrinks for them.
-        due = Counter(i for replica in job.replicas for i in replica.due if not draft.admitted[i].refusal)
+        due = Counter(i for replica in job.replicas for i in replica.due if not planned.admitted[i].refusal)
         counts = Counter(fixed)
         for i, count in due.items():
-            counts[fits.of(draft.admitted[i].pod)] += count
+            counts[fits.of(planned.admitted[i].pod)] += count
         name = job.key.local_name
         return [
-            Demand(name, [Part(fit, count)], f"{job.key.kind}/{name}", may_take=not job.opted_in)
+            Demand(name, [PodSet(fit, count)], f"{job.key.kind}/{name}", may_take=not job.opted_in)
             for fit, count in counts.items()
         ]
 
@@ -118,12 +128,12 @@ def _of_job(draft: Draft, fits: "_Fits", claimed: set[Key]) -> list[Demand]:
     fixed += claim(job.fixed_pods)
     if not fixed and all(pod.node for r in job.replicas for pod in r.pods) and not any(r.due for r in job.replicas):
         return []
-    templates = [fits.of(admitted.pod) for admitted in draft.admitted]
-    for slot, replica in zip(draft.slots, reversed(job.replicas), strict=True):
-        slot.unplaced = claim(replica.pods) + [templates[i] for i in replica.due]
-    draft.waits = True
-    core = [slot for slot in draft.slots[: job.minimum] if slot.unplaced]
-    return [of_slots(draft, core, fixed)] if core or fixed else []
+    templates = [fits.of(admitted.pod) for admitted in planned.admitted]
+    for replica, observed in zip(planned.replicas, reversed(job.replicas), strict=True):
+        replica.unplaced = claim(observed.pods) + [templates[i] for i in observed.due]
+    planned.waits = True
+    core = [replica for replica in planned.replicas[: job.minimum] if replica.unplaced]
+    return [of_slots(planned, core, fixed)] if core or fixed else []
 
 
 def _owner(pod: Pod) -> str:
@@ -133,11 +143,11 @@ def _owner(pod: Pod) -> str:
 class _Fits:
     """One `Fit` for all the pods that no rule can tell apart."""
 
-    def __init__(self, board: Board) -> None:
-        self._layout = board.room.layout
+    def __init__(self, state: PlanState) -> None:
+        self._node_state = state.capacity.node_state
         self._fits: dict[object, Fit] = {}
-        cluster = board.room.cluster
-        shapes = {admitted.pod.shape for draft in board.all_drafts for admitted in draft.admitted}
+        cluster = state.capacity.cluster
+        shapes = {admitted.pod.shape for planned in state.all_jobs for admitted in planned.admitted}
         shapes.update(pod.shape for pods in (cluster.waiting, cluster.with_anti_affinity) for pod in pods.values())
         ruled = (shape for shape in shapes if shape.affinity or shape.anti_affinity or shape.spread)
         self._read = {key for shape in ruled for key in shape.selected_label_keys()}
@@ -153,7 +163,7 @@ class _Fits:
         return self._fits[key]
 
     def own(self, pod: Pod) -> Fit:
-        return Fit(self._layout, with_priority(self._layout.cluster, pod), growth=False)
+        return Fit(self._node_state, with_priority(self._node_state.cluster, pod), growth=False)
 
     def nominated(self, pod: Pod) -> bool:
-        return pod.nominated_node in self._layout.index.position
+        return pod.nominated_node in self._node_state.index.position

@@ -1,62 +1,64 @@
 """A job's own workers above its minimum that have no node. Nobody gives way for them: they fit, or are withdrawn."""
 
 from autoscaler.model.job import Reason
-from autoscaler.planning.capacity import Part
-from autoscaler.planning.job_state import Draft
+from autoscaler.planning.capacity import PodSet
+from autoscaler.planning.job_state import JobState
 from autoscaler.planning.pending.demand import Demand, of_slots
 from autoscaler.planning.pending.reservations import Placed, Reservations
 
 
-def reserve_extras(draft: Draft, reservations: Reservations) -> None:
-    for demand, placed in _place(draft, reservations):
+def reserve_optional_workers(planned: JobState, reservations: Reservations) -> None:
+    for demand, placed in _place(planned, reservations):
         reservations.record(demand, placed)
 
 
-def withdraw_extras(draft: Draft, reservations: Reservations) -> bool:
+def withdraw_unplaceable(planned: JobState, reservations: Reservations) -> bool:
     """Returns whether the job shrank."""
-    reserve_extras(draft, reservations)
-    job, extras = draft.job, _unplaced(draft)
-    reasons: dict[tuple[Part, ...], Reason] = {}
+    reserve_optional_workers(planned, reservations)
+    job, extras = planned.job, _unplaced(planned)
+    reasons: dict[tuple[PodSet, ...], Reason] = {}
     for extra in extras:
-        if tuple(extra.parts) not in reasons:
-            reasons[tuple(extra.parts)] = reservations.refusal(extra)
+        if tuple(extra.pod_sets) not in reasons:
+            reasons[tuple(extra.pod_sets)] = reservations.refusal(extra)
     # A gate or a volume is somebody else's to resolve, and such a pod holds no room meanwhile.
-    stuck = {extra.slots[0]: reasons[tuple(extra.parts)] for extra in extras if not extra.refusal}
+    stuck = {extra.replicas[0]: reasons[tuple(extra.pod_sets)] for extra in extras if not extra.refusal}
 
-    size = job.size_at_most(draft.target - len(stuck)) or job.minimum
-    top = max((i + 1 for i, slot in enumerate(draft.slots[: draft.target]) if slot not in stuck), default=0)
+    size = job.size_at_most(planned.target - len(stuck)) or job.minimum
+    top = max(
+        (i + 1 for i, replica in enumerate(planned.replicas[: planned.target]) if replica not in stuck), default=0
+    )
     if stuck and size < top:
         # Running workers stand above stuck ones. They go only if the stuck ones then get their room.
-        with draft.room.journal.trial():
-            draft.resize(size)
-            if len(_place(draft, reservations)) < sum(slot in stuck for slot in draft.slots[:size]):
+        with planned.capacity.undo.trial():
+            planned.resize(size)
+            if len(_place(planned, reservations)) < sum(replica in stuck for replica in planned.replicas[:size]):
                 size = job.size_above(top - 1) or job.maximum
-    shrinks = bool(stuck) and size < draft.target
+    shrinks = bool(stuck) and size < planned.target
     if shrinks:
         why = next(iter(stuck.values())).message
-        draft.cause = Reason("withdrawn", f"{len(stuck)} of its workers cannot be placed: {why}")
-        draft.resize(size)
-        reservations.note_shrink(draft)
-        reserve_extras(draft, reservations)
+        planned.cause = Reason("withdrawn", f"{len(stuck)} of its workers cannot be placed: {why}")
+        planned.resize(size)
+        reservations.note_shrink(planned)
+        reserve_optional_workers(planned, reservations)
     for extra in extras:
-        if extra.slots[0].unplaced:
-            reservations.give_up(extra, reasons[tuple(extra.parts)])
+        if extra.replicas[0].unplaced:
+            reservations.give_up(extra, reasons[tuple(extra.pod_sets)])
     return shrinks
 
 
-def _unplaced(draft: Draft) -> list[Demand]:
-    slots = draft.slots[draft.job.minimum : draft.target]
-    return [of_slots(draft, [slot], [], above_minimum=True) for slot in slots if slot.unplaced]
+def _unplaced(planned: JobState) -> list[Demand]:
+    replicas = planned.replicas[planned.job.minimum : planned.target]
+    return [of_slots(planned, [replica], [], above_minimum=True) for replica in replicas if replica.unplaced]
 
 
-def _place(draft: Draft, reservations: Reservations) -> list[tuple[Demand, Placed]]:
-    if any(slot.unplaced for slot in draft.slots[: draft.job.minimum]):
+def _place(planned: JobState, reservations: Reservations) -> list[tuple[Demand, Placed]]:
+    if any(replica.unplaced for replica in planned.replicas[: planned.job.minimum]):
         return []
     done, failed = [], set()
-    for extra in _unplaced(draft):
-        if tuple(extra.parts) not in failed:
+    for extra in _unplaced(planned):
+        if tuple(extra.pod_sets) not in failed:
             if placed := reservations.place(extra):
                 done.append((extra, placed))
             else:
-                failed.add(tuple(extra.parts))
+                failed.add(tuple(extra.pod_sets))
     return done

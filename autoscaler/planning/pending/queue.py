@@ -1,22 +1,22 @@
 """Step 2: pods that are waiting get their room before any job grows."""
 
-from autoscaler.planning.job_state import Draft
+from autoscaler.planning.job_state import JobState
 from autoscaler.planning.pending.demand import Demand, gather
-from autoscaler.planning.pending.optional_workers import reserve_extras, withdraw_extras
+from autoscaler.planning.pending.optional_workers import reserve_optional_workers, withdraw_unplaceable
 from autoscaler.planning.pending.reservations import Reservations
-from autoscaler.planning.pending.results import Line
-from autoscaler.planning.reclaim.constraints import Terms
-from autoscaler.planning.reclaim.reclaimer import Donors
-from autoscaler.planning.state import Board
+from autoscaler.planning.pending.results import PendingResult
+from autoscaler.planning.reclaim.constraints import Constraints
+from autoscaler.planning.reclaim.reclaimer import Reclaimer
+from autoscaler.planning.state import PlanState
 
 
-class Queue:
-    def __init__(self, board: Board) -> None:
-        self._board = board
-        self.lines: list[Line] = []
-        self._reservations = Reservations(board, self.lines)
-        self._demands, self._nominated = gather(board)
-        self._jobs = sorted((draft for draft in board.drafts if draft.waits), key=board.growth_order)
+class PendingQueue:
+    def __init__(self, state: PlanState) -> None:
+        self._state = state
+        self.results: list[PendingResult] = []
+        self._reservations = Reservations(state, self.results)
+        self._demands, self._nominated = gather(state)
+        self._jobs = sorted((planned for planned in state.jobs if planned.waits), key=state.growth_order)
 
     def reserve_free_room(self) -> None:
         """The scheduler binds what fits now without waiting for us, whatever else is in the queue."""
@@ -26,64 +26,66 @@ class Queue:
             self._reservations.reserve(demand)
 
     def serve(self) -> None:
-        board, reservations = self._board, self._reservations
-        for draft in self._jobs:
-            reserve_extras(draft, reservations)
+        state, reservations = self._state, self._reservations
+        for planned in self._jobs:
+            reserve_optional_workers(planned, reservations)
 
-        reservations.soon = True
+        reservations.room_is_future = True
         self.serve_again()
-        with board.soon():
-            withdrawn = [draft for draft in self._jobs if withdraw_extras(draft, reservations)]
+        with state.after_terminations():
+            withdrawn = [planned for planned in self._jobs if withdraw_unplaceable(planned, reservations)]
         if withdrawn:
             self.serve_again()
 
     def serve_again(self) -> None:
         """Serve what is left, from room that is about to be freed, and by shrinking jobs."""
-        board, reservations = self._board, self._reservations
-        self._demands = [demand for demand in self._demands if demand.parts]
+        state, reservations = self._state, self._reservations
+        self._demands = [demand for demand in self._demands if demand.pod_sets]
         if not self._demands:
             return
-        for draft in board.drafts:
-            if draft.shrunk:
-                reservations.note_shrink(draft)
-        with board.soon():
-            donors = Donors(board, board.drafts)
+        for planned in state.jobs:
+            if planned.shrunk:
+                reservations.note_shrink(planned)
+        with state.after_terminations():
+            reclaimer = Reclaimer(state, state.jobs)
             for demand in self._demands:
                 reservations.reserve(demand)
-                while demand.parts and self._take(demand, donors):
+                while demand.pod_sets and self._take(demand, reclaimer):
                     pass
             # A shrink for a later one may have left room over.
             for demand in self._demands:
-                if demand.parts:
+                if demand.pod_sets:
                     reservations.reserve(demand)
 
     def close(self) -> None:
         """What has no room by now is unplaceable."""
-        with self._board.soon():
+        with self._state.after_terminations():
             for demand in self._demands:
-                if demand.parts:
+                if demand.pod_sets:
                     self._reservations.give_up(demand, self._reservations.refusal(demand))
 
-    def _take(self, demand: Demand, donors: Donors) -> bool:
+    def _take(self, demand: Demand, reclaimer: Reclaimer) -> bool:
         if demand.refusal or not demand.may_take:
             return False
-        room, terms = self._board.room, Terms(demand.priority)
-        with room.journal.trial() as trial:
-            gave = donors.clear(demand.least, terms)
-            if not (demand.whole or room.over_quota(demand.parts)):
-                donors.carry_on(gave, demand.parts[0], terms)
+        capacity, constraints = self._state.capacity, Constraints(demand.priority)
+        with capacity.undo.trial() as trial:
+            gave = reclaimer.make_room(demand.least, constraints)
+            if not (demand.whole or capacity.over_quota(demand.pod_sets)):
+                reclaimer.extend_to_identical(gave, demand.pod_sets[0], constraints)
             placed = self._reservations.place(demand) if gave else None
-            if not placed or (demand.draft and self._falls_short(demand.draft, donors)):
+            if not placed or (demand.planned and self._falls_short(demand.planned, reclaimer)):
                 return False
             trial.keep()
         self._reservations.record(demand, placed, gave)
         return True
 
-    def _falls_short(self, draft: Draft, donors: Donors) -> bool:
+    def _falls_short(self, planned: JobState, reclaimer: Reclaimer) -> bool:
         """Whether a job that was made smaller than its minimum could not get the rest of it in step 4."""
-        minimum = draft.job.minimum
-        if draft.target >= minimum or not draft.may_grow:
+        minimum = planned.job.minimum
+        if planned.target >= minimum or not planned.may_grow:
             return False
-        with self._board.room.journal.trial():
-            donors.clear(draft.step_to(minimum), Terms(draft.priority, taker=draft), draft.load_to(minimum))
-            return not draft.grow(minimum)
+        with self._state.capacity.undo.trial():
+            reclaimer.make_room(
+                planned.step_to(minimum), Constraints(planned.priority, receiver=planned), planned.load_to(minimum)
+            )
+            return not planned.grow(minimum)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from autoscaler.model.job import Reason
-from autoscaler.planning.capacity import Part
-from autoscaler.planning.job_state import Draft
+from autoscaler.planning.capacity import PodSet
+from autoscaler.planning.job_state import JobState
 from autoscaler.planning.pending.demand import Demand
-from autoscaler.planning.pending.results import Line
-from autoscaler.planning.state import Board
+from autoscaler.planning.pending.results import PendingResult
+from autoscaler.planning.state import PlanState
 
 _FITS = Reason("fits", "there is room, and it is reserved")
 _NOMINATED = Reason("nominated", "the scheduler has nominated a node, where its room is reserved")
@@ -19,18 +19,18 @@ Placed = list[list[int]]
 
 
 class Reservations:
-    def __init__(self, board: Board, lines: list[Line]) -> None:
-        self._board, self._room, self._lines = board, board.room, lines
-        self.soon = False
+    def __init__(self, state: PlanState, results: list[PendingResult]) -> None:
+        self._state, self._capacity, self._results = state, state.capacity, results
+        self.room_is_future = False
         """Whether the room being handed out has yet to be freed."""
-        self._freed_by: dict[int, dict[Draft, None]] = {}
+        self._freed_by: dict[int, dict[JobState, None]] = {}
 
     def nominate(self, demand: Demand) -> None:
-        pod = demand.parts[0].fit.pod
-        node = self._room.layout.index.position[pod.nominated_node]
-        self._room.layout.add(pod, node)
-        self._board.awaited.add(node)
-        self._lines.append(Line(demand, demand.parts[0], "fits", _NOMINATED, [node]))
+        pod = demand.pod_sets[0].fit.pod
+        node = self._capacity.node_state.index.position[pod.nominated_node]
+        self._capacity.node_state.add(pod, node)
+        self._state.awaited.add(node)
+        self._results.append(PendingResult(demand, demand.pod_sets[0], "fits", _NOMINATED, [node]))
 
     def reserve(self, demand: Demand) -> None:
         """The demand is left with the pods that found no room."""
@@ -39,73 +39,79 @@ class Reservations:
 
     def place(self, demand: Demand) -> Placed | None:
         """Changes only what a trial can undo."""
-        room = self._room
+        capacity = self._capacity
         # A pod that we cannot judge may be on its way to a node, as while its volume is provisioned.
         if demand.refusal and demand.refusal.code != "cannot-judge":
             return None
         if demand.whole:
-            placed = None if room.over_quota(demand.parts) else room.place(demand.parts)
+            placed = None if capacity.over_quota(demand.pod_sets) else capacity.place(demand.pod_sets)
             if placed:
-                room.charge(demand.parts)
+                capacity.charge(demand.pod_sets)
             return placed
-        fit, pods = demand.parts[0]
+        fit, pods = demand.pod_sets[0]
         if fit.pod.name:
             nodes = [node for node, count in fit.place(pods) for _ in range(count)]
         else:
             nodes, one = [], demand.least
-            while len(nodes) < pods and not room.over_quota(one) and (placed := room.place(one)):
-                room.charge(one)
+            while len(nodes) < pods and not capacity.over_quota(one) and (placed := capacity.place(one)):
+                capacity.charge(one)
                 nodes += placed[0]
         return [nodes] if nodes else None
 
-    def note_shrink(self, draft: Draft) -> None:
-        for slot in draft.slots[draft.target :]:
-            for _, node in slot.held:
-                self._freed_by.setdefault(node, {})[draft] = None
+    def note_shrink(self, planned: JobState) -> None:
+        for replica in planned.replicas[planned.target :]:
+            for _, node in replica.held:
+                self._freed_by.setdefault(node, {})[planned] = None
 
-    def record(self, demand: Demand, placed: Placed, gave: Sequence[Draft] = ()) -> None:
-        nodes_of = {fit: nodes for (fit, _), nodes in zip(demand.parts, placed, strict=True)}
-        helpers = self._credit(demand, {node for nodes in placed for node in nodes}, gave) if self.soon else []
-        reason = _FITS if not self.soon else _HELPED if helpers else _TERMINATING
+    def record(self, demand: Demand, placed: Placed, gave: Sequence[JobState] = ()) -> None:
+        nodes_of = {fit: nodes for (fit, _), nodes in zip(demand.pod_sets, placed, strict=True)}
+        helpers = (
+            self._credit(demand, {node for nodes in placed for node in nodes}, gave) if self.room_is_future else []
+        )
+        reason = _FITS if not self.room_is_future else _HELPED if helpers else _TERMINATING
         if demand.refusal:
             reason = Reason(demand.refusal.code, f"its room is reserved, but {demand.refusal.message}")
         for fit, nodes in nodes_of.items():
-            part = Part(fit, len(nodes))
-            self._lines.append(Line(demand, part, "helped" if self.soon else "fits", reason, nodes, helpers))
-        demand.parts = [Part(fit, left) for fit, pods in demand.parts if (left := pods - len(nodes_of[fit]))]
+            pod_set = PodSet(fit, len(nodes))
+            self._results.append(
+                PendingResult(demand, pod_set, "helped" if self.room_is_future else "fits", reason, nodes, helpers)
+            )
+        demand.pod_sets = [PodSet(fit, left) for fit, pods in demand.pod_sets if (left := pods - len(nodes_of[fit]))]
 
         unclaimed = {fit: iter(nodes) for fit, nodes in nodes_of.items()}
-        for slot in demand.slots:
-            slot.held += [(fit.pod, next(unclaimed[fit])) for fit in slot.unplaced]
-            slot.charged += [fit.pod for fit in slot.unplaced if not fit.pod.name]
-            slot.unplaced = []
+        for replica in demand.replicas:
+            replica.held += [(fit.pod, next(unclaimed[fit])) for fit in replica.unplaced]
+            replica.charged += [fit.pod for fit in replica.unplaced if not fit.pod.name]
+            replica.unplaced = []
             # The scheduler may know of a rule that we do not. Until it binds these, more would only pile up.
-            if not self.soon and any(pod.unschedulable and not pod.node for pod in slot.pods):
+            if not self.room_is_future and any(pod.unschedulable and not pod.node for pod in replica.pods):
                 _hold(demand, "the scheduler has found no node for its workers, though there seems to be room")
 
     def refusal(self, demand: Demand) -> Reason:
-        reason = demand.refusal or self._room.over_quota(demand.least)
-        return reason or Reason("no-node-fits", self._room.misfit(demand.least, "") or "the job's minimum has no room")
+        reason = demand.refusal or self._capacity.over_quota(demand.least)
+        return reason or Reason(
+            "no-node-fits", self._capacity.misfit(demand.least, "") or "the job's minimum has no room"
+        )
 
     def give_up(self, demand: Demand, reason: Reason) -> None:
         _hold(demand, f"{'some workers' if demand.above_minimum else 'its minimum'} must wait: {reason.message}")
         if demand.may_take and not demand.refusal:
             reason = Reason(reason.code, f"{reason.message}; no job can shrink enough to help")
-        self._lines += [Line(demand, part, "unplaceable", reason) for part in demand.parts]
+        self._results += [PendingResult(demand, pod_set, "unplaceable", reason) for pod_set in demand.pod_sets]
 
-    def _credit(self, demand: Demand, nodes: set[int], gave: Sequence[Draft]) -> list[str]:
+    def _credit(self, demand: Demand, nodes: set[int], gave: Sequence[JobState]) -> list[str]:
         """The jobs whose room it gets: those that shrank for it, or else those that left some over on these nodes."""
-        self._board.awaited |= nodes
-        for draft in gave:
-            self.note_shrink(draft)
-            draft.give_way(str(demand), "make-room")
-        helpers = gave or [draft for node in sorted(nodes) for draft in self._freed_by.get(node, ())]
-        for draft in helpers:
-            if draft.gives_way_to and draft.priority <= demand.priority and demand.may_take:
-                draft.give_way(str(demand), "make-room")
-        return [str(draft) for draft in helpers]
+        self._state.awaited |= nodes
+        for planned in gave:
+            self.note_shrink(planned)
+            planned.give_way(str(demand), "make-room")
+        helpers = gave or [planned for node in sorted(nodes) for planned in self._freed_by.get(node, ())]
+        for planned in helpers:
+            if planned.gives_way_to and planned.priority <= demand.priority and demand.may_take:
+                planned.give_way(str(demand), "make-room")
+        return [str(planned) for planned in helpers]
 
 
 def _hold(demand: Demand, message: str) -> None:
-    if demand.draft and not demand.draft.pending:
-        demand.draft.pending = Reason("workers-pending", message)
+    if demand.planned and not demand.planned.pending:
+        demand.planned.pending = Reason("workers-pending", message)

@@ -7,43 +7,50 @@ from typing import NamedTuple
 from autoscaler.fit.node_index import NodeIndex
 from autoscaler.model.job import Reason, listed
 from autoscaler.model.plan import Waiting, WaitingStatus
-from autoscaler.planning.capacity import Part
+from autoscaler.planning.capacity import PodSet
 from autoscaler.planning.pending.demand import Demand
 
 
-class Line(NamedTuple):
+class PendingResult(NamedTuple):
     demand: Demand
-    part: Part
+    pod_set: PodSet
     status: WaitingStatus
     reason: Reason
     nodes: Sequence[int] = ()
     helped_by: Sequence[str] = ()
 
 
-def merged(lines: Iterable[Line], index: NodeIndex) -> list[Waiting]:
-    alike: dict[object, list[Line]] = {}
+def merged(results: Iterable[PendingResult], index: NodeIndex) -> list[Waiting]:
+    alike: dict[object, list[PendingResult]] = {}
     kept = {}
-    for line in lines:
-        demand, pod = line.demand, line.part.fit.pod
-        if demand.draft and demand.above_minimum and line.nodes:
+    for result in results:
+        demand, pod = result.demand, result.pod_set.fit.pod
+        if demand.planned and demand.above_minimum and result.nodes:
             # A later step may have taken the worker away, and given its room to another.
-            if demand.draft not in kept:
-                kept[demand.draft] = set(demand.draft.slots[: demand.draft.target])
-            if demand.slots[0] not in kept[demand.draft]:
+            if demand.planned not in kept:
+                kept[demand.planned] = set(demand.planned.replicas[: demand.planned.target])
+            if demand.replicas[0] not in kept[demand.planned]:
                 continue
-        key = pod.namespace, demand.owner, *pod.requests.items(), pod.shape.priority, line.reason, demand.above_minimum
-        alike.setdefault(key, []).append(line)
+        key = (
+            pod.namespace,
+            demand.owner,
+            *pod.requests.items(),
+            pod.shape.priority,
+            result.reason,
+            demand.above_minimum,
+        )
+        alike.setdefault(key, []).append(result)
     return sorted((_merge(same, index) for same in alike.values()), key=lambda w: (-w.priority, w.namespace, w.name))
 
 
-def _merge(lines: list[Line], index: NodeIndex) -> Waiting:
-    first, pod = lines[0], lines[0].part.fit.pod
-    helped_by = sorted({name for line in lines for name in line.helped_by})
-    nodes = Counter(node for line in lines for node in line.nodes)
+def _merge(results: list[PendingResult], index: NodeIndex) -> Waiting:
+    first, pod = results[0], results[0].pod_set.fit.pod
+    helped_by = sorted({name for result in results for name in result.helped_by})
+    nodes = Counter(node for result in results for node in result.nodes)
     return Waiting(
         namespace=pod.namespace,
-        name=min(line.demand.name for line in lines),
-        count=sum(line.part.pods for line in lines),
+        name=min(result.demand.name for result in results),
+        count=sum(result.pod_set.pods for result in results),
         requests=pod.requests,
         priority=pod.shape.priority,
         status=first.status,

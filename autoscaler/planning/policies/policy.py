@@ -15,19 +15,19 @@ class Policy(Protocol):
     def next_size(self, job: Job, size: int) -> int | Reason:
         """The allowed size that a job below its maximum should try next, or why it should stay."""
 
-    def standing(self, job: Job, size: int) -> float:
+    def score(self, job: Job, size: int) -> float:
         """How well off the job is. The lowest grows first and gives way last. It never falls as `size` rises."""
 
-    def spares(self, job: Job, size: int) -> bool:
+    def recently_resized(self, job: Job, size: int) -> bool:
         """Whether to spare the job a restart: it grows last, and workers move only to mend a gross difference."""
 
-    def worthwhile(self, job: Job, size: int) -> int | None:
+    def min_useful_size(self, job: Job, size: int) -> int | None:
         """The least size for which it is worth restarting other jobs."""
 
-    def bar(self, job: Job, size: int, new_size: int) -> float:
+    def min_donor_score(self, job: Job, size: int, new_size: int) -> float:
         """The standing that a donor must be left with for this growth. It must rule out the move back."""
 
-    def pays(self, moves: Iterable[Move]) -> bool:
+    def accepts(self, moves: Iterable[Move]) -> bool:
         """The last word on a growth and the shrinks that were found for it."""
 
     def best_up_to(self, job: Job, size: int) -> int:
@@ -43,19 +43,19 @@ class Fair:
     def next_size(self, job: Job, size: int) -> int | Reason:
         return job.size_above(size) or job.maximum
 
-    def standing(self, job: Job, size: int) -> float:
+    def score(self, job: Job, size: int) -> float:
         return job.fulfillment(size)
 
-    def spares(self, job: Job, size: int) -> bool:
+    def recently_resized(self, job: Job, size: int) -> bool:
         return size == job.size and self._now < job.settled_at
 
-    def worthwhile(self, job: Job, size: int) -> int | None:
+    def min_useful_size(self, job: Job, size: int) -> int | None:
         return job.size_above(max(size, math.ceil(size * (1 + self._min_gain)) - 1))
 
-    def bar(self, job: Job, size: int, new_size: int) -> float:
+    def min_donor_score(self, job: Job, size: int, new_size: int) -> float:
         return job.fulfillment(new_size)
 
-    def pays(self, moves: Iterable[Move]) -> bool:
+    def accepts(self, moves: Iterable[Move]) -> bool:
         return True
 
     def best_up_to(self, job: Job, size: int) -> int:

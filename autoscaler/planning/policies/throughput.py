@@ -77,23 +77,23 @@ class Throughput:
             f"{peak} would be {gain:.1%} faster{assumed}: too little to repay a {cost} restart in {payback}",
         )
 
-    def standing(self, job: Job, size: int) -> float:
+    def score(self, job: Job, size: int) -> float:
         """What further workers would gain it, for the room that they take. The hull looks past dips."""
         if not job.sizes:
             return 0
         scaling, weight, share, *_ = self._outlook(job)
         return -scaling.slopes[max(bisect_right(scaling.corners, size) - 1, 0)] * weight / share
 
-    def spares(self, job: Job, size: int) -> bool:
+    def recently_resized(self, job: Job, size: int) -> bool:
         return False  # The restart is in the job's standing already.
 
-    def worthwhile(self, job: Job, size: int) -> int | None:
+    def min_useful_size(self, job: Job, size: int) -> int | None:
         return self._faster(job, size, self._min_gain)
 
-    def bar(self, job: Job, size: int, new_size: int) -> float:
-        return self.standing(job, new_size - 1)
+    def min_donor_score(self, job: Job, size: int, new_size: int) -> float:
+        return self.score(job, new_size - 1)
 
-    def pays(self, moves: Iterable[Move]) -> bool:
+    def accepts(self, moves: Iterable[Move]) -> bool:
         """The hull only guides the search. This exact sum rises with every move, so moves cannot go in a circle."""
         gain = 0.0
         for job, *sizes in moves:

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import Mask, Positions
 from autoscaler.model.quantity import PODS
-from autoscaler.planning.capacity import Room
-from autoscaler.planning.job_state import Draft
+from autoscaler.planning.capacity import Capacity
+from autoscaler.planning.job_state import JobState
 from autoscaler.planning.policies.policy import Policy
-from autoscaler.planning.reclaim.constraints import Cost, Terms
+from autoscaler.planning.reclaim.constraints import Constraints, ShrinkCost
 from autoscaler.planning.replicas import ties
 
 Rows = Positions
@@ -25,17 +25,17 @@ Column = NDArray[np.float64]
 _FEW_NODES = 16  # Up to here, looking up each node's rows beats a pass over the table.
 
 
-class Offers:
-    def __init__(self, room: Room, donors: Sequence[Draft], policy: Policy) -> None:
-        self._room, self._policy, self.donors = room, policy, donors
+class Candidates:
+    def __init__(self, capacity: Capacity, donors: Sequence[JobState], policy: Policy) -> None:
+        self._capacity, self._policy, self.donors = capacity, policy, donors
         # Rows keep their places for good: by donor, then node, then amount. Only what they say changes.
         self._places: list[dict[int, range]] = []
         self._on_node: dict[int, list[int]] = {}
         nodes: list[int] = []
         resources = {PODS}
-        for draft in donors:
-            counts = Counter(node for slot in draft.slots for _, node in slot.held)
-            resources.update(*{id(pod.requests): pod.requests for s in draft.slots for pod, _ in s.held}.values())
+        for planned in donors:
+            counts = Counter(node for replica in planned.replicas for _, node in replica.held)
+            resources.update(*{id(pod.requests): pod.requests for s in planned.replicas for pod, _ in s.held}.values())
             self._places.append({})
             for node, count in counts.items():
                 places = self._places[-1][node] = range(len(nodes), len(nodes) + count)
@@ -45,41 +45,41 @@ class Offers:
         self._starts = [0, *accumulate(lengths)]
         self.node: Positions = np.array(nodes, dtype=np.intp)
         self.donor: Positions = np.repeat(np.arange(len(donors)), lengths)
-        self.priority: Column = np.array([draft.priority for draft in donors], dtype=np.float64)[self.donor]
+        self.priority: Column = np.array([planned.priority for planned in donors], dtype=np.float64)[self.donor]
         self._resources = sorted(resources)
         self._table: Column = np.zeros((6 + len(resources), len(nodes)))
-        self.size, self.hope, self._restarts, self._lost, self._before, self._after, *freed = self._table
-        """`size` is 0 where the room can never be sure. `hope` is the size if that node's pods happened to go first."""
+        self.size, self.best_case_size, self._restarts, self._lost, self._before, self._after, *freed = self._table
+        """`size` is 0 where the room can never be sure. `best_case_size` is the size if that node's pods go first."""
         self.freed = dict(zip(self._resources, freed, strict=True))
         for number in range(len(donors)):
             self.refresh(number)
 
     def refresh(self, number: int) -> None:
-        draft, start, standing = self.donors[number], self._starts[number], self._policy.standing
-        job, before = draft.job, standing(draft.job, draft.target)
+        planned, start, score = self.donors[number], self._starts[number], self._policy.score
+        job, before = planned.job, score(planned.job, planned.target)
         rows: list[Sequence[float]] = [[0.0] * len(self._table)] * (self._starts[number + 1] - start)
         places = {node: iter(places) for node, places in self._places[number].items()}
-        for node, sure, hope, freed in self._walk(draft):
+        for node, sure, best_case_size, freed in self._walk(planned):
             # A node that the job has grown onto since the table was made has no place in it.
             if node in places and (place := next(places[node], None)) is not None:
                 size = job.size_at_most(sure) or 0
-                after = standing(job, size) if size else -math.inf
-                restarts = size < job.size <= draft.target
-                rows[place - start] = (size, hope, restarts, draft.target - size, before, after, *freed)
+                after = score(job, size) if size else -math.inf
+                restarts = size < job.size <= planned.target
+                rows[place - start] = (size, best_case_size, restarts, planned.target - size, before, after, *freed)
         if rows:
             self._table[:, start : start + len(rows)] = np.array(rows, dtype=np.float64).T
 
-    def _walk(self, draft: Draft) -> Iterator[tuple[int, int, int, list[int]]]:
+    def _walk(self, planned: JobState) -> Iterator[tuple[int, int, int, list[int]]]:
         """From the top of the stack: a node, the sure and the hoped-for size, and all that is then freed there."""
         freed: dict[int, list[int]] = {}
-        nothing, minimum = [0] * len(self._resources), draft.job.minimum
-        for start, end in ties(draft.slots, draft.target):
+        nothing, minimum = [0] * len(self._resources), planned.job.minimum
+        for start, end in ties(planned.replicas, planned.target):
             if end <= minimum:
                 return
             by_node: dict[int, list[list[int]]] = {}
-            for slot in draft.slots[start:end]:
+            for replica in planned.replicas[start:end]:
                 here: dict[int, list[int]] = {}
-                for pod, node in slot.held:
+                for pod, node in replica.held:
                     amounts = [1 if name == PODS else pod.requests.get(name, 0) for name in self._resources]
                     here[node] = _plus(here[node], amounts) if node in here else amounts
                 for node, amounts in here.items():
@@ -87,50 +87,50 @@ class Offers:
             for node, replicas in by_node.items():
                 for i, amounts in enumerate(sorted(replicas)[: end - minimum], 1):
                     freed[node] = _plus(freed.get(node, nothing), amounts)
-                    sure = end - i if draft.slots[start].chosen else start + len(replicas) - i
+                    sure = end - i if planned.replicas[start].chosen else start + len(replicas) - i
                     yield node, sure, end - i, freed[node]
 
     def on_node(self, node: int) -> Rows:
         return np.array(self._on_node.get(node, ()), dtype=np.intp)
 
-    def open_to(self, fit: Fit, givers: Mask) -> Rows:
+    def open_to(self, fit: Fit, donors: Mask) -> Rows:
         """The rows of these donors on nodes that the pod is eligible for."""
         nodes = fit.eligible.nodes
         if len(nodes) <= _FEW_NODES:
             rows = np.array(sorted(r for node in nodes.tolist() for r in self._on_node.get(node, ())), dtype=np.intp)
-            return rows[givers[self.donor[rows]] & (self.hope[rows] > 0)]
-        mask = givers[self.donor] & (self.hope > 0)
-        if len(nodes) < len(self._room.layout.index):
-            eligible = np.zeros(len(self._room.layout.index), dtype=np.bool_)
+            return rows[donors[self.donor[rows]] & (self.best_case_size[rows] > 0)]
+        mask = donors[self.donor] & (self.best_case_size > 0)
+        if len(nodes) < len(self._capacity.node_state.index):
+            eligible = np.zeros(len(self._capacity.node_state.index), dtype=np.bool_)
             eligible[nodes] = True
             mask &= eligible[self.node]
         return mask.nonzero()[0]
 
-    def allowed(self, rows: Rows, terms: Terms) -> Rows:
-        """`Terms.floor`, for rows."""
+    def allowed(self, rows: Rows, constraints: Constraints) -> Rows:
+        """`Constraints.floor`, for rows."""
         mask = self.size[rows] > 0
-        if terms.bar > -math.inf:
-            mask &= (self.priority[rows] < terms.priority) | (self._after[rows] >= terms.bar)
-        if not terms.restarts:
+        if constraints.min_donor_score > -math.inf:
+            mask &= (self.priority[rows] < constraints.priority) | (self._after[rows] >= constraints.min_donor_score)
+        if not constraints.restarts:
             mask &= self._restarts[rows] == 0
         return rows[mask]
 
     def enough_alone(self, rows: Rows, fit: Fit) -> Rows:
         for name, amount in reversed(fit.needs.amounts.items()):
-            free = self._room.layout.free_array[name][self.node[rows]]
+            free = self._capacity.node_state.free_array[name][self.node[rows]]
             rows = rows[(free + self.freed[name][rows] if name in self.freed else free) >= amount]
         return rows
 
-    def cheapest(self, rows: Rows, terms: Terms) -> int:
-        for column, sign in self._cost_columns(terms):
+    def cheapest(self, rows: Rows, constraints: Constraints) -> int:
+        for column, sign in self._cost_columns(constraints):
             values = sign * column[rows]
             rows = rows[values == values.min()]
         return int(rows[0])
 
-    def cheaper_than(self, rows: Rows, cost: Cost, terms: Terms) -> Rows:
+    def cheaper_than(self, rows: Rows, cost: ShrinkCost, constraints: Constraints) -> Rows:
         """The rows that could be one of several in a cheaper shrink."""
         less, equal = np.zeros(len(rows), dtype=np.bool_), np.ones(len(rows), dtype=np.bool_)
-        for (column, sign), bound in zip(self._cost_columns(terms)[:3], cost, strict=False):
+        for (column, sign), bound in zip(self._cost_columns(constraints)[:3], cost, strict=False):
             values = sign * column[rows]
             less |= equal & (values < bound)
             equal &= values == bound
@@ -141,7 +141,7 @@ class Offers:
         nodes, last = fit.eligible.nodes, self._last(rows)
         room = np.full(len(nodes), np.inf)
         for name, amount in fit.needs.amounts.items():
-            free = self._room.layout.free_array[name] + self._per_node(last, self.freed.get(name))
+            free = self._capacity.node_state.free_array[name] + self._per_node(last, self.freed.get(name))
             room = np.minimum(room, free[nodes] // amount)
         return int(np.maximum(room, 0).sum())
 
@@ -151,16 +151,16 @@ class Offers:
         nodes = np.unique(self.node[last])
         share = np.full(len(nodes), 0.01)
         for name, amount in fit.needs.amounts.items():
-            lack = amount - self._room.layout.free_array[name][nodes].astype(np.float64)
+            lack = amount - self._capacity.node_state.free_array[name][nodes].astype(np.float64)
             share = np.maximum(share, lack / np.maximum(self._per_node(last, self.freed.get(name))[nodes], 0.5))
         nodes, share = nodes[share <= 1], share[share <= 1]
         restarts, lost = (self._per_node(last, column)[nodes] * share for column in (self._restarts, self._lost))
         best: list[int] = nodes[np.lexsort((lost, np.ceil(restarts)))[:most]].tolist()
         return best
 
-    def _cost_columns(self, terms: Terms) -> list[tuple[Column, int]]:
-        """`Terms.cost`, for rows."""
-        if terms.evenly:
+    def _cost_columns(self, constraints: Constraints) -> list[tuple[Column, int]]:
+        """`Constraints.cost`, for rows."""
+        if constraints.evenly:
             return [(self.priority, 1), (self._after, -1), (self._restarts, 1), (self._lost, 1)]
         return [(self.priority, 1), (self._restarts, 1), (self._lost, 1), (self._before, -1)]
 
@@ -173,7 +173,7 @@ class Offers:
 
     def _per_node(self, rows: Rows, column: Column | None) -> Column:
         weights = np.zeros(len(rows)) if column is None else column[rows]
-        return np.bincount(self.node[rows], weights, len(self._room.layout.index)).astype(np.float64)
+        return np.bincount(self.node[rows], weights, len(self._capacity.node_state.index)).astype(np.float64)
 
 
 def _plus(a: list[int], b: list[int]) -> list[int]:

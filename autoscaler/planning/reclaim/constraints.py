@@ -5,49 +5,49 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from autoscaler.planning.job_state import Draft
+from autoscaler.planning.job_state import JobState
 from autoscaler.planning.policies.policy import Policy
-from autoscaler.planning.replicas import Slot
+from autoscaler.planning.replicas import PlannedReplica
 
 
-class Cut(NamedTuple):
+class Shrink(NamedTuple):
     """One job's share of a shrink."""
 
-    draft: Draft
+    planned: JobState
     size: int
-    order: Sequence[Slot] | None = None
+    order: Sequence[PlannedReplica] | None = None
 
 
-Cost = tuple[float, ...]
+ShrinkCost = tuple[float, ...]
 
 
-class Terms(NamedTuple):
+class Constraints(NamedTuple):
     priority: float
     """The taker's. Nobody of a higher one gives."""
-    bar: float = -math.inf
+    min_donor_score: float = -math.inf
     """The standing that a donor of the same priority keeps."""
     restarts: bool = True
     """If false, only what restarts no further job: planned growth, and workers of jobs that shrink already."""
-    taker: Draft | None = None
+    receiver: JobState | None = None
     evenly: bool = False
     """Take from the best off even if that restarts more jobs, or the next plan would have to even it out."""
 
-    def floor(self, draft: Draft, policy: Policy) -> int:
+    def floor(self, planned: JobState, policy: Policy) -> int:
         """The least size that a job may be left with."""
-        job = draft.job
-        if draft.priority > self.priority or draft is self.taker:
-            return draft.target
+        job = planned.job
+        if planned.priority > self.priority or planned is self.receiver:
+            return planned.target
         floor = job.minimum
-        if draft.priority == self.priority and self.bar > -math.inf:
-            i = bisect_left(job.sizes, self.bar, key=lambda size: policy.standing(job, size))
-            floor = job.sizes[i] if i < len(job.sizes) else draft.target
-        return floor if self.restarts or draft.shrunk else max(floor, job.size)
+        if planned.priority == self.priority and self.min_donor_score > -math.inf:
+            i = bisect_left(job.sizes, self.min_donor_score, key=lambda size: policy.score(job, size))
+            floor = job.sizes[i] if i < len(job.sizes) else planned.target
+        return floor if self.restarts or planned.shrunk else max(floor, job.size)
 
-    def cost(self, cuts: Sequence[Cut], policy: Policy) -> Cost:
+    def cost(self, shrinks: Sequence[Shrink], policy: Policy) -> ShrinkCost:
         """Lower is cheaper, and one more cut never makes it cheaper. Asked before the cuts are made."""
-        priority = max(cut.draft.priority for cut in cuts)
-        restarted = sum(size < draft.job.size <= draft.target for draft, size, _ in cuts)
-        lost = sum(draft.target - size for draft, size, _ in cuts)
+        priority = max(shrink.planned.priority for shrink in shrinks)
+        restarted = sum(size < planned.job.size <= planned.target for planned, size, _ in shrinks)
+        lost = sum(planned.target - size for planned, size, _ in shrinks)
         if self.evenly:
-            return priority, -min(policy.standing(draft.job, size) for draft, size, _ in cuts), restarted, lost
-        return priority, restarted, lost, -min(policy.standing(draft.job, draft.target) for draft, _, _ in cuts)
+            return priority, -min(policy.score(planned.job, size) for planned, size, _ in shrinks), restarted, lost
+        return priority, restarted, lost, -min(policy.score(planned.job, planned.target) for planned, _, _ in shrinks)

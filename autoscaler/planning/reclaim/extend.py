@@ -4,56 +4,56 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from autoscaler.fit.fit import Fit
-from autoscaler.planning.job_state import Draft
-from autoscaler.planning.reclaim.constraints import Cut
-from autoscaler.planning.reclaim.freed_room import Tally
-from autoscaler.planning.replicas import Slot, ties
+from autoscaler.planning.job_state import JobState
+from autoscaler.planning.reclaim.constraints import Shrink
+from autoscaler.planning.reclaim.freed_room import FreedRoom
+from autoscaler.planning.replicas import PlannedReplica, ties
 
 
-def further(draft: Draft, fit: Fit, pods: int, floor: int, price: int) -> Cut | None:
+def extend_shrink(planned: JobState, fit: Fit, pods: int, floor: int, price: int) -> Shrink | None:
     """The least shrink that has room for the most of `pods`, while none costs more than `price` workers.
 
     It goes by amounts alone, so `fit` must have no rules.
     """
-    tally = Tally(fit)
+    freed = FreedRoom(fit)
     room = best_room = int(fit.needs.room(fit.eligible.nodes).sum())
-    best = draft.target
-    going: list[Slot] = []
-    for slot in _going(draft, tally):
-        size = draft.target - len(going) - 1
+    best = planned.target
+    going: list[PlannedReplica] = []
+    for replica in _going(planned, freed):
+        size = planned.target - len(going) - 1
         if best_room >= pods or size < floor or best - size > price:
             break
-        going.append(slot)
-        room += tally.remove(slot)
-        if room > best_room and draft.job.size_at_most(size) == size:
+        going.append(replica)
+        room += freed.remove(replica)
+        if room > best_room and planned.job.size_at_most(size) == size:
             best, best_room = size, room
-    if best == draft.target:
+    if best == planned.target:
         return None
     gone = set(going)
-    staying = [slot for slot in draft.slots[: draft.target] if slot not in gone]
-    return Cut(draft, best, staying + going[::-1] + draft.slots[draft.target :])
+    staying = [replica for replica in planned.replicas[: planned.target] if replica not in gone]
+    return Shrink(planned, best, staying + going[::-1] + planned.replicas[planned.target :])
 
 
-def _going(draft: Draft, tally: Tally) -> Iterator[Slot]:
+def _going(planned: JobState, freed: FreedRoom) -> Iterator[PlannedReplica]:
     """From the top of the stack, as far as an order can be worked out. The caller removes each before the next."""
-    for start, end in ties(draft.slots, draft.target):
-        tied = draft.slots[start:end]
-        if len(tied) > 1 and any(len(slot.held) > 1 for slot in tied):
+    for start, end in ties(planned.replicas, planned.target):
+        tied = planned.replicas[start:end]
+        if len(tied) > 1 and any(len(replica.held) > 1 for replica in tied):
             return
-        yield from _ordered(tied[::-1], tally) if len(tied) > 1 else tied
+        yield from _ordered(tied[::-1], freed) if len(tied) > 1 else tied
 
 
-def _ordered(tied: Sequence[Slot], tally: Tally) -> Iterator[Slot]:
+def _ordered(tied: Sequence[PlannedReplica], freed: FreedRoom) -> Iterator[PlannedReplica]:
     """The best order if we pick the pods, and otherwise one in which room comes as late as it can."""
-    runs: dict[int, list[list[Slot]]] = {}
+    runs: dict[int, list[list[PlannedReplica]]] = {}
     """By node. Each run but the last ends with the slot that makes room."""
-    for slot in tied:
-        here = runs.setdefault(slot.held[0][1] if slot.held else -1, [[]])
-        here[-1].append(slot)
-        if tally.remove(slot):
+    for replica in tied:
+        here = runs.setdefault(replica.held[0][1] if replica.held else -1, [[]])
+        here[-1].append(replica)
+        if freed.remove(replica):
             here.append([])
-    for slot in tied:
-        tally.remove(slot, -1)
+    for replica in tied:
+        freed.remove(replica, -1)
 
     if tied[0].chosen:
         helpful = sorted((run for here in runs.values() for run in here[:-1]), key=len)

@@ -2,22 +2,22 @@
 
 from autoscaler.fit.fit import Fit
 from autoscaler.model.quantity import PODS
-from autoscaler.planning.replicas import Slot
+from autoscaler.planning.replicas import PlannedReplica
 
 
-class Tally:
+class FreedRoom:
     def __init__(self, fit: Fit) -> None:
-        self._needs, self._layout = fit.needs.amounts, fit.layout
+        self._needs, self._node_state = fit.needs.amounts, fit.node_state
         self._eligible = set(fit.eligible.nodes.tolist())
         self._free: dict[int, dict[str, int]] = {}
 
-    def remove(self, slot: Slot, sign: int = 1) -> int:
+    def remove(self, replica: PlannedReplica, sign: int = 1) -> int:
         """Returns how many more pods there is then room for."""
         gain = 0
-        for pod, node in slot.held:
+        for pod, node in replica.held:
             if node in self._eligible:
                 if node not in self._free:
-                    self._free[node] = {name: self._layout.free[name][node] for name in self._needs}
+                    self._free[node] = {name: self._node_state.free[name][node] for name in self._needs}
                 gain -= self._room(node)
                 for name in self._needs:
                     self._free[node][name] += sign * (1 if name == PODS else pod.requests.get(name, 0))

@@ -9,52 +9,52 @@ from itertools import accumulate
 import numpy as np
 
 from autoscaler.fit.fit import Fit
-from autoscaler.planning.capacity import Part, Room
-from autoscaler.planning.reclaim.constraints import Cut
-from autoscaler.planning.reclaim.freed_room import Tally
-from autoscaler.planning.replicas import Slot, split_tie
+from autoscaler.planning.capacity import Capacity, PodSet
+from autoscaler.planning.reclaim.constraints import Shrink
+from autoscaler.planning.reclaim.freed_room import FreedRoom
+from autoscaler.planning.replicas import PlannedReplica, split_tie
 
 
-def unlucky(room: Room, cuts: Sequence[Cut], parts: Sequence[Part]) -> list[Cut]:
+def worst_removal_order(capacity: Capacity, shrinks: Sequence[Shrink], pod_sets: Sequence[PodSet]) -> list[Shrink]:
     """The same cuts in an order that leaves the pods without room. Empty if none is found."""
-    targets = {cut.draft: cut.draft.target for cut in cuts}
-    if not any(_tie(cut)[0] for cut in cuts):
+    targets = {shrink.planned: shrink.planned.target for shrink in shrinks}
+    if not any(_tie(shrink)[0] for shrink in shrinks):
         return []
-    for fit, _ in parts:
+    for fit, _ in pod_sets:
         worst = []
-        with room.journal.trial():
-            for draft, size, order in cuts:
-                draft.resize(size, order)
-            for cut in cuts:
-                cut.draft.resize(targets[cut.draft])
-                worst.append(_worst(cut, fit))
-                cut.draft.resize(cut.size, worst[-1].order)
-            if room.place(parts) is None:
+        with capacity.undo.trial():
+            for planned, size, order in shrinks:
+                planned.resize(size, order)
+            for shrink in shrinks:
+                shrink.planned.resize(targets[shrink.planned])
+                worst.append(_worst(shrink, fit))
+                shrink.planned.resize(shrink.size, worst[-1].order)
+            if capacity.place(pod_sets) is None:
                 return worst
     return []
 
 
-def _tie(cut: Cut) -> tuple[Sequence[Slot], Sequence[Slot]]:
-    return split_tie((cut.order or cut.draft.slots)[: cut.draft.target], cut.size)
+def _tie(shrink: Shrink) -> tuple[Sequence[PlannedReplica], Sequence[PlannedReplica]]:
+    return split_tie((shrink.order or shrink.planned.replicas)[: shrink.planned.target], shrink.size)
 
 
-def _worst(cut: Cut, fit: Fit) -> Cut:
-    staying, going = _tie(cut)
+def _worst(shrink: Shrink, fit: Fit) -> Shrink:
+    staying, going = _tie(shrink)
     tied = [*staying, *going]
-    if not tied or any(len(slot.held) > 1 for slot in tied):
-        return cut
-    order, end = list(cut.order or cut.draft.slots), cut.size + len(going)
-    tally = Tally(fit)
-    for slot in order[end : cut.draft.target]:
-        tally.remove(slot)
-    by_node: dict[int, list[Slot]] = {}
-    for slot in tied:
-        by_node.setdefault(slot.held[0][1] if slot.held else -1, []).append(slot)
-    gains = [[0, *accumulate(map(tally.remove, here))] for here in by_node.values()]
+    if not tied or any(len(replica.held) > 1 for replica in tied):
+        return shrink
+    order, end = list(shrink.order or shrink.planned.replicas), shrink.size + len(going)
+    freed = FreedRoom(fit)
+    for replica in order[end : shrink.planned.target]:
+        freed.remove(replica)
+    by_node: dict[int, list[PlannedReplica]] = {}
+    for replica in tied:
+        by_node.setdefault(replica.held[0][1] if replica.held else -1, []).append(replica)
+    gains = [[0, *accumulate(map(freed.remove, here))] for here in by_node.values()]
     counts = _least_gain(gains, len(going))
-    gone = {slot for here, count in zip(by_node.values(), counts, strict=True) for slot in here[:count]}
+    gone = {replica for here, count in zip(by_node.values(), counts, strict=True) for replica in here[:count]}
     order[end - len(tied) : end] = sorted(tied, key=gone.__contains__)
-    return Cut(cut.draft, cut.size, order)
+    return Shrink(shrink.planned, shrink.size, order)
 
 
 def _least_gain(gains: list[list[int]], total: int) -> list[int]:

@@ -4,63 +4,74 @@ import heapq
 from collections.abc import Callable
 
 from autoscaler.model.job import Reason
-from autoscaler.planning.job_state import Draft
-from autoscaler.planning.reclaim.constraints import Terms
-from autoscaler.planning.reclaim.reclaimer import Donors
-from autoscaler.planning.state import Board
+from autoscaler.planning.job_state import JobState
+from autoscaler.planning.reclaim.constraints import Constraints
+from autoscaler.planning.reclaim.reclaimer import Reclaimer
+from autoscaler.planning.state import PlanState
 
 ROOM_IS_COMING = Reason("terminating-pods", "it waits for room that terminating pods are freeing")
 
 
-def reach_minimums(board: Board) -> None:
+def reach_minimums(state: PlanState) -> None:
     """A minimum is a need: others give way for it as they do for a waiting pod. It is met whole or not at all."""
-    below = sorted((d for d in board.drafts if d.target < d.job.minimum and d.may_grow), key=board.growth_order)
-    below = [draft for draft in below if not draft.grow(draft.job.minimum)]
+    below = sorted((d for d in state.jobs if d.target < d.job.minimum and d.may_grow), key=state.growth_order)
+    below = [planned for planned in below if not planned.grow(planned.job.minimum)]
     if not below:
         return
-    coming = board.room_is_coming
-    with board.soon():
-        donors = Donors(board, board.drafts)
-        for draft in below:
-            if not draft.grow(draft.job.minimum):
-                take(donors, draft, draft.job.minimum, Terms(draft.priority, taker=draft), "make-room")
-                board.await_room(draft.slots[draft.job.size : draft.target])
+    coming = state.room_is_coming
+    with state.after_terminations():
+        reclaimer = Reclaimer(state, state.jobs)
+        for planned in below:
+            if not planned.grow(planned.job.minimum):
+                take(
+                    reclaimer,
+                    planned,
+                    planned.job.minimum,
+                    Constraints(planned.priority, receiver=planned),
+                    "make-room",
+                )
+                state.await_room(planned.replicas[planned.job.size : planned.target])
             elif coming:
-                draft.hold = ROOM_IS_COMING
-                board.await_room(draft.postpone(draft.job.size))
+                planned.hold = ROOM_IS_COMING
+                state.await_room(planned.postpone(planned.job.size))
 
 
-def grow(board: Board) -> None:
-    drafts = board.growing()
-    while drafts:
-        heap = sorted((board.growth_order(draft), i) for i, draft in enumerate(drafts))
+def grow(state: PlanState) -> None:
+    jobs = state.growing()
+    while jobs:
+        heap = sorted((state.growth_order(planned), i) for i, planned in enumerate(jobs))
         grew = False
         while heap:
             i = heapq.heappop(heap)[1]
-            draft = drafts[i]
-            size = board.policy.next_size(draft.job, draft.target)
-            if isinstance(size, int) and draft.grow(size):
+            planned = jobs[i]
+            size = state.policy.next_size(planned.job, planned.target)
+            if isinstance(size, int) and planned.grow(size):
                 grew = True
-                if size < draft.job.maximum:
-                    heapq.heappush(heap, (board.growth_order(draft), i))
+                if size < planned.job.maximum:
+                    heapq.heappush(heap, (state.growth_order(planned), i))
         # Free room only dwindles, but another job's pods can satisfy an affinity or even out a spread.
-        drafts = [d for d in drafts if grew and d.may_grow and any(fit.rules for fit, _ in d.parts)]
+        jobs = [d for d in jobs if grew and d.may_grow and any(fit.rules for fit, _ in d.pod_sets)]
 
 
 def take(
-    donors: Donors, draft: Draft, size: int, terms: Terms, code: str, accept: Callable[[list[Draft]], bool] = bool
+    reclaimer: Reclaimer,
+    planned: JobState,
+    size: int,
+    constraints: Constraints,
+    code: str,
+    accept: Callable[[list[JobState]], bool] = bool,
 ) -> bool:
     """Grow a job by shrinking others, if `accept` agrees to those that gave, or change nothing."""
-    with draft.room.journal.trial() as trial:
-        gave = donors.clear(draft.step_to(size), terms, draft.load_to(size))
-        if not gave or not draft.grow(size) or not accept(gave):
+    with planned.capacity.undo.trial() as trial:
+        gave = reclaimer.make_room(planned.step_to(size), constraints, planned.load_to(size))
+        if not gave or not planned.grow(size) or not accept(gave):
             return False
         trial.keep()
     for donor in gave:
         # A job whose growth is taken back has only passed on what others gave it.
-        passed_on = donor.disown_givers() if donor.target <= donor.job.size else []
-        for giver in [donor, *passed_on]:
-            if giver.shrunk:
-                giver.give_way(str(draft), code)
-                draft.givers[giver] = None
+        passed_on = donor.forget_donors() if donor.target <= donor.job.size else []
+        for source in [donor, *passed_on]:
+            if source.shrunk:
+                source.give_way(str(planned), code)
+                planned.donors[source] = None
     return True

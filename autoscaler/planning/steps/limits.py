@@ -3,28 +3,30 @@
 import math
 
 from autoscaler.model.job import Reason
-from autoscaler.planning.reclaim.constraints import Terms
-from autoscaler.planning.reclaim.reclaimer import Donors
-from autoscaler.planning.state import Board
+from autoscaler.planning.reclaim.constraints import Constraints
+from autoscaler.planning.reclaim.reclaimer import Reclaimer
+from autoscaler.planning.state import PlanState
 
 
-def come_down_to_maximum(board: Board) -> None:
-    for draft in board.drafts:
-        if draft.target > draft.job.maximum:
-            draft.resize(draft.job.maximum)
-            draft.cause = Reason("above-max", f"it is above its maximum of {draft.job.maximum}")
+def come_down_to_maximum(state: PlanState) -> None:
+    for planned in state.jobs:
+        if planned.target > planned.job.maximum:
+            planned.resize(planned.job.maximum)
+            planned.cause = Reason("above-max", f"it is above its maximum of {planned.job.maximum}")
 
 
-def come_down_to_ceiling(board: Board) -> bool:
+def come_down_to_ceiling(state: PlanState) -> bool:
     """Returns whether any job shrank."""
-    ceiling = board.room.ceiling
+    ceiling = state.capacity.ceiling
     if not ceiling.excess():
         return False
-    with board.soon():
+    with state.after_terminations():
         over = {name: ceiling.describe(name) for name in ceiling.excess()}
-        donors = Donors(board, board.drafts)
-        gave = donors.shed(Terms(math.inf), ceiling.excess, lambda draft: bool(over.keys() & draft.requests))
-        for draft in gave:
-            name = next(name for name in over if name in draft.requests)
-            draft.cause = Reason("max-load", f"{name} is at {over[name]}")
+        reclaimer = Reclaimer(state, state.jobs)
+        gave = reclaimer.reduce_excess(
+            Constraints(math.inf), ceiling.excess, lambda planned: bool(over.keys() & planned.requests)
+        )
+        for planned in gave:
+            name = next(name for name in over if name in planned.requests)
+            planned.cause = Reason("max-load", f"{name} is at {over[name]}")
     return bool(gave)

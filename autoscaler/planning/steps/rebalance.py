@@ -3,120 +3,128 @@
 import heapq
 
 from autoscaler.model.job import Reason
-from autoscaler.planning.job_state import Draft
-from autoscaler.planning.reclaim.constraints import Terms
-from autoscaler.planning.reclaim.reclaimer import Donors
-from autoscaler.planning.state import Board
+from autoscaler.planning.job_state import JobState
+from autoscaler.planning.reclaim.constraints import Constraints
+from autoscaler.planning.reclaim.reclaimer import Reclaimer
+from autoscaler.planning.state import PlanState
 from autoscaler.planning.steps.growth import ROOM_IS_COMING, grow, take
 
 _ROUNDS = 5  # A move can open the way for another. Further rounds all but never find one.
 
 
-def rebalance(board: Board) -> None:
-    if board.room_is_coming:
-        _wait_for_room(board)
-    if _let_go(board):
-        board.doubt_guesses()
-        grow(board)
+def rebalance(state: PlanState) -> None:
+    if state.room_is_coming:
+        _wait_for_room(state)
+    if _let_go(state):
+        state.hold_uncertain_room()
+        grow(state)
     effort = 0
     for _ in range(_ROUNDS):
-        donors = Donors(board, [draft for draft in board.drafts if not draft.cooling], effort)
-        if not _move_workers(board, donors):
+        reclaimer = Reclaimer(state, [planned for planned in state.jobs if not planned.cooling], effort)
+        if not _move_workers(state, reclaimer):
             return
-        effort = donors.effort
-        _let_go(board)
-        board.doubt_guesses()
-        grow(board)
+        effort = reclaimer.effort
+        _let_go(state)
+        state.hold_uncertain_room()
+        grow(state)
 
 
-def _let_go(board: Board) -> bool:
+def _let_go(state: PlanState) -> bool:
     """Jobs give up the workers that they are better off without. Returns whether any did."""
     any_did = False
-    for draft in board.drafts:
-        if draft.waits or (draft.cooling and not draft.shrunk):
+    for planned in state.jobs:
+        if planned.waits or (planned.cooling and not planned.shrunk):
             continue
-        if (size := board.policy.best_up_to(draft.job, draft.target)) < draft.target:
-            if draft.shrunk and draft.cause:
-                message = f"{draft.cause.message}, and is no faster with {draft.target} than with {size}"
-                draft.cause = Reason(draft.cause.code, message)
+        if (size := state.policy.best_up_to(planned.job, planned.target)) < planned.target:
+            if planned.shrunk and planned.cause:
+                message = f"{planned.cause.message}, and is no faster with {planned.target} than with {size}"
+                planned.cause = Reason(planned.cause.code, message)
             else:
-                draft.cause = Reason("peak", f"it is faster with {size} than with {draft.job.size}")
-            draft.resize(size)
+                planned.cause = Reason("peak", f"it is faster with {size} than with {planned.job.size}")
+            planned.resize(size)
             any_did = True
     return any_did
 
 
-def _wait_for_room(board: Board) -> None:
+def _wait_for_room(state: PlanState) -> None:
     """The last plan may have shrunk a job for this one already.
 
     Only as many wait as the room is enough for, or one pod that never ends would stop all sharing.
     """
-    with board.soon(), board.room.journal.trial():
-        for draft in sorted(board.growing(), key=board.growth_order):
-            size = board.policy.next_size(draft.job, draft.target)
-            if isinstance(size, int) and draft.grow(size):
-                draft.hold = ROOM_IS_COMING
-    _keep_room_together(board)
+    with state.after_terminations(), state.capacity.undo.trial():
+        for planned in sorted(state.growing(), key=state.growth_order):
+            size = state.policy.next_size(planned.job, planned.target)
+            if isinstance(size, int) and planned.grow(size):
+                planned.hold = ROOM_IS_COMING
+    _keep_room_together(state)
 
 
-def _keep_room_together(board: Board) -> None:
+def _keep_room_together(state: PlanState) -> None:
     """Pods end one by one. If others grew into the first of the room, a job's step would need a second shrink."""
-    grown = Donors(board, [draft for draft in board.drafts if draft.target > draft.job.size])
+    grown = Reclaimer(state, [planned for planned in state.jobs if planned.target > planned.job.size])
 
-    def takes_growth(draft: Draft) -> bool:
-        size = board.policy.next_size(draft.job, draft.target)
-        if grown.tired or not isinstance(size, int):
+    def takes_growth(planned: JobState) -> bool:
+        size = state.policy.next_size(planned.job, planned.target)
+        if grown.budget_spent or not isinstance(size, int):
             return False
-        terms = Terms(draft.priority, board.policy.bar(draft.job, draft.target, size), False, draft, evenly=True)
-        return take(grown, draft, size, terms, "rebalance")
+        constraints = Constraints(
+            planned.priority,
+            state.policy.min_donor_score(planned.job, planned.target, size),
+            False,
+            planned,
+            evenly=True,
+        )
+        return take(grown, planned, size, constraints, "rebalance")
 
     short = []
-    for draft in sorted(board.growing(), key=board.growth_order):
-        with board.room.journal.trial():
-            if not takes_growth(draft):
-                short.append(draft)
-    with board.soon():
-        for draft in short:
-            before = draft.target
-            if takes_growth(draft):
-                draft.hold = ROOM_IS_COMING
-                board.await_room(draft.postpone(before))
+    for planned in sorted(state.growing(), key=state.growth_order):
+        with state.capacity.undo.trial():
+            if not takes_growth(planned):
+                short.append(planned)
+    with state.after_terminations():
+        for planned in short:
+            before = planned.target
+            if takes_growth(planned):
+                planned.hold = ROOM_IS_COMING
+                state.await_room(planned.postpone(before))
 
 
-def _move_workers(board: Board, donors: Donors) -> bool:
-    drafts, moved = board.growing(), False
-    targets = {draft: draft.target for draft in board.drafts}
-    heap = sorted((board.growth_order(draft), i) for i, draft in enumerate(drafts))
-    while heap and not donors.tired:
+def _move_workers(state: PlanState, reclaimer: Reclaimer) -> bool:
+    jobs, moved = state.growing(), False
+    targets = {planned: planned.target for planned in state.jobs}
+    heap = sorted((state.growth_order(planned), i) for i, planned in enumerate(jobs))
+    while heap and not reclaimer.budget_spent:
         i = heapq.heappop(heap)[1]
-        if drafts[i].may_grow and _receive(board, donors, drafts[i], targets):
-            targets[drafts[i]] = drafts[i].target
+        if jobs[i].may_grow and _receive(state, reclaimer, jobs[i], targets):
+            targets[jobs[i]] = jobs[i].target
             moved = True
-            heapq.heappush(heap, (board.growth_order(drafts[i]), i))
+            heapq.heappush(heap, (state.growth_order(jobs[i]), i))
     return moved
 
 
-def _receive(board: Board, donors: Donors, draft: Draft, targets: dict[Draft, int]) -> bool:
+def _receive(state: PlanState, reclaimer: Reclaimer, planned: JobState, targets: dict[JobState, int]) -> bool:
     """A gain that is worth restarting jobs for; failing that, any gain that restarts no more of them.
 
     `targets` are as they were before this move.
     """
-    policy, job = board.policy, draft.job
+    policy, job = state.policy, planned.job
 
-    def accept(gave: list[Draft]) -> bool:
-        if not policy.pays((moved.job, targets[moved], moved.target) for moved in (draft, *gave)):
+    def accept(gave: list[JobState]) -> bool:
+        if not policy.accepts((moved.job, targets[moved], moved.target) for moved in (planned, *gave)):
             return False
         targets.update((donor, donor.target) for donor in gave)
         return True
 
-    step = policy.next_size(job, draft.target)
+    step = policy.next_size(job, planned.target)
     if not isinstance(step, int):
         return False
-    if donors.effort and draft.grow(step):  # Into what an earlier move left over.
+    if reclaimer.effort and planned.grow(step):  # Into what an earlier move left over.
         return True
-    for size, restarts in ((policy.worthwhile(job, draft.target), True), (step, False)):
+    for size, restarts in ((policy.min_useful_size(job, planned.target), True), (step, False)):
         if size is not None:
-            terms = Terms(draft.priority, policy.bar(job, draft.target, size), restarts, draft, evenly=True)
-            if take(donors, draft, size, terms, "rebalance", accept):
+            constraints = Constraints(
+                planned.priority, policy.min_donor_score(job, planned.target, size), restarts, planned, evenly=True
+            )
+            if take(reclaimer, planned, size, constraints, "rebalance", accept):
                 return True
     return False

@@ -42,7 +42,7 @@ class Dashboard(logging.Handler):
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         unbounded = options.reset_height()
         lines = console.render_lines(self._heading(), unbounded)
-        plan, height = self._loop.scaler.plan, options.height or console.height
+        plan, height = self._loop.reconciler.plan, options.height or console.height
         if plan and self._loop.state != "standby":
             lines += [[], *console.render_lines(load_rows(summary.main_loads(plan.load)), unbounded)]
             lines += [*console.render_lines(_waiting(plan), unbounded), []]

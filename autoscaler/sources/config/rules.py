@@ -10,7 +10,7 @@ import msgspec
 from autoscaler.model.kinds import FixedPart, KindSpec
 from autoscaler.model.kube.selectors import LabelSelector, Requirement
 from autoscaler.model.settings import JobRule, Settings
-from autoscaler.sources.config.suggest import describe, fold, known_keys, under, unknown
+from autoscaler.sources.config.suggest import describe, error_context, fold, known_keys, unknown
 from autoscaler.sources.files.scalars import plain
 from autoscaler.workloads import ANNOTATIONS, Catalog
 
@@ -48,7 +48,7 @@ def _each(value: Any, noun: str, read: Callable[[Any], T]) -> tuple[T, ...]:
         raise ValueError(f"expected a list, with `- ` before each {noun}; found {describe(value)}")
     items = []
     for number, item in enumerate(value, 1):
-        with under(f"{noun} {number}"):
+        with error_context(f"{noun} {number}"):
             items.append(read(item))
     return tuple(items)
 
@@ -63,7 +63,7 @@ def _rule(entry: Any) -> JobRule:
         raise ValueError('it needs kind, namespace, name or labels; to select every workload, write name: "*"')
     read: dict[str, Any] = {"annotations": {}}
     for key, value in fields.items():
-        with under(key):
+        with error_context(key):
             if key in RULE_SETTINGS:
                 text = read["annotations"][RULE_SETTINGS[key]] = _annotation(key, value)
                 ANNOTATIONS[RULE_SETTINGS[key]](text)
@@ -139,13 +139,13 @@ def _fields(entry: Any, struct: type[msgspec.Struct]) -> dict[str, Any]:
     declared = msgspec.structs.fields(struct)
     fields = _whole(entry, [f.name for f in declared if f.required], [f.name for f in declared if not f.required])
     if "pod_labels" in fields:
-        with under("pod_labels"):
+        with error_context("pod_labels"):
             fields["pod_labels"] = _labels(fields["pod_labels"])
     return fields
 
 
 def _kind(entry: Any) -> KindSpec:
     fields = _fields(entry, KindSpec)
-    with under("fixed_parts"):
+    with error_context("fixed_parts"):
         fields["fixed_parts"] = list(_each(fields.get("fixed_parts", []), "part", lambda p: _fields(p, FixedPart)))
     return msgspec.convert(plain(fields), KindSpec)

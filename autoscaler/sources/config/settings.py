@@ -11,7 +11,7 @@ from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.model.times import parse_duration
 from autoscaler.sources.config.rules import check_rule_kinds, read_kinds, read_rules
-from autoscaler.sources.config.suggest import describe, known_keys, under, unknown
+from autoscaler.sources.config.suggest import describe, error_context, known_keys, unknown
 from autoscaler.sources.files.documents import load_document
 from autoscaler.sources.files.encoding import StrPath, name_of
 
@@ -22,17 +22,17 @@ def load_settings(path: StrPath) -> Settings:
     """The defaults, changed by a YAML or JSON config file. Raises InputError, which names the key."""
     settings, name = Settings(), name_of(path)
     document = load_document(path, as_typed=True)
-    with under(name, InputError):
+    with error_context(name, InputError):
         values = known_keys({} if document is None else document, _READERS)
     for key, value in values.items():
         settings = with_setting(settings, key, value, f"{name}: {key}")
-    with under(f"{name}: jobs", InputError):
+    with error_context(f"{name}: jobs", InputError):
         check_rule_kinds(settings)
     return settings
 
 
 def with_setting(settings: Settings, key: str, value: Any, place: str) -> Settings:
-    with under(place, InputError):
+    with error_context(place, InputError):
         parsed = _READERS[key](value)
     if isinstance(parsed, MaxLoad):
         parsed = _laid_over(settings.max_load_desired, parsed)
@@ -68,7 +68,7 @@ def _max_load(value: Any) -> MaxLoad:
             pairs.append((_resource(name) if equals else "", share))
     ceilings: dict[str, Fraction] = {}
     for name, share in pairs:
-        with under(name):
+        with error_context(name):
             ceiling = _ceiling(share)
         if ceilings.setdefault(name, ceiling) != ceiling:
             raise ValueError(f"{name or 'the ceiling'} is given twice")

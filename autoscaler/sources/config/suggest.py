@@ -44,7 +44,7 @@ def known_keys(mapping: Any, known: Iterable[str]) -> dict[str, Any]:
 
 
 @contextmanager
-def under(place: str, raising: type[Exception] = ValueError) -> Iterator[None]:
+def error_context(place: str, raising: type[Exception] = ValueError) -> Iterator[None]:
     """Puts the place before the message of a ValueError."""
     try:
         yield

@@ -50,9 +50,9 @@ _BY_NAME = {
 }
 
 
-def mend(resource: ApiResource, manifest: dict[str, Any]) -> dict[str, Any]:
+def coerce(resource: ApiResource, manifest: dict[str, Any]) -> dict[str, Any]:
     """A copy. What is wrong in other ways is left for decoding to report."""
-    return _mend_fields(manifest, _schema(resource))
+    return _coerce_fields(manifest, _schema(resource))
 
 
 @cache
@@ -60,11 +60,11 @@ def _schema(resource: ApiResource) -> _Schema:
     return _schema_of(FIELDS[resource]) if resource in FIELDS else _ANY
 
 
-def _mend(value: Any, schema: _Schema) -> Any:
+def _coerce(value: Any, schema: _Schema) -> Any:
     if isinstance(value, dict):
-        return _mend_fields(value, schema)
+        return _coerce_fields(value, schema)
     if isinstance(value, list):
-        return [item if type(item) is str else _mend(item, schema.each or _ANY) for item in value if item is not None]
+        return [item if type(item) is str else _coerce(item, schema.each or _ANY) for item in value if item is not None]
     if schema.is_text:
         return str(value).lower() if isinstance(value, bool) else str(value)
     value = plain(value)
@@ -72,7 +72,7 @@ def _mend(value: Any, schema: _Schema) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
-def _mend_fields(fields: dict[str, Any], schema: _Schema) -> dict[str, Any]:
+def _coerce_fields(fields: dict[str, Any], schema: _Schema) -> dict[str, Any]:
     if schema is _ANY:
         if "containers" in fields:
             schema = _POD_SPEC
@@ -83,7 +83,7 @@ def _mend_fields(fields: dict[str, Any], schema: _Schema) -> dict[str, Any]:
         if type(value) is str:
             mended[key] = value
         elif value is not None:
-            mended[key] = _mend(value, schema.each or schema.fields.get(key) or _BY_NAME.get(key, _ANY))
+            mended[key] = _coerce(value, schema.each or schema.fields.get(key) or _BY_NAME.get(key, _ANY))
         elif schema.null_is_empty:
             mended[key] = ""
     return mended

@@ -15,7 +15,7 @@ from autoscaler.sources.files.encoding import LARGE, Data, line_at
 from autoscaler.sources.files.scalars import MAX_DEPTH, TOO_DEEP, Batch, keep_text
 
 
-class _List(msgspec.Struct):
+class _RawList(msgspec.Struct):
     kind: str = "List"
     items: list[Raw] | None = None
 
@@ -28,7 +28,7 @@ class _RepeatedKey(Exception):
     pass
 
 
-_decode_list = msgspec.json.Decoder(_List).decode
+_decode_list = msgspec.json.Decoder(_RawList).decode
 _decode_values = msgspec.json.Decoder(Raw).decode_lines
 _GAP = re.compile(rb"[\s,]+")
 _TOKEN = re.compile(rb'("[^"\\]*+(?:\\.[^"\\]*+)*+")(\s*:)?|([{\[])|[}\]]', re.DOTALL)

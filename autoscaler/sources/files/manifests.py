@@ -20,7 +20,7 @@ from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.workload import Workload
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.files import json_parser
-from autoscaler.sources.files.coerce import mend
+from autoscaler.sources.files.coerce import coerce
 from autoscaler.sources.files.documents import SAVE_IT, read_batches
 from autoscaler.sources.files.encoding import StrPath, name_of
 from autoscaler.sources.files.scalars import TOO_DEEP, Batch
@@ -48,7 +48,7 @@ class Manifest(NamedTuple):
                 obj = None  # Perhaps only for a null or an unquoted number.
         if obj is None:
             try:
-                data = msgspec.json.encode(mend(self.resource, self.fields()))
+                data = msgspec.json.encode(coerce(self.resource, self.fields()))
             except UnicodeEncodeError:
                 raise InputError(f"this {self.resource.kind} has an escape that is not valid Unicode") from None
             obj = decoder.decode(self.resource, data)

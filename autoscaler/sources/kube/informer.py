@@ -1,7 +1,7 @@
 """A `Cluster` that watches keep current.
 
-Threads only put reports in a queue. The one thread that calls `take_in` applies them, so the accounts need no lock,
-and a kind counts as read when its list is in the accounts, not when it has arrived.
+Threads only put reports in a queue. The one thread that calls `process_events` applies them, so the accounts need no
+lock, and a kind counts as read when its list is in the accounts, not when it has arrived.
 """
 
 import logging
@@ -23,7 +23,7 @@ from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.kube.client import Api, ApiError
 from autoscaler.sources.kube.list_once import mark_unread, may_go_unread
-from autoscaler.sources.kube.reflector import Changed, Listed, Lost, Report, Unreadable, Watch
+from autoscaler.sources.kube.reflector import Changed, Listed, Lost, Reflector, Report, Undecodable
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _BACKLOG = 10_000
 """Events that may wait to be applied. Beyond it a storm of them would starve planning, and so grow without end."""
 
 
-class Mirror:
+class Informer:
     def __init__(self, api: Api, settings: Settings, discovery_interval: float = 30) -> None:
         self.cluster = Cluster()
         self.decoder = Decoder(settings)
@@ -57,7 +57,7 @@ class Mirror:
         self._unreadable = ""
 
     @property
-    def whole(self) -> bool:
+    def has_synced(self) -> bool:
         return not self.missing
 
     def start(self) -> None:
@@ -68,10 +68,10 @@ class Mirror:
         self._drain(0)
 
     def wake(self) -> None:
-        """End the current or the next wait in `take_in`. Safe from any thread, and from a signal handler."""
+        """End the current or the next wait in `process_events`. Safe from any thread, and from a signal handler."""
         self._inbox.put(None)
 
-    def take_in(self, timeout: float = 0) -> bool:
+    def process_events(self, timeout: float = 0) -> bool:
         """Wait for reports and apply those that have come. Returns whether there is anything new to decide on.
 
         Raises ClusterError if the cluster cannot be read to begin with.
@@ -93,7 +93,7 @@ class Mirror:
                     changed = True
                 case Lost():
                     changed |= self._lose(report)
-                case Unreadable(message):
+                case Undecodable(message):
                     if message != self._unreadable:
                         log.warning("%s. Its changes are left out of the accounts.", message)
                     self._unreadable = message
@@ -148,7 +148,7 @@ class Mirror:
         for resource in new:
             self._watched[resource.group, resource.kind] = resource
             self.missing[resource] = ""
-            self._spawn(Watch(self._api, self.decoder, resource, self._report, self._stop).run)
+            self._spawn(Reflector(self._api, self.decoder, resource, self._report, self._stop).run)
         return bool(new)
 
     def _add(self, obj: Object) -> bool:

@@ -10,9 +10,9 @@ from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.kube.client import Api, ApiError, Page, describe
-from autoscaler.workloads.other_controllers import WRITERS
+from autoscaler.workloads.other_controllers import CONTROLLERS
 
-_WRITER_KINDS = {resource.kind for resource in WRITERS}
+_CONTROLLER_KINDS = {resource.kind for resource in CONTROLLERS}
 _PAGES_AHEAD = 4
 """Downloaded but not yet decoded. It bounds memory when the server is faster than we are."""
 
@@ -74,7 +74,7 @@ def mark_unread(cluster: Cluster, refused: Mapping[ApiResource, str]) -> None:
     """`refused` has the verb that was refused for each kind. The planner tells of the kinds that only it reads."""
     rights = {resource: describe(refused[resource], resource) for resource in sorted(refused)}
     cluster.unread = {resource.kind: f"no permission to {right}" for resource, right in rights.items()}
-    writers = {resource: right for resource, right in rights.items() if resource.kind in _WRITER_KINDS}
+    writers = {resource: right for resource, right in rights.items() if resource.kind in _CONTROLLER_KINDS}
     jobs = [right for resource, right in rights.items() if resource not in FIELDS and resource not in writers]
     cluster.warnings = [f"some jobs may be missing from the plan: no permission to {', '.join(jobs)}"] if jobs else []
     if writers:

@@ -42,14 +42,14 @@ class Lost(NamedTuple):
     verb: str
 
 
-class Unreadable(NamedTuple):
+class Undecodable(NamedTuple):
     message: str
 
 
-Report = Listed | Changed | Lost | Unreadable
+Report = Listed | Changed | Lost | Undecodable
 
 
-class _Event(Fields, frozen=True):
+class _WatchEvent(Fields, frozen=True):
     type: str
     object: msgspec.Raw
 
@@ -59,12 +59,12 @@ class _Status(Fields, frozen=True):
     message: str = ""
 
 
-class _Version(Fields, frozen=True):
+class _ResourceVersion(Fields, frozen=True):
     resource_version: str = ""
 
 
-class _Versioned(Fields, frozen=True):
-    metadata: _Version = _Version()
+class _VersionedObject(Fields, frozen=True):
+    metadata: _ResourceVersion = _ResourceVersion()
 
 
 def delays() -> Iterator[float]:
@@ -75,7 +75,7 @@ def delays() -> Iterator[float]:
         delay = min(delay * 2, _LONGEST_DELAY)
 
 
-class Watch:
+class Reflector:
     def __init__(
         self, api: Api, decoder: Decoder, resource: ApiResource, report: Callable[[Report], None], stop: threading.Event
     ) -> None:
@@ -128,7 +128,7 @@ class Watch:
 
     def _take(self, what: str, lines: list[bytes]) -> str:
         """Report a batch of events, and return the version to go on from."""
-        events = [self._api.parse(what, line, _Event) for line in lines if line.strip()]
+        events = [self._api.parse(what, line, _WatchEvent) for line in lines if line.strip()]
         changes: list[tuple[Object, bool]] = []
         for event in events:
             if event.type == "ERROR":
@@ -138,7 +138,7 @@ class Watch:
                 changes += ((obj, event.type == "DELETED") for obj in self._decode([event.object]))
         if changes:
             self._report(Changed(changes))
-        return self._api.parse(what, events[-1].object, _Versioned).metadata.resource_version if events else ""
+        return self._api.parse(what, events[-1].object, _VersionedObject).metadata.resource_version if events else ""
 
     def _decode(self, items: Iterable[msgspec.Raw]) -> Iterator[Object]:
         for item in items:
@@ -146,4 +146,4 @@ class Watch:
                 yield self._decoder.decode(self._resource, item)
             except InputError as error:
                 # One tenant's odd object must not stop the scaling of everybody's jobs.
-                self._report(Unreadable(str(error)))
+                self._report(Undecodable(str(error)))

@@ -22,7 +22,7 @@ from autoscaler.workloads.part import Part
 _SET_BY_THE_SERVER = ("uid", "creationTimestamp", "deletionTimestamp", "generation", "managedFields")
 
 
-class Applied(NamedTuple):
+class Reapplied(NamedTuple):
     workload: Workload
     gone: list[Pod]
     """Its controller would delete them, and then be due any replacements."""
@@ -42,7 +42,7 @@ def merged(under: Any, over: Any) -> Any:
     return fields
 
 
-def reapply(cluster: Cluster, catalog: Catalog, old: Workload | None, new: Workload, manifest: Body) -> Applied:
+def reapply(cluster: Cluster, catalog: Catalog, old: Workload | None, new: Workload, manifest: Body) -> Reapplied:
     """`new` is `manifest`, decoded."""
     body = deepcopy(new.body)
     body.pop("status", None)
@@ -50,7 +50,7 @@ def reapply(cluster: Cluster, catalog: Catalog, old: Workload | None, new: Workl
         body["metadata"].pop(key, None)
     kind = catalog.kind(new.resource.group, new.resource.kind)
     if old is None or kind is None:
-        return Applied(replace(new, body=body, resource_version="", proposed=True), [], [])
+        return Reapplied(replace(new, body=body, resource_version="", proposed=True), [], [])
 
     if _has_template(kind, old.body) and not _has_template(kind, body):
         body = merged(merged(old.body, body), {"metadata": _removals(manifest)})
@@ -75,7 +75,7 @@ def reapply(cluster: Cluster, catalog: Catalog, old: Workload | None, new: Workl
             labels = dict.fromkeys(templates[0].metadata.labels) | next_templates[0].metadata.labels
             if templates[0].metadata.labels != next_templates[0].metadata.labels:
                 relabelled += (replace(pod, labels=merged(pod.labels, labels)) for pod in pods)
-    return Applied(replace(applied, proposed=changed or old.proposed), gone, relabelled)
+    return Reapplied(replace(applied, proposed=changed or old.proposed), gone, relabelled)
 
 
 def _has_template(kind: Kind, body: Body) -> bool:

@@ -13,7 +13,7 @@ from autoscaler.workloads.fields.templates import like_newest
 from autoscaler.workloads.kind import CONDITIONS, Kind
 from autoscaler.workloads.kinds.apps import OWN_VOLUMES, ROLLOUT
 from autoscaler.workloads.part import Objects, Part
-from autoscaler.workloads.removal import Group
+from autoscaler.workloads.removal import ReplicaPods
 
 _GROUP = "spec.leaderWorkerTemplate"
 _LEADER = f"{_GROUP}.leaderTemplate"
@@ -50,7 +50,7 @@ class LeaderWorkerSet(Kind):
             if key in body["metadata"].get("annotations", ()):
                 part.no_growth = Reason("cannot-judge", f"{key} is not modelled; remove it to let it grow")
 
-    def missing(self, part: Part, group: Group) -> tuple[int, ...]:
+    def missing(self, part: Part, group: ReplicaPods) -> tuple[int, ...]:
         led = any(map(_leads, group))
         return (0,) * (not led) + tuple(range(1 + len(group) - led, len(part.templates)))
 

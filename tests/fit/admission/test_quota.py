@@ -4,7 +4,7 @@ import pytest
 
 from autoscaler.fit.admission.quota import Quotas
 from autoscaler.fit.admission.template import admit
-from autoscaler.fit.node_state import Layout
+from autoscaler.fit.node_state import NodeState
 from tests.fit.manifests import cluster_of, template
 from tests.fit.tables import CLASSES, QUOTAS, UNLIMITED
 from tests.planning.world import entry, plan_of
@@ -12,8 +12,8 @@ from tests.support.builders import GPU, job, node, pod, quota, workers
 
 
 def ledger(*manifests, **spec):
-    layout = Layout(cluster_of(*manifests))
-    return Quotas(layout), admit(layout.cluster, "default", template(**spec)).pod, layout
+    node_state = NodeState(cluster_of(*manifests))
+    return Quotas(node_state), admit(node_state.cluster, "default", template(**spec)).pod, node_state
 
 
 def admits(quotas, worker):
@@ -44,15 +44,15 @@ def test_what_is_used_already(manifests, expected):
 
 
 def test_the_pods_of_one_step_are_added_up():
-    quotas, worker, layout = ledger(quota("q", {"cpu": 4}))
-    leader = admit(layout.cluster, "default", template(cpu=2)).pod
+    quotas, worker, node_state = ledger(quota("q", {"cpu": 4}))
+    leader = admit(node_state.cluster, "default", template(cpu=2)).pod
     assert quotas.refusal([(leader, 1), (worker, 2)]) is None
     assert quotas.refusal([(leader, 1), (worker, 3)]).code == "quota"
 
 
 def test_a_trial_takes_its_charges_back():
-    quotas, worker, layout = ledger(THREE)
-    with layout.journal.trial():
+    quotas, worker, node_state = ledger(THREE)
+    with node_state.undo.trial():
         quotas.charge(worker, 2)
         assert admits(quotas, worker) == 1
     assert admits(quotas, worker) == 3
@@ -60,9 +60,9 @@ def test_a_trial_takes_its_charges_back():
 
 def test_excess_names_only_the_exceeded_keys_that_the_pods_use():
     hard = {"cpu": 1, "pods": 9, f"requests.{GPU}": 0}
-    quotas, worker, layout = ledger(quota("q", hard), pod("a", "n", cpu=2, gpu=1))
+    quotas, worker, node_state = ledger(quota("q", hard), pod("a", "n", cpu=2, gpu=1))
     assert list(quotas.excess([worker]).values()) == [1000]
-    quotas.charge(layout.cluster.pod("default", "a"), -1)
+    quotas.charge(node_state.cluster.pod("default", "a"), -1)
     assert quotas.excess([worker]) == {}
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from autoscaler.fit.admission.template import admit
-from autoscaler.fit.unread import unchecked
+from autoscaler.fit.unread import unread_warning
 from tests.fit.manifests import HOST, cluster_of, container, limit_range, mounts, rules, spread, template, term
 from tests.fit.tables import ADMISSION, CLASSES, GI, asks, cpu
 from tests.planning.world import entry, plan_of
@@ -135,5 +135,5 @@ ALL = [
     ],
 )
 def test_only_the_unread_kinds_that_matter_are_named(unread, spec, expected):
-    sentence = unchecked(cluster_of(unread=unread), [admitted(**spec).pod])
+    sentence = unread_warning(cluster_of(unread=unread), [admitted(**spec).pod])
     assert sentence is None if expected is None else expected in sentence

@@ -309,13 +309,13 @@ def test_volumes_that_went_unread_do_not_block():
 )
 def test_a_nominated_pod(others, spec, expected):
     fit = fit_of(NODES, nominated(others, "a1"), **spec)
-    fit.layout.add(fit.layout.cluster.pod("default", "db"), 0)
+    fit.node_state.add(fit.node_state.cluster.pod("default", "db"), 0)
     assert feasible(fit) == expected
 
 
 def test_a_nominated_pod_evens_out_no_spread():
     fit = fit_of(NODES, nominated(pod("next", labels=WORKER), "a1"), peers("b1"), **rules(even=[spread(ZONE)]))
-    fit.layout.add(fit.layout.cluster.pod("default", "next"), 0)
+    fit.node_state.add(fit.node_state.cluster.pod("default", "next"), 0)
     assert feasible(fit) == "a2"
 
 
@@ -342,11 +342,11 @@ def test_a_nominated_pod_evens_out_no_spread():
 )
 def test_a_rule_names_the_pod_in_its_way_and_follows_its_removal(others, spec, expected):
     fit = fit_of(node("a1"), pod("idle", "a1"), others, **spec)
-    layout, pods = fit.layout, fit.layout.cluster.pods["default"]
-    assert (fit.minds(pods["db"]), fit.minds(pods["idle"])) == (True, False)
-    with layout.journal.trial():
+    node_state, pods = fit.node_state, fit.node_state.cluster.pods["default"]
+    assert (fit.resolved_by_removing(pods["db"]), fit.resolved_by_removing(pods["idle"])) == (True, False)
+    with node_state.undo.trial():
         assert fit.refusal() == f"0/1 nodes fit: 1 {expected}"
-        layout.add(pods["db"], 0, -1)
+        node_state.add(pods["db"], 0, -1)
         assert feasible(fit) == "a1"
     assert feasible(fit) == ""
 
@@ -370,16 +370,16 @@ def test_rules_that_cannot_touch_a_pod_cost_it_nothing():
 def test_the_terms_of_a_pod_placed_later_count():
     fit = fit_of(NODES)
     assert fit.rules == []
-    loner = admit(fit.layout.cluster, "default", template(DB, **rules(away=[term(ZONE)]))).pod
-    fit.layout.add(loner, 0)
+    loner = admit(fit.node_state.cluster, "default", template(DB, **rules(away=[term(ZONE)]))).pod
+    fit.node_state.add(loner, 0)
     assert feasible(fit) == "b1 x1"
 
 
 def test_a_rule_met_later_counts_the_pods_placed_before():
     fit = fit_of(NODES)
-    fit.layout.add(fit.pod, 2)
-    follower = admit(fit.layout.cluster, "default", template(DB, **rules(near=[term(ZONE)]))).pod
-    assert feasible(Fit(fit.layout, follower, growth=True)) == "b1"
+    fit.node_state.add(fit.pod, 2)
+    follower = admit(fit.node_state.cluster, "default", template(DB, **rules(near=[term(ZONE)]))).pod
+    assert feasible(Fit(fit.node_state, follower, growth=True)) == "b1"
 
 
 @pytest.mark.parametrize(("keys", "expected"), [([], 4), (["job-name"], 8)])

@@ -28,7 +28,7 @@ HUGE = 10**30
 
 
 def promise(fit, wanted=HUGE):
-    sure = fit.sure_count(wanted)
+    sure = fit.guaranteed(wanted)
     return placed(fit, sure[0] if sure else min(wanted, 10_000))
 
 
@@ -39,8 +39,8 @@ def fewest_by_brute_force(fit):
         if state not in seen:
             counts = []
             for i in fit.feasible().tolist():
-                with fit.layout.journal.trial():
-                    fit.layout.add(fit.pod, i)
+                with fit.node_state.undo.trial():
+                    fit.node_state.add(fit.pod, i)
                     counts.append(1 + search(tuple(sorted((*state, i)))))
             seen[state] = min(counts, default=0)
         return seen[state]
@@ -64,13 +64,13 @@ def grid(*cells, cpu=8):
 )
 def test_the_usual_rules_give_one_count_in_any_order(spec):
     fit = fit_of(zoned("a1 a2 b1 c1 c2", cpu=2), **spec)
-    assert fit.sure_count(HUGE) is None
+    assert fit.guaranteed(HUGE) is None
     assert fewest_by_brute_force(fit) == placed(fit)
 
 
 def test_a_first_pod_may_pick_the_smallest_zone():
     fit = fit_of(zoned("a1 a2 a3", cpu=2), zoned("b1", cpu=3), **rules(near=[term(ZONE)]))
-    assert fit.sure_count(3) is None
+    assert fit.guaranteed(3) is None
     assert promise(fit) == 3
 
 
@@ -80,7 +80,7 @@ def test_a_zone_with_no_room_is_not_picked():
 
 def test_a_running_worker_has_picked_the_zone():
     fit = fit_of(zoned("a1 a2 b1", cpu=2), pod("w", "a1", labels=WORKER), **rules(near=[term(ZONE)]))
-    assert (fit.sure_count(HUGE), placed(fit)) == (None, 3)
+    assert (fit.guaranteed(HUGE), placed(fit)) == (None, 3)
 
 
 def test_a_first_pod_that_tolerates_a_cordon_may_pick_that_zone():
@@ -145,17 +145,17 @@ def test_a_spread_over_hosts_and_zones_can_strand_a_host():
 
 def test_a_count_that_no_choice_could_better_is_explained_by_the_tally():
     fit = fit_of(zoned("a1 a2 b1 b2", cpu=2), **rules(even=[spread(HOST), spread(ZONE)]))
-    assert fit.sure_count(HUGE) == (8, ("no-node-fits", "0/4 nodes fit one more: 4 Insufficient cpu"))
+    assert fit.guaranteed(HUGE) == (8, ("no-node-fits", "0/4 nodes fit one more: 4 Insufficient cpu"))
 
 
 def test_nested_spreads_fill_a_large_even_cluster():
     nodes = zoned(" ".join(f"{zone}{i}" for zone in "abc" for i in range(100)), cpu=4)
-    assert fit_of(nodes, **rules(even=[spread(HOST), spread(ZONE)])).sure_count(HUGE)[0] == 1200
+    assert fit_of(nodes, **rules(even=[spread(HOST), spread(ZONE)])).guaranteed(HUGE)[0] == 1200
 
 
 def test_a_search_too_large_to_finish_still_promises_some():
     nodes = grid(*((f"z{i % 30}", f"m{i // 30}") for i in range(900)))
-    assert 15 <= fit_of(nodes, **rules(away=[term(ZONE), term("model")])).sure_count(HUGE)[0] <= 30
+    assert 15 <= fit_of(nodes, **rules(away=[term(ZONE), term("model")])).guaranteed(HUGE)[0] <= 30
 
 
 def random_fit(seed):

@@ -46,15 +46,15 @@ def test_the_clusters_reach_every_step(planned):
     assert found >= shrinks | {("grow", "peak"), ("hold", "small-gain")}
 
 
-def test_standing_never_falls_as_size_rises():
+def test_score_never_falls_as_size_rises():
     for seed in SEEDS:
         sizes = range(seed % 3 + 1, 1000 if seed % 10 == 0 else 30, seed % 2 + 1)
         job = Job(
             JobKey("ns", "x", "Job"), seed % 35, sizes, throughput=curve_of(seed, "x"), restart_cost=seed % 4 * 99
         )
         policy = Throughput(Fraction(1, 5), {}, NOW)
-        standings = [policy.standing(job, size) for size in range(sizes[-1] + 5)]
-        assert all(low <= high for low, high in pairwise(standings)), seed
+        scores = [policy.score(job, size) for size in range(sizes[-1] + 5)]
+        assert all(low <= high for low, high in pairwise(scores)), seed
 
 
 def test_bounds_fit_and_the_ceiling_hold(planned):

@@ -10,7 +10,7 @@ from autoscaler.model.errors import ClusterError
 from autoscaler.model.kube.objects import PODS
 from autoscaler.model.settings import Settings
 from autoscaler.sources.kube.client import connect
-from autoscaler.sources.kube.informer import Mirror
+from autoscaler.sources.kube.informer import Informer
 from autoscaler.sources.kube.list_once import read_cluster
 from tests.support.builders import job, node, pod, quota
 from tests.support.controlplane import ApiError, wait_until
@@ -21,27 +21,27 @@ from tests.workloads.test_live import minimal_crd
 
 @pytest.fixture
 def follow():
-    mirrors = []
+    informers = []
 
     def start(kubeconfig, timeout=60, discovery_interval=30):
         api = connect(kubeconfig, None)
         api.timeout = timeout
-        mirrors.append(mirror := Mirror(api, Settings(), discovery_interval))
-        mirror.start()
-        return mirror
+        informers.append(informer := Informer(api, Settings(), discovery_interval))
+        informer.start()
+        return informer
 
     yield start
-    for mirror in mirrors:
-        mirror.close()
+    for informer in informers:
+        informer.close()
 
 
-def until(mirror, predicate):
-    wait_until(lambda: (mirror.take_in(0.01), predicate())[1], "the mirror")
-    return mirror
+def until(informer, predicate):
+    wait_until(lambda: (informer.process_events(0.01), predicate())[1], "the informer")
+    return informer
 
 
-def whole(mirror):
-    return until(mirror, lambda: mirror.whole)
+def whole(informer):
+    return until(informer, lambda: informer.has_synced)
 
 
 def accounts(cluster):
@@ -53,26 +53,26 @@ def accounts(cluster):
 def test_a_kind_counts_as_read_only_once_its_list_is_in_the_accounts(live, proxy, follow):
     live.create_all([node("a"), pod("p", "a")])
     go = proxy.hold("pods")
-    mirror = follow(proxy.kubeconfig)
-    until(mirror, lambda: [resource.kind for resource in mirror.missing] == ["Pod"])
+    informer = follow(proxy.kubeconfig)
+    until(informer, lambda: [resource.kind for resource in informer.missing] == ["Pod"])
     go.set()
     wait_until(lambda: proxy.watching("pods"), "the pods to have been listed")
-    assert not mirror.whole
-    assert whole(mirror).cluster.pod("default", "p")
+    assert not informer.has_synced
+    assert whole(informer).cluster.pod("default", "p")
 
 
 def test_a_watch_waits_while_its_events_are_not_taken_in_and_loses_none(live, follow, monkeypatch):
     monkeypatch.setattr("autoscaler.sources.kube.informer._BACKLOG", 1)
-    mirror = whole(follow(live.kubeconfig))
+    informer = whole(follow(live.kubeconfig))
     for i in range(20):
         live.create(node(f"n{i}"))
-    mirror.take_in()
-    assert len(mirror.cluster.nodes) < 20
-    until(mirror, lambda: len(mirror.cluster.nodes) == 20)
+    informer.process_events()
+    assert len(informer.cluster.nodes) < 20
+    until(informer, lambda: len(informer.cluster.nodes) == 20)
 
 
 def test_after_random_churn_the_accounts_equal_those_of_a_fresh_list(live, proxy, follow):
-    rng, mirror = random.Random(5), whole(follow(proxy.kubeconfig))
+    rng, informer = random.Random(5), whole(follow(proxy.kubeconfig))
 
     def lose_watch():
         for watch in proxy.watching(rng.choice(["pods", "nodes", "jobs"])):
@@ -96,13 +96,15 @@ def test_after_random_churn_the_accounts_equal_those_of_a_fresh_list(live, proxy
             act(*arguments)
         if step % 40 == 20:
             lose_watch()
-        mirror.take_in()
+        informer.process_events()
     live.create(quota("q", {"pods": 100}))
 
     api = connect(live.kubeconfig, None)
-    until(mirror, lambda: mirror.whole and accounts(mirror.cluster) == accounts(read_cluster(api, Settings())))
-    assert mirror.faults.total() >= 1
-    assert mirror.cluster.requested
+    until(
+        informer, lambda: informer.has_synced and accounts(informer.cluster) == accounts(read_cluster(api, Settings()))
+    )
+    assert informer.faults.total() >= 1
+    assert informer.cluster.requested
 
 
 EXPIRED = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "too old resource version"}}
@@ -119,7 +121,7 @@ EXPIRED = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "message":
 )
 def test_after_a_lost_watch_the_accounts_are_not_whole_until_they_are_right(live, proxy, follow, fault, message):
     live.create_all([node("a"), pod("old", "a")])
-    mirror = whole(follow(proxy.kubeconfig, timeout=2 if "silent" in message else 60))
+    informer = whole(follow(proxy.kubeconfig, timeout=2 if "silent" in message else 60))
     watch = wait_until(lambda: proxy.watching("pods"), "a watch")[0]
     watch.mute()
     go = proxy.hold("pods")
@@ -127,17 +129,17 @@ def test_after_a_lost_watch_the_accounts_are_not_whole_until_they_are_right(live
     live.create(pod("new", "a"))
     fault(watch)
 
-    until(mirror, lambda: PODS in mirror.missing)
-    assert message in mirror.missing[PODS]
+    until(informer, lambda: PODS in informer.missing)
+    assert message in informer.missing[PODS]
     go.set()
-    assert list(whole(mirror).cluster.pods["default"]) == ["new"]
+    assert list(whole(informer).cluster.pods["default"]) == ["new"]
 
 
 def test_a_watch_that_the_server_ends_goes_on_without_a_new_list(live, proxy, follow):
-    mirror = whole(follow(proxy.kubeconfig, timeout=3))
+    informer = whole(follow(proxy.kubeconfig, timeout=3))
     wait_until(lambda: proxy.count("watch", "nodes") > 1, "a second watch")
     live.create(node("a"))
-    until(mirror, lambda: mirror.cluster.nodes)
+    until(informer, lambda: informer.cluster.nodes)
     assert proxy.count("list", "nodes") == 1
 
 
@@ -152,13 +154,13 @@ def test_a_watch_that_is_refused_or_ends_at_once_is_not_hammered(proxy, follow, 
         return None
 
     proxy.intercept = twice
-    mirror = follow(proxy.kubeconfig)
-    until(mirror, lambda: len(times) > 1 and mirror.whole)
+    informer = follow(proxy.kubeconfig)
+    until(informer, lambda: len(times) > 1 and informer.has_synced)
     assert times[1] - times[0] >= least
 
 
 def test_a_token_that_expires_is_read_again(live, proxy, follow):
-    mirror = whole(follow(proxy.kubeconfig))
+    informer = whole(follow(proxy.kubeconfig))
     renewed = live.kubeconfig_for([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch"]}])
     path = Path(proxy.kubeconfig)
     path.write_text(path.read_text().replace(live.kubeconfig.token, renewed.token))
@@ -166,65 +168,74 @@ def test_a_token_that_expires_is_read_again(live, proxy, follow):
     proxy.intercept = lambda request: expired.pop() if expired else None
     proxy.watching("nodes")[0].cut()
     live.create(node("a"))
-    until(mirror, lambda: mirror.whole and mirror.cluster.nodes and live.audit.requests(renewed.user))
+    until(informer, lambda: informer.has_synced and informer.cluster.nodes and live.audit.requests(renewed.user))
     assert not expired
 
 
 def test_our_own_write_is_not_undone_by_the_events_before_it(live, proxy, follow):
     live.create(job("bert", 1, max=8))
-    mirror = whole(follow(proxy.kubeconfig))
+    informer = whole(follow(proxy.kubeconfig))
     (watch,) = proxy.watching("jobs")
     watch.mute()
     before = live.get("Job", "bert")
     after = live.patch("Job", "bert", {"spec": {"parallelism": 4, "completions": 4}})
-    ours = mirror.decoder.decode(mirror.decoder.resource("batch/v1", "Job"), json.dumps(after).encode())
-    mirror.record(ours)
+    ours = informer.decoder.decode(informer.decoder.resource("batch/v1", "Job"), json.dumps(after).encode())
+    informer.record(ours)
 
     watch.inject({"type": "MODIFIED", "object": before})
     watch.inject({"type": "ADDED", "object": job("marker")})
-    until(mirror, lambda: len(mirror.cluster.workloads) == 2)
-    assert mirror.cluster.workloads[ours.key].body["spec"]["parallelism"] == 4
+    until(informer, lambda: len(informer.cluster.workloads) == 2)
+    assert informer.cluster.workloads[ours.key].body["spec"]["parallelism"] == 4
 
     watch.inject({"type": "MODIFIED", "object": live.patch("Job", "bert", {"spec": {"parallelism": 2}})})
-    until(mirror, lambda: mirror.cluster.workloads[ours.key].body["spec"]["parallelism"] == 2)
+    until(informer, lambda: informer.cluster.workloads[ours.key].body["spec"]["parallelism"] == 2)
 
 
 def test_an_update_that_planning_does_not_read_is_no_change(live, follow):
     live.create_all([node("a"), pod("p", "a"), job("bert", 1, max=2)])
     live.settle()
-    mirror = whole(follow(live.kubeconfig))
+    informer = whole(follow(live.kubeconfig))
     for kind, name in (("Pod", "p"), ("Node", "a"), ("Job", "bert")):
         version = live.patch(kind, name, {"metadata": {"annotations": {"noise": "1"}}})["metadata"]["resourceVersion"]
-    (key,), changes = mirror.cluster.workloads, []
+    (key,), changes = informer.cluster.workloads, []
     wait_until(
-        lambda: changes.append(mirror.take_in(0.1)) or mirror.cluster.workloads[key].resource_version == version,
+        lambda: (
+            changes.append(informer.process_events(0.1)) or informer.cluster.workloads[key].resource_version == version
+        ),
         "the last update",
     )
     assert not any(changes)
 
 
 def test_a_kind_is_picked_up_when_it_is_installed_and_dropped_when_it_goes(live, follow):
-    mirror = whole(follow(live.kubeconfig, discovery_interval=0.1))
+    informer = whole(follow(live.kubeconfig, discovery_interval=0.1))
     live.install_crd(minimal_crd(RAY))
     live.create(RAY)
-    until(mirror, lambda: mirror.whole and [key.kind for key in mirror.cluster.workloads] == ["RayCluster"])
+    until(informer, lambda: informer.has_synced and [key.kind for key in informer.cluster.workloads] == ["RayCluster"])
     live.delete("CustomResourceDefinition", "rayclusters.ray.io")
-    until(mirror, lambda: mirror.faults["RayCluster"] == 0 and not mirror.cluster.workloads and mirror.whole)
+    until(
+        informer, lambda: informer.faults["RayCluster"] == 0 and not informer.cluster.workloads and informer.has_synced
+    )
 
 
 def test_an_optional_kind_is_read_once_permission_comes_and_not_dropped_at_one_refusal(live, proxy, follow):
     forbidden = refusal(403, 'User "x" cannot list resource "resourcequotas"')
     proxy.intercept = lambda request: forbidden if request.resource == "resourcequotas" else None
-    mirror = whole(follow(proxy.kubeconfig))
-    assert mirror.cluster.unread == {"ResourceQuota": "no permission to list resourcequotas"}
+    informer = whole(follow(proxy.kubeconfig))
+    assert informer.cluster.unread == {"ResourceQuota": "no permission to list resourcequotas"}
     proxy.intercept = lambda request: None
-    until(mirror, lambda: not mirror.cluster.unread)
+    until(informer, lambda: not informer.cluster.unread)
 
     once = [forbidden]
     proxy.intercept = lambda request: once.pop() if once else None
     proxy.watching("resourcequotas")[0].cut()
     unread = {}
-    until(mirror, lambda: unread.update(mirror.cluster.unread) or (mirror.faults["ResourceQuota"] > 1 and mirror.whole))
+    until(
+        informer,
+        lambda: (
+            unread.update(informer.cluster.unread) or (informer.faults["ResourceQuota"] > 1 and informer.has_synced)
+        ),
+    )
     assert not unread
 
 
