@@ -9,6 +9,8 @@ from autoscaler.workloads.part import Limit
 
 
 class Bounds(NamedTuple):
+    """The sizes that a job may be given and where they come from, or why there are none."""
+
     sizes: Sequence[int] = ()
     source: str = ""
     warnings: tuple[str, ...] = ()

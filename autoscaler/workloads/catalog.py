@@ -12,8 +12,10 @@ from autoscaler.workloads.other_controllers import CONTROLLERS, trim_controller
 
 
 class Catalog:
+    """The built-in kinds and those of the config, by group and name."""
+
     def __init__(self, kinds: Iterable[KindSpec] = ()) -> None:
-        """A user's kind replaces a built-in one of the same group and name, quirks and all."""
+        """A user's kind replaces a built-in one of the same group and name, and its checks with it."""
         self._kinds = {(k.resource.group, k.resource.kind): k for k in (*BUILT_IN, *map(Kind, kinds))}
         self.resources: tuple[ApiResource, ...] = (*(k.resource for k in self._kinds.values()), *CONTROLLERS)
         """Everything to list and watch. A cluster need not serve them all."""

@@ -74,7 +74,7 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
     # A job's child objects, such as a JobSet's Jobs, would count the same pods again.
     parents = {(w.namespace, w.resource.kind, w.name) for w, _ in listed}
     held = {child.key for _, reading in listed for child in reading.children}
-    writers, finder = OtherControllers(others), _PodFinder(cluster)
+    controllers, finder = OtherControllers(others), _PodFinder(cluster)
     jobs: list[Job] = []
     for workload, reading in listed:
         parent = controller_of(workload.body)
@@ -85,7 +85,7 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
         parts = [part for part, _ in reading.parts]
         pods = [finder.find(reading.kind, part) for part in parts]
         resized = reading.parts[0][0].workload
-        hpa, queued = writers.hpa(resized), writers.queued(resized)
+        hpa, queued = controllers.hpa(resized), controllers.queued(resized)
         strays = [
             finder.stray(reading.kind, parts, part) if found and part.size and not found[0] else None
             for part, found in zip(parts, pods, strict=True)
@@ -99,7 +99,7 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
             reading.inputs = inputs
         jobs += reading.jobs
     jobs.sort(key=attrgetter("key"))
-    return jobs, hints([w for w in elastic if not writers.hpa(w)], misannotated)
+    return jobs, hints([w for w in elastic if not controllers.hpa(w)], misannotated)
 
 
 def _read(
@@ -137,6 +137,8 @@ def _assess(part: Part, options: JobOptions) -> Bounds:
 
 
 class _PodFinder:
+    """A cluster's pods, found by a part's selector or else by their owner."""
+
     def __init__(self, cluster: Objects) -> None:
         self._cluster = cluster
         self._by_owner: dict[str, dict[tuple[str, str], list[Pod]]] = {}

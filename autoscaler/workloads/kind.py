@@ -1,4 +1,4 @@
-"""Reads any kind from its `KindSpec`. A built-in kind subclasses `Kind` for its quirks alone."""
+"""Reads any kind from its `KindSpec`. A built-in kind subclasses `Kind` only for what that cannot describe."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -42,8 +42,10 @@ MOST_PODS = 150_000
 
 
 class Kind:
+    """How to read and resize the objects of one kind: its `KindSpec`, and the fields that are kept of each object."""
+
     reads: ClassVar[tuple[str, ...]] = ()
-    """The paths that its quirks read."""
+    """The paths that it reads beyond those of its `KindSpec`."""
     conditions: ClassVar[tuple[str, ...]] = ()
     other_templates: ClassVar[tuple[str, ...]] = ()
     validated: ClassVar[bool] = False
@@ -244,7 +246,7 @@ class Kind:
         part.replenished = False
 
     def adjust(self, part: Part) -> None:
-        """The quirks that show in the object."""
+        """Apply this kind's own rules, as far as the object alone shows them."""
 
     def check_pods(self, part: Part, pods: list[Pod]) -> Reason | None:
         """A reason to skip it that shows only in its pods."""

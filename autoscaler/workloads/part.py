@@ -37,6 +37,8 @@ class Limit(NamedTuple):
 
 
 class Fixed(NamedTuple):
+    """A part that is never resized, such as a master: how to find its pods, and how many it should have."""
+
     selector: LabelSelector
     template: PodTemplate | None
     expected: int
@@ -44,6 +46,8 @@ class Fixed(NamedTuple):
 
 @dataclass(slots=True)
 class Part:
+    """The size, templates and limits of one resizable part, and what its kind has to say against resizing it."""
+
     workload: Workload
     """The object that holds the size."""
     name: str = ""

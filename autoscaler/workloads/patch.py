@@ -23,6 +23,8 @@ from autoscaler.workloads.part import Objects, Part
 
 
 class Patch(NamedTuple):
+    """The URL path and the body of a request that resizes a job."""
+
     path: str
     content_type: str
     body: bytes

@@ -23,6 +23,8 @@ _new = tuple.__new__
 
 
 class Ranked(NamedTuple):
+    """A job's replicas, first to be removed first, and its pods beyond its size."""
+
     replicas: tuple[Replica, ...]
     surplus: tuple[Pod, ...]
 

@@ -21,6 +21,8 @@ _TEMPLATE_HASH = "pod-template-hash"
 
 
 class StatefulSet(Kind):
+    """A StatefulSet's ordinals, revisions and claim templates."""
+
     reads = (
         "spec.ordinals.start",
         "spec.podManagementPolicy",
@@ -72,6 +74,8 @@ def _by_ordinal(name: str) -> tuple[int, str]:
 
 
 class Deployment(Kind):
+    """A Deployment's rollouts, and the ReplicaSets through which it owns its pods."""
+
     reads = ("spec.paused",)
     validated = True
     owns_pods = True

@@ -33,6 +33,8 @@ def _is_indexed(body: Body) -> bool:
 
 
 class BatchJob(Kind):
+    """What the completion mode and the completions of a Job allow."""
+
     reads = (
         "spec.completions",
         "spec.completionMode",

@@ -18,6 +18,8 @@ _JOB = f"{_ENTRY}.template.spec"
 
 
 class JobSet(Tasks):
+    """A JobSet's replicated jobs, the order in which they start, and the Jobs that run them."""
+
     reads = (
         "spec.managedBy",
         "spec.startupPolicy.startupPolicyOrder",

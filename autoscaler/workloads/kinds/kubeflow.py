@@ -32,6 +32,8 @@ def _spec(kind: str, roles: str, version: str = "v1", role_label: str = "replica
 
 
 class KubeflowJob(Kind):
+    """What Kubeflow's kinds share: roles, and a `runPolicy`."""
+
     reads: ClassVar[tuple[str, ...]] = ("spec.runPolicy.managedBy", "spec.runPolicy.backoffLimit", _MIN_AVAILABLE)
     controller: ClassVar[str] = "kubeflow.org/training-operator"
 
@@ -48,6 +50,8 @@ class KubeflowJob(Kind):
 
 
 class PyTorchJob(KubeflowJob):
+    """A PyTorchJob's `elasticPolicy`, which its operator hands to torchrun."""
+
     reads = (
         *KubeflowJob.reads,
         *(f"{_POLICY}.{field}" for field in ("maxRestarts", "rdzvBackend", "rdzvHost", "standalone", "metrics")),
@@ -95,6 +99,8 @@ class PyTorchJob(KubeflowJob):
 
 
 class TFJob(KubeflowJob):
+    """A TFJob, which is elastic only with `enableDynamicWorker`."""
+
     reads = (*KubeflowJob.reads, "spec.enableDynamicWorker")
 
     def adjust(self, part: Part) -> None:
@@ -104,6 +110,8 @@ class TFJob(KubeflowJob):
 
 
 class MPIJob(KubeflowJob):
+    """An MPIJob, whose bounds are in its launcher's command."""
+
     reads = (*KubeflowJob.reads, "spec.slotsPerWorker", "spec.runLauncherAsWorker")
     controller = "kubeflow.org/mpi-operator"
 
@@ -132,6 +140,8 @@ class MPIJob(KubeflowJob):
 
 
 class PaddleJob(KubeflowJob):
+    """A PaddleJob, whose pods are counted and never resized."""
+
     patched = False
 
     def adjust(self, part: Part) -> None:
@@ -144,6 +154,8 @@ class PaddleJob(KubeflowJob):
 
 
 class TrainJob(Kind):
+    """A TrainJob, which is read only to say that it cannot be resized."""
+
     patched = False
 
     def parts(self, workload: Workload, children: tuple[Workload, ...], chosen: Sequence[str] | None) -> list[Part]:

@@ -25,6 +25,8 @@ def _leads(pod: Pod) -> bool:
 
 
 class LeaderWorkerSet(Kind):
+    """A LeaderWorkerSet, of which one replica is a leader and its workers."""
+
     reads = (f"{_GROUP}.volumeClaimTemplates",)
     conditions = ("UpdateInProgress",)
     other_templates = (_LEADER,)

@@ -12,6 +12,8 @@ from autoscaler.workloads.part import Limit, Objects, Part
 
 
 class TrainingJob(Kind):
+    """A TrainingJob's bounds, joined to the size of its trainer Job."""
+
     reads = ("spec.fault_tolerant",)
     patched = False
     passive_owners = ("TrainingJob",)

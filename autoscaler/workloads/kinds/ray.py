@@ -18,6 +18,8 @@ _REPLICA_LABELS = ("ray.io/worker-group-replica-name", "replicaIndex")
 
 
 class RayCluster(Kind):
+    """A RayCluster's worker groups, and the `workersToDelete` of each."""
+
     reads = ("spec.enableInTreeAutoscaling", "spec.managedBy", _TO_DELETE)
     picks_pods = True
     may_be_empty = True

@@ -1,4 +1,4 @@
-"""What Volcano's Job and JobSet share: a list of parts, in which nothing marks the workers."""
+"""What Volcano's Job and JobSet share: a list of parts, in which nothing says which are the workers."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,6 +7,8 @@ from autoscaler.workloads.kind import Kind
 
 
 class Tasks(Kind):
+    """A kind with a list of parts, of which one is taken for the workers."""
+
     def workers(self, names: Mapping[Entry, str], chosen: Sequence[str] | None) -> list[Entry]:
         """Resizing a parameter server or a driver would break the job, so in doubt the user must choose."""
         found = super().workers(names, chosen)

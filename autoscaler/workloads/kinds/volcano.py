@@ -18,6 +18,8 @@ _REMOVAL_EVENTS = ("PodEvicted", "PodFailed", "*")
 
 
 class VolcanoJob(Tasks):
+    """A Volcano Job's tasks, gang size and policies."""
+
     reads = (
         "spec.minAvailable",
         "spec.schedulerName",

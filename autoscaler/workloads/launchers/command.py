@@ -39,7 +39,7 @@ _WORD = re.compile(r"""(?:\$\([^)]*\)+|"[^"]*"|'[^']*'|[^\s;&|])+|[;&|\n]""")
 
 
 class Torchrun(NamedTuple):
-    """A field is empty when the flag is absent, and UNKNOWN when its value cannot be seen."""
+    """The flags of torchrun. A field is empty when its flag is absent, and UNKNOWN when its value cannot be seen."""
 
     nnodes: str = ""
     max_restarts: str = ""
