@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.gc_pause import no_garbage_collection
-from autoscaler.model.job import Job, JobKey, Reason
+from autoscaler.model.job import Job, JobKey
 from autoscaler.model.plan import Plan
+from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.pending.queue import PendingQueue

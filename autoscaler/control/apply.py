@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from autoscaler.control.backoff import TAKEN_BACK
 from autoscaler.control.loop import Loop
-from autoscaler.control.reconciler import UNREAD
 from autoscaler.control.timing import Timing
 from autoscaler.model.errors import ClusterError
-from autoscaler.model.job import Job, JobKey, Reason
+from autoscaler.model.job import Job, JobKey
 from autoscaler.model.plan import Action, JobPlan, Plan
+from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration
 from autoscaler.sources.kube.client import Api
@@ -60,7 +59,7 @@ def carry_out(api: Api, settings: Settings, timing: Timing) -> Applied:
     if first is None or reconciler.plan is None:
         raise ClusterError(failures[0])
     failures += reconciler.writer.failures.values()
-    failures += (f"{job.key} was left alone: {job.message}" for job in reconciler.plan.jobs if job.reason == UNREAD)
+    failures += (f"{job.key} was left alone: {job.message}" for job in reconciler.plan.jobs if job.reason == "unread")
     jobs = {job.key: job for job in find_jobs(loop.informer.cluster, settings)[0]}
     return Applied(_outcome(first, reconciler.plan, resizes, jobs), failures)
 
@@ -95,5 +94,5 @@ def _job_outcome(last: JobPlan, resizes: list[JobPlan], job: Job | None) -> JobP
         placements=dict(sorted(Counter(pod.node for replica in added for pod in replica.pods if pod.node).items())),
         removes=[name for resize in resizes for name in resize.removes],
         gives_way_to=list(dict.fromkeys(name for resize in resizes for name in resize.gives_way_to)),
-        warnings=last.warnings + [f"growth was taken back: {r.message}" for r in resizes if r.reason == TAKEN_BACK],
+        warnings=last.warnings + [f"growth was taken back: {r.message}" for r in resizes if r.reason == "taken-back"],
     )

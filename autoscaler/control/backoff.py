@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from autoscaler.model.job import JobKey, Reason
+from autoscaler.model.job import JobKey
+from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_time
-
-TAKEN_BACK, REVERTED, WRITE_FAILED = "taken-back", "reverted", "write-failed"
 
 _MEMORY = 12
 """A setback counts for this many first back-offs: by default an hour, which is as long as its Event lasts."""
@@ -41,6 +40,6 @@ class BackOffs:
             at, _, cause = past[-1]
             alike = sum(setback.cause.code == cause.code for setback in past)
             # A refused write restarts nothing, so it can be tried again sooner.
-            first = self._first / 10 if cause.code == WRITE_FAILED else self._first
+            first = self._first / 10 if cause.code == "write-failed" else self._first
             if now < (end := at + min(first * 2 ** (alike - 1), self.memory)):
                 yield key, Reason(cause.code, f"backing off until {format_time(end)}: {cause.message}"), end

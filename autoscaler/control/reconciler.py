@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from autoscaler.control.backoff import TAKEN_BACK, BackOffs
+from autoscaler.control.backoff import BackOffs
 from autoscaler.control.decisions import DecisionLog
 from autoscaler.control.expectations.growth import GrowthExpectations
 from autoscaler.control.expectations.pending_pods import PendingPodExpectations
@@ -14,8 +14,9 @@ from autoscaler.control.timing import Timing
 from autoscaler.control.waves import leaving, next_wave
 from autoscaler.control.writer import Writer
 from autoscaler.dryrun import plan_jobs, replan_times
-from autoscaler.model.job import Job, JobKey, Reason, listed
+from autoscaler.model.job import Job, JobKey
 from autoscaler.model.plan import JobPlan, Plan, Waiting
+from autoscaler.model.reasons import Reason, listed
 from autoscaler.model.settings import Settings
 from autoscaler.planning.steps.growth import ROOM_IS_COMING
 from autoscaler.sources.kube.client import Api
@@ -23,10 +24,7 @@ from autoscaler.sources.kube.informer import Informer
 from autoscaler.workloads import find_jobs, resize_patch
 from autoscaler.workloads.other_controllers import HPA, KUEUE_WORKLOAD
 
-UNREAD = "unread"
-
 _BINDING = Reason("workers-pending", "the workers that were last added have yet to bind")
-_WITHDRAWN = "withdrawn"
 _DOUBT = 2.0
 """Seconds for which a withdrawal must stay in the plan. A quota may count a new pod before its watch shows the pod."""
 _WRITING_TIME = 1.0
@@ -86,7 +84,7 @@ class Reconciler:
         holds = self.holds | dict.fromkeys(self.growths.open, _BINDING)
         frozen = dict(self._unguarded(jobs))
         for key, reason, end in self._back_offs.active(now):
-            (holds if reason.code == TAKEN_BACK else frozen)[key] = reason
+            (holds if reason.code == "taken-back" else frozen)[key] = reason
             self._timers.append(end)
         for key, reason in frozen.items():
             jobs[key] = replace(jobs[key], skip=jobs[key].skip or reason)
@@ -96,7 +94,7 @@ class Reconciler:
         """The jobs that something we may not see could be in charge of."""
         for resource, owner in ((HPA, "an HPA"), (KUEUE_WORKLOAD, "Kueue")):
             if cause := self._informer.cluster.unread.get(resource.kind):
-                reason = Reason(UNREAD, f"{cause}, so there is no telling whether {owner} sets its size")
+                reason = Reason("unread", f"{cause}, so there is no telling whether {owner} sets its size")
                 # An HPA needs a scale subresource, which a Job does not have.
                 yield from ((key, reason) for key in jobs if resource != HPA or key.group != "batch")
 
@@ -120,7 +118,7 @@ class Reconciler:
             self._turns.clear()
 
         wave = overdue or next_wave(cluster, jobs, plan, expected, going, self._turns, now)
-        self._withdrawing = {j.key: self._withdrawing.get(j.key, now + _DOUBT) for j in wave if j.reason == _WITHDRAWN}
+        self._withdrawing = {j.key: self._withdrawing.get(j.key, now + _DOUBT) for j in wave if j.reason == "withdrawn"}
         self._timers += self._withdrawing.values()
         return [job for job in wave if self._withdrawing.get(job.key, now) <= now]
 
@@ -155,7 +153,7 @@ class Reconciler:
                 continue
             written.add(patch.path)
             # Planning would add a withdrawn worker again, if its pod turns out to differ from its template.
-            taking_back = job.key in self.growths.open and job.reason in (TAKEN_BACK, _WITHDRAWN)
+            taking_back = job.key in self.growths.open and job.reason in ("taken-back", "withdrawn")
             if not self.writer.resize(job, patch, taking_back=taking_back):
                 return
             self._decisions.resized(job)

@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from autoscaler.control.backoff import REVERTED, TAKEN_BACK, WRITE_FAILED, BackOffs
+from autoscaler.control.backoff import BackOffs
 from autoscaler.control.decisions import explained
-from autoscaler.model.job import Job, JobKey, Reason
+from autoscaler.model.job import Job, JobKey
 from autoscaler.model.plan import JobPlan
+from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.settings import Settings
 from autoscaler.sources.kube.client import Api, ApiError, describe
 from autoscaler.sources.kube.events import past_warnings, post_event, uid_of
@@ -19,7 +20,12 @@ from autoscaler.workloads import Patch, is_outdated, size_writer
 
 log = logging.getLogger(__name__)
 
-_EVENT_REASONS = {"grow": "ScaledUp", "shrink": "ScaledDown", TAKEN_BACK: "GrowthTakenBack", REVERTED: "ResizeReverted"}
+_EVENT_REASONS = {
+    "grow": "ScaledUp",
+    "shrink": "ScaledDown",
+    "taken-back": "GrowthTakenBack",
+    "reverted": "ResizeReverted",
+}
 _PAUSES = (0.05, 0.2, 0.8, 3.2)
 """Seconds before each further try at a job's resize. The first is enough for a watch to bring a newer version."""
 
@@ -51,7 +57,7 @@ class Writer:
     def recall(self) -> None:
         """Take up the back-offs of earlier processes, from the Events that they left."""
         self._last.clear()
-        codes = {_EVENT_REASONS[code]: code for code in (TAKEN_BACK, REVERTED)}
+        codes: dict[str, Code] = {_EVENT_REASONS[code]: code for code in ("taken-back", "reverted")}
         try:
             past = sorted(past_warnings(self._api, self._settings.namespaces), key=lambda warning: warning.at)
         except ApiError as error:
@@ -80,7 +86,7 @@ class Writer:
         self._last[key] = _Write(uid, job.target, time.time())
         sizes = f"from {job.current} to {job.target}"
         if taking_back:
-            self._set_back(key, Reason(TAKEN_BACK, f"growth was taken back, {sizes}: {job.message}"))
+            self._set_back(key, Reason("taken-back", f"growth was taken back, {sizes}: {job.message}"))
         else:
             self._post(key, job.action, f"resized {sizes} {explained(job)}")
         return True
@@ -100,7 +106,7 @@ class Writer:
                 if key in self._reverted:
                     message = f"{who} keeps setting its size back to {job.size}; have it leave the size alone"
                     log.warning("%s: %s", key, message)
-                    self._set_back(key, Reason(REVERTED, message))
+                    self._set_back(key, Reason("reverted", message))
                 else:
                     log.warning("%s: %s changed its size from %d to %d.", key, who, write.size, job.size)
                 self._reverted[key] = now
@@ -121,14 +127,14 @@ class Writer:
         message = f"{key} changed before each of {len(_PAUSES) + 1} tries to resize it" if outdated else str(error)
         log.error("%s", message)
         self.failures[key] = message
-        self._back_offs.add(key, self.uid(key), Reason(WRITE_FAILED, message), time.time())
+        self._back_offs.add(key, self.uid(key), Reason("write-failed", message), time.time())
 
     def _set_back(self, key: JobKey, cause: Reason) -> None:
         self._back_offs.add(key, self.uid(key), cause, time.time())
         self._post(key, *cause)
 
     def _post(self, key: JobKey, code: str, message: str) -> None:
-        workload, warning = self._informer.cluster.workloads[key.workload], code in (TAKEN_BACK, REVERTED)
+        workload, warning = self._informer.cluster.workloads[key.workload], code in ("taken-back", "reverted")
         try:
             post_event(self._api, workload, key.part, _EVENT_REASONS[code], message, warning=warning)
             self._event_error = 0

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -17,9 +17,9 @@ from autoscaler.explain.subject import find_subject
 from autoscaler.explain.suggestions import bounds, template
 from autoscaler.explain.suggestions.bisection import Bisection, plans_allowed, search, single
 from autoscaler.explain.suggestions.what_if import Change, Shares, WhatIf
-from autoscaler.model.job import Reason
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.quantity import PODS
+from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_state import JobState
@@ -53,7 +53,7 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str) -> Expl
             for other in plan.jobs
             if str(planned) in other.gives_way_to
         ],
-        obstacles=at.obstacles(Reason(listed.reason, listed.message)),
+        obstacles=at.obstacles(Reason(cast(Code, listed.reason), listed.message)),
         policy=settings.policy,
         speed=at.speed(),
         pods=list(_pods(at)),

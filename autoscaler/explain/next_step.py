@@ -6,7 +6,7 @@ from functools import cached_property
 from autoscaler.explain.result import Obstacle, Speed
 from autoscaler.explain.subject import Subject
 from autoscaler.explain.suggestions.what_if import speedup, with_room
-from autoscaler.model.job import Reason
+from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
 from autoscaler.planning.job_state import JobState

@@ -9,10 +9,11 @@ import msgspec
 from autoscaler.cluster import Cluster
 from autoscaler.explain.naming import find_part, find_workload, key_of
 from autoscaler.explain.suggestions.what_if import Change
-from autoscaler.model.job import Job, Reason
+from autoscaler.model.job import Job
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.workload import Workload, WorkloadKey
+from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.workloads import Catalog, find_jobs
 from autoscaler.workloads.annotations import PREFIX, JobOptions, options_of

@@ -20,8 +20,8 @@ from autoscaler.fit.guarantee.count import attaching, budget, guaranteed_count
 from autoscaler.fit.guarantee.worst_case import ARRAY_STEPS
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.job import Reason
 from autoscaler.model.kube.pod import Pod
+from autoscaler.model.reasons import Reason
 
 Filter = Callable[[NodeState, Pod], Iterable[Check]]
 

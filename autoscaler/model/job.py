@@ -8,6 +8,7 @@ from typing import NamedTuple
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.kube.workload import WorkloadKey
+from autoscaler.model.reasons import Reason
 
 _SETTLING = 60  # In restart costs, so that evening out small differences takes under 2% of a job's time.
 
@@ -33,19 +34,6 @@ class JobKey(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.local_name}"
-
-
-class Reason(NamedTuple):
-    code: str
-    """Stable, for programs."""
-    message: str
-
-
-def listed(names: Sequence[str]) -> str:
-    """For a message: `a, b, c and 4 more`."""
-    if len(names) > 4:
-        return f"{', '.join(names[:3])} and {len(names) - 3} more"
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
 
 
 class Replica(NamedTuple):

@@ -7,9 +7,10 @@ from autoscaler.cluster import Cluster
 from autoscaler.fit.admission.quota import Quotas
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.job import JobKey, Reason
+from autoscaler.model.job import JobKey
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import CPU, MEMORY, devices
+from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import MaxLoad
 from autoscaler.planning.ceiling import Ceiling
 

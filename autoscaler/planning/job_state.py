@@ -7,10 +7,11 @@ from itertools import islice
 
 from autoscaler.fit.admission.template import admit_replica
 from autoscaler.fit.fit import Fit
-from autoscaler.model.job import Job, Reason, listed
+from autoscaler.model.job import Job
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.requests import total
 from autoscaler.model.quantity import CPU, MEMORY, PODS, devices
+from autoscaler.model.reasons import Code, Reason, listed
 from autoscaler.planning.capacity import Capacity, PodSet, size_key
 from autoscaler.planning.replicas import PlannedReplica, PodOnNode, planned_replicas, uncertain_room
 
@@ -123,7 +124,7 @@ class JobState:
                 self.capacity.quotas.charge(pod, sign)
         self._set(size, replicas)
 
-    def give_way(self, receiver: str, code: str) -> None:
+    def give_way(self, receiver: str, code: Code) -> None:
         if receiver not in self.gives_way_to:
             self.gives_way_to.append(receiver)
         # A need stays the reason, since it holds whatever the cooldown and the gain.

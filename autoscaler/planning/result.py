@@ -4,9 +4,9 @@ from collections import Counter
 
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.unread import unread_warning
-from autoscaler.model.job import Reason
 from autoscaler.model.plan import Action, JobPlan, Load, NodePlan, Plan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended, resource_order
+from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import MaxLoad
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_state import JobState

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from autoscaler.model.job import Job, JobKey, Reason
+from autoscaler.model.job import Job, JobKey
+from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.policies.policy import Policy

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from autoscaler.model.job import Reason
+from autoscaler.model.reasons import Reason
 from autoscaler.workloads.annotations import PREFIX, JobOptions
 from autoscaler.workloads.part import Limit
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from autoscaler.model.job import Job, JobKey, Reason
+from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.kube.workload import Workload
+from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
 from autoscaler.workloads.annotations import LAST_RESIZE, PREFIX, JobOptions, options_of

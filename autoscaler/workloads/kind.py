@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from autoscaler.model.job import Reason
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.pod import Owner, Pod
 from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.workload import Workload
+from autoscaler.model.reasons import Reason
 from autoscaler.workloads import removal
 from autoscaler.workloads.fields.metadata import trim_metadata
 from autoscaler.workloads.fields.paths import (

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from autoscaler.model.job import Reason
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.workload import Workload
+from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.metadata import (
     ARGO_TRACKING,
     KUEUE_ELASTIC,

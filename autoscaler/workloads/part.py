@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from autoscaler.model.job import Reason
 from autoscaler.model.kinds import RemovalOrder
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.workload import Workload, WorkloadKey
+from autoscaler.model.reasons import Code, Reason
 from autoscaler.workloads.fields.paths import Body, Entry, text
 from autoscaler.workloads.launchers.command import Torchrun
 
@@ -80,7 +80,7 @@ class Part:
     def body(self) -> Body:
         return self.workload.body
 
-    def refuse(self, code: str, message: str) -> None:
+    def refuse(self, code: Code, message: str) -> None:
         """The first reason stands."""
         self.skip = self.skip or Reason(code, message)
 
@@ -88,7 +88,7 @@ class Part:
         if (manager := text(self.body, path)) not in ("", own):
             self.stop("managed-elsewhere", f"{path} hands it to {manager}; resize it where that controller runs it")
 
-    def stop(self, code: str, message: str) -> None:
+    def stop(self, code: Code, message: str) -> None:
         """That it is not running at all comes before any other reason."""
         if self.running:
             self.skip, self.running = Reason(code, message), False

@@ -6,7 +6,6 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from autoscaler.control.backoff import TAKEN_BACK
 from autoscaler.model.job import Job, JobKey, Replica
 from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.times import format_duration, format_time, parse_time
@@ -85,7 +84,7 @@ class GrowthExpectations:
                 planned,
                 target=size,
                 action="shrink",
-                reason=TAKEN_BACK,
+                reason="taken-back",
                 message=f"no added worker bound for {format_duration(self._timeout)}: {trouble}",
                 removes=[pod.name for replica in job.replicas[: job.size - size] for pod in replica.pods],
             )

@@ -13,9 +13,10 @@ from autoscaler.explain.suggestions.bisection import Bisection, single
 from autoscaler.explain.suggestions.what_if import Change
 from autoscaler.fit.admission.quota import Charge
 from autoscaler.fit.filters.taints import refusal
-from autoscaler.model.job import Job, listed
+from autoscaler.model.job import Job
 from autoscaler.model.kube.admission import ResourceQuota
 from autoscaler.model.quantity import CPU, format_amount, is_bytes, to_units
+from autoscaler.model.reasons import listed
 from autoscaler.workloads.annotations import PREFIX, JobOptions
 from autoscaler.workloads.bounds import bounds
 from autoscaler.workloads.launchers.hazards import launcher_limit

@@ -16,13 +16,13 @@ from autoscaler.explain.suggestions.bisection import Bisection, single
 from autoscaler.explain.suggestions.what_if import Change
 from autoscaler.fit.filters.taints import tolerated
 from autoscaler.fit.fit import Fit
-from autoscaler.model.job import listed
 from autoscaler.model.kube.admission import ResourceQuota
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import PodSpec, ResourceRequirements, Taint, Toleration
 from autoscaler.model.kube.requests import container_total
 from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.quantity import CPU, MEMORY, format_amount, parse_list, to_units
+from autoscaler.model.reasons import listed
 
 Edit = Callable[[PodSpec], PodSpec]
 

@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.job import Reason
 from autoscaler.model.kube.admission import ResourceQuota, ScopeRequirement
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import PodSpec
@@ -13,6 +12,7 @@ from autoscaler.model.kube.requests import Thousandths, pod_total
 from autoscaler.model.kube.selectors import Requirement
 from autoscaler.model.kube.shape import Shape
 from autoscaler.model.quantity import CPU, MEMORY, PODS, format_amount, parse_list, to_units
+from autoscaler.model.reasons import Reason
 
 _STANDARD = (CPU, MEMORY, "ephemeral-storage")
 

@@ -7,13 +7,14 @@ from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.fit.admission import limit_range
-from autoscaler.model.job import Job, Reason
+from autoscaler.model.job import Job
 from autoscaler.model.kube.admission import LimitRange, PriorityClass, RuntimeClass
 from autoscaler.model.kube.meta import Labels
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import DEFAULT_SCHEDULER, Container, PodSpec, PodTemplate, Toleration
 from autoscaler.model.kube.shape import Shape, shape_of
 from autoscaler.model.quantity import parse_list, thousandths
+from autoscaler.model.reasons import Reason
 
 _DEFAULT_TOLERATIONS = tuple(
     Toleration(key=f"node.kubernetes.io/{name}", operator="Exists", effect="NoExecute")

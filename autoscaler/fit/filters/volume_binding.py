@@ -8,11 +8,11 @@ from autoscaler.fit.check import Check
 from autoscaler.fit.filters import node_affinity
 from autoscaler.fit.node_index import Mask, NodeIndex
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.job import Reason
 from autoscaler.model.kube.meta import Labels
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.selectors import NodeSelector, NodeSelectorTerm
 from autoscaler.model.kube.storage import PersistentVolume, PersistentVolumeClaim
+from autoscaler.model.reasons import Reason
 
 REASON_AFFINITY = "didn't match PersistentVolume's node affinity"
 REASON_ZONE = "had no available volume zone"

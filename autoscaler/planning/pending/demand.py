@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from autoscaler.fit.admission.template import admit, with_priority
 from autoscaler.fit.fit import Fit
-from autoscaler.model.job import Reason
 from autoscaler.model.kube.meta import Key
 from autoscaler.model.kube.pod import Pod
+from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet, size_key
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.replicas import PlannedReplica

@@ -1,6 +1,6 @@
 """A job's own workers above its minimum that have no node. Nobody gives way for them: they fit, or are withdrawn."""
 
-from autoscaler.model.job import Reason
+from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.pending.demand import Demand, of_slots

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from autoscaler.model.job import Reason
+from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.pending.demand import Demand

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from autoscaler.fit.node_index import NodeIndex
-from autoscaler.model.job import Reason, listed
 from autoscaler.model.plan import Waiting, WaitingStatus
+from autoscaler.model.reasons import Reason, listed
 from autoscaler.planning.capacity import PodSet
 from autoscaler.planning.pending.demand import Demand
 

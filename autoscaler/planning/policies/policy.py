@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Protocol
 
-from autoscaler.model.job import Job, Reason
+from autoscaler.model.job import Job
+from autoscaler.model.reasons import Reason
 
 Move = tuple[Job, int, int]
 """A job, the size that the plan has for it so far, and a new one."""

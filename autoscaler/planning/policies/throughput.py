@@ -12,10 +12,11 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from autoscaler.model.job import Job, JobKey, Reason
+from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.requests import total
 from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.quantity import PODS
+from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_duration
 from autoscaler.planning.policies.curve import Curve, expected_speed
 from autoscaler.planning.policies.policy import Move

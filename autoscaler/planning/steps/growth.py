@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Callable
 
-from autoscaler.model.job import Reason
+from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
@@ -58,7 +58,7 @@ def take(
     planned: JobState,
     size: int,
     constraints: Constraints,
-    code: str,
+    code: Code,
     accept: Callable[[list[JobState]], bool] = bool,
 ) -> bool:
     """Grow a job by shrinking others, if `accept` agrees to those that gave, or change nothing."""

@@ -2,7 +2,7 @@
 
 import math
 
-from autoscaler.model.job import Reason
+from autoscaler.model.reasons import Reason
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.state import PlanState

@@ -2,7 +2,7 @@
 
 import heapq
 
-from autoscaler.model.job import Reason
+from autoscaler.model.reasons import Reason
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer

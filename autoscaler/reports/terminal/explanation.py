@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from rich.console import RenderableType
 
 from autoscaler.explain.result import Cost, Explanation, Loss, Miss, Suggestion, WorkerPod
-from autoscaler.model.job import listed
 from autoscaler.model.quantity import CPU, PODS, format_amount, format_resources, resource_order
+from autoscaler.model.reasons import listed
 from autoscaler.reports.terminal.console import Labelled, Rows, sections, styled
 from autoscaler.reports.terminal.plan import notes
 from autoscaler.reports.text import change, counted, percent

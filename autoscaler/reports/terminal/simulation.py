@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from rich.console import RenderableType
 
-from autoscaler.model.job import listed
+from autoscaler.model.reasons import listed
 from autoscaler.model.times import format_duration
 from autoscaler.reports.terminal.console import Rows, sections, styled
 from autoscaler.reports.terminal.plan import notes

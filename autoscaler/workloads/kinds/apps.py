@@ -1,10 +1,10 @@
 """StatefulSet and Deployment."""
 
-from autoscaler.model.job import Reason
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.pod import Owner, Pod
 from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.kube.workload import Workload
+from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.paths import Body, count, get, items, text
 from autoscaler.workloads.fields.templates import with_labels
 from autoscaler.workloads.kind import Kind

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from autoscaler.model.job import Reason
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.workload import Workload, WorkloadKey
+from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.metadata import JOBSET_EXCLUSIVE
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, follow, get, graft, steps, text
 from autoscaler.workloads.kinds.batch import BACKOFF_LIMIT, completion_indexes

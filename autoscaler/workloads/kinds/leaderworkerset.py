@@ -2,11 +2,11 @@
 
 from itertools import count, takewhile
 
-from autoscaler.model.job import Reason
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.kube.workload import Workload, WorkloadKey
+from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.metadata import LWS_EXCLUSIVE
 from autoscaler.workloads.fields.paths import get, items
 from autoscaler.workloads.fields.templates import like_newest

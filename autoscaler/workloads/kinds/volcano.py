@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from autoscaler.model.job import Reason
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.paths import Body, Entry, count, follow, get, items, text
 from autoscaler.workloads.kinds.tasks import Tasks
 from autoscaler.workloads.part import Limit, Part

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from autoscaler.model.job import Reason
+from autoscaler.model.reasons import Reason
 from autoscaler.workloads.launchers.command import OWN_STORE, UNKNOWN, Torchrun
 from autoscaler.workloads.part import Limit, Part
 

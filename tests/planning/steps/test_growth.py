@@ -2,7 +2,8 @@
 
 import pytest
 
-from autoscaler.model.job import JobKey, Reason
+from autoscaler.model.job import JobKey
+from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_time
 from tests.planning.world import NOW, entry, plan_of, running, targets
 from tests.support.builders import GPU, job, node, pod, priority_class, quota

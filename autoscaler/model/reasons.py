@@ -1,0 +1,36 @@
+"""Why a job has its target, or a pod waits. A code is never renamed or removed, and the docs list each one."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+# fmt: off
+Code = Literal[
+    # A job is skipped.
+    "bad-annotation", "deleting", "finished", "finishing", "hpa", "invalid", "kueue", "managed-elsewhere", "no-bounds",
+    "not-elastic", "not-opted-in", "not-resizable", "not-started", "owned", "paused", "ray-autoscaler", "rollout",
+    "stalled", "suspended",
+    # A job grows no further, or a pod has no room.
+    "admission", "at-max", "cannot-judge", "cooldown", "gated", "max-load", "no-node-fits", "peak", "quota",
+    "small-gain", "terminating-pods", "volume", "workers-pending",
+    # A job shrinks.
+    "above-max", "make-room", "rebalance", "withdrawn",
+    # A pod has room.
+    "fits", "nominated",
+    # Only the controller gives these.
+    "reverted", "taken-back", "unread", "write-failed",
+]
+# fmt: on
+
+
+class Reason(NamedTuple):
+    """A stable code for programs, and a message for people."""
+
+    code: Code
+    message: str
+
+
+def listed(names: Sequence[str]) -> str:
+    """For a message: `a, b, c and 4 more`."""
+    if len(names) > 4:
+        return f"{', '.join(names[:3])} and {len(names) - 3} more"
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
