@@ -41,16 +41,19 @@ def test_a_job_gives_way_only_to_one_that_gains(planned):
 
 
 def test_a_shrink_for_one_need_makes_room_whichever_workers_go(planned):
+    checked = 0
     for seed, world, plan in planned:
         shrunk = [job for job in plan.jobs if job.action == "shrink"]
         # Room that a tied shrink for something else is guessed to free is left for the next plan to check.
         if len({name for job in shrunk for name in job.gives_way_to or [job.name]}) != 1 or not shrunk[0].gives_way_to:
             continue
+        checked += 1
         for _ in range(8):
             after, _ = world.shrunk(plan)
             pods = [pod for pod, _ in after.finish(plan) if (pod.job or pod).name in shrunk[0].gives_way_to[0]]
             assert pods, seed
             assert after.bind_all(pods), seed
+    assert checked >= 25, "too few seeds have such a shrink"
 
 
 def test_planning_and_applying_in_turn_comes_to_rest(planned):

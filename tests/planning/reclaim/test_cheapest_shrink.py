@@ -61,9 +61,8 @@ def compare(seeds, most_pods):
     return results
 
 
-@pytest.mark.parametrize("most_pods", [1, 4], ids=["one pod", "a job's minimum"])
-def test_a_shrink_is_found_whenever_one_exists_and_is_nearly_always_a_cheapest(most_pods):
+@pytest.mark.parametrize(("most_pods", "cases", "dearer"), [(1, 225, 0), (4, 127, 1)], ids=["one pod", "a minimum"])
+def test_a_shrink_is_found_whenever_one_exists_and_is_as_cheap_as_documented(most_pods, cases, dearer):
     results = compare(range(1000), most_pods)
-    print(f"cheapest in {sum(results)} of {len(results)}")
-    assert len(results) >= 100
-    assert sum(results) >= 0.95 * len(results)
+    assert len(results) == cases
+    assert results.count(False) <= dearer
