@@ -13,6 +13,8 @@ from autoscaler.reports.text import change, counted, percent
 
 
 class Difference(msgspec.Struct, frozen=True):
+    """One thing in which a plan differs from its baseline, with its figure in each."""
+
     subject: Literal["job", "waiting", "load", "node", "warning"]
     name: str
     baseline: int | float | None

@@ -11,6 +11,8 @@ from autoscaler.reports.text import counted, percent
 
 
 class Gate(msgspec.Struct, frozen=True):
+    """One `--fail-on` check of a plan, and what it found."""
+
     name: str
     tripped: bool
     findings: list[str]

@@ -15,6 +15,8 @@ from autoscaler.reports.text import counted
 
 @dataclass(frozen=True)
 class Report:
+    """A plan, its differences from a baseline, the gates that judged it, and whether it was applied."""
+
     plan: Plan
     differences: list[Difference] | None = None
     """None without a baseline."""

@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -163,3 +165,12 @@ def test_the_map_splits_each_node_into_used_planned_freed_stranded_and_free():
 @pytest.mark.parametrize("name", ["table", "markdown", "html"])
 def test_a_plan_with_no_jobs_says_how_to_opt_in(name):
     assert "autoscale/max-replicas" in FORMATS[name](Report(plan(load={}, nodes=[])))
+
+
+def test_jinja_is_loaded_only_for_html():
+    def loads_jinja(output):
+        command = [sys.executable, "-X", "importtime", "-m", "autoscaler", "plan", "--demo", "-o", output]
+        return "jinja2" in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+    assert loads_jinja("html")
+    assert not loads_jinja("markdown")

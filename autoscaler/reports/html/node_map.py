@@ -5,20 +5,10 @@ from typing import Any
 
 from autoscaler.model.plan import NodePlan, Plan
 from autoscaler.model.quantity import CPU, MEMORY, format_amount, is_extended, resource_order
-from autoscaler.reports.html.page import embedded, escape, section
 from autoscaler.reports.text import change, plain
 
-_LEGEND = {
-    "used": "in use",
-    "planned": "taken by the plan",
-    "freed": "freed by the plan",
-    "stranded": "stranded: free, but lacks CPU or memory",
-    "free": "free",
-    "tile unusable": "not usable",
-}
 
-
-def node_map(plan: Plan) -> str:
+def node_map(plan: Plan) -> dict[str, Any]:
     found = {name for node in plan.nodes for name in node.allocatable if name in (CPU, MEMORY) or is_extended(name)}
     resources = sorted(found, key=lambda name: ("gpu" not in name, resource_order(name)))
     planned: dict[str, list[str]] = defaultdict(list)
@@ -28,7 +18,7 @@ def node_map(plan: Plan) -> str:
     ):
         for node, count in placements.items():
             planned[node].append(f"+{count} {plain(name)}")
-    data = {
+    return {
         "resources": [{"name": plain(name), "device": is_extended(name)} for name in resources],
         "nodes": [
             {
@@ -40,20 +30,6 @@ def node_map(plan: Plan) -> str:
             for node in plan.nodes
         ],
     }
-    options = "".join(f"<option>{escape(name)}</option>" for name in resources)
-    legend = "".join(f'<span><i class="{style}"></i>{words}</span>' for style, words in _LEGEND.items())
-    return section(
-        "nodes",
-        "Nodes",
-        '<div class="controls"><input type="search" aria-label="Filter nodes" placeholder="Filter by node or job">'
-        '<label>Show <select id="show"><option value="">all</option><option value="stranded">with stranded devices'
-        '</option><option value="planned">with planned pods</option><option value="unusable">not usable</option>'
-        f'</select></label><label>Colour by <select id="resource">{options}</select></label><output></output></div>',
-        f'<p class="legend">{legend}</p>',
-        '<div id="map" role="group" aria-label="Nodes. The arrow keys move between them."></div>',
-        "<noscript><p>The map needs JavaScript. <code>autoscale nodes</code> prints the same figures.</p></noscript>",
-        embedded("map-data", data),
-    )
 
 
 def _amounts(node: NodePlan, resource: str) -> dict[str, Any] | None:
