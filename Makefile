@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench differential picture e2e-torch
+.PHONY: demo test lint bench differential picture schemas e2e-torch
 .NOTPARALLEL:
 
 demo: $(VENV)/.runtime-installed
@@ -38,6 +38,10 @@ bench: $(VENV)/.dev-installed
 CASES ?= 2000
 differential: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.fit.differential $(CASES)
+
+# The JSON schemas, from the types in the code.
+schemas: $(VENV)/.runtime-installed
+	$(BIN)/python schemas/generate.py
 
 # The picture in the README.
 picture: $(VENV)/.runtime-installed

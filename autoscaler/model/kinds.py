@@ -6,13 +6,14 @@ and `{part}`.
 """
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
 
 from autoscaler.model.kube.meta import ApiResource
 
 RemovalOrder = Literal["unknown", "highest-index", "job", "replica-set"]
+PodLabels = Annotated[dict[str, str], msgspec.Meta(extra_json_schema={"format": "labels"})]
 
 _PATH = re.compile(r"[\w-]+(\.[\w-]+)*(\.\*(\.[\w-]+)+)?")
 _NAME = r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?"
@@ -21,7 +22,7 @@ _NAME = r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?"
 class FixedPart(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Pods that are counted and never resized, such as a master."""
 
-    pod_labels: dict[str, str]
+    pod_labels: PodLabels
     template: str = ""
     """Without it, only the pods that exist are counted."""
     replicas: str = ""
@@ -36,15 +37,19 @@ class FixedPart(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields
 
 
 class KindSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Where a kind of workload keeps its size, template and state. A path is field names joined by dots."""
+
     api_version: str
     kind: str
     plural: str
     replicas: str
     """The size: the one field that a resize writes."""
     template: str
-    pod_labels: dict[str, str] = {}
+    """The path of the workers' pod template."""
+    pod_labels: PodLabels = {}
     """What the controller puts on each worker. They find its pods, unless the object has a `selector`."""
     selector: str = ""
+    """The path of the object's own selector of its pods."""
     default_replicas: int = 1
     min_replicas: str = ""
     max_replicas: str = ""
@@ -56,7 +61,7 @@ class KindSpec(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """Where an entry of a list of parts has its name. The entries of a map go by their keys."""
     worker_parts: tuple[str, ...] = ()
     """The parts that may be resized, in any case; all, if empty. The others are fixed."""
-    fixed_parts: tuple[FixedPart, ...] = ()
+    fixed_parts: Annotated[tuple[FixedPart, ...], msgspec.Meta(title="part")] = ()
     finished: dict[str, tuple[str | bool, ...]] = {}
     """Paths, each with the values that say so. Under `status.conditions`, the types that say so when True."""
     suspended: dict[str, tuple[str | bool, ...]] = {}

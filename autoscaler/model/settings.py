@@ -1,12 +1,28 @@
-"""The settings that planning reads, already checked."""
+"""The settings that planning reads, already checked.
+
+The config file is read by these declarations. To add a setting, declare its field and run `make schemas`. Its type may
+be a struct or dataclass, `tuple[X, ...]`, `dict[str, X]`, `X | None`, a Literal or a plain value. A value with a
+notation of its own is `written_as` a form, whose parser is in `sources.config.settings.PARSERS`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import Annotated
+
+from msgspec import Meta
 
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.quantity import CPU, MEMORY, is_extended
+
+
+def written_as(form: str) -> Meta:
+    return Meta(extra_json_schema={"format": form})
+
+
+Duration = Annotated[float, written_as("duration")]
+Share = Annotated[Fraction, written_as("share")]
 
 
 @dataclass(frozen=True)
@@ -39,14 +55,27 @@ class JobRule:
 
 @dataclass(frozen=True)
 class Settings:
-    max_load_desired: MaxLoad = field(default_factory=MaxLoad)
-    cooldown: float = 120
-    policy: str = "fair"
-    min_gain: Fraction = Fraction(1, 5)
+    """Every key of the config file, with its default."""
+
+    max_load_desired: Annotated[MaxLoad, written_as("max-load")] = field(default_factory=MaxLoad)
+    """The ceiling on load. One share binds CPU, memory and every extended resource. A mapping changes just the
+    resources that it names."""
+    cooldown: Duration = 120
+    """How long a resized job is not grown or rebalanced."""
+    policy: Annotated[str, written_as("policy")] = "fair"
+    """Who gets spare room."""
+    min_gain: Share = field(default_factory=lambda: Fraction(1, 5))
     """Running workers move to another job only if that job gains at least this share."""
-    restart_cost: float = 30
-    """Seconds that a resize costs a job which does not say."""
-    namespaces: tuple[str, ...] = ()
-    """Where jobs are managed; everywhere, if empty."""
-    jobs: tuple[JobRule, ...] = ()
+    restart_cost: Duration = 30
+    """What a resize costs a job that does not say."""
+    namespaces: Annotated[tuple[str, ...], written_as("namespaces")] = ()
+    """Where jobs are managed; everywhere, if there are none."""
+    jobs: Annotated[tuple[Annotated[JobRule, written_as("rule")], ...], Meta(title="rule")] = ()
+    """The first rule that matches a job applies. The job's own annotations win over it."""
     kinds: tuple[KindSpec, ...] = ()
+    """Workload kinds of your own."""
+
+    def __post_init__(self) -> None:
+        names = [(kind.resource.group, kind.kind) for kind in self.kinds]
+        if twice := [name for group, name in names if names.count((group, name)) > 1]:
+            raise ValueError(f"{twice[0]} is given twice")

@@ -1,25 +1,19 @@
 """The published schemas, held to the code that writes plans and reads configs."""
 
-import dataclasses
 import json
 from pathlib import Path
 
-import msgspec
 import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
 from autoscaler.cli.commands.plan import GATES
 from autoscaler.model.errors import InputError
-from autoscaler.model.kinds import FixedPart, KindSpec
-from autoscaler.model.plan import JobPlan, Load, NodePlan, Plan, Waiting
 from autoscaler.model.settings import Settings
-from autoscaler.reports.baseline import Difference
 from autoscaler.reports.data import to_json
-from autoscaler.reports.gates import Gate
 from autoscaler.reports.report import review
-from autoscaler.sources.config.rules import RULE_SETTINGS, SELECTORS
 from autoscaler.sources.config.settings import load_settings
+from schemas.generate import files
 from tests.reports.plans import saying
 
 ROOT = Path(__file__).parents[2]
@@ -32,36 +26,9 @@ def test_it_is_a_json_schema(schema):
     Draft202012Validator.check_schema(schema)
 
 
-@pytest.mark.parametrize(
-    ("schema", "fields"),
-    [
-        (PLAN, [*Plan.__struct_fields__, "differences", "gates"]),
-        *(
-            (PLAN["$defs"][s.__name__], s.__struct_fields__)
-            for s in (Load, NodePlan, JobPlan, Waiting, Difference, Gate)
-        ),
-        (CONFIG, [field.name for field in dataclasses.fields(Settings)]),
-        (CONFIG["$defs"]["rule"], [*SELECTORS, *RULE_SETTINGS]),
-        (CONFIG["$defs"]["kind"], KindSpec.__struct_fields__),
-        (CONFIG["$defs"]["fixed_part"], FixedPart.__struct_fields__),
-    ],
-)
-def test_it_has_the_fields_that_the_code_has(schema, fields):
-    assert set(schema["properties"]) == set(fields)
-
-
-@pytest.mark.parametrize(
-    ("schema", "struct"),
-    [
-        *((PLAN["$defs"][s.__name__], s) for s in (NodePlan, JobPlan, Waiting, Difference)),
-        (CONFIG["$defs"]["kind"], KindSpec),
-    ],
-)
-def test_it_has_the_choices_that_the_code_has(schema, struct):
-    def choices(definition):
-        return {name: set(field["enum"]) for name, field in definition["properties"].items() if "enum" in field}
-
-    assert choices(schema) == choices(msgspec.json.schema(struct)["$defs"][struct.__name__])
+def test_the_committed_schemas_are_current():
+    for path, text in files().items():
+        assert path.read_text() == text, "run `make schemas`"
 
 
 def test_a_report_with_every_part_is_valid_and_a_damaged_one_is_not():

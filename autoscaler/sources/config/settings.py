@@ -4,18 +4,20 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any
+from typing import Any, get_type_hints
 
 from autoscaler.model.errors import InputError
 from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.model.times import parse_duration
-from autoscaler.sources.config.rules import check_rule_kinds, read_kinds, read_rules
+from autoscaler.sources.config.reader import read, scalar
+from autoscaler.sources.config.rules import check_rule_kinds, read_labels, read_rule
 from autoscaler.sources.config.suggest import describe, error_context, known_keys, unknown
 from autoscaler.sources.files.documents import load_document
 from autoscaler.sources.files.encoding import StrPath, name_of
 
 POLICIES = ("fair", "throughput")
+_DECLARED = get_type_hints(Settings, include_extras=True)
 
 
 def load_settings(path: StrPath) -> Settings:
@@ -23,7 +25,7 @@ def load_settings(path: StrPath) -> Settings:
     settings, name = Settings(), name_of(path)
     document = load_document(path, as_typed=True)
     with error_context(name, InputError):
-        values = known_keys({} if document is None else document, _READERS)
+        values = known_keys({} if document is None else document, _DECLARED)
     for key, value in values.items():
         settings = with_setting(settings, key, value, f"{name}: {key}")
     with error_context(f"{name}: jobs", InputError):
@@ -33,13 +35,14 @@ def load_settings(path: StrPath) -> Settings:
 
 def with_setting(settings: Settings, key: str, value: Any, place: str) -> Settings:
     with error_context(place, InputError):
-        parsed = _READERS[key](value)
-    if isinstance(parsed, MaxLoad):
-        parsed = _laid_over(settings.max_load_desired, parsed)
-    return replace(settings, **{key: parsed})
+        parsed = read(_DECLARED[key], value, PARSERS)
+        if isinstance(parsed, MaxLoad):
+            parsed = _laid_over(settings.max_load_desired, parsed)
+        return replace(settings, **{key: parsed})
 
 
 def _share(value: Any) -> Fraction:
+    """Such as 0.9 or 90%."""
     text = str(value).strip()
     form = re.fullmatch(r"((?:[0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})(?:[eE][-+]?[0-9]{1,2})?)\s*(%?)", text)
     if not form:
@@ -48,13 +51,6 @@ def _share(value: Any) -> Fraction:
     if share > 1:
         advice = f"did you mean {text}%?" if not form[2] and share <= 100 else "write it like 0.9 or 90%"
         raise ValueError(f"{text} is above 1, which is 100%; {advice}")
-    return share
-
-
-def _ceiling(value: Any) -> Fraction:
-    share = _share(value)
-    if not share:
-        raise ValueError("a ceiling must be above 0")
     return share
 
 
@@ -69,7 +65,8 @@ def _max_load(value: Any) -> MaxLoad:
     ceilings: dict[str, Fraction] = {}
     for name, share in pairs:
         with error_context(name):
-            ceiling = _ceiling(share)
+            if not (ceiling := _share(share)):
+                raise ValueError("a ceiling must be above 0")
         if ceilings.setdefault(name, ceiling) != ceiling:
             raise ValueError(f"{name or 'the ceiling'} is given twice")
     return MaxLoad(ceilings.pop("", None), ceilings)
@@ -98,14 +95,13 @@ def _words(value: Any) -> list[str]:
     """The items of a list, or of a text that has commas between them."""
     items = value if isinstance(value, list | tuple) else [value]
     for item in items:
-        if item is None or isinstance(item, dict | list):
-            raise ValueError(f"expected a single value, found {describe(item)}")
-        if re.fullmatch(r"(.*=)?0,[0-9]+", str(item).strip()):
+        if re.fullmatch(r"(.*=)?0,[0-9]+", scalar(item)):
             raise ValueError(f"{item!r} has a decimal comma; did you mean {item.replace(',', '.')}?")
     return [word.strip() for item in items for word in str(item).strip().strip(",").split(",")]
 
 
 def _duration(value: Any) -> float:
+    """Such as 90s, 2m or 1h30m."""
     text = str(value).strip()
     if re.fullmatch(r"[1-9][0-9]*", text):
         raise ValueError(f"{text} has no unit; did you mean {text}s?")
@@ -128,13 +124,13 @@ def _namespaces(value: Any) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
 
 
-_READERS: dict[str, Callable[[Any], Any]] = {
-    "max_load_desired": _max_load,
-    "cooldown": _duration,
+PARSERS: dict[str, Callable[[Any], Any]] = {
+    "max-load": _max_load,
+    "duration": _duration,
     "policy": _policy,
-    "min_gain": _share,
-    "restart_cost": _duration,
+    "share": _share,
     "namespaces": _namespaces,
-    "jobs": read_rules,
-    "kinds": read_kinds,
+    "rule": read_rule,
+    "labels": read_labels,
 }
+"""By the form that a setting's type names with `written_as`. Each raises ValueError."""

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import json
 import mmap
 import os
 import stat
@@ -24,14 +25,6 @@ MAX_GZIP_RATIO = 500
 LARGE = 32 * MIB
 
 _GZIP = b"\x1f\x8b"
-# UTF-32 comes first, because its little-endian mark begins with that of UTF-16.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
 
 
 def name_of(path: StrPath) -> str:
@@ -102,18 +95,10 @@ def _gunzip(data: Data, name: str, limit: int) -> Data:
 
 def _encoding(data: Data, name: str) -> str:
     start = bytes(data[:512])
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
-    if b"\0" not in start:
-        return "utf-8"
-    # UTF-16 with no mark: these formats open with ASCII, so every other byte is zero.
-    even, odd = start[0:8:2], start[1:8:2]
-    if all(even) and not any(odd):
-        return "utf-16-le"
-    if all(odd) and not any(even):
-        return "utf-16-be"
-    raise InputError(f"{name}: is not text. If it is an archive, unpack it first")
+    encoding = json.detect_encoding(start).removesuffix("-sig")
+    if "\0" in str(start, encoding, "replace"):
+        raise InputError(f"{name}: is not text. If it is an archive, unpack it first")
+    return encoding
 
 
 def _to_utf8(data: Data, name: str) -> Data:

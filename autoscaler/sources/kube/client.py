@@ -1,6 +1,5 @@
 """Requests to the API server: raw JSON in and out, with timeouts, and failures in words that say what to do."""
 
-import random
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -24,8 +23,10 @@ T = TypeVar("T")
 
 _CONNECT_TIMEOUT = 10
 _PAGE_SIZE = 1000
-_TRIES = 5
 _LONGEST_RETRY_AFTER = 30
+_WHILE_BUSY = urllib3.Retry(
+    4, connect=0, read=0, other=0, status_forcelist=[429], backoff_factor=1, backoff_jitter=0.25, raise_on_status=False
+).new(retry_after_max=_LONGEST_RETRY_AFTER)
 
 
 class ApiError(ClusterError):
@@ -109,14 +110,8 @@ class Api:
 
     def get(self, what: str, path: str, into: type[T], query: Mapping[str, str] | None = None) -> T:
         """Read, waiting out a busy server. `what` finishes the sentence "Could not ..."."""
-        for _ in range(_TRIES - 1):
-            try:
-                return self.parse(what, self.request(what, "GET", path, query), into)
-            except ApiError as error:
-                if error.status != 429 and not error.retry_after:
-                    raise
-                time.sleep((error.retry_after or 1) * random.uniform(1, 1.25))
-        return self.parse(what, self.request(what, "GET", path, query), into)
+        with self._exchange(what, "GET", path, query, {"Accept-Encoding": "gzip"}, None, self.timeout, True) as answer:
+            return self.parse(what, answer.read(), into)
 
     def pages(self, resource: ApiResource) -> Iterator[Page]:
         """One consistent list. It is whole only if the iterator ends without an error."""
@@ -209,6 +204,7 @@ class Api:
         headers: dict[str, str],
         body: bytes | None,
         timeout: float,
+        retry: bool = False,
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         def send(credentials: Credentials) -> urllib3.BaseHTTPResponse:
             return credentials.pool.request(
@@ -217,7 +213,8 @@ class Api:
                 body=body,
                 headers=credentials.headers | {"Accept": "application/json", "User-Agent": FIELD_MANAGER, **headers},
                 timeout=urllib3.Timeout(connect=min(timeout, _CONNECT_TIMEOUT), read=timeout),
-                retries=False,
+                retries=retry and _WHILE_BUSY,
+                redirect=False,
                 preload_content=False,
             )
 
@@ -238,7 +235,8 @@ class Api:
                 response.close()
                 response.release_conn()
         except (HTTPError, OSError) as error:
-            raise ApiError(self._no_answer(what, error, timeout)) from None
+            cause = error.reason or error if isinstance(error, urllib3.exceptions.MaxRetryError) else error
+            raise ApiError(self._no_answer(what, cause, timeout)) from None
 
     def _renew(self, stale: Credentials) -> Credentials:
         with self._renewing:

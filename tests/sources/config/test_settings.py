@@ -24,6 +24,11 @@ kinds:
 """
 
 
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def load(text):
     Path("config.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
     return load_settings("config.yaml")
@@ -55,7 +60,7 @@ def test_an_empty_config_gives_the_defaults(text):
 
 def test_the_default_config_states_the_defaults():
     stated, defaults = (
-        vars(s).copy() for s in (load_settings(Path(__file__).parents[2] / "configs/default.yaml"), Settings())
+        vars(s).copy() for s in (load_settings(Path(__file__).parents[3] / "configs/default.yaml"), Settings())
     )
     ceilings = [[s["max_load_desired"].of(name) for name in ("cpu", "memory", GPU)] for s in (stated, defaults)]
     assert ceilings[0] == ceilings[1]
