@@ -32,24 +32,16 @@ def plan(
     from autoscaler import dryrun
     from autoscaler.model.settings import Settings
     from autoscaler.sources.config.settings import load_settings
-    from autoscaler.sources.overlay.manifests import lay_over
-    from autoscaler.sources.snapshot.read import read_snapshot
+    from autoscaler.sources.load import Source
 
+    # An empty list of files must not come to mean the live cluster.
+    snapshots = () if snapshot is None else _paths(snapshot) or ("",)
+    source = Source(None if kubeconfig is None else os.fspath(kubeconfig), context, snapshots, overlays=_paths(overlay))
     settings = Settings() if config is None else load_settings(config)
-    if snapshot is None:
-        from autoscaler.sources.kube.client import connect
-        from autoscaler.sources.kube.list_once import read_cluster
-
-        cluster = read_cluster(connect(None if kubeconfig is None else os.fspath(kubeconfig), context), settings)
-    elif kubeconfig is None and context is None:
-        cluster = read_snapshot(_paths(snapshot), settings)
-    else:
-        raise InputError("snapshot names one source, and kubeconfig or context another; give one")
-    if overlays := _paths(overlay):
-        lay_over(cluster, overlays, settings)
+    cluster = source.load(settings)
     result: dict[str, Any] = msgspec.to_builtins(dryrun.plan(cluster, settings, cluster.planning_time()))
     return result
 
 
-def _paths(paths: _Path | Iterable[_Path]) -> list[_Path]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+def _paths(paths: _Path | Iterable[_Path]) -> tuple[str, ...]:
+    return tuple(os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths))

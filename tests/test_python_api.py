@@ -1,4 +1,9 @@
 import json
+import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -35,3 +40,20 @@ def test_plan_reads_a_live_cluster(live):
 def test_two_sources_are_an_error(snapshot, tmp_path):
     with pytest.raises(autoscaler.InputError, match="give one"):
         autoscaler.plan(snapshot=snapshot, kubeconfig=tmp_path / "kubeconfig")
+
+
+@pytest.mark.parametrize("source", [{"kubeconfig": ""}, {"context": ""}, {"snapshot": ""}, {"snapshot": []}])
+def test_an_empty_source_never_means_the_default_cluster(source):
+    with pytest.raises(autoscaler.InputError, match="cannot be empty"):
+        autoscaler.plan(**source)
+
+
+def test_every_package_that_is_imported_is_declared():
+    root = Path(__file__).parents[1]
+    source = "".join(path.read_text() for path in (root / "autoscaler").rglob("*.py"))
+    found = re.findall(r"^ *(?:import (\w+)[\w.]*(?: as \w+)?$|from (\w+)[\w.]* import )", source, re.MULTILINE)
+    imported = set(map("".join, found)) - sys.stdlib_module_names - {"autoscaler"}
+    providers = packages_distributions()
+    dependencies = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
+    declared = {re.match(r"[\w-]+", dependency)[0] for dependency in dependencies}
+    assert {providers[name][0].lower().replace("_", "-") for name in imported} <= declared

@@ -1,9 +1,8 @@
-"""Where the cluster comes from: the API server, snapshot files or the demo, with manifests laid over it."""
+"""The flags that say where the cluster comes from."""
 
 import functools
 import gc
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,6 +12,7 @@ from autoscaler.cli.progress import reading
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.reports.text import plain
 from autoscaler.sources.config.suggest import nearest
+from autoscaler.sources.load import Source
 
 if TYPE_CHECKING:
     from autoscaler.cluster import Cluster
@@ -20,61 +20,18 @@ if TYPE_CHECKING:
     from autoscaler.sources.kube.client import Api
 
 
-@dataclass(frozen=True)
-class Source:
-    kubeconfig: str | None = None
-    context: str | None = None
-    snapshots: tuple[str, ...] = ()
-    demo: bool = False
-    overlays: tuple[str, ...] = ()
+__all__ = ["Source", "cluster_options", "read_source", "source_options"]
 
-    def __post_init__(self) -> None:
-        given = {
-            "--demo": self.demo,
-            "--snapshot": self.snapshots,
-            "--kubeconfig" if self.kubeconfig else "--context": self.kubeconfig or self.context,
-        }
-        if len(flags := [flag for flag, value in given.items() if value]) > 1:
-            raise click.UsageError(f"{' and '.join(flags)} name different sources; give one.")
-        if (*self.snapshots, *self.overlays).count("-") > 1:
-            raise click.UsageError("Standard input (-) can be read only once.")
-        # An unset shell variable must not come to mean the default cluster, or the current folder.
-        if "" in (self.kubeconfig, self.context, *self.snapshots, *self.overlays):
-            raise click.UsageError("--kubeconfig, --context, --snapshot and --with cannot be empty.")
 
-    @property
-    def live(self) -> bool:
-        return not (self.demo or self.snapshots)
-
-    def connect(self) -> "Api":
-        from autoscaler.sources.kube.client import connect
-
-        return connect(self.kubeconfig, self.context)
-
-    def read(
-        self, settings: "Settings", api: "Api | None" = None, demo: "Callable[[Settings], Cluster] | None" = None
-    ) -> "Cluster":
-        """`api` is a connection that the caller has made already, and `demo` a command's own bundled cluster."""
-        with no_garbage_collection(), reading() as progress:
-            if self.demo:
-                from autoscaler.sources.demo import demo_cluster
-
-                cluster = (demo or demo_cluster)(settings)
-            elif self.snapshots:
-                from autoscaler.sources.snapshot.read import read_snapshot
-
-                cluster = read_snapshot(self.snapshots, settings, progress)
-            else:
-                from autoscaler.sources.kube.list_once import read_cluster
-
-                cluster = read_cluster(api or self.connect(), settings, progress)
-            gc.freeze()  # A command keeps the cluster until it exits, so it need never be scanned.
-        if self.overlays:
-            from autoscaler.sources.overlay.manifests import lay_over
-
-            lay_over(cluster, self.overlays, settings)
-        _check_ceilings(cluster, settings)
-        return cluster
+def read_source(
+    source: Source, settings: "Settings", api: "Api | None" = None, demo: "Callable[[Settings], Cluster] | None" = None
+) -> "Cluster":
+    """Load it, and show progress and warnings on stderr."""
+    with no_garbage_collection(), reading() as progress:
+        cluster = source.load(settings, api, demo, progress)
+        gc.freeze()  # A command keeps the cluster until it exits, so it need never be scanned.
+    _check_ceilings(cluster, settings)
+    return cluster
 
 
 def _check_ceilings(cluster: "Cluster", settings: "Settings") -> None:
@@ -126,7 +83,6 @@ def cluster_options(command: Command) -> Command:
 def _with_source(command: Command, options: dict[str, Option]) -> Command:
     @functools.wraps(command)
     def with_source(**others: Any) -> Any:
-        source = Source(**{name: others.pop(name) for name in options})
-        return command(source=source, **others)
+        return command(source=Source(**{name: others.pop(name) for name in options}), **others)
 
     return with_options(with_source, options.values())

@@ -7,7 +7,7 @@ import click
 from autoscaler.cli.output import Output, output_option, write
 from autoscaler.cli.progress import reading
 from autoscaler.cli.settings import settings_options
-from autoscaler.cli.source import Source, source_options
+from autoscaler.cli.source import Source, read_source, source_options
 
 if TYPE_CHECKING:
     from autoscaler.model.settings import Settings
@@ -29,7 +29,7 @@ def explain(job: str, source: Source, settings: "Settings", outputs: list[Output
     from autoscaler.reports.data import to_json, to_yaml
     from autoscaler.reports.terminal.explanation import explanation_table
 
-    cluster = source.read(settings)
+    cluster = read_source(source, settings)
     with reading("Planning each change"):
         answer = explain_job(cluster, settings, cluster.planning_time(), job)
     write(

@@ -6,7 +6,7 @@ import click
 
 from autoscaler.cli.output import Output, all_option, output_option, spare, write
 from autoscaler.cli.settings import settings_options
-from autoscaler.cli.source import Source, source_options
+from autoscaler.cli.source import Source, read_source, source_options
 
 if TYPE_CHECKING:
     from autoscaler.model.settings import Settings
@@ -27,7 +27,7 @@ def nodes(source: Source, settings: "Settings", outputs: list[Output], everythin
     from autoscaler.reports.terminal.nodes import nodes_data, nodes_table
 
     spare((*source.snapshots, *source.overlays), outputs)
-    cluster = source.read(settings)
+    cluster = read_source(source, settings)
     plan = dryrun.plan(cluster, settings, cluster.planning_time())
     write(
         outputs,

@@ -9,7 +9,7 @@ import click
 from autoscaler.cli.commands.watch import apply_plan, bind_timeout_option
 from autoscaler.cli.output import Output, all_option, note, output_option, spare, write
 from autoscaler.cli.settings import settings_options
-from autoscaler.cli.source import Source, source_options
+from autoscaler.cli.source import Source, read_source, source_options
 from autoscaler.model.errors import ClusterError
 from autoscaler.reports.text import plain
 from autoscaler.sources.config.suggest import unknown
@@ -84,7 +84,7 @@ def plan(
     failures: list[str] = []
     # Applying makes its own plans, so it needs one beforehand only for the gates.
     if api is None or fail_on:
-        cluster = source.read(settings, api)
+        cluster = read_source(source, settings, api)
         report = review(dryrun.plan(cluster, settings, cluster.planning_time()), fail_on, earlier)
     if api is not None and not (fail_on and report.tripped):
         done, failures = apply_plan(api, settings, bind_timeout)

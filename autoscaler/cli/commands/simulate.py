@@ -11,7 +11,7 @@ import click
 
 from autoscaler.cli.output import Output, all_option, note, output_option, write
 from autoscaler.cli.settings import replay_options
-from autoscaler.cli.source import Source, source_options
+from autoscaler.cli.source import Source, read_source, source_options
 from autoscaler.reports.text import counted
 from autoscaler.sources.config.suggest import unknown
 
@@ -78,7 +78,7 @@ def simulate(
     from autoscaler.simulation.trace import read_trace
 
     jobs = demo_trace() if trace is None else read_trace(trace)
-    cluster = source.read(settings, demo=demo_cluster)
+    cluster = read_source(source, settings, demo=demo_cluster)
     with _progress(len(jobs)) as ended:
         simulation = compare(jobs, cluster, settings, policies, ended)
     write(outputs, {name: partial(_render, simulation, name, everything) for name in FORMATS})

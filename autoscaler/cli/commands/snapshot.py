@@ -6,7 +6,7 @@ import click
 
 from autoscaler.cli.output import note, printing, writable
 from autoscaler.cli.settings import config_option
-from autoscaler.cli.source import Source, source_options
+from autoscaler.cli.source import Source, read_source, source_options
 from autoscaler.reports.text import counted
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def snapshot(file: str, source: Source, settings: "Settings") -> None:
     """
     from autoscaler.sources.snapshot.write import write_snapshot
 
-    cluster = source.read(settings)
+    cluster = read_source(source, settings)
     with printing():
         write_snapshot(cluster, file, cluster.planning_time())
     for kind, cause in sorted(cluster.unread.items()) if source.live else ():
