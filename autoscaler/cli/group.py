@@ -14,6 +14,8 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 class CommandGroup(click.Group):
+    """The commands, run so that each failure ends in one message and its exit status."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

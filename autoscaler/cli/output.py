@@ -24,6 +24,8 @@ all_option = click.option("--all", "everything", is_flag=True, help="List every 
 
 
 class Output(NamedTuple):
+    """A format, and the file that it goes to."""
+
     format: str
     path: str | None = None
     """None for stdout."""

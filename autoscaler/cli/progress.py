@@ -34,6 +34,8 @@ def reading(text: str = "Reading the cluster") -> Iterator[Callable[[str, int], 
 
 
 class _Line:
+    """The progress line on stderr, and when it was last drawn."""
+
     def __init__(self, text: str) -> None:
         self.shown = ExitStack()
         self._began = time.monotonic()

@@ -19,6 +19,8 @@ _decode_pod = msgspec.json.Decoder(PodObject).decode
 
 
 class Decoder:
+    """The kinds that planning reads, and a decoder for each."""
+
     def __init__(self, settings: Settings) -> None:
         self.catalog = Catalog(settings.kinds)
         self.resources: tuple[ApiResource, ...] = (*FIELDS, *self.catalog.resources)
@@ -67,11 +69,15 @@ def collect(manifests: Iterable[dict[str, Any]], settings: Settings) -> Cluster:
 
 
 class _Name(Fields, frozen=True):
+    """An object's name and namespace, whatever their types."""
+
     name: Any = "?"
     namespace: Any = ""
 
 
 class _Named(Fields, frozen=True):
+    """Any object, read for its name alone."""
+
     metadata: _Name = _Name()
 
 

@@ -8,11 +8,15 @@ from autoscaler.model.quantity import ResourceList, parse_list
 
 
 class Namespace(Fields, frozen=True):
+    """A namespace, with the labels that selectors match."""
+
     kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
 
 
 class PriorityClass(Fields, frozen=True):
+    """A named priority, and whether it is the default."""
+
     kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     value: Int32 = 0
@@ -20,6 +24,8 @@ class PriorityClass(Fields, frozen=True):
 
 
 class Overhead(Fields, frozen=True):
+    """What a runtime adds to each pod's requests."""
+
     pod_fixed: ResourceList = {}
 
     def __post_init__(self) -> None:
@@ -27,11 +33,15 @@ class Overhead(Fields, frozen=True):
 
 
 class Scheduling(Fields, frozen=True):
+    """The node selector and tolerations that a runtime adds to each pod."""
+
     node_selector: Labels = {}
     tolerations: tuple[Toleration, ...] = ()
 
 
 class RuntimeClass(Fields, frozen=True):
+    """What admission adds to the pods that name this runtime."""
+
     kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     overhead: Overhead | None = None
@@ -39,6 +49,8 @@ class RuntimeClass(Fields, frozen=True):
 
 
 class LimitRangeItem(Fields, frozen=True):
+    """The bounds and defaults for containers, pods or claims."""
+
     type: str = ""
     min: ResourceList = {}
     max: ResourceList = {}
@@ -52,26 +64,36 @@ class LimitRangeItem(Fields, frozen=True):
 
 
 class LimitRangeSpec(Fields, frozen=True):
+    """A LimitRange's entries."""
+
     limits: tuple[LimitRangeItem, ...] = ()
 
 
 class LimitRange(Fields, frozen=True):
+    """Bounds and default requests for the pods of one namespace."""
+
     kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: LimitRangeSpec = LimitRangeSpec()
 
 
 class ScopeRequirement(Fields, frozen=True):
+    """One test of whether a quota counts a pod."""
+
     scope_name: str = ""
     operator: str = "Exists"
     values: tuple[str, ...] = ()
 
 
 class ScopeSelector(Fields, frozen=True):
+    """The tests that a pod must all pass for a quota to count it."""
+
     match_expressions: tuple[ScopeRequirement, ...] = ()
 
 
 class ResourceQuotaSpec(Fields, frozen=True):
+    """A quota's limits, and the pods that it counts."""
+
     hard: ResourceList = {}
     scopes: tuple[str, ...] = ()
     scope_selector: ScopeSelector = ScopeSelector()
@@ -81,6 +103,8 @@ class ResourceQuotaSpec(Fields, frozen=True):
 
 
 class ResourceQuotaStatus(Fields, frozen=True):
+    """The limits that are enforced, and how much of each is used."""
+
     hard: ResourceList = {}
     used: ResourceList = {}
 
@@ -90,6 +114,8 @@ class ResourceQuotaStatus(Fields, frozen=True):
 
 
 class ResourceQuota(Fields, frozen=True):
+    """Limits on what the pods of one namespace may request in all."""
+
     kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: ResourceQuotaSpec = field(default_factory=ResourceQuotaSpec)

@@ -20,12 +20,16 @@ class Fields(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, gc
 
 
 class ObjectMeta(Fields, frozen=True):
+    """An object's name, namespace and labels."""
+
     name: str = ""
     namespace: str = ""
     labels: Labels = {}
 
 
 class Condition(Fields, frozen=True):
+    """One entry of `status.conditions`."""
+
     type: str = ""
     status: str = ""
     reason: str = ""

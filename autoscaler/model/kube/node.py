@@ -9,6 +9,8 @@ from autoscaler.model.quantity import ResourceList, Resources, parse_list, to_un
 
 
 class Node(msgspec.Struct, frozen=True, gc=False):
+    """A node as the cluster keeps it: its labels, room, taints and state."""
+
     name: str
     labels: Labels
     allocatable: Resources
@@ -23,22 +25,30 @@ class Node(msgspec.Struct, frozen=True, gc=False):
 
 
 class NodeSpec(Fields, frozen=True):
+    """A node's taints, and whether it is cordoned."""
+
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
 
 
 class NodeCondition(Fields, frozen=True):
+    """One of a node's conditions, such as Ready."""
+
     type: str = ""
     status: str = ""
 
 
 class NodeStatus(Fields, frozen=True):
+    """A node's resources and conditions."""
+
     allocatable: ResourceList = {}
     capacity: ResourceList = {}
     conditions: tuple[NodeCondition, ...] = ()
 
 
 class NodeObject(Fields, frozen=True):
+    """A node as the API server sends it."""
+
     kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: NodeSpec = NodeSpec()

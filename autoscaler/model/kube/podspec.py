@@ -12,11 +12,15 @@ DEFAULT_SCHEDULER = "default-scheduler"
 
 
 class ResourceRequirements(Fields, frozen=True):
+    """The requests and limits of a container or pod."""
+
     requests: ResourceList = {}
     limits: ResourceList = {}
 
 
 class ContainerPort(Fields, frozen=True):
+    """A container's port, and the node's port that it takes, if any."""
+
     container_port: Int32 = 0
     host_port: Int32 = 0
     host_ip: str = field(default="", name="hostIP")
@@ -24,6 +28,8 @@ class ContainerPort(Fields, frozen=True):
 
 
 class Container(Fields, frozen=True):
+    """A container's resources and ports."""
+
     name: str = ""
     resources: ResourceRequirements = field(default_factory=ResourceRequirements)
     ports: tuple[ContainerPort, ...] = ()
@@ -36,12 +42,16 @@ class Container(Fields, frozen=True):
 
 
 class Taint(Fields, frozen=True):
+    """A node's taint: pods that do not tolerate it stay away."""
+
     key: str = ""
     value: str = ""
     effect: str = ""
 
 
 class Toleration(Fields, frozen=True):
+    """The taints that a pod accepts."""
+
     key: str = ""
     operator: str = ""
     value: str = ""
@@ -54,6 +64,8 @@ class Toleration(Fields, frozen=True):
 
 
 class PodAffinityTerm(Fields, frozen=True):
+    """The pods that a pod must be near or apart from, and the node label that defines near."""
+
     topology_key: str = ""
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
@@ -63,26 +75,36 @@ class PodAffinityTerm(Fields, frozen=True):
 
 
 class WeightedPodAffinityTerm(Fields, frozen=True):
+    """A preferred term, less its weight."""
+
     pod_affinity_term: PodAffinityTerm = field(default_factory=PodAffinityTerm)
 
 
 class PodAffinity(Fields, frozen=True):
+    """The required and preferred terms of a pod's affinity or anti-affinity."""
+
     required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
     # Preferences never filter; a quota's CrossNamespacePodAffinity scope reads them.
     preferred: tuple[WeightedPodAffinityTerm, ...] = field(default=(), name=_PREFERRED)
 
 
 class NodeAffinity(Fields, frozen=True):
+    """The nodes that a pod requires."""
+
     required: NodeSelector | None = field(default=None, name=_REQUIRED)
 
 
 class Affinity(Fields, frozen=True):
+    """A pod's rules about nodes and other pods."""
+
     node_affinity: NodeAffinity | None = None
     pod_affinity: PodAffinity | None = None
     pod_anti_affinity: PodAffinity | None = None
 
 
 class TopologySpreadConstraint(Fields, frozen=True):
+    """How evenly some pods must be spread over the values of a node label."""
+
     max_skew: Int32 = 1
     topology_key: str = ""
     when_unsatisfiable: str = "DoNotSchedule"
@@ -94,6 +116,8 @@ class TopologySpreadConstraint(Fields, frozen=True):
 
 
 class ClaimVolumeSource(Fields, frozen=True):
+    """The name of the claim that a volume mounts."""
+
     claim_name: str = ""
 
 
@@ -102,6 +126,8 @@ class Present(Fields, frozen=True):
 
 
 class Volume(Fields, frozen=True):
+    """A pod's volume, if it is of a type that limits where the pod may run."""
+
     # The name is left out: the service account token's is random, and would make every pod's spec unique.
     persistent_volume_claim: ClaimVolumeSource | None = None
     ephemeral: Present | None = None
@@ -112,10 +138,14 @@ class Volume(Fields, frozen=True):
 
 
 class Named(Fields, frozen=True):
+    """A list entry of which only the name matters."""
+
     name: str = ""
 
 
 class PodSpec(Fields, frozen=True):
+    """What a pod requests, and its rules on where it may run."""
+
     node_name: str = ""
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -137,5 +167,7 @@ class PodSpec(Fields, frozen=True):
 
 
 class PodTemplate(Fields, frozen=True):
+    """The labels and spec from which a controller makes pods."""
+
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: PodSpec = field(default_factory=PodSpec)

@@ -13,6 +13,8 @@ def _integer(text: str) -> int | None:
 
 
 class Requirement(Fields, frozen=True):
+    """One expression of a selector: a key, an operator and values."""
+
     key: str
     operator: str
     values: tuple[str, ...] = ()
@@ -37,6 +39,8 @@ class Requirement(Fields, frozen=True):
 
 
 class LabelSelector(Fields, frozen=True):
+    """Labels and expressions, all of which an object must match."""
+
     match_labels: Labels = {}
     match_expressions: tuple[Requirement, ...] = ()
 
@@ -58,6 +62,8 @@ class LabelSelector(Fields, frozen=True):
 
 
 class NodeSelectorTerm(Fields, frozen=True):
+    """Requirements on a node's labels and name, all of which it must meet."""
+
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
@@ -71,6 +77,8 @@ class NodeSelectorTerm(Fields, frozen=True):
 
 
 class NodeSelector(Fields, frozen=True):
+    """Terms, of which a node must match one."""
+
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:

@@ -12,6 +12,8 @@ ANY_IP = "0.0.0.0"
 
 
 class HostPort(NamedTuple):
+    """A port that a pod takes on its node."""
+
     protocol: str
     port: int
     ip: str

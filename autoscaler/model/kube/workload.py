@@ -9,6 +9,8 @@ from autoscaler.model.kube.meta import ApiResource
 
 
 class WorkloadKey(NamedTuple):
+    """What tells one workload from every other."""
+
     group: str
     kind: str
     namespace: str
@@ -16,6 +18,8 @@ class WorkloadKey(NamedTuple):
 
 
 class Workload(msgspec.Struct, frozen=True, dict=True):
+    """A workload's kind, name and trimmed fields."""
+
     resource: ApiResource
     namespace: str
     name: str

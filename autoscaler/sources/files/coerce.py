@@ -78,12 +78,12 @@ def _coerce_fields(fields: dict[str, Any], schema: _Schema) -> dict[str, Any]:
             schema = _POD_SPEC
         elif "matchLabels" in fields or "matchExpressions" in fields:
             schema = _SELECTOR
-    mended = {}
+    coerced = {}
     for key, value in fields.items():
         if type(value) is str:
-            mended[key] = value
+            coerced[key] = value
         elif value is not None:
-            mended[key] = _coerce(value, schema.each or schema.fields.get(key) or _BY_NAME.get(key, _ANY))
+            coerced[key] = _coerce(value, schema.each or schema.fields.get(key) or _BY_NAME.get(key, _ANY))
         elif schema.null_is_empty:
-            mended[key] = ""
-    return mended
+            coerced[key] = ""
+    return coerced

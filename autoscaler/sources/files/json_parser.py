@@ -16,6 +16,8 @@ from autoscaler.sources.files.scalars import MAX_DEPTH, TOO_DEEP, Batch, keep_te
 
 
 class _RawList(msgspec.Struct):
+    """A Kubernetes list whose items are not decoded yet."""
+
     kind: str = "List"
     items: list[Raw] | None = None
 
@@ -25,7 +27,7 @@ class NotJson(InputError):
 
 
 class _RepeatedKey(Exception):
-    pass
+    """A key that one JSON object gives twice."""
 
 
 _decode_list = msgspec.json.Decoder(_RawList).decode
@@ -51,6 +53,8 @@ def parse(value: Raw | bytes) -> Any:
 
 
 class JsonParser:
+    """One JSON file's bytes, read as documents or as batches of objects."""
+
     def __init__(self, data: Data, name: str) -> None:
         """Raises NotJson. Nothing is handed on before the syntax of the whole file is known to be sound."""
         self._data, self._name = data, name

@@ -58,6 +58,8 @@ class Manifest(NamedTuple):
 
 
 class _Head(Fields, frozen=True):
+    """The two fields that say what kind an object is."""
+
     api_version: str = ""
     kind: str = ""
 

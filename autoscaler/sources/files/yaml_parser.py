@@ -50,6 +50,8 @@ class _Stream:
 
 
 class YamlParser:
+    """One YAML file's events, read as documents or as batches of objects."""
+
     def __init__(self, data: Data, name: str) -> None:
         self._data, self._name = data, name
         self._anchors: dict[str, tuple[Any, int, int]] = {}

@@ -30,6 +30,8 @@ _WHILE_BUSY = urllib3.Retry(
 
 
 class ApiError(ClusterError):
+    """A request that failed, with the server's answer if there was one."""
+
     def __init__(
         self, message: str, status: int = 0, retry_after: float = 0, body: Mapping[str, Any] | None = None
     ) -> None:
@@ -42,6 +44,8 @@ class ApiError(ClusterError):
 
 
 class Page(NamedTuple):
+    """Part of a list, with its items not yet decoded."""
+
     items: list[msgspec.Raw]
     resource_version: str
     first: bool
@@ -49,33 +53,47 @@ class Page(NamedTuple):
 
 
 class _ListMeta(Fields, frozen=True):
+    """A list's version, and the token for its next page."""
+
     resource_version: str = ""
     next_page: str = msgspec.field(default="", name="continue")
 
 
 class _List(Fields, frozen=True):
+    """One page of a list, as the server sends it."""
+
     metadata: _ListMeta
     items: list[msgspec.Raw] | None
 
 
 class _Version(Fields, frozen=True):
+    """One version of an API group."""
+
     group_version: str
 
 
 class _Group(Fields, frozen=True):
+    """An API group and its versions, the preferred one first."""
+
     name: str
     versions: tuple[_Version, ...] = ()
 
 
 class _Groups(Fields, frozen=True):
+    """The API groups that the server has."""
+
     groups: tuple[_Group, ...]
 
 
 class _Resource(Fields, frozen=True):
+    """The plural name of a kind that is served."""
+
     name: str
 
 
 class _Resources(Fields, frozen=True):
+    """The kinds that one version of a group serves."""
+
     resources: tuple[_Resource, ...] | None = None
 
 

@@ -15,6 +15,8 @@ EVENTS = ApiResource("v1", "Event", "events")
 
 
 class PastWarning(NamedTuple):
+    """A warning Event that an earlier process left on a job."""
+
     key: JobKey
     uid: str
     reason: str
@@ -23,6 +25,8 @@ class PastWarning(NamedTuple):
 
 
 class _Involved(Fields, frozen=True):
+    """The object that an Event is about."""
+
     api_version: str = ""
     kind: str = ""
     namespace: str = ""
@@ -32,6 +36,8 @@ class _Involved(Fields, frozen=True):
 
 
 class _Event(Fields, frozen=True):
+    """An Event's subject and text."""
+
     involved_object: _Involved
     reason: str = ""
     message: str = ""
@@ -39,6 +45,8 @@ class _Event(Fields, frozen=True):
 
 
 class _Events(Fields, frozen=True):
+    """A list of Events."""
+
     items: tuple[_Event, ...] | None = None
 
 

@@ -25,6 +25,8 @@ _PLUGIN_TIMEOUT = 120
 
 
 class Credentials(NamedTuple):
+    """A server, the connections and headers that log in to it, and when that login expires."""
+
     server: str
     pool: urllib3.PoolManager
     headers: urllib3.HTTPHeaderDict

@@ -20,6 +20,8 @@ LEASES = ApiResource("coordination.k8s.io/v1", "Lease", "leases")
 
 
 class Lease:
+    """Our claim to a Lease, which lets only one process write at a time."""
+
     def __init__(self, api: Api, namespace: str, name: str, duration: float, on_change: Callable[[], None]) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self.holder = ""

@@ -30,6 +30,8 @@ class Listed(NamedTuple):
 
 
 class Changed(NamedTuple):
+    """A batch of events from one watch."""
+
     events: list[tuple[Object, bool]]
     """Each object, and whether it is gone."""
 
@@ -43,6 +45,8 @@ class Lost(NamedTuple):
 
 
 class Undecodable(NamedTuple):
+    """The error for an object that could not be decoded."""
+
     message: str
 
 
@@ -50,20 +54,28 @@ Report = Listed | Changed | Lost | Undecodable
 
 
 class _WatchEvent(Fields, frozen=True):
+    """One line of a watch: what happened, and to which object."""
+
     type: str
     object: msgspec.Raw
 
 
 class _Status(Fields, frozen=True):
+    """The error with which the server ends a watch."""
+
     code: int = 0
     message: str = ""
 
 
 class _ResourceVersion(Fields, frozen=True):
+    """The version from which a watch goes on."""
+
     resource_version: str = ""
 
 
 class _VersionedObject(Fields, frozen=True):
+    """Any object, read for its version alone."""
+
     metadata: _ResourceVersion = _ResourceVersion()
 
 
@@ -76,6 +88,8 @@ def delays() -> Iterator[float]:
 
 
 class Reflector:
+    """One kind's list and watch, and the version that they have reached."""
+
     def __init__(
         self, api: Api, decoder: Decoder, resource: ApiResource, report: Callable[[Report], None], stop: threading.Event
     ) -> None:

@@ -30,6 +30,8 @@ _KUBELET_MAX_PODS = 110
 
 
 class _Change(NamedTuple):
+    """What one manifest does to the cluster."""
+
     manifest: Manifest
     obj: Object
     names_namespace: bool

@@ -23,6 +23,8 @@ _SET_BY_THE_SERVER = ("uid", "creationTimestamp", "deletionTimestamp", "generati
 
 
 class Reapplied(NamedTuple):
+    """A workload after a manifest was applied to it, and what follows for its pods."""
+
     workload: Workload
     gone: list[Pod]
     """Its controller would delete them, and then be due any replacements."""
@@ -58,7 +60,7 @@ def reapply(cluster: Cluster, catalog: Catalog, old: Workload | None, new: Workl
         _keep_from(old.body, body, kind)
     applied = catalog.decode(new.resource, body)
     before, after = (kind.parts(w, kind.children(w, cluster), None) for w in (old, applied))
-    changed = _marks(old) != _marks(applied) or list(map(_gist, before)) != list(map(_gist, after))
+    changed = _options(old) != _options(applied) or list(map(_gist, before)) != list(map(_gist, after))
 
     gone: list[Pod] = []
     relabelled: list[Pod] = []
@@ -120,7 +122,7 @@ def _fill(body: Body, path: Steps, value: Any) -> None:
         parent.setdefault(path[-1], value)
 
 
-def _marks(workload: Workload) -> list[dict[str, str]]:
+def _options(workload: Workload) -> list[dict[str, str]]:
     return [workload.body["metadata"].get(name, {}) for name in ("labels", "annotations")]
 
 

@@ -30,6 +30,8 @@ OPTIONAL_KINDS = {resource.kind for resource in FIELDS} - {NODES.kind, PODS.kind
 
 
 class _Versioned(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True):
+    """The one field of a snapshot's record that every format has."""
+
     format_version: int
 
 
