@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 from autoscaler.model.kube.meta import Key
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import Auxiliary, Object
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod import Pod, PodKey
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.quantity import PODS, Resources
@@ -21,6 +21,8 @@ _PodsByValue = dict[str, dict[str, Pod]]
 
 
 class Cluster:
+    """What was observed of a cluster, with its pods indexed by what planning asks about them."""
+
     def __init__(self, objects: Iterable[Object] = ()) -> None:
         self.nodes: dict[str, Node] = {}
         self.workloads: dict[WorkloadKey, Workload] = {}
@@ -28,19 +30,17 @@ class Cluster:
         """Unfinished pods, by namespace and name. A finished pod holds nothing, so it is not kept."""
         self.requested: dict[str, Resources] = {}
         """By node name, known or not: pods and nodes are listed apart, so either may come first."""
-        self.waiting: dict[Key, Pod] = {}
-        self.terminating: dict[Key, Pod] = {}
-        self.with_host_ports: dict[Key, Pod] = {}
-        self.with_anti_affinity: dict[Key, Pod] = {}
-        self.with_claims: dict[Key, Pod] = {}
+        self.waiting: dict[PodKey, Pod] = {}
+        self.terminating: dict[PodKey, Pod] = {}
+        self.with_host_ports: dict[PodKey, Pod] = {}
+        self.with_anti_affinity: dict[PodKey, Pod] = {}
+        self.with_claims: dict[PodKey, Pod] = {}
         """The last four hold assigned pods only."""
 
         self.unread: dict[str, str] = {}
         """The optional kinds that the source could not tell about, each with the cause."""
         self.warnings: list[str] = []
         self.taken_at: float | None = None
-        self.passed_over: set[Key] = set()
-        """Waiting pods that a controller has seen have room for long, and not bind."""
 
         self._auxiliary: dict[type, dict[Key, Auxiliary]] = defaultdict(dict)
         self._by_label: dict[str, dict[str, _PodsByValue]] = {}
@@ -73,6 +73,12 @@ class Cluster:
         if isinstance(obj, Workload):
             return self.workloads.pop(obj.key, None) is not None
         return self._auxiliary[type(obj)].pop(_key(obj), None) is not None
+
+    def copy(self) -> "Cluster":
+        """The objects themselves are shared, for they never change."""
+        copy = Cluster(self.objects())
+        copy.unread, copy.warnings, copy.taken_at = dict(self.unread), list(self.warnings), self.taken_at
+        return copy
 
     def objects(self) -> Iterator[Object]:
         yield from self.nodes.values()
@@ -179,7 +185,7 @@ def _key(obj: Auxiliary) -> Key:
     return obj.metadata.namespace, obj.metadata.name
 
 
-def _list(pods: dict[Key, Pod], pod: Pod, sign: int) -> None:
+def _list(pods: dict[PodKey, Pod], pod: Pod, sign: int) -> None:
     if sign > 0:
         pods[pod.key] = pod
     else:

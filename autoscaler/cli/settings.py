@@ -10,6 +10,7 @@ import click
 
 from autoscaler.cli.output import Command, Option, note, with_options
 from autoscaler.model.errors import InputError
+from autoscaler.planning.policies import POLICIES
 from autoscaler.sources.config.suggest import nearest
 
 if TYPE_CHECKING:
@@ -50,8 +51,8 @@ _OPTIONS: dict[str, Option] = {
     ),
     "policy": click.option(
         "--policy",
-        metavar="fair|throughput",
-        shell_complete=lambda _ctx, _param, start: [p for p in ("fair", "throughput") if p.startswith(start)],
+        metavar="|".join(POLICIES),
+        shell_complete=lambda _ctx, _param, start: [p for p in POLICIES if p.startswith(start)],
         help="Who gets spare room.  [default: fair]",
     ),
     "min_gain": click.option(

@@ -11,6 +11,7 @@ from autoscaler.control.loop import Loop
 from autoscaler.control.timing import Timing
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.job import Job, JobKey
+from autoscaler.model.limits import JobLimits
 from autoscaler.model.plan import Action, JobPlan, Plan
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
@@ -24,6 +25,8 @@ _ENOUGH = Reason("cooldown", f"it was resized {_MOST_RESIZES} times in this run"
 
 
 class Applied(NamedTuple):
+    """The outcome of `plan --apply`."""
+
     plan: Plan
     """What was done: each job's size before and the size that it reached, and the load as measured."""
     failures: list[str]
@@ -41,19 +44,19 @@ def carry_out(api: Api, settings: Settings, timing: Timing) -> Applied:
             for job in made or ():
                 resizes[job.key].append(job)
                 if len(resizes[job.key]) >= _MOST_RESIZES:
-                    reconciler.holds[job.key] = _ENOUGH
+                    reconciler.limits[job.key] = JobLimits(no_growth=_ENOUGH)
             if made or reconciler.growths.open or not first:
                 progressed = now
             if not loop.fault:
                 readable = now
-            if made is not None and not reconciler.awaited:
+            if made is not None and not reconciler.waves.awaited:
                 break
             if now - readable > api.timeout:
                 failures.append(loop.fault)
                 break
             if now - progressed > timing.leave_timeout + timing.bind_timeout:
                 failures.append(
-                    f"gave up after {format_duration(now - progressed)} of waiting for {reconciler.awaited}"
+                    f"gave up after {format_duration(now - progressed)} of waiting for {reconciler.waves.awaited}"
                 )
                 break
     if first is None or reconciler.plan is None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from autoscaler.model.job import JobKey
+from autoscaler.model.limits import JobLimits
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_time
 
@@ -12,12 +13,16 @@ _MEMORY = 12
 
 
 class _Setback(NamedTuple):
+    """One failure, and the uid of the object that it befell."""
+
     at: float
     uid: str
     cause: Reason
 
 
 class BackOffs:
+    """Each job's recent setbacks."""
+
     def __init__(self, first: float) -> None:
         self._first = first
         self.memory = first * _MEMORY
@@ -34,12 +39,20 @@ class BackOffs:
         """Forget the jobs that are gone. One made again under the same name starts afresh."""
         self._setbacks = {key: past for key, past in self._setbacks.items() if past[-1].uid == uids.get(key)}
 
-    def active(self, now: float) -> Iterator[tuple[JobKey, Reason, float]]:
-        """Each job that is backing off, why, and until when."""
+    def limits(self, now: float) -> Iterator[tuple[JobKey, JobLimits]]:
+        """A job whose growth was taken back may still shrink."""
+        for key, cause, end in self._ends():
+            if now < end:
+                reason = Reason(cause.code, f"backing off until {format_time(end)}: {cause.message}")
+                yield key, JobLimits(no_growth=reason) if cause.code == "taken-back" else JobLimits(frozen=reason)
+
+    def deadlines(self) -> list[float]:
+        return [end for _, _, end in self._ends()]
+
+    def _ends(self) -> Iterator[tuple[JobKey, Reason, float]]:
         for key, past in self._setbacks.items():
             at, _, cause = past[-1]
             alike = sum(setback.cause.code == cause.code for setback in past)
             # A refused write restarts nothing, so it can be tried again sooner.
             first = self._first / 10 if cause.code == "write-failed" else self._first
-            if now < (end := at + min(first * 2 ** (alike - 1), self.memory)):
-                yield key, Reason(cause.code, f"backing off until {format_time(end)}: {cause.message}"), end
+            yield key, cause, at + min(first * 2 ** (alike - 1), self.memory)

@@ -9,13 +9,15 @@ from autoscaler.model.plan import JobPlan, Plan
 decisions = logging.getLogger("autoscaler.decisions")
 """Each record has a `decision`, which is a JobPlan, and `applied`."""
 
-log = logging.getLogger(__name__)
+plan_warnings = logging.getLogger("autoscaler.plan_warnings")
 
 _AFTERMATH = ("workers-pending", "cooldown")
 """Every resize is followed by these, so they are no news."""
 
 
 class DecisionLog:
+    """What was last said of each job, and the warnings that stand."""
+
     def __init__(self) -> None:
         self._said: dict[JobKey, tuple[str, int, int, str]] = {}
         self._warned: set[str] = set()
@@ -43,7 +45,7 @@ class DecisionLog:
         current = dict.fromkeys(warnings)
         for warning in current:
             if warning not in self._warned:
-                log.warning("%s", warning)
+                plan_warnings.warning("%s", warning)
         self._warned = set(current)
 
 

@@ -1,6 +1,6 @@
-"""The watch loop: wait until there is something to decide, and decide only on state that is whole.
+"""The watch loop: wait until there is something to decide, and decide only once every kind has been read.
 
-Events, signals and changes of leader all come through the mirror's one queue, and timers are that queue's timeout. So
+Events, signals and changes of leader all come through the informer's one queue, and timers are that queue's timeout. So
 whatever happens between a decision and the next wait ends that wait at once.
 """
 
@@ -14,6 +14,7 @@ from autoscaler.control.reconciler import Reconciler
 from autoscaler.control.timing import Timing
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
+from autoscaler.model.times import Clock
 from autoscaler.sources.kube.client import Api
 from autoscaler.sources.kube.informer import Informer
 from autoscaler.sources.kube.lease import Lease
@@ -32,16 +33,25 @@ _STUCK = 600
 
 
 class Loop:
+    """The informer, the reconciler and the Lease, and whether this process may decide."""
+
     def __init__(
-        self, api: Api, settings: Settings, timing: Timing, *, apply: bool, lease: tuple[str, str] | None = None
+        self,
+        api: Api,
+        settings: Settings,
+        timing: Timing,
+        *,
+        apply: bool,
+        lease: tuple[str, str] | None = None,
+        clock: Clock = time.time,
     ) -> None:
         """`lease` is the namespace and name of the Lease to hold while writing."""
         self.apply = apply
         self.state: State = "reading"
-        self.informer = Informer(api, settings, timing.discovery_interval)
-        self.reconciler = Reconciler(api, self.informer, settings, timing)
+        self.informer = Informer(api, settings, timing.discovery_interval, clock)
+        self.reconciler = Reconciler(api, self.informer, settings, timing, clock)
         self.lease = Lease(api, *lease, timing.lease_duration, self.informer.wake) if lease else None
-        self._server = api.server
+        self._server, self._clock = api.server, clock
         self._stopping = False
         self._leading = False
         self._said = ""
@@ -91,19 +101,19 @@ class Loop:
 
     def _wait(self, until: float) -> bool:
         """Returns whether there is a reason to decide."""
-        changed = self.informer.process_events(min(until - time.time(), _HEARTBEAT))
+        changed = self.informer.process_events(min(until - self._clock(), _HEARTBEAT))
         self._beat = time.monotonic()
         if changed:
             while time.monotonic() < self._beat + _LONGEST_BURST and self.informer.process_events(_QUIET):
                 pass
-        return changed or time.time() >= until
+        return changed or self._clock() >= until
 
     def _tell_of_wait(self) -> None:
         """A resize that is held up is not logged, so without this the controller would seem to do nothing."""
-        awaited = self.reconciler.awaited if self.state == "active" else ""
+        awaited = self.reconciler.waves.awaited if self.state == "active" else ""
         if awaited != self._awaited:
-            self._awaited, self._tell_at = awaited, time.monotonic() + _TELL_AFTER
-        elif awaited and time.monotonic() > self._tell_at:
+            self._awaited, self._tell_at = awaited, self._clock() + _TELL_AFTER
+        elif awaited and self._clock() > self._tell_at:
             log.info("Waiting for %s.", awaited)
             self._tell_at = math.inf
 
@@ -123,7 +133,7 @@ class Loop:
             counts = len(cluster.nodes), sum(map(len, cluster.pods.values())), len(cluster.workloads)
             log.info("Read and applied %d nodes, %d pods and %d workloads in %.2f s.", *counts, seconds)
             self._said = ""
-            self.reconciler.growths.restart_clocks(time.time())
+            self.reconciler.growths.restart_clocks(self._clock())
         if self.lease:
             if self.state == "reading":
                 # Not before, or a replica that cannot read would keep the lease from one that can.

@@ -21,6 +21,8 @@ _JOB = ("namespace", "kind", "name", "part")
 
 
 class _LoopCollector(Collector):
+    """The loop whose figures are served."""
+
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
 
@@ -31,7 +33,7 @@ class _LoopCollector(Collector):
         yield _counter("plans", "Plans made.", {(): reconciler.plans})
         yield _counter("planning_seconds", "Time spent making plans.", {(): reconciler.planning_seconds})
         # Copied first, in one step, since the loop's thread may add a key at any time.
-        yield _counter("resizes", "Resizes made.", dict(reconciler.resizes), "action", "reason")
+        yield _counter("resizes", "Resizes made.", dict(reconciler.writer.resizes), "action", "reason")
         errors = {(cause,): reconciler.writer.errors[cause] for cause in ("outdated", "failed")}
         yield _counter("write_errors", "Resizes that did not land.", errors, "cause")
         faults = {(kind,): count for kind, count in dict(loop.informer.faults).items()}
@@ -83,6 +85,8 @@ def serving(loop: Loop, host: str, port: int) -> Iterator[int]:
     ProcessCollector(registry=registry)
 
     class Handler(BaseHTTPRequestHandler):
+        """Answers the three routes."""
+
         timeout = 10
 
         def do_GET(self) -> None:

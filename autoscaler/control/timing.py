@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Timing(NamedTuple):
+    """The timeouts that flags set."""
+
     bind_timeout: float = 120
     """Growth of which no pod has bound for this long is taken back."""
     back_off: float = 300

@@ -2,7 +2,6 @@
 
 import logging
 import random
-import time
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from autoscaler.model.job import Job, JobKey
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.settings import Settings
+from autoscaler.model.times import Clock
 from autoscaler.sources.kube.client import Api, ApiError, describe
 from autoscaler.sources.kube.events import past_warnings, post_event, uid_of
 from autoscaler.sources.kube.informer import Informer
@@ -31,24 +31,34 @@ _PAUSES = (0.05, 0.2, 0.8, 3.2)
 
 
 class _Write(NamedTuple):
+    """A resize of ours: the object, the size that it set, and when."""
+
     uid: str
     size: int
     at: float
 
 
 class Writer:
-    def __init__(self, api: Api, informer: Informer, settings: Settings, back_offs: BackOffs) -> None:
+    """Our last write to each job, and the writes that failed."""
+
+    def __init__(self, api: Api, informer: Informer, settings: Settings, back_offs: BackOffs, clock: Clock) -> None:
         self.resume_at = 0.0
         """After a write that may work if it is tried again, none is made before this time."""
         self.failures: dict[JobKey, str] = {}
         """The jobs whose last resize was given up."""
+        self.resizes: Counter[tuple[str, str]] = Counter()
+        """By action and reason."""
         self.errors: Counter[str] = Counter()
         """Writes that did not land, as `outdated` or `failed`."""
         self._api, self._informer, self._settings, self._back_offs = api, informer, settings, back_offs
+        self._clock = clock
         self._tries: Counter[JobKey] = Counter()
         self._last: dict[JobKey, _Write] = {}
         self._reverted: dict[JobKey, float] = {}
         self._event_error = 0
+
+    def deadlines(self) -> list[float]:
+        return [self.resume_at]
 
     def uid(self, key: JobKey) -> str:
         workload = self._informer.cluster.workloads.get(key.workload)
@@ -83,7 +93,8 @@ class Writer:
             self._informer.record(decoder.catalog.decode(resource._replace(api_version=stored["apiVersion"]), stored))
         del self._tries[key]
         self.failures.pop(key, None)
-        self._last[key] = _Write(uid, job.target, time.time())
+        self.resizes[job.action, job.reason] += 1
+        self._last[key] = _Write(uid, job.target, self._clock())
         sizes = f"from {job.current} to {job.target}"
         if taking_back:
             self._set_back(key, Reason("taken-back", f"growth was taken back, {sizes}: {job.message}"))
@@ -119,7 +130,7 @@ class Writer:
         passing = outdated or error.status in (0, 401, 429) or error.status >= 500
         if passing and self._tries[key] < len(_PAUSES):
             # The next try comes from a fresh plan, and its guards stop it if this one did land.
-            self.resume_at = time.time() + error.retry_after + _PAUSES[self._tries[key]] * random.uniform(1, 1.25)
+            self.resume_at = self._clock() + error.retry_after + _PAUSES[self._tries[key]] * random.uniform(1, 1.25)
             self._tries[key] += 1
             log.log(logging.DEBUG if outdated else logging.WARNING, "%s. Planning again.", str(error).rstrip("."))
             return
@@ -127,16 +138,16 @@ class Writer:
         message = f"{key} changed before each of {len(_PAUSES) + 1} tries to resize it" if outdated else str(error)
         log.error("%s", message)
         self.failures[key] = message
-        self._back_offs.add(key, self.uid(key), Reason("write-failed", message), time.time())
+        self._back_offs.add(key, self.uid(key), Reason("write-failed", message), self._clock())
 
     def _set_back(self, key: JobKey, cause: Reason) -> None:
-        self._back_offs.add(key, self.uid(key), cause, time.time())
+        self._back_offs.add(key, self.uid(key), cause, self._clock())
         self._post(key, *cause)
 
     def _post(self, key: JobKey, code: str, message: str) -> None:
         workload, warning = self._informer.cluster.workloads[key.workload], code in ("taken-back", "reverted")
         try:
-            post_event(self._api, workload, key.part, _EVENT_REASONS[code], message, warning=warning)
+            post_event(self._api, workload, key.part, _EVENT_REASONS[code], message, self._clock(), warning=warning)
             self._event_error = 0
         except ApiError as error:
             if self._event_error != (error.status or -1):

@@ -1,4 +1,4 @@
-"""Plans once, reads the answer off the board, and plans again for each change worth trying."""
+"""Plans once, reads the answer off the result, and plans again for each change worth trying."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import Any, cast
 import msgspec
 
 from autoscaler.cluster import Cluster
-from autoscaler.dryrun import plan_state
+from autoscaler.dryrun import plan_jobs
 from autoscaler.explain.cost import cost
 from autoscaler.explain.next_step import NextStep
 from autoscaler.explain.nodes import survey
@@ -17,30 +17,27 @@ from autoscaler.explain.subject import find_subject
 from autoscaler.explain.suggestions import bounds, template
 from autoscaler.explain.suggestions.bisection import Bisection, plans_allowed, search, single
 from autoscaler.explain.suggestions.what_if import Change, Shares, WhatIf
-from autoscaler.model.plan import JobPlan
-from autoscaler.model.quantity import PODS
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.result import job_plan
 from autoscaler.workloads import find_jobs
 
 
-def explain(cluster: Cluster, settings: Settings, now: float, name: str) -> Explanation:
+def explain(cluster: Cluster, settings: Settings, now: float, name: str, most_plans: int | None = None) -> Explanation:
     """`name` is `[KIND/][NAMESPACE/]NAME[:PART]`. Raises InputError unless it names one job."""
     jobs, _ = find_jobs(cluster, settings)
     subject = find_subject(cluster, settings, jobs, name)
     job = subject.job
-    plan, state = plan_state(cluster, jobs, settings, now)
-    if listed := next((found for found in plan.jobs if found.key == job.key), None):
-        planned = next(planned for planned in state.all_jobs if planned.job is job)
-    else:
-        planned = JobState(job, state.capacity, None, now)
-        listed = _unlisted(planned)
-
-    at = NextStep(subject, settings, state, planned)
-    what_if = WhatIf(cluster, settings, now, job, Shares(plan, state))
-    changes, complete = _changes(at, what_if, plans_allowed(len(cluster.nodes)))
+    plan, _, state = result = plan_jobs(cluster, jobs, settings, now)
+    planned = state.of(job.key)
+    if planned is None or not planned.job.opted_in:
+        planned = JobState(job, state.capacity)
+    listed = next((found for found in plan.jobs if found.key == job.key), None) or job_plan(planned)
+    at, what_if = NextStep(subject, planned), WhatIf(cluster, settings, now, job, Shares(result))
+    donors = [other for other in state.jobs if other.shrunk and job.key in other.reasons.receivers]
+    changes, complete = _changes(at, what_if, most_plans or plans_allowed(len(cluster.nodes)))
     return Explanation(
         taken_at=plan.taken_at,
         job=listed,
@@ -48,11 +45,7 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str) -> Expl
         sizes=list(job.sizes) if subject.options.sizes else [],
         step=subject.options.step,
         without_room=planned.target - at.workers,
-        takes_from=[
-            Loss(str(other.key), other.current, other.target)
-            for other in plan.jobs
-            if str(planned) in other.gives_way_to
-        ],
+        takes_from=[Loss(str(donor), donor.job.size, donor.target) for donor in donors],
         obstacles=at.obstacles(Reason(cast(Code, listed.reason), listed.message)),
         policy=settings.policy,
         speed=at.speed(),
@@ -64,60 +57,37 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str) -> Expl
     )
 
 
-def _unlisted(planned: JobState) -> JobPlan:
-    job, key = planned.job, planned.job.key
-    assert job.skip is not None
-    return JobPlan(
-        *(key.kind, key.namespace, key.name),
-        min=None,
-        max=None,
-        current=job.size,
-        target=job.size,
-        action="skip",
-        reason=job.skip.code,
-        message=job.skip.message,
-        warnings=planned.warnings,
-        group=key.group,
-        part=key.part,
-        priority=planned.priority,
-        requests={name: amount for name, amount in planned.requests.items() if name != PODS},
-    )
-
-
 def _pods(at: NextStep) -> Iterator[WorkerPod]:
     """In the order of the templates, so a leader comes before its workers."""
     planned, part = at.planned, at.subject.part
     templates = part.templates if part and len(part.templates) == len(planned.admitted) else planned.job.templates
     fits = {id(fit.pod): fit for fit, _ in planned.pod_sets}
     counts = Counter(id(admitted.pod) for admitted in planned.admitted)
-    for key, (admitted, written) in {
-        id(a.pod): (a, t) for a, t in zip(planned.admitted, templates, strict=True)
-    }.items():
+    pods = {id(a.pod): (a.pod, written.spec) for a, written in zip(planned.admitted, templates, strict=True)}
+    for key, (pod, spec) in pods.items():
         nodes = None if fits[key].blocked else survey(fits[key])
-        yield WorkerPod(
-            counts[key], admitted.pod.requests, cost(planned.capacity.cluster, admitted.pod, written.spec), nodes
-        )
+        yield WorkerPod(counts[key], pod.requests, cost(planned.capacity.cluster, pod, spec), nodes)
 
 
 def _changes(at: NextStep, what_if: WhatIf, most_plans: int) -> tuple[list[Suggestion], bool]:
     planned, job = at.planned, at.planned.job
     if job.skip:
         return search([single(at.subject.release)] if at.subject.release else [], what_if, most_plans)
-    if planned.blocked or job.no_growth:
+    if at.blocked or job.no_growth:
         return [], True
-    if not planned.cooling or planned.shrunk or planned.pending:
+    if not planned.cooling or planned.shrunk or planned.reasons.held:
         return search(_bisections(at), what_if, most_plans)
 
     # Nothing grows a job during its cooldown, so every change is judged at its end.
     left = format_duration(max(job.cooldown_ends - what_if.now, 1))
     wait = Change("cooldown", f"wait {left}, until its cooldown ends at {format_time(job.cooldown_ends)}")
     what_if.now = job.cooldown_ends
-    plan, state = what_if.plan(wait)
-    later = Shares(plan, state)
+    result = what_if.plan(wait)
+    later = Shares(result)
     if waited := what_if.gain(wait, later):
         return [waited], True
     what_if.base = later
-    at = replace(at, state=state, planned=next(planned for planned in state.all_jobs if planned.job.key == job.key))
+    at = replace(at, planned=result.state.of(job.key) or planned)
     found, complete = search(_bisections(at), what_if, most_plans)
     return [msgspec.structs.replace(s, message=f"{s.message}, and wait out the cooldown") for s in found], complete
 

@@ -14,6 +14,8 @@ ChangeKind = Literal[
 
 
 class Obstacle(msgspec.Struct, frozen=True):
+    """One thing that stops the next step."""
+
     reason: str
     message: str
 
@@ -28,6 +30,8 @@ class Cost(msgspec.Struct, frozen=True):
 
 
 class Miss(msgspec.Struct, frozen=True):
+    """A node that narrowly refuses the pod, and why."""
+
     node: str
     lacks: Resources
     rules: list[str]
@@ -38,6 +42,8 @@ class Miss(msgspec.Struct, frozen=True):
 
 
 class NodeCount(msgspec.Struct, frozen=True):
+    """A number of nodes, and how many of them refuse for each reason."""
+
     nodes: int
     reasons: dict[str, int]
     """In the scheduler's words. Like the scheduler, it counts a node once for each resource that it lacks."""
@@ -54,6 +60,8 @@ class Nodes(msgspec.Struct, frozen=True):
 
 
 class WorkerPod(msgspec.Struct, frozen=True):
+    """One kind of pod in a worker: what it costs, and where it fits."""
+
     count: int
     """How many of a worker's pods are like this."""
     requests: Resources
@@ -71,6 +79,8 @@ class Loss(msgspec.Struct, frozen=True):
 
 
 class Suggestion(msgspec.Struct, frozen=True):
+    """A change that was planned for, and what the job would gain by it."""
+
     kind: ChangeKind
     message: str
     gain: int
@@ -94,6 +104,8 @@ class Speed(msgspec.Struct, frozen=True):
 
 
 class Explanation(msgspec.Struct, frozen=True, kw_only=True):
+    """All that `explain` says of one job."""
+
     schema_version: int = 1
     taken_at: str | None
     job: JobPlan

@@ -24,6 +24,8 @@ from autoscaler.workloads.part import Part
 
 @dataclass(frozen=True)
 class Subject:
+    """A job, with the annotations and the part of the workload that it was read from."""
+
     job: Job
     options: JobOptions
     part: Part | None

@@ -36,10 +36,12 @@ class EvenSpread(NamedTuple):
 
 
 class Check(NamedTuple):
+    """One rule of one filter, for one pod."""
+
     reason: str
     """In the scheduler's words."""
     passes: Callable[[At], Mask]
-    """Judges the layout as it is when called. The result is not the caller's to change."""
+    """Judges the nodes as they are when called. The result is not the caller's to change."""
     resolved_by_removing: Callable[[Pod], bool] | None = None
     """Whether taking such a pod away could help. None if shrinking never would."""
     constraint: AntiAffinity | SelfAffinity | EvenSpread | None = None

@@ -15,6 +15,8 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class Eligible:
+    """The nodes that match a pod's selectors and whose taints it tolerates."""
+
     def __init__(self, index: NodeIndex, pod: Pod, growth: bool) -> None:
         self._index = index
         self.matching = node_affinity.matching(index, pod.shape.spec.node_selector, pod.shape.node_affinity)

@@ -1,4 +1,4 @@
-"""One pod against all nodes: prepared once, then asked again as the layout changes."""
+"""One pod against all nodes: prepared once, then asked again as the plan changes the nodes."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -35,17 +35,15 @@ _AFTER_RESOURCES: tuple[Filter, ...] = (
     pod_anti_affinity.checks,
 )
 
-_PASSED_OVER = Reason("cannot-judge", "it has had room and did not bind, so no job shrinks for it")
-
 
 class Fit:
+    """One pod's checks, one for each rule that could refuse it a node."""
+
     def __init__(self, node_state: NodeState, pod: Pod, *, growth: bool) -> None:
         """`growth` is for a pod that we would add; otherwise it exists, or its controller is about to make it."""
         self.node_state, self.pod = node_state, pod
         self.blocked = _blocked(pod) or volume_binding.blocked(node_state.cluster, pod)
         """Why no amount of room would get the pod bound, or why we cannot tell. Callers look at this first."""
-        if not self.blocked and pod.key in node_state.cluster.passed_over:
-            self.blocked = _PASSED_OVER
         self.eligible = eligible(node_state, pod, growth)
         self.needs = Needs(node_state, pod)
         self._early = [check for checks in _BEFORE_RESOURCES for check in checks(node_state, pod)]
@@ -84,7 +82,7 @@ class Fit:
         return any(check.resolved_by_removing(pod) for check in self.rules if check.resolved_by_removing)
 
     def place(self, count: int) -> list[tuple[int, int]]:
-        """Put up to `count` pods in the layout, each on the least roomy node that fits. Returns nodes and counts."""
+        """Put up to `count` pods on nodes, each on the fullest node that fits. Returns nodes and counts."""
         node_state, placed = self.node_state, []
         while count and len(nodes := self.feasible()):
             node, here = int(nodes[node_state.packing_score[nodes].argmin()]), 1
@@ -134,8 +132,7 @@ class Fit:
         attached = attaching(self.node_state, self.pod, self.rules)
         if attached and attached[0] < wanted:
             return attached  # At most one pod, which is as sure as it is feasible.
-        limit = guaranteed_count(self.node_state, self.pod, self.rules, wanted)
-        if limit is None or not len(self.feasible()):
+        if not len(self.feasible()) or not (limit := guaranteed_count(self.node_state, self.pod, self.rules, wanted)):
             return None
         count, cause = limit
         if self.node_state.shared(budget).spend(count * ARRAY_STEPS):

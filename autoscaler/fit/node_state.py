@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 
 class NodeState:
+    """Allocatable, free and used amounts, by resource and node."""
+
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.index = index = NodeIndex(cluster.nodes.values())
@@ -39,7 +41,7 @@ class NodeState:
         self.used: dict[str, int] = {}
         """With `total`, the two sides of load: on usable nodes, each of which counts as full at most."""
         self.packing_score: NDArray[np.float64] = np.zeros(len(index))
-        """Free devices, then free CPU. Taking the least roomy node that fits keeps whole nodes free."""
+        """Free devices, then free CPU. Taking the lowest that fits keeps whole nodes free."""
         self.moves: list[tuple[Pod, int, int]] = []
         """Every `add` so far, and every undoing of one."""
 

@@ -9,6 +9,8 @@ P = ParamSpec("P")
 
 
 class Trial:
+    """Whether the changes of one trial stay."""
+
     kept = False
 
     def keep(self) -> None:
@@ -16,6 +18,8 @@ class Trial:
 
 
 class UndoLog:
+    """How to undo each change of the trials that are open."""
+
     def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
         self._depth = 0

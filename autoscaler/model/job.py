@@ -49,6 +49,8 @@ class Replica(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """One resizable part of a workload, as it was observed."""
+
     key: JobKey
     size: int
     sizes: Sequence[int] = ()

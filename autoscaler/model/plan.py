@@ -23,6 +23,8 @@ class Load(msgspec.Struct, frozen=True):
 
 
 class NodePlan(msgspec.Struct, frozen=True):
+    """One node's free amounts, before the plan and after it."""
+
     name: str
     usable: bool
     free: Resources
@@ -35,6 +37,8 @@ class NodePlan(msgspec.Struct, frozen=True):
 
 
 class JobPlan(msgspec.Struct, frozen=True):
+    """One job's size, its target, and why."""
+
     kind: str
     namespace: str
     name: str
@@ -86,6 +90,8 @@ class Waiting(msgspec.Struct, frozen=True):
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    """What would be done to each job, and how that leaves the nodes and the waiting pods."""
+
     schema_version: int = 1
     taken_at: str | None = None
     """When the snapshot was taken, if it says."""

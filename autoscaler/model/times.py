@@ -1,7 +1,11 @@
 """Durations and timestamps as Kubernetes writes them. Inside, both are seconds."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
+
+Clock = Callable[[], float]
+"""Gives the time. The controller takes one, so that tests can set it."""
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|m|h)"

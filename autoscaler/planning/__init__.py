@@ -1,1 +1,1 @@
-"""The steps of a plan, and the policies that share out spare room."""
+"""The planner's parts. `dryrun` calls the steps in order; the modules here hold what the steps share."""

@@ -11,12 +11,12 @@ from autoscaler.model.job import JobKey
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import CPU, MEMORY, devices
 from autoscaler.model.reasons import Reason
-from autoscaler.model.settings import MaxLoad
+from autoscaler.model.settings import Settings
 from autoscaler.planning.ceiling import Ceiling
 
 
 class PodSet(NamedTuple):
-    """So many pods that are alike."""
+    """A number of identical pods."""
 
     fit: Fit
     pods: int
@@ -28,21 +28,25 @@ def size_key(pod: Pod) -> tuple[int, int, int]:
 
 def uncreated(pod_sets: Sequence[PodSet]) -> list[tuple[Pod, int]]:
     """The pods that quota has yet to admit. One that exists is charged already, bound or not."""
-    return [(fit.pod, pods) for fit, pods in pod_sets if not fit.pod.name]
+    return [(fit.pod, pods) for fit, pods in pod_sets if not fit.pod.exists]
 
 
 class Capacity:
-    def __init__(self, cluster: Cluster, max_load: MaxLoad) -> None:
-        self.cluster = cluster
+    """The nodes, quotas and ceiling as the plan has changed them so far, with the plan's settings and time."""
+
+    def __init__(self, cluster: Cluster, settings: Settings, now: float) -> None:
+        self.cluster, self.settings, self.now = cluster, settings, now
         self.node_state = NodeState(cluster)
         self.undo = self.node_state.undo
         self.quotas = Quotas(self.node_state)
-        self.ceiling = Ceiling(self.node_state, max_load)
-        self.resized: set[JobKey] = set()
-        """The jobs whose targets have changed since their offers were last worked out."""
+        self.ceiling = Ceiling(self.node_state, settings.max_load_desired)
+        self.searches = 0
+        """How many searches for a shrink the plan has made."""
+        self.resized: list[JobKey] = []
+        """Each job whose target changes is appended. A reader keeps its own place in the list."""
 
     def place(self, pod_sets: Sequence[PodSet]) -> list[list[int]] | None:
-        """Put all the pods on nodes, or none. Returns, for each part, the node of each pod."""
+        """Put all the pods on nodes, or none. Returns, for each pod set, the node of each pod."""
         with self.undo.trial() as trial:
             placed = []
             for fit, pods in pod_sets:

@@ -7,6 +7,8 @@ from autoscaler.model.settings import MaxLoad
 
 
 class Ceiling:
+    """The most of each resource that may be requested on usable nodes."""
+
     def __init__(self, node_state: NodeState, max_load: MaxLoad) -> None:
         self._node_state, self._max_load = node_state, max_load
         self._limits = {name: int(max_load.of(name) * capacity) for name, capacity in node_state.total.items()}

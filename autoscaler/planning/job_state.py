@@ -1,7 +1,8 @@
 """One job while the plan is made: its target so far, and the room that it holds."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
@@ -10,38 +11,44 @@ from autoscaler.fit.fit import Fit
 from autoscaler.model.job import Job
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.requests import total
+from autoscaler.model.limits import JobLimits
 from autoscaler.model.quantity import CPU, MEMORY, PODS, devices
-from autoscaler.model.reasons import Code, Reason, listed
+from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.capacity import Capacity, PodSet, size_key
+from autoscaler.planning.job_reasons import JobReasons
+from autoscaler.planning.policies.policy import policy_named
 from autoscaler.planning.replicas import PlannedReplica, PodOnNode, planned_replicas, uncertain_room
+
+StepCheck = Callable[[int], Iterable[Reason | None]]
+"""Why a job may not go from its target to this size."""
+Obstacle = Callable[["JobState"], Reason | StepCheck | None]
+"""Asked once for each job: why it may not grow at all, a check for each step, or None if it does not apply."""
 
 
 class JobState:
-    def __init__(self, job: Job, capacity: Capacity, hold: Reason | None, now: float) -> None:
-        self.job, self.capacity = job, capacity
+    """A job's target so far, the replicas that make it up, and the reasons for it."""
+
+    def __init__(
+        self, job: Job, capacity: Capacity, obstacles: Sequence[Obstacle] = (), limits: JobLimits | None = None
+    ) -> None:
+        self.limits = limits or JobLimits()
+        self.job = job = replace(job, skip=self.limits.frozen) if self.limits.frozen and not job.skip else job
+        self.capacity, self._obstacles = capacity, obstacles
         self.target = job.size
-        self.cooling = now < job.cooldown_ends
-        self.cause: Reason | None = None
-        """Why it shrinks."""
-        self.gives_way_to: list[str] = []
-        self.donors: dict[JobState, None] = {}
-        """The jobs that shrink for its growth."""
-        self.waits = False
+        self.cooling = capacity.now < job.cooldown_ends
+        self.reasons = JobReasons()
+        self.has_pending = False
         """Whether some of its pods have no node."""
-        self.pending: Reason | None = None
-        """Why those may never get one. It does not grow meanwhile."""
+        self._donors: dict[JobState, None] = {}
 
         self.admitted = admit_replica(capacity.cluster, job)
         self.warnings = list(dict.fromkeys([*job.warnings, *(w for a in self.admitted for w in a.warnings)]))
-        self.hold = job.no_growth or next((a.refusal for a in self.admitted if a.refusal), hold)
-        """Why it may not grow, whatever room there is."""
-
         pods = [a.pod for a in self.admitted]
         self.priority = max((pod.shape.priority for pod in pods), default=0)
         self.requests = total({PODS: len(pods)}, *(pod.requests for pod in pods))
         """Of one replica."""
-        self.tie_break = (devices(self.requests), self.requests.get(CPU, 0), self.requests.get(MEMORY, 0), job.key)
-        self._sure: tuple[int, Reason] | None = None
+        self.policy = policy_named(capacity.settings.policy)(job, self.requests, capacity)
+        self._tie_break = (devices(self.requests), self.requests.get(CPU, 0), self.requests.get(MEMORY, 0), job.key)
 
     def __str__(self) -> str:
         return str(self.job.key)
@@ -52,8 +59,30 @@ class JobState:
 
     @property
     def may_grow(self) -> bool:
-        held = self.hold or self.pending or self.cooling
-        return not (held or self.shrunk or self.target >= self.job.maximum or self.blocked)
+        return not (self.reasons.held or self.shrunk or self.target >= self.job.maximum or self._holds)
+
+    def growth_order(self) -> tuple[object, ...]:
+        policy = self.policy
+        return -self.priority, policy.recently_resized(self.target), policy.score(self.target), *self._tie_break
+
+    def next_size(self) -> int | Reason:
+        return self.job.minimum if self.target < self.job.minimum else self.policy.next_size(self.target)
+
+    def holds(self) -> Iterator[Reason]:
+        """What stops it at any size."""
+        if self.reasons.held:
+            yield self.reasons.held
+        if self.target >= self.job.maximum:
+            yield Reason("at-max", f"at its maximum of {self.job.maximum}")
+        yield from self._holds
+
+    def obstacles(self, size: int | None = None) -> Iterator[Reason]:
+        """All that stops its next step, or one to `size`. The plan gives the first, and `explain` all."""
+        yield from self.holds()
+        if self.target < self.job.maximum:
+            step = size or self.next_size()
+            found = (reason for check in self._checks for reason in check(step)) if isinstance(step, int) else [step]
+            yield from filter(None, found)
 
     @cached_property
     def replicas(self) -> list[PlannedReplica]:
@@ -68,10 +97,6 @@ class JobState:
         pod_sets = [PodSet(Fit(self.capacity.node_state, pods[i], growth=True), count) for i, count in counts.items()]
         return sorted(pod_sets, key=lambda pod_set: size_key(pod_set.fit.pod), reverse=True)
 
-    @cached_property
-    def blocked(self) -> Reason | None:
-        return next((pod_set.fit.blocked for pod_set in self.pod_sets if pod_set.fit.blocked), None)
-
     def step_to(self, size: int) -> list[PodSet]:
         steps = size - self.target
         return self.pod_sets if steps == 1 else [PodSet(fit, pods * steps) for fit, pods in self.pod_sets]
@@ -82,11 +107,11 @@ class JobState:
     def grow(self, size: int) -> bool:
         """Take the whole step, or change nothing."""
         capacity, pod_sets, steps = self.capacity, self.step_to(size), size - self.target
-        if capacity.ceiling.excess(self.requests, steps) or capacity.over_quota(pod_sets):
-            return False
-        if self.target <= self.job.size:  # Later on, our own guesses would pass for pods that are bound.
-            self._sure = self._sure_size()
-        if (self._sure and size > self._sure[0]) or (placed := capacity.place(pod_sets)) is None:
+        for check in self._checks:
+            # Placing the pods is the check for fit, and is made last since it costs most.
+            if check != self.misfit and any(check(size)):
+                return False
+        if (placed := capacity.place(pod_sets)) is None:
             return False
         capacity.charge(pod_sets)
         nodes = [iter(some) for some in placed]
@@ -99,22 +124,12 @@ class JobState:
         self._set(size, self.replicas[: self.target] + grown if len(self.replicas) > self.target else None, grown)
         return True
 
-    def obstacle(self, size: int) -> Reason | None:
-        """What stands in the way of that step."""
-        capacity, pod_sets, steps = self.capacity, self.step_to(size), size - self.target
-        if refusal := capacity.misfit(pod_sets, "one more"):
-            return Reason("no-node-fits", refusal)
-        if self._sure and size > self._sure[0]:
-            return self._sure[1]
-        if reason := capacity.over_quota(pod_sets):
-            return reason
-        for name in capacity.ceiling.excess(self.requests, steps):
-            load = capacity.ceiling.describe(name, self.requests[name] * steps)
-            return Reason("max-load", f"{'one' if steps == 1 else steps} more would bring {name} to {load}")
-        return None
+    def misfit(self, size: int) -> Iterator[Reason]:
+        if refusal := self.capacity.misfit(self.step_to(size), "one more"):
+            yield Reason("no-node-fits", refusal)
 
     def resize(self, size: int, order: Sequence[PlannedReplica] | None = None) -> None:
-        """Remove slots from the top, or put removed ones back. `order` is a new guess at, or choice of, the stack."""
+        """Remove the last replicas, or put them back. `order` is a new guess at, or choice of, their order."""
         replicas = self.replicas if order is None else list(order)
         sign = 1 if size > self.target else -1
         for replica in replicas[min(size, self.target) : max(size, self.target)]:
@@ -124,19 +139,13 @@ class JobState:
                 self.capacity.quotas.charge(pod, sign)
         self._set(size, replicas)
 
-    def give_way(self, receiver: str, code: Code) -> None:
-        if receiver not in self.gives_way_to:
-            self.gives_way_to.append(receiver)
-        # A need stays the reason, since it holds whatever the cooldown and the gain.
-        need = self.cause is not None and self.cause.code == "make-room"
-        self.cause = Reason("make-room" if need else code, f"gives way to {listed(self.gives_way_to)}")
-
-    def forget_donors(self) -> list["JobState"]:
-        donors, self.donors = list(self.donors), {}
-        if not self.waits:  # Or else they may give way to its waiting pods too.
-            for donor in donors:
-                donor.gives_way_to = [name for name in donor.gives_way_to if name != str(self)]
-        return donors
+    def credit(self, donors: Sequence["JobState"], code: Code) -> None:
+        """Record that these jobs shrank for its growth. One whose own growth was undone names those that gave to it."""
+        for donor in donors:
+            for source in [donor, *(donor._forget_donors() if donor.target <= donor.job.size else ())]:
+                if source.shrunk:
+                    source.reasons.give_way(self.job.key, code)
+                    self._donors[source] = None
 
     def postpone(self, size: int) -> list[PlannedReplica]:
         """Drop its growth beyond `size`, but leave the room taken, so that it is there for the next plan."""
@@ -161,13 +170,24 @@ class JobState:
     def _top_rank(self) -> int:
         return min((replica.rank for replica in self.job.replicas), default=0) - 1
 
-    def _sure_size(self) -> tuple[int, Reason] | None:
-        limits = [
-            (self.target + sure[0] // pods, sure[1])
-            for fit, pods in self.pod_sets
-            if (sure := fit.guaranteed((self.job.maximum - self.target) * pods))
-        ]
-        return min(limits, default=None)
+    @cached_property
+    def _prepared(self) -> list[Reason | StepCheck]:
+        return [found for obstacle in self._obstacles if (found := obstacle(self))]
+
+    @cached_property
+    def _holds(self) -> list[Reason]:
+        return [found for found in self._prepared if isinstance(found, Reason)]
+
+    @cached_property
+    def _checks(self) -> list[StepCheck]:
+        return [found for found in self._prepared if callable(found)]
+
+    def _forget_donors(self) -> list["JobState"]:
+        donors, self._donors = list(self._donors), {}
+        if not self.has_pending:  # Or else they may give way to its pending pods too.
+            for donor in donors:
+                donor.reasons.forget(self.job.key)
+        return donors
 
     def _set(self, size: int, replicas: list[PlannedReplica] | None, grown: Sequence[PlannedReplica] = ()) -> None:
         self.capacity.undo.record(self._restore, self.target, self.replicas, len(self.replicas))
@@ -176,9 +196,9 @@ class JobState:
         else:
             self.replicas = replicas
         self.target = size
-        self.capacity.resized.add(self.job.key)
+        self.capacity.resized.append(self.job.key)
 
     def _restore(self, size: int, replicas: list[PlannedReplica], length: int) -> None:
         del replicas[length:]
         self.target, self.replicas = size, replicas
-        self.capacity.resized.add(self.job.key)
+        self.capacity.resized.append(self.job.key)

@@ -1,7 +1,6 @@
-"""A job's replicas as a stack, and which of them are sure to go when it shrinks.
+"""A job's replicas in order of removal, and which of them are sure to go when it shrinks.
 
-The top of the stack, the end of the list, goes first. Slots of equal rank go in an order that we cannot know, so
-their order here is a guess.
+The last in the list goes first. Replicas of equal rank go in an order that we cannot know, so theirs is a guess.
 """
 
 import sys
@@ -20,9 +19,11 @@ PodOnNode = tuple[Pod, int]
 
 @dataclass(slots=True, eq=False)
 class PlannedReplica:
+    """One replica, running or planned, and the room that it holds."""
+
     rank: int
     held: list[PodOnNode]
-    """Its room in the layout: assigned pods, and reserved or planned ones."""
+    """Its room on the nodes: assigned pods, and reserved or planned ones."""
     charged: list[Pod]
     """What it counts for against quota."""
     pods: tuple[Pod, ...] = ()
@@ -33,7 +34,7 @@ class PlannedReplica:
 
 
 def planned_replicas(job: Job, index: NodeIndex) -> list[PlannedReplica]:
-    """One slot for each of `job.replicas`, in the reverse order."""
+    """One for each of `job.replicas`, in the reverse order."""
     position = index.position
     replicas = [
         PlannedReplica(
@@ -50,7 +51,7 @@ def planned_replicas(job: Job, index: NodeIndex) -> list[PlannedReplica]:
 
 
 def ties(replicas: Sequence[PlannedReplica], size: int) -> Iterator[tuple[int, int]]:
-    """The start and end of each run of equal rank among the first `size` slots, from the top down."""
+    """The start and end of each run of equal rank among the first `size` replicas, the last first."""
     end = size
     for start in range(size - 1, -1, -1):
         if start == 0 or replicas[start - 1].rank != replicas[start].rank:
@@ -69,7 +70,7 @@ def order_to_free(replicas: Sequence[PlannedReplica], size: int, node: int) -> l
 def split_tie(
     replicas: Sequence[PlannedReplica], size: int
 ) -> tuple[Sequence[PlannedReplica], Sequence[PlannedReplica]]:
-    """Where `size` cuts through a run of equal rank: its slots that are guessed to stay, and those guessed to go."""
+    """Where `size` cuts through a run of equal rank: its replicas that are guessed to stay, and those guessed to go."""
     if not 0 < size < len(replicas) or replicas[size].chosen or replicas[size - 1].rank != replicas[size].rank:
         return (), ()
     rank = replicas[size].rank

@@ -1,16 +1,16 @@
 """What the steps decided, as a `Plan`."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.unread import unread_warning
 from autoscaler.model.plan import Action, JobPlan, Load, NodePlan, Plan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended, resource_order
 from autoscaler.model.reasons import Reason
-from autoscaler.model.settings import MaxLoad
-from autoscaler.model.times import format_duration, format_time
+from autoscaler.model.times import format_time
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.pending.results import PendingResult, merged
+from autoscaler.planning.pending.results import PendingPods, PendingResult, merged
 from autoscaler.planning.replicas import split_tie
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.stranded import stranded
@@ -18,29 +18,40 @@ from autoscaler.planning.stranded import stranded
 _AFTER_SHRINKS = Reason("terminating-pods", "more may fit once this plan's shrinks have happened")
 
 
-class Outcome:
-    """Made before the steps run, since the plan also tells how things stood."""
+class PlanResult(NamedTuple):
+    """A plan, and for the controller and `explain` the typed values behind it."""
 
-    def __init__(self, state: PlanState, max_load: MaxLoad) -> None:
-        self._state, self._max_load = state, max_load
+    plan: Plan
+    pending: list[PendingPods]
+    state: PlanState
+    """As the plan leaves it."""
+
+
+class ResultBuilder:
+    """How things stood before the steps ran, which the plan tells too."""
+
+    def __init__(self, state: PlanState) -> None:
+        self._state, self._max_load = state, state.capacity.settings.max_load_desired
         node_state = state.capacity.node_state
         self._used = dict(node_state.used)
         self._free = {name: list(amounts) for name, amounts in node_state.free.items()}
         self._stranded = stranded(node_state, [a.pod for planned in state.all_jobs for a in planned.admitted])
 
-    def plan(self, results: list[PendingResult]) -> Plan:
+    def build(self, results: list[PendingResult]) -> PlanResult:
         state, cluster = self._state, self._state.capacity.cluster
-        jobs = [self._job(planned) for planned in state.all_jobs if planned.job.opted_in]
+        jobs = [job_plan(planned) for planned in state.all_jobs if planned.job.opted_in]
         state.finalize()
         gap = unread_warning(cluster, [admitted.pod for planned in state.jobs for admitted in planned.admitted])
-        return Plan(
+        pending = merged(results, state.capacity.node_state.index)
+        plan = Plan(
             taken_at=None if cluster.taken_at is None else format_time(cluster.taken_at),
             load=self._load(state.capacity.node_state),
             nodes=self._nodes(state.capacity.node_state),
             jobs=jobs,
-            waiting=merged(results, state.capacity.node_state.index),
+            waiting=[pods.row for pods in pending],
             warnings=[*cluster.warnings, *([gap] if gap else [])],
         )
+        return PlanResult(plan, pending, state)
 
     def _load(self, node_state: NodeState) -> dict[str, Load]:
         over = self._state.capacity.ceiling.excess()
@@ -82,56 +93,42 @@ class Outcome:
             )
         return nodes
 
-    def _job(self, planned: JobState) -> JobPlan:
-        job, nodes = planned.job, self._state.capacity.node_state.index.nodes
-        action: Action = "skip" if job.skip else "hold"
-        placements, removes = Counter[int](), []
-        if planned.target > job.size:
-            action = "grow"
-            placements.update(
-                node for replica in planned.replicas[job.size : planned.target] for _, node in replica.held
-            )
-        elif planned.shrunk:
-            action = "shrink"
-            guessed = set(split_tie(planned.replicas, planned.target)[1])
-            removes = [
-                pod.name
-                for replica in planned.replicas[planned.target :]
-                if replica not in guessed
-                for pod in replica.pods
-            ]
-        reason = self._reason(planned)
-        return JobPlan(
-            kind=job.key.kind,
-            namespace=job.key.namespace,
-            name=job.key.name,
-            min=job.minimum if job.sizes else None,
-            max=job.maximum if job.sizes else None,
-            current=job.size,
-            target=planned.target,
-            action=action,
-            reason=reason.code,
-            message=reason.message,
-            placements={nodes[node].name: count for node, count in sorted(placements.items())},
-            warnings=planned.warnings,
-            group=job.key.group,
-            part=job.key.part,
-            priority=planned.priority,
-            requests={name: amount for name, amount in planned.requests.items() if name != PODS},
-            removes=sorted(removes),
-            gives_way_to=planned.gives_way_to if planned.shrunk else [],
-        )
 
-    def _reason(self, planned: JobState) -> Reason:
-        job = planned.job
-        if settled := job.skip or (planned.cause if planned.shrunk else planned.pending):
-            return settled
-        if planned.target >= job.maximum:
-            return Reason("at-max", f"at its maximum of {job.maximum}")
-        if held := planned.hold or planned.blocked:
-            return held
-        if planned.cooling:
-            cooldown, ends = format_duration(job.cooldown), format_time(job.cooldown_ends)
-            return Reason("cooldown", f"in its {cooldown} cooldown until {ends}")
-        size = job.minimum if planned.target < job.minimum else self._state.policy.next_size(job, planned.target)
-        return (planned.obstacle(size) or _AFTER_SHRINKS) if isinstance(size, int) else size
+def job_plan(planned: JobState) -> JobPlan:
+    job, nodes = planned.job, planned.capacity.node_state.index.nodes
+    action: Action = "skip" if job.skip else "hold"
+    placements, removes = Counter[int](), []
+    if planned.target > job.size:
+        action = "grow"
+        placements.update(node for added in planned.replicas[job.size : planned.target] for _, node in added.held)
+    elif planned.shrunk:
+        action = "shrink"
+        guessed = set(split_tie(planned.replicas, planned.target)[1])
+        removes = [pod.name for r in planned.replicas[planned.target :] if r not in guessed for pod in r.pods]
+    reason = reason_for(planned)
+    return JobPlan(
+        kind=job.key.kind,
+        namespace=job.key.namespace,
+        name=job.key.name,
+        min=job.minimum if job.sizes else None,
+        max=job.maximum if job.sizes else None,
+        current=job.size,
+        target=planned.target,
+        action=action,
+        reason=reason.code,
+        message=reason.message,
+        placements={nodes[node].name: count for node, count in sorted(placements.items())},
+        warnings=planned.warnings,
+        group=job.key.group,
+        part=job.key.part,
+        priority=planned.priority,
+        requests={name: amount for name, amount in planned.requests.items() if name != PODS},
+        removes=sorted(removes),
+        gives_way_to=planned.reasons.names() if planned.shrunk else [],
+    )
+
+
+def reason_for(planned: JobState) -> Reason:
+    """What set a job's target."""
+    cause = planned.reasons.cause if planned.shrunk else None
+    return planned.job.skip or cause or next(planned.obstacles(), _AFTER_SHRINKS)

@@ -1,23 +1,24 @@
 """Everything that the steps of one plan share."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import attrgetter
 
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.reasons import Reason
+from autoscaler.model.limits import Limits
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.policies.policy import Policy
+from autoscaler.planning.obstacles import OBSTACLES
 from autoscaler.planning.replicas import PlannedReplica, PodOnNode
 
 
 class PlanState:
-    def __init__(
-        self, capacity: Capacity, jobs: Sequence[Job], policy: Policy, now: float, holds: Mapping[JobKey, Reason]
-    ) -> None:
-        self.capacity, self.policy = capacity, policy
+    """Every job's target so far, the capacity that is left, and the room that is about to be freed."""
+
+    def __init__(self, capacity: Capacity, jobs: Sequence[Job], limits: Limits) -> None:
+        self.capacity, self.ignored_pods = capacity, limits.ignored_pods
         self.all_jobs = [
-            JobState(job, capacity, holds.get(job.key), now) for job in sorted(jobs, key=lambda job: job.key)
+            JobState(job, capacity, OBSTACLES, limits.jobs.get(job.key)) for job in sorted(jobs, key=attrgetter("key"))
         ]
         self.jobs = [planned for planned in self.all_jobs if not planned.job.skip]
         """Those that may be resized."""
@@ -25,20 +26,14 @@ class PlanState:
         """Nodes on which room is reserved that is not free yet."""
 
         position = capacity.node_state.index.position
-        going = {key: pod for key, pod in capacity.cluster.terminating.items() if now < pod.stuck_at}
+        going = {key: pod for key, pod in capacity.cluster.terminating.items() if capacity.now < pod.stuck_at}
         going |= {pod.key: pod for planned in self.jobs for pod in planned.job.surplus}
         self.leaving = [(going[key], position[going[key].node]) for key in sorted(going) if going[key].node in position]
         """Pods that are terminating and not stuck, or about to be."""
         self._uncertain: list[PodOnNode] = []
 
-    def growth_order(self, planned: JobState) -> tuple[object, ...]:
-        job, size = planned.job, planned.target
-        return (
-            -planned.priority,
-            self.policy.recently_resized(job, size),
-            self.policy.score(job, size),
-            *planned.tie_break,
-        )
+    def of(self, key: JobKey) -> JobState | None:
+        return next((planned for planned in self.all_jobs if planned.job.key == key), None)
 
     def growing(self) -> list[JobState]:
         """The jobs that have their minimum and may take more."""
@@ -53,7 +48,7 @@ class PlanState:
 
     @contextmanager
     def after_terminations(self) -> Iterator[None]:
-        """The layout once the pods that are leaving have gone: what to look at before shrinking anything more."""
+        """The nodes once the pods that are leaving have gone: what to look at before shrinking anything more."""
         self._count_leaving(-1)
         self._release_uncertain_room()
         yield
@@ -68,7 +63,7 @@ class PlanState:
             self.capacity.node_state.add(pod, node)
 
     def finalize(self) -> None:
-        """The layout to report. A pod that is leaving still counts, unless its room has been promised to another."""
+        """A pod that is leaving still counts in the report, unless its room has been promised to another."""
         self._release_uncertain_room()
         for pod, node in self.leaving:
             if node in self.awaited:

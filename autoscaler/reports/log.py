@@ -10,11 +10,15 @@ from autoscaler.reports.text import plain
 
 
 class TextLines(logging.Formatter):
+    """A record as its time, level and message."""
+
     def format(self, record: logging.LogRecord) -> str:
         return f"{format_time(record.created)} {record.levelname:<7} {plain(record.getMessage())}"
 
 
 class JsonLines(logging.Formatter):
+    """A record as one JSON object."""
+
     def format(self, record: logging.LogRecord) -> str:
         line: dict[str, Any] = {"time": format_time(record.created), "level": record.levelname.lower()}
         job: JobPlan | None = getattr(record, "decision", None)

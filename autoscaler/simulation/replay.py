@@ -54,30 +54,32 @@ def replay(
     trace: Sequence[TraceJob], snapshot: Cluster, settings: Settings, policy: str, ended: Callable[[], None]
 ) -> list[Run]:
     """`ended` is called once for each job."""
-    timeline = _Timeline(
+    replaying = _Replay(
         SimulatedCluster(snapshot), None if policy == STATIC else replace(settings, policy=policy), settings
     )
     runs, arrivals = [Run(job) for job in trace], deque[tuple[Workers, Run]]()
     for number, run in enumerate(runs):
         size = run.job.replicas if policy == STATIC else run.job.minimum
-        workers = Workers(timeline.world, number, run.job, size, settings)
-        run.misfit = timeline.world.misfit(workers)
+        workers = Workers(replaying.world, number, run.job, size, settings)
+        run.misfit = replaying.world.misfit(workers)
         if run.misfit:
             ended()
         else:
             arrivals.append((workers, run))
 
-    while (now := min(timeline.next_event(), arrivals[0][1].job.submit if arrivals else math.inf)) < math.inf:
-        for _ in range(timeline.advance(now)):
+    while (now := min(replaying.next_event(), arrivals[0][1].job.submit if arrivals else math.inf)) < math.inf:
+        for _ in range(replaying.advance(now)):
             ended()
         while arrivals and arrivals[0][1].job.submit <= now:
             workers, run = arrivals.popleft()
-            timeline.present[workers.key] = workers, run
-        timeline.settle()
+            replaying.present[workers.key] = workers, run
+        replaying.settle()
     return runs
 
 
-class _Timeline:
+class _Replay:
+    """The jobs that are present in a replay, and the time that it has reached."""
+
     def __init__(self, world: SimulatedCluster, planning: Settings | None, settings: Settings) -> None:
         self.world, self._planning, self._settings = world, planning, settings
         self.present: dict[JobKey, tuple[Workers, Run]] = {}
@@ -109,7 +111,7 @@ class _Timeline:
             if not self._planning or not self.present:
                 return
             self._planned = [workers.as_job() for workers, _ in self.present.values()]
-            planned = plan_jobs(self.world.cluster, self._planned, self._planning, self._now).jobs
+            planned = plan_jobs(self.world.cluster, self._planned, self._planning, self._now).plan.jobs
             wave = [job for job in planned if job.action == "shrink"] or [
                 job for job in planned if job.action == "grow" and self.present[job.key][1].sizes
             ]

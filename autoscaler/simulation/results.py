@@ -11,6 +11,8 @@ from autoscaler.simulation.replay import Run
 
 
 class JobResult(msgspec.Struct, frozen=True):
+    """How one job fared under one policy."""
+
     name: str
     submit_s: float
     start_s: float
@@ -34,6 +36,8 @@ class JobResult(msgspec.Struct, frozen=True):
 
 
 class NeverFits(msgspec.Struct, frozen=True):
+    """A job that could not start even on the idle cluster, and why."""
+
     name: str
     message: str
 
@@ -56,6 +60,8 @@ class PolicyResult(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Simulation(msgspec.Struct, frozen=True, kw_only=True):
+    """The cluster and settings of a comparison, and the result of each policy."""
+
     schema_version: int = 1
     jobs: int
     nodes: int

@@ -20,9 +20,11 @@ _NVIDIA = "nvidia.com/gpu"
 
 
 class SimulatedCluster:
+    """A copy of the snapshot, to which the trace's workers are bound."""
+
     def __init__(self, snapshot: Cluster) -> None:
         """Pods that are terminating go. Those that wait are bound if they fit, and otherwise left out."""
-        self.cluster = cluster = Cluster(snapshot.objects())
+        self.cluster = cluster = snapshot.copy()
         for pod in list(cluster.terminating.values()):
             cluster.remove(pod)
         self.left_out = 0

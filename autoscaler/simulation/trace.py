@@ -32,6 +32,8 @@ _Row = tuple[int, list[str]]
 
 @dataclass(frozen=True)
 class TraceJob:
+    """One row of a trace."""
+
     name: str
     submit: float
     work: float

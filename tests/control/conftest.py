@@ -1,4 +1,5 @@
 import logging
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -6,21 +7,44 @@ from autoscaler.control.loop import Loop
 from autoscaler.control.timing import Timing
 from autoscaler.model.settings import Settings
 from autoscaler.sources.kube.client import connect
-from tests.control.running import Process, Running
+from tests.control.running import Process, Running, Stepped
 from tests.sources.kube.conftest import proxy
+from tests.support.clock import StoppedClock
 
 __all__ = ["proxy"]
 
 
 @pytest.fixture
-def run(live, caplog):
-    """Starts the loop on a thread. Keywords are those of `Timing`."""
+def clock():
+    return StoppedClock()
+
+
+@pytest.fixture
+def make_loop(live, clock, caplog):
+    """Keywords are those of `Timing`."""
     caplog.set_level(logging.INFO, "autoscaler")
+
+    def make(kubeconfig=None, *, apply=True, cooldown=0, lease=None, settings=None, **timing):
+        api, settings = connect(kubeconfig or live.kubeconfig, None), settings or Settings(cooldown=cooldown)
+        return Loop(api, settings, Timing(**timing), apply=apply, lease=lease, clock=clock)
+
+    return make
+
+
+@pytest.fixture
+def step(make_loop):
+    """A loop that runs only inside `until`, so that a test can act between a plan and the wait after it."""
+    with ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(closing(Stepped(make_loop(*args, **options))))
+
+
+@pytest.fixture
+def run(make_loop, clock):
+    """Starts the loop on a thread."""
     started = []
 
-    def start(kubeconfig=None, *, apply=True, cooldown=0, lease=None, **timing):
-        api = connect(kubeconfig or live.kubeconfig, None)
-        started.append(Running(Loop(api, Settings(cooldown=cooldown), Timing(**timing), apply=apply, lease=lease)))
+    def start(*args, **options):
+        started.append(Running(make_loop(*args, **options), clock))
         return started[-1]
 
     yield start

@@ -62,9 +62,26 @@ def unbound(live: ControlPlane) -> list[str]:
     return [pod["metadata"]["name"] for pod in live.list("Pod") if "nodeName" not in pod["spec"]]
 
 
-class Running:
+def planned(loop: Loop, name: str, reason: str):
+    jobs = loop.reconciler.plan.jobs if loop.reconciler.plan else ()
+    return next((job for job in jobs if (job.name, job.reason) == (name, reason)), None)
+
+
+class Stepped:
     def __init__(self, loop: Loop) -> None:
-        self.loop, self._error = loop, None
+        self.loop, self._rounds = loop, loop.rounds()
+        self.close = self._rounds.close
+
+    def until(self, predicate, what: str):
+        return wait_until(lambda: predicate() or (next(self._rounds) and None), what)
+
+    def until_reason(self, name: str, reason: str):
+        return self.until(lambda: planned(self.loop, name, reason), f"{name} to have the reason {reason}")
+
+
+class Running:
+    def __init__(self, loop: Loop, clock) -> None:
+        self.loop, self._clock, self._error = loop, clock, None
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
@@ -78,16 +95,16 @@ class Running:
         def checked():
             if self._error:
                 raise self._error
+            # The pause before a write is tried again is the one timer that runs out by itself.
+            if self._clock.now < (resume_at := self.loop.reconciler.writer.resume_at):
+                self._clock.now = resume_at
+                self.loop.informer.wake()
             return predicate()
 
         return wait_until(checked, what)
 
     def until_reason(self, name: str, reason: str):
-        def found():
-            jobs = self.loop.reconciler.plan.jobs if self.loop.reconciler.plan else ()
-            return next((job for job in jobs if (job.name, job.reason) == (name, reason)), None)
-
-        return self.until(found, f"{name} to have the reason {reason}")
+        return self.until(lambda: planned(self.loop, name, reason), f"{name} to have the reason {reason}")
 
     def rounds(self, count: int = 2) -> None:
         """Has it decide again, so that whatever it would do has been done."""

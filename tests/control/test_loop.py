@@ -1,11 +1,7 @@
-import logging
-import time
-
 import pytest
 
-from autoscaler.control.decisions import decisions
-from autoscaler.control.reconciler import _DOUBT
-from autoscaler.model.times import format_time
+from autoscaler.control.waves.sequence import WITHDRAWAL_DELAY
+from autoscaler.model.times import format_time, parse_time
 from tests.control.running import NEVER_SCHEDULED, bind_worker, events, given, resizes, set_size, size, unbound
 from tests.support.builders import job, node, pod, quota
 from tests.support.proxy import refusal
@@ -57,79 +53,52 @@ def test_our_own_write_counts_before_the_watches_bring_it(live, proxy, run):
     assert [write.status for write in live.audit.writes() if write.verb == "patch"] == [200]
 
 
-@pytest.fixture
-def between_plan_and_wait():
-    """Has the loop's thread call a function once, when it logs a plan: after it has looked, and before it waits."""
-    handler = logging.Handler()
-
-    def install(reason, function):
-        def emit(record):
-            if record.decision.reason == reason:
-                decisions.removeHandler(handler)
-                function()
-
-        handler.emit = emit
-        decisions.addHandler(handler)
-
-    yield install
-    decisions.removeHandler(handler)
-
-
-@pytest.fixture
-def skip_ahead(monkeypatch):
-    """Moves the wall clock on, so that a timer runs out when the test says and never because the machine is slow."""
-    clock, skipped = time.time, []
-    monkeypatch.setattr(time, "time", lambda: clock() + sum(skipped))
-    return skipped.append
-
-
-def test_an_event_between_the_plan_and_the_wait_wakes_the_loop(live, run, between_plan_and_wait):
+def test_an_event_between_the_plan_and_the_wait_wakes_the_loop(live, step):
     given(live, node("a", gpu=1), job("bert", 1, max=2, gpu=1))
+    stepped = step()
+    stepped.until_reason("bert", "no-node-fits")
     # No scheduler or controller answers a new node with an event of its own, so this is the only one.
-    between_plan_and_wait("no-node-fits", lambda: (live.create(node("b", gpu=1)), time.sleep(0.3)))
-    run().until(lambda: size(live, "bert") == 2, "the growth")
+    live.create(node("b", gpu=1))
+    live.wait_until(lambda: stepped.loop.informer.backlog, "the event to arrive")
+    stepped.until(lambda: size(live, "bert") == 2, "the growth")
 
 
-def test_a_cooldown_that_ends_between_the_plan_and_the_wait_wakes_the_loop(
-    live, run, between_plan_and_wait, skip_ahead
-):
-    given(live, node("a"), job("bert", 1, max=2, annotations={"autoscale/last-resize": format_time(time.time())}))
-    between_plan_and_wait("cooldown", lambda: skip_ahead(3600))
-    started = time.time()
-    run(cooldown=3600).until(lambda: size(live, "bert") == 2, "the growth")
-    assert time.time() > started + 3600
+def test_a_cooldown_that_ends_between_the_plan_and_the_wait_wakes_the_loop(live, step, clock):
+    given(live, node("a"), job("bert", 1, max=2, annotations={"autoscale/last-resize": format_time(clock.now)}))
+    stepped = step(cooldown=3600)
+    stepped.until_reason("bert", "cooldown")
+    clock.advance(3600)
+    stepped.until(lambda: size(live, "bert") == 2, "the growth")
 
 
-def test_a_back_off_that_ends_between_the_plan_and_the_wait_wakes_the_loop(
-    live, proxy, run, between_plan_and_wait, skip_ahead
-):
+def test_a_back_off_that_ends_between_the_plan_and_the_wait_wakes_the_loop(live, proxy, step, clock):
     given(live, node("a"), job("bert", 1, max=2))
     refusals = [refusal(403, "admission webhook denied the request")]
     proxy.intercept = lambda request: refusals.pop() if request.verb == "patch" and refusals else None
-    between_plan_and_wait("write-failed", lambda: skip_ahead(3600))
-    started = time.time()
-    run(proxy.kubeconfig, back_off=36_000).until(lambda: size(live, "bert") == 2, "the second try")
-    assert time.time() > started + 3600
+    stepped = step(proxy.kubeconfig, back_off=36_000)
+    stepped.until_reason("bert", "write-failed")
+    clock.advance(3600)
+    stepped.until(lambda: size(live, "bert") == 2, "the second try")
 
 
-def test_a_terminating_pod_that_becomes_stuck_wakes_the_loop(live, run, skip_ahead):
+def test_a_terminating_pod_that_becomes_stuck_wakes_the_loop(live, run, clock):
     given(live, node("a", gpu=3), job("bert", 2, max=2, gpu=1), pod("stuck", "a", gpu=1, terminating=True))
     given(live, pod("urgent", gpu=1))
     running = run()
     running.until_reason("bert", "at-max")
     running.rounds()
     assert resizes(live) == []
-    skip_ahead(30 + 300)
+    clock.now = parse_time(live.get("Pod", "stuck")["metadata"]["deletionTimestamp"]) + 300
     running.until(lambda: "nodeName" in live.get("Pod", "urgent")["spec"], "the pod to get room")
     assert resizes(live) == [("bert", 1)]
 
 
-def test_a_clock_that_is_ahead_does_not_take_the_pods_of_a_shrink_for_stuck(live, run, skip_ahead):
+def test_a_clock_that_is_ahead_does_not_take_the_pods_of_a_shrink_for_stuck(live, run, clock):
     given(live, node("a", gpu=4), job("bert", 4, max=4, gpu=1))
     for worker in live.list("Pod"):
         live.kubelet.hold(worker["metadata"]["name"])
     given(live, pod("urgent", gpu=1))
-    skip_ahead(3600)
+    clock.advance(3600)
     running = run()
     running.until(lambda: running.loop.informer.cluster.terminating, "a pod to be removed")
     running.rounds()
@@ -152,20 +121,19 @@ def test_a_cluster_at_rest_sees_no_write_and_no_repeated_line(live, run, caplog)
     assert caplog.messages[lines:] == []
 
 
-def test_a_burst_is_merged_and_noise_is_not_planned_for(live, run):
-    given(live, node("a"), job("bert", 1, max=1))
-    running = run(apply=False)
-    running.until_reason("bert", "at-max")
-    reconciler, cluster = running.loop.reconciler, running.loop.informer.cluster
-    plans = reconciler.plans
-    for number in range(20):
-        live.patch("Node", "a", {"metadata": {"annotations": {"heartbeat": str(number)}}})
-    live.patch("Node", "a", {"metadata": {"labels": {"last": "yes"}}})
-    running.until(lambda: "last" in cluster.nodes["a"].labels and reconciler.plans > plans, "the last update")
-    assert reconciler.plans == plans + 1
-    live.create_all(node(f"n{i}") for i in range(60))
-    running.until(lambda: len(reconciler.plan.nodes) == 61, "the burst")
-    assert reconciler.plans < plans + 60
+def test_a_burst_is_merged_and_noise_is_not_planned_for(live, step):
+    given(live, node("a"))
+    stepped = step(apply=False)
+    reconciler, informer = stepped.loop.reconciler, stepped.loop.informer
+    stepped.until(lambda: reconciler.plans, "the first plan")
+    for field, plans in (("annotations", 0), ("labels", 1)):
+        before = reconciler.plans
+        for number in range(60):
+            live.patch("Node", "a", {"metadata": {field: {"number": str(number)}}})
+        live.wait_until(lambda: informer.backlog >= 60, "the events to arrive")
+        stepped.until(lambda: not informer.backlog, "them to be processed")
+        assert reconciler.plans == before + plans
+    assert informer.cluster.nodes["a"].labels["number"] == "59"
 
 
 def test_a_dry_run_says_what_it_would_do_and_writes_nothing(live, run, caplog):
@@ -197,10 +165,13 @@ def test_a_receiver_grows_once_and_only_when_the_donors_pods_are_gone(live, run)
     assert (resizes(live), unbound(live)) == ([("rich", 4), ("poor", 4)], [])
 
 
-def test_growth_that_waits_for_another_pod_names_it(live, run, caplog):
+def test_growth_that_waits_for_another_pod_names_it(live, run, clock, caplog):
     given(live, node("a", gpu=8), node("b", gpu=8), job("bert", 1, max=16, cpu="100m", gpu=1))
     live.create(pod("ghost", gpu=4, **NEVER_SCHEDULED))
     running = run()
+    running.until(lambda: running.loop.reconciler.waves.awaited, "the wait")
+    running.rounds()
+    clock.advance(4)
     running.until(lambda: "Waiting for default/ghost to bind." in caplog.messages, "the wait to be told of")
     assert resizes(live) == []
     live.delete("Pod", "ghost")
@@ -208,13 +179,13 @@ def test_growth_that_waits_for_another_pod_names_it(live, run, caplog):
 
 
 @pytest.mark.parametrize("make", [pod, lambda name, **spec: job(name, 1, max=1, **spec)], ids=["pod", "job"])
-def test_no_job_shrinks_again_for_a_pod_that_had_room_and_did_not_bind(live, run, skip_ahead, make):
+def test_no_job_shrinks_again_for_a_pod_that_had_room_and_did_not_bind(live, run, clock, make):
     given(live, node("a", 64, gpu=8), job("bert", 4, max=4, gpu=1))
     given(live, make("ghost", gpu=4, **NEVER_SCHEDULED))
     running = run()
     running.until_reason("bert", "at-max")
     running.rounds()
-    skip_ahead(120)
+    clock.advance(120)
     running.rounds()
     # As when the scheduler spreads a job's new workers over the room that was kept.
     live.create(pod("other", "a", gpu=1))
@@ -222,11 +193,11 @@ def test_no_job_shrinks_again_for_a_pod_that_had_room_and_did_not_bind(live, run
     running.rounds()
     assert resizes(live) == []
     assert [(w.status, w.reason) for w in running.loop.reconciler.plan.waiting] == [("unplaceable", "cannot-judge")]
-    skip_ahead(3600)
+    clock.advance(3600)
     running.until(lambda: resizes(live) == [("bert", 3)], "one more try")
 
 
-def test_only_the_workers_that_did_not_bind_are_taken_back(live, run, skip_ahead):
+def test_only_the_workers_that_did_not_bind_are_taken_back(live, run, clock):
     given(live, node("a"), job("stuck", 1, max=4, **NEVER_SCHEDULED))
     bind_worker(live, "stuck")
     running = run(bind_timeout=3600)
@@ -234,14 +205,13 @@ def test_only_the_workers_that_did_not_bind_are_taken_back(live, run, skip_ahead
     bind_worker(live, "stuck", 1)
     growths = running.loop.reconciler.growths.open
     running.until(lambda: [growth.unbound for growth in list(growths.values())] == [2], "the binding to be seen")
-    skip_ahead(3600)
+    clock.advance(3600)
     running.until(lambda: len(resizes(live)) > 1, "the growth to be taken back")
     assert "backing off until" in running.until_reason("stuck", "taken-back").message
     assert resizes(live) == [("stuck", 4), ("stuck", 2)]
 
 
-def test_growth_up_to_a_quota_is_not_withdrawn_when_the_quota_is_seen_before_the_pods(live, proxy, run, monkeypatch):
-    monkeypatch.setattr("autoscaler.control.reconciler._DOUBT", _DOUBT * 1000)
+def test_growth_up_to_a_quota_is_not_withdrawn_when_the_quota_is_seen_before_the_pods(live, proxy, run):
     given(live, node("a"), quota("pods", {"pods": 3}), job("bert", 1, max=1))
     running = run(proxy.kubeconfig)
     running.until_reason("bert", "at-max")
@@ -254,9 +224,14 @@ def test_growth_up_to_a_quota_is_not_withdrawn_when_the_quota_is_seen_before_the
     assert resizes(live) == [("bert", 3)]
 
 
-def test_a_worker_that_lost_its_room_is_withdrawn(live, run):
+def test_a_worker_that_lost_its_room_is_withdrawn(live, run, clock):
     given(live, node("a", gpu=2), job("bert", 3, max=3, gpu=1))
-    run().until(lambda: resizes(live), "the withdrawal")
+    running = run()
+    running.until_reason("bert", "withdrawn")
+    running.rounds()
+    assert resizes(live) == []
+    clock.advance(WITHDRAWAL_DELAY)
+    running.until(lambda: resizes(live), "the withdrawal")
     assert (resizes(live)[0][0], unbound(live)) == ("bert", [])
 
 

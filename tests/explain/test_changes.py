@@ -206,7 +206,7 @@ def test_getting_room_for_pending_workers_is_a_gain():
     assert (gains(answer), answer.changes[0].replaces) == ([("tolerate the taint gpu:NoSchedule", 2)], 0)
 
 
-def test_the_number_of_plans_is_bounded_and_the_answer_says_when_it_ran_out(monkeypatch):
+def test_the_number_of_plans_is_bounded_and_the_answer_says_when_it_ran_out():
     assert bisection.plans_allowed(5000) == 8
     labels = {f"label-{i}": "x" for i in range(12)}
     others = [node(key, gpu=1, labels=labels | {key: "y"}) for key in labels]
@@ -214,8 +214,7 @@ def test_the_number_of_plans_is_bounded_and_the_answer_says_when_it_ran_out(monk
     answer = explained(*cluster)
     assert (len(answer.changes), answer.search_complete) == (12, True)
 
-    monkeypatch.setattr(bisection, "_NODES_PLANNED", 13)
-    answer = explained(*cluster)
+    answer = explain(*load(*cluster), NOW, "w", most_plans=8)
     assert (len(answer.changes), answer.plans_tried, answer.search_complete) == (8, 8, False)
 
 

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from autoscaler import dryrun
+from autoscaler.model.limits import Limits
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.model.times import format_time
 from autoscaler.sources.decode import collect
+from autoscaler.workloads import find_jobs
 from tests.support import builders
 from tests.support.builders import GPU
 
@@ -19,7 +21,16 @@ RESOURCES = ("cpu", "memory", GPU)
 PRIORITIES = (0, 10, 20)
 
 
-def plan_of(*manifests, now=NOW, holds=None, ceiling=None, **settings):
+def plan_of(*manifests, **options):
+    return dryrun.plan(*_inputs(*manifests, **options))
+
+
+def result_of(*manifests, **options):
+    cluster, settings, *rest = _inputs(*manifests, **options)
+    return dryrun.plan_jobs(cluster, find_jobs(cluster, settings)[0], settings, *rest)
+
+
+def _inputs(*manifests, now=NOW, limits=None, ceiling=None, **settings):
     """Lists among the manifests are flattened. `ceiling` is one number, or a number for each of some resources."""
     if isinstance(ceiling, dict):
         settings["max_load_desired"] = MaxLoad(None, {name: Fraction(str(n)) for name, n in ceiling.items()})
@@ -27,7 +38,7 @@ def plan_of(*manifests, now=NOW, holds=None, ceiling=None, **settings):
         settings["max_load_desired"] = MaxLoad(Fraction(str(ceiling)))
     flat = [m for item in manifests for m in (item if isinstance(item, list) else [item])]
     settings = Settings(**settings)
-    return dryrun.plan(collect(flat, settings), settings, now, holds or {})
+    return collect(flat, settings), settings, now, Limits(limits or {})
 
 
 def running(workload, nodes):

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from autoscaler.cli.commands.watch import apply_plan, bind_timeout_option
+from autoscaler.cli.commands.watch import bind_timeout_option
+from autoscaler.cli.logs import logging_to, progress_handler
 from autoscaler.cli.output import Output, all_option, note, output_option, spare, write
 from autoscaler.cli.settings import settings_options
 from autoscaler.cli.source import Source, read_source, source_options
+from autoscaler.control.timing import Timing
 from autoscaler.model.errors import ClusterError
 from autoscaler.reports.text import plain
 from autoscaler.sources.config.suggest import unknown
@@ -87,7 +89,10 @@ def plan(
         cluster = read_source(source, settings, api)
         report = review(dryrun.plan(cluster, settings, cluster.planning_time()), fail_on, earlier)
     if api is not None and not (fail_on and report.tripped):
-        done, failures = apply_plan(api, settings, bind_timeout)
+        from autoscaler.control.apply import carry_out
+
+        with logging_to(progress_handler()):
+            done, failures = carry_out(api, settings, Timing(bind_timeout=bind_timeout))
         report = review(done, fail_on, earlier, applied=True)
 
     write(outputs, {name: partial(_render, report, name, everything) for name in FORMATS})

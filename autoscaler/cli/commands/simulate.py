@@ -12,6 +12,7 @@ import click
 from autoscaler.cli.output import Output, all_option, note, output_option, write
 from autoscaler.cli.settings import replay_options
 from autoscaler.cli.source import Source, read_source, source_options
+from autoscaler.planning.policies import POLICIES as PLANNING_POLICIES
 from autoscaler.reports.text import counted
 from autoscaler.sources.config.suggest import unknown
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from autoscaler.simulation.results import Simulation
 
 FORMATS = ("table", "json", "html")
-POLICIES = ("static", "fair", "throughput")
+POLICIES = ("static", *PLANNING_POLICIES)
 
 
 def _policies(_ctx: click.Context, _param: click.Parameter, values: Sequence[str]) -> list[str]:

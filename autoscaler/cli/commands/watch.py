@@ -1,4 +1,4 @@
-"""`autoscale watch`, and the part of `plan --apply` that is the same."""
+"""`autoscale watch`."""
 
 import logging
 import re
@@ -6,10 +6,11 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
 import click
 
+from autoscaler.cli.logs import line_handlers, live_view, logging_to
 from autoscaler.cli.output import Option
 from autoscaler.cli.settings import settings_options
 from autoscaler.cli.source import Source, cluster_options
@@ -18,10 +19,8 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.times import format_duration, parse_duration
 
 if TYPE_CHECKING:
-    from autoscaler.control.apply import Applied
     from autoscaler.control.loop import Loop
     from autoscaler.model.settings import Settings
-    from autoscaler.sources.kube.client import Api
 
 _DEFAULTS = Timing()
 _LEASE = re.compile(r"(?:([a-z0-9](?:[-a-z0-9]*[a-z0-9])?)/)?([a-z0-9](?:[-.a-z0-9]*[a-z0-9])?)")
@@ -129,28 +128,15 @@ def watch(
         loop = Loop(api, settings, Timing(**timing), apply=apply, lease=held)
         stack.enter_context(_on_signals(loop.stop))
         if log_format is None and sys.stdout.isatty():
-            stack.enter_context(_live_view(loop, api.context or api.server))
+            stack.enter_context(live_view(loop, api.context or api.server))
         else:
-            stack.enter_context(_logging_to(*_line_handlers(log_format or "text")))
+            stack.enter_context(logging_to(*line_handlers(log_format or "text")))
         if not apply:
             log.info("This is a dry run: nothing is written without --apply.")
         if listen:
             _serve(stack, loop, *listen)
         loop.run()
         log.info("Stopped.")
-
-
-def apply_plan(api: "Api", settings: "Settings", bind_timeout: float = _DEFAULTS.bind_timeout) -> "Applied":
-    """Carry the plan out, and tell of each resize on stderr."""
-    from autoscaler.control.apply import carry_out
-    from autoscaler.reports.log import TextLines
-
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(TextLines())
-    # Holds and the plan's warnings are in the report that follows.
-    handler.addFilter(lambda record: getattr(record, "applied", not record.name.endswith(".decisions")))
-    with _logging_to(handler):
-        return carry_out(api, settings, Timing(bind_timeout=bind_timeout))
 
 
 def _serve(stack: ExitStack, loop: "Loop", host: str, port: int) -> None:
@@ -164,57 +150,6 @@ def _serve(stack: ExitStack, loop: "Loop", host: str, port: int) -> None:
         if click.get_current_context().get_parameter_source("listen") is not click.core.ParameterSource.DEFAULT:
             raise
         log.warning("Serving no metrics: %s", error)
-
-
-class _Results(logging.StreamHandler[TextIO]):
-    def handleError(self, record: logging.LogRecord) -> None:
-        """Stop, as any command does when its pipe closes, rather than go on resizing with no record."""
-        error = sys.exception()
-        if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
-            raise InputError(f"cannot write to stdout: {error.strerror}") from None
-        raise
-
-
-def _line_handlers(log_format: str) -> Iterator[logging.Handler]:
-    """Decisions are the command's result, so they go to stdout and all else to stderr."""
-    from autoscaler.reports.log import JsonLines, TextLines
-
-    decisions, others = _Results(sys.stdout), logging.StreamHandler(sys.stderr)
-    decisions.addFilter(lambda record: hasattr(record, "decision"))
-    others.addFilter(lambda record: not hasattr(record, "decision"))
-    for handler in (decisions, others):
-        handler.setFormatter(JsonLines() if log_format == "json" else TextLines())
-        yield handler
-
-
-@contextmanager
-def _live_view(loop: "Loop", where: str) -> Iterator[None]:
-    from rich.live import Live
-
-    from autoscaler.reports.log import TextLines
-    from autoscaler.reports.terminal.dashboard import Dashboard
-
-    dashboard = Dashboard(loop, where)
-    try:
-        with Live(dashboard, screen=True, refresh_per_second=2), _logging_to(dashboard):
-            yield
-    finally:
-        # The screen is gone, and what was done to the cluster should not go with it.
-        for record in dashboard.notable:
-            click.echo(TextLines().format(record))
-
-
-@contextmanager
-def _logging_to(*handlers: logging.Handler) -> Iterator[None]:
-    logger = logging.getLogger("autoscaler")
-    before = logger.handlers, logger.level, logger.propagate
-    logger.handlers, logger.propagate = list(handlers), False
-    logger.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        logger.handlers, level, logger.propagate = before
-        logger.setLevel(level)
 
 
 @contextmanager

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
-from msgspec.structs import replace
-
 from autoscaler.model.job import Job, JobKey, Replica
-from autoscaler.model.plan import JobPlan, Plan
+from autoscaler.model.limits import JobLimits
+from autoscaler.model.plan import JobPlan
+from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_duration, format_time, parse_time
 
+_BINDING = Reason("workers-pending", "the workers that were last added have yet to bind")
 _SKEW = 2
 """Seconds by which a pod may seem older than the resize that caused it: two clocks, each rounded to a second."""
 _RECENT = 3600
@@ -18,6 +19,8 @@ _RECENT = 3600
 
 @dataclass
 class Growth:
+    """One resize upward, and how many of its replicas have no node yet."""
+
     before: int
     target: int
     unbound: int
@@ -30,6 +33,8 @@ class Growth:
 
 
 class GrowthExpectations:
+    """The growth of each job that is still waiting for pods to bind."""
+
     def __init__(self, timeout: float) -> None:
         self.open: dict[JobKey, Growth] = {}
         self._timeout = timeout
@@ -65,29 +70,24 @@ class GrowthExpectations:
     def deadlines(self) -> list[float]:
         return [growth.progressed + self._timeout for growth in self.open.values()]
 
-    def overdue(self, jobs: Mapping[JobKey, Job], plan: Plan, now: float) -> Iterator[JobPlan]:
-        """For each, a shrink to the largest allowed size that leaves out every added replica that has no node."""
-        for planned in plan.jobs:
-            growth, job = self.open.get(planned.key), jobs[planned.key]
-            if growth is None or now < growth.progressed + self._timeout:
+    def limits(self, jobs: Mapping[JobKey, Job], now: float) -> Iterator[tuple[JobKey, JobLimits]]:
+        """No more growth meanwhile. Once overdue, the largest size that leaves out every added replica with no node."""
+        for key, growth in list(self.open.items()):
+            job = jobs[key]
+            if now < growth.progressed + self._timeout:
+                yield key, JobLimits(_BINDING)
                 continue
             unbound = {number: r for number, r in enumerate(growth.added(job), 1) if not _bound(r)}
             size = job.size if job.skip else job.size_at_most(job.size - max(unbound)) or job.minimum
             if size >= job.size:
-                del self.open[job.key]
+                del self.open[key]
                 continue
             pods = [pod for replica in unbound.values() for pod in replica.pods if not pod.node]
             trouble = "its controller did not create the pods (see the job's Events)"
             if pod := max(pods, key=lambda pod: pod.unschedulable, default=None):
                 trouble = f"the scheduler {'refused' if pod.unschedulable else 'did not take'} pod {pod.name}"
-            yield replace(
-                planned,
-                target=size,
-                action="shrink",
-                reason="taken-back",
-                message=f"no added worker bound for {format_duration(self._timeout)}: {trouble}",
-                removes=[pod.name for replica in job.replicas[: job.size - size] for pod in replica.pods],
-            )
+            cause = Reason("taken-back", f"no added worker bound for {format_duration(self._timeout)}: {trouble}")
+            yield key, JobLimits(_BINDING, max_size=(size, cause))
 
     def _added_by_last_resize(self, job: Job, now: float) -> int:
         """Going by the ages of its pods. One that replaced a failed worker hours later is not ours to take back."""

@@ -21,7 +21,7 @@ class Bisection(Generic[T]):
     candidates: Sequence[T]
     change: Callable[[T], Change]
     guess: int = 0
-    """The rung to try first."""
+    """The candidate to try first."""
     likely: bool = True
     """Whether the room that is idle says that it will gain. The others could only by moving workers."""
 
@@ -35,7 +35,7 @@ class Bisection(Generic[T]):
         return self._failed + 1 < self._gained
 
     def try_next(self, what_if: WhatIf) -> None:
-        """The guess; then the rung below a good one, or the top after a bad one; then by halves."""
+        """The guess; then the one below a good one, or the top after a bad one; then by halves."""
         if self._tries == 0:
             number = max(0, min(self.guess, len(self.candidates) - 1))
         else:

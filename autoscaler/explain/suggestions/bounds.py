@@ -78,7 +78,11 @@ def smaller_step(at: NextStep) -> Iterator[Bisection[Any]]:
 
 
 def higher_ceiling(at: NextStep) -> Iterator[Bisection[Any]]:
-    capacity, requests, max_load = at.state.capacity, at.planned.requests, at.settings.max_load_desired
+    capacity, requests, max_load = (
+        at.planned.capacity,
+        at.planned.requests,
+        at.planned.capacity.settings.max_load_desired,
+    )
     node_state = capacity.node_state
 
     def bisection(workers: int) -> Bisection[int]:
@@ -106,7 +110,7 @@ def higher_ceiling(at: NextStep) -> Iterator[Bisection[Any]]:
 
 
 def more_quota(at: NextStep) -> Iterator[Bisection[Any]]:
-    capacity, namespace = at.state.capacity, at.planned.job.key.namespace
+    capacity, namespace = at.planned.capacity, at.planned.job.key.namespace
     per_worker: dict[tuple[str, str], Charge] = {}
     for fit, pods in at.planned.pod_sets:
         for charge in capacity.quotas.charges(fit.pod):
@@ -136,7 +140,7 @@ def more_quota(at: NextStep) -> Iterator[Bisection[Any]]:
 
 
 def uncordon(at: NextStep) -> Iterator[Bisection[Any]]:
-    node_state, fit = at.state.capacity.node_state, at.planned.pod_sets[0].fit
+    node_state, fit = at.planned.capacity.node_state, at.planned.pod_sets[0].fit
     found = []
     for position, room in zip(
         fit.eligible.matching.tolist(), fit.needs.room(fit.eligible.matching).tolist(), strict=True

@@ -151,7 +151,7 @@ def _room_at(at: NextStep, fit: Fit, wanted: int, resource: str, saved: int) -> 
 
 def _allowed_at(at: NextStep, fit: Fit, pods: int, resource: str, saved: int) -> bool:
     """The same of the ceiling and the quotas, for this resource alone."""
-    capacity = at.state.capacity
+    capacity = at.planned.capacity
     added = at.planned.requests[resource] * at.step - saved * pods * (at.workers + at.step)
     charges = [
         charge for charge in capacity.quotas.charges(fit.pod) if charge.key.removeprefix("requests.") == resource
@@ -161,7 +161,7 @@ def _allowed_at(at: NextStep, fit: Fit, pods: int, resource: str, saved: int) ->
 
 
 def _change(at: NextStep, kind: ChangeKind, message: str, edit: Edit) -> Change:
-    job, capacity = at.planned.job, at.state.capacity
+    job, capacity = at.planned.job, at.planned.capacity
     edited = {id(template): replace(template, spec=edit(template.spec)) for template in job.templates}
     templates = tuple(edited[id(template)] for template in job.templates)
     old = [pod for replica in job.replicas for pod in replica.pods]

@@ -6,23 +6,25 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from autoscaler.cluster import Cluster
-from autoscaler.dryrun import plan_state
+from autoscaler.dryrun import plan_jobs
 from autoscaler.explain.result import ChangeKind, Loss, Suggestion
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import Object
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.workload import Workload
-from autoscaler.model.plan import Plan
 from autoscaler.model.settings import MaxLoad, Settings
+from autoscaler.planning.job_reasons import Receiver
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.policies.curve import expected_speed
-from autoscaler.planning.state import PlanState
+from autoscaler.planning.result import PlanResult
 from autoscaler.workloads import find_jobs
 
 
 @dataclass(frozen=True)
 class Change:
+    """One edit to try: to objects, to the job, or to the settings."""
+
     kind: ChangeKind
     message: str
     objects: Sequence[Object] = ()
@@ -36,9 +38,8 @@ class Change:
 
 def with_room(planned: JobState) -> int:
     """Its target, less the workers that would stay Pending. They are no gain."""
-    return planned.target - (
-        sum(bool(replica.unplaced) for replica in planned.replicas[: planned.target]) if planned.waits else 0
-    )
+    replicas = planned.replicas[: planned.target] if planned.has_pending else ()
+    return planned.target - sum(bool(replica.unplaced) for replica in replicas)
 
 
 def speedup(job: Job, size: int, new_size: int) -> float | None:
@@ -50,21 +51,23 @@ def speedup(job: Job, size: int, new_size: int) -> float | None:
 class Shares:
     """Who has what in one plan."""
 
-    def __init__(self, plan: Plan, state: PlanState) -> None:
-        self.workers = {planned.job.key: with_room(planned) for planned in state.all_jobs}
-        names = {str(planned) for planned in state.jobs}
-        self.waiting = Counter[str]()
-        for pods in plan.waiting:
-            if pods.status != "unplaceable" and (name := f"{pods.namespace}/{pods.name}") not in names:
-                self.waiting[name] += pods.count
+    def __init__(self, result: PlanResult) -> None:
+        self.workers = {planned.job.key: with_room(planned) for planned in result.state.all_jobs}
+        resizable = {planned.job.key for planned in result.state.jobs}
+        self.waiting = Counter[Receiver]()
+        for key, _, row in result.pending:
+            if row.status != "unplaceable" and key not in resizable:
+                self.waiting[key] += row.count
 
     def lost_in(self, other: "Shares", winner: JobKey) -> list[Loss]:
         losses = [Loss(str(key), n, other.workers.get(key, n)) for key, n in self.workers.items() if key != winner]
-        losses += [Loss(name, n, other.waiting[name]) for name, n in self.waiting.items()]
+        losses += [Loss(str(key), n, other.waiting[key]) for key, n in self.waiting.items()]
         return sorted((x for x in losses if x.after < x.before), key=lambda x: (x.after - x.before, x.name))
 
 
 class WhatIf:
+    """The plan that changes are compared with, and how many have been tried."""
+
     def __init__(self, cluster: Cluster, settings: Settings, now: float, job: Job, base: Shares) -> None:
         self._source, self._settings, self._job = cluster, settings, job
         self.now, self.base = now, base
@@ -74,7 +77,7 @@ class WhatIf:
 
     def judge(self, change: Change) -> Suggestion | None:
         """None if the job gains nothing."""
-        return self.gain(change, Shares(*self.plan(change)))
+        return self.gain(change, Shares(self.plan(change)))
 
     def gain(self, change: Change, shares: Shares) -> Suggestion | None:
         workers = shares.workers.get(self._job.key, 0)
@@ -91,8 +94,8 @@ class WhatIf:
             takes_from=self.base.lost_in(shares, self._job.key),
         )
 
-    def plan(self, change: Change) -> tuple[Plan, PlanState]:
-        """The board of a change to objects is stale once this returns, but for its drafts' sizes."""
+    def plan(self, change: Change) -> PlanResult:
+        """After a change to objects, the result's state is good only for its jobs' sizes."""
         self.count += 1
         cluster = self._copy if change.objects else self._source
         settings = change.settings or self._settings
@@ -103,16 +106,14 @@ class WhatIf:
             jobs = [change.edit(job) if job.key == self._job.key else job for job in jobs]
         if change.max_load:
             settings = replace(settings, max_load_desired=change.max_load)
-        planned = plan_state(cluster, jobs, settings, self.now)
+        planned = plan_jobs(cluster, jobs, settings, self.now)
         for obj in change.objects:
             cluster.add(self._original(obj))
         return planned
 
     @cached_property
     def _copy(self) -> Cluster:
-        copy = Cluster(self._source.objects())
-        copy.unread = self._source.unread
-        return copy
+        return self._source.copy()
 
     def _original(self, obj: Object) -> Object:
         source = self._source

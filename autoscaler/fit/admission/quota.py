@@ -33,6 +33,8 @@ class _Limit:
 
 
 class _Cost(NamedTuple):
+    """What one pod adds under each limit."""
+
     amounts: list[tuple[_Limit, int]]
     refusal: Reason | None
     """For a pod that is refused however much room there is."""
@@ -83,18 +85,20 @@ class _Ledger:
 
 
 class Quotas:
+    """The use of every ResourceQuota, as the plan changes it."""
+
     def __init__(self, node_state: NodeState) -> None:
         self._node_state = node_state
-        self._quotas: dict[str, list[ResourceQuota]] = {}
+        self.by_namespace: dict[str, list[ResourceQuota]] = {}
         for (namespace, _), quota in node_state.cluster.all(ResourceQuota).items():
-            self._quotas.setdefault(namespace, []).append(quota)
+            self.by_namespace.setdefault(namespace, []).append(quota)
         self._ledgers: dict[str, _Ledger] = {}
 
     def refusal(self, pods: Sequence[tuple[Pod, int]]) -> Reason | None:
         """Why the API server would not admit all of these new pods, each with its count."""
         wanted: dict[_Limit, int] = {}
         for pod, count in pods:
-            if count > 0 and pod.namespace in self._quotas:
+            if count > 0 and pod.namespace in self.by_namespace:
                 amounts, refusal = self._cost(pod)
                 if refusal:
                     return refusal
@@ -111,13 +115,13 @@ class Quotas:
 
     def charge(self, pod: Pod, count: int) -> None:
         """Count planned pods in, or with a negative count any pods out. Those that exist are in from the start."""
-        if pod.namespace in self._quotas:
+        if pod.namespace in self.by_namespace:
             for limit, amount in self._cost(pod).amounts:
                 limit.add(count * amount)
                 self._node_state.undo.record(limit.add, -count * amount)
 
     def charges(self, pod: Pod) -> list[Charge]:
-        amounts = self._cost(pod).amounts if pod.namespace in self._quotas else []
+        amounts = self._cost(pod).amounts if pod.namespace in self.by_namespace else []
         return [Charge(limit.quota, limit.key, amount, limit.used, limit.hard) for limit, amount in amounts]
 
     def excess(self, pods: Iterable[Pod]) -> dict[Hashable, int]:
@@ -125,7 +129,7 @@ class Quotas:
         return {
             (pod.namespace, limit.quota, limit.key): limit.used - limit.hard
             for pod in pods
-            if pod.namespace in self._quotas
+            if pod.namespace in self.by_namespace
             for limit, _ in self._cost(pod).amounts
             if limit.used > limit.hard
         }
@@ -134,7 +138,7 @@ class Quotas:
         namespace = pod.namespace
         if namespace not in self._ledgers:
             pods = self._node_state.cluster.pods.get(namespace, {})
-            self._ledgers[namespace] = _Ledger(self._quotas[namespace], pods.values())
+            self._ledgers[namespace] = _Ledger(self.by_namespace[namespace], pods.values())
         return self._ledgers[namespace].cost(pod.shape)
 
 

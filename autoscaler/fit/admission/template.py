@@ -33,6 +33,8 @@ Step = tuple[PodSpec, str | None]
 
 
 class Admitted(NamedTuple):
+    """The pod that a template yields."""
+
     pod: Pod
     refusal: Reason | None = None
     """Why the pod would not be created, or why we cannot tell."""

@@ -14,6 +14,8 @@ _SOME_IP = ""
 
 
 class _Ports:
+    """The nodes on which each host port is in use."""
+
     def __init__(self, node_state: NodeState) -> None:
         self._nodes = topology(node_state, EACH_NODE)
         self._users: dict[tuple[str, int, str], PodsByNode] = defaultdict(PodsByNode)

@@ -10,6 +10,8 @@ from autoscaler.model.quantity import PODS
 
 
 class Needs:
+    """A pod's requests, beside the free amounts that they are compared with."""
+
     def __init__(self, node_state: NodeState, pod: Pod) -> None:
         self.amounts = {resource: min(amount, HUGE + 1) for resource, amount in pod.requests.items()} | {PODS: 1}
         for resource in self.amounts:

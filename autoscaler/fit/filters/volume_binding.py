@@ -31,7 +31,7 @@ def blocked(cluster: Cluster, pod: Pod) -> Reason | None:
         if reason := _unusable(cluster, pod.namespace, name):
             return reason
         # A pod that waits may be waiting for just this, and then no shrink would help it.
-        if pod.name and "PersistentVolumeClaim" in cluster.unread and not _mounted(cluster, pod.namespace, name):
+        if pod.exists and "PersistentVolumeClaim" in cluster.unread and not _mounted(cluster, pod.namespace, name):
             return Reason("cannot-judge", f"it may be waiting for PersistentVolumeClaim {name}, which was not read")
     for volume in pod.shape.spec.volumes:
         if volume.ephemeral:

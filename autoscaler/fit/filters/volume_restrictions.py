@@ -17,6 +17,8 @@ REASON = "unavailable due to PersistentVolumeClaim with ReadWriteOncePod access 
 
 
 class _Users:
+    """The pods that mount each claim, by node."""
+
     def __init__(self, node_state: NodeState) -> None:
         self.of: dict[Key, PodsByNode] = defaultdict(PodsByNode)
         self.assigned: dict[Key, list[Pod]] = defaultdict(list)

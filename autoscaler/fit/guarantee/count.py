@@ -67,7 +67,8 @@ def guaranteed_count(node_state: NodeState, pod: Pod, rules: Sequence[Check], wa
             if _take_off(node_state, guessed) and any(rule.first() for rule in together):
                 return 0, "pod affinity"
             for rule in rules:
-                # A first pod is held only by the check that lets it go anywhere: the other's pods may be gone by then.
+                # Affinity is checked twice, with and without terminating pods. If either check finds no matching pod,
+                # the scheduler may put the first worker anywhere, so the other check must not narrow the nodes.
                 if isinstance(rule.constraint, SelfAffinity) and rule.constraint.first() == first:
                     nodes = nodes[rule.passes(nodes)]
         total = min(wanted + waiting, _MOST)

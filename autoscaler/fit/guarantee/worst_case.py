@@ -23,11 +23,14 @@ ARRAY_STEPS = 100
 
 
 class Budget:
+    """The steps that the searches of one plan, and of the present job, have left."""
+
     def __init__(self) -> None:
+        self.per_job = _JOB_BUDGET
         self._plan, self._job = _PLAN_BUDGET, _JOB_BUDGET
 
     def next_job(self) -> None:
-        self._job = min(_JOB_BUDGET, self._plan)
+        self._job = min(self.per_job, self._plan)
 
     def spend(self, steps: int) -> bool:
         if steps > self._job:
@@ -38,6 +41,8 @@ class Budget:
 
 
 class Spread(NamedTuple):
+    """One topology spread constraint, over some nodes."""
+
     domain_of: Positions
     """For each of the nodes."""
     counts: Amounts

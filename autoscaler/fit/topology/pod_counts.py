@@ -1,4 +1,4 @@
-"""Where the pods of each selection are, kept current as the layout changes."""
+"""Where the pods of each selection are, kept current as the plan changes the nodes."""
 
 from collections.abc import Iterable
 
@@ -19,6 +19,8 @@ def nominees(node_state: NodeState) -> list[tuple[Pod, int]]:
 
 
 class PodCounts:
+    """For each selection that has been asked about, how many of its pods are on each node."""
+
     def __init__(self, node_state: NodeState) -> None:
         self._node_state = node_state
         self._groups: dict[Selection, PodsByNode] = {}

@@ -15,6 +15,8 @@ _NAME = "kubernetes.io/metadata.name"
 
 
 class Selection(NamedTuple):
+    """A set of pods, by namespace and labels."""
+
     namespaces: frozenset[str] | None
     """None is all of them."""
     requirements: Requirements
@@ -58,7 +60,7 @@ def of_term(
         # In a pod that has been created they are in the selector already, with the values that it had then.
         merged = {requirement.key for requirement in term.label_selector.match_expressions}
         added = own_values(pod, term.match_label_keys) + own_values(pod, term.mismatch_label_keys, "NotIn")
-        wanted += tuple(requirement for requirement in added if not (pod.name and requirement.key in merged))
+        wanted += tuple(requirement for requirement in added if not (pod.exists and requirement.key in merged))
 
     selector = term.namespace_selector
     if selector is None:
@@ -78,6 +80,8 @@ def all_of(selections: Sequence[Selection]) -> Selection:
 
 
 class _Namespaces:
+    """The labels of each namespace, and which namespaces each selector matches."""
+
     def __init__(self, node_state: NodeState) -> None:
         cluster = node_state.cluster
         labels = {name: namespace.metadata.labels for (_, name), namespace in cluster.all(Namespace).items()}

@@ -1,22 +1,35 @@
 """Pods: the fields that are read, and the value that is kept."""
 
 import math
+from typing import NamedTuple
 
 import msgspec
 from msgspec import field
 
-from autoscaler.model.kube.meta import Condition, Fields, Key, Labels
+from autoscaler.model.kube.meta import Condition, Fields, Labels
 from autoscaler.model.kube.podspec import PodSpec, ResourceRequirements
 from autoscaler.model.kube.requests import Thousandths, largest, pod_requests
 from autoscaler.model.kube.shape import Shape, shape_of
 from autoscaler.model.quantity import ResourceList, Resources, parse_list
 from autoscaler.model.times import parse_time
 
-_STUCK_AFTER = 300
+STUCK_AFTER = 300
 """Seconds past the end of its grace period. By then the kubelet has killed any pod that it can."""
 
 
+class PodKey(NamedTuple):
+    """A pod's identity. Never equal to a job's, though the two may print alike."""
+
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
 class Owner(Fields, frozen=True):
+    """An ownerReference."""
+
     kind: str = ""
     name: str = ""
     uid: str = ""
@@ -47,17 +60,16 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     completion_index: str = ""
     resized: dict[str, Thousandths] | None = None
     """By container, the charges that make `requests` differ from the shape's."""
-    grace_ends: float = math.inf
-    """A terminating pod's deletionTimestamp."""
+    stuck_at: float = math.inf
+    """From then on, a terminating pod is not expected to free its room."""
 
     @property
-    def stuck_at(self) -> float:
-        """From then on, a terminating pod is not expected to free its room."""
-        return self.grace_ends + _STUCK_AFTER
+    def key(self) -> PodKey:
+        return PodKey(self.namespace, self.name)
 
     @property
-    def key(self) -> Key:
-        return self.namespace, self.name
+    def exists(self) -> bool:
+        return bool(self.name)
 
     @property
     def finished(self) -> bool:
@@ -65,11 +77,15 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
 
 
 class PodAnnotations(Fields, frozen=True):
+    """The annotations of a pod that planning reads."""
+
     deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
     completion_index: str = field(default="", name="batch.kubernetes.io/job-completion-index")
 
 
 class PodMeta(Fields, frozen=True):
+    """A pod's metadata."""
+
     name: str = ""
     namespace: str = ""
     labels: Labels = {}
@@ -80,6 +96,8 @@ class PodMeta(Fields, frozen=True):
 
 
 class ContainerStatus(Fields, frozen=True):
+    """A container's restarts, and the resources that it has been given."""
+
     name: str = ""
     restart_count: int = 0
     resources: ResourceRequirements | None = None
@@ -87,6 +105,8 @@ class ContainerStatus(Fields, frozen=True):
 
 
 class PodStatus(Fields, frozen=True):
+    """A pod's status."""
+
     phase: str = "Pending"
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
@@ -95,6 +115,8 @@ class PodStatus(Fields, frozen=True):
 
 
 class PodObject(Fields, frozen=True):
+    """A pod as the API server sends it."""
+
     kind: str = ""
     metadata: PodMeta = field(default_factory=PodMeta)
     spec: PodSpec = field(default_factory=PodSpec)
@@ -144,7 +166,7 @@ class PodObject(Fields, frozen=True):
             meta.annotations.deletion_cost,
             meta.annotations.completion_index,
             resized if resized and requests != shape.requests else None,
-            _grace_end(meta.deletion_timestamp) if meta.deletion_timestamp else math.inf,
+            _grace_end(meta.deletion_timestamp) + STUCK_AFTER if meta.deletion_timestamp else math.inf,
         )
 
 

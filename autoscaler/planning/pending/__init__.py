@@ -1,1 +1,1 @@
-"""Step 2: pods that have no node yet get their room before any job grows. Start at `queue`."""
+"""Steps 1 and 3: pods that have no node yet get their room before any job grows. Start at `queue`."""

@@ -5,23 +5,26 @@ from dataclasses import dataclass, field
 
 from autoscaler.fit.admission.template import admit, with_priority
 from autoscaler.fit.fit import Fit
-from autoscaler.model.kube.meta import Key
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod import Pod, PodKey
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet, size_key
+from autoscaler.planning.job_reasons import Receiver
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.replicas import PlannedReplica
 from autoscaler.planning.state import PlanState
+
+_DID_NOT_BIND = Reason("cannot-judge", "it has had room and did not bind, so no job shrinks for it")
 
 
 @dataclass(eq=False)
 class Demand:
     """Pods that are served together. Those of a job's minimum are served whole; others are alike, and go one by one."""
 
-    name: str
+    key: Receiver
+    """The job that they belong to, or else the first of them."""
     pod_sets: list[PodSet]
-    owner: str
-    """Lines of the report with one owner are merged."""
+    owner: object
+    """Demands with one owner share a row of the plan."""
     planned: JobState | None = None
     replicas: list[PlannedReplica] = field(default_factory=list)
     whole: bool = False
@@ -33,9 +36,6 @@ class Demand:
 
     def __post_init__(self) -> None:
         self.refusal = self.refusal or next((fit.blocked for fit, _ in self.pod_sets if fit.blocked), None)
-
-    def __str__(self) -> str:
-        return f"{self.pod_sets[0].fit.pod.namespace}/{self.name}"
 
     @property
     def priority(self) -> int:
@@ -49,26 +49,21 @@ class Demand:
     def order(self) -> tuple[object, ...]:
         """Within a priority the hardest go first, or an easy pod could take the only node that a hard one can use."""
         fit = self.pod_sets[0].fit
-        return (
-            -self.priority,
-            len(fit.eligible.nodes),
-            [-n for n in size_key(fit.pod)],
-            fit.pod.created or "~",
-            str(self),
-        )
+        size = [-amount for amount in size_key(fit.pod)]
+        return -self.priority, len(fit.eligible.nodes), size, fit.pod.created or "~", str(self.key)
 
 
 def gather(state: PlanState) -> tuple[list[Demand], list[Demand]]:
     """The demands in the order to serve them, and apart from them the pods that are nominated to a node.
 
-    A job's workers above its minimum are in neither: they are left in its slots, as `unplaced`.
+    A job's workers above its minimum are in neither: they are left in its replicas, as `unplaced`.
     """
     fits = _Fits(state)
     demands, nominated = [], []
-    claimed: set[Key] = set()
+    claimed: set[PodKey] = set()
     for pod in sorted(filter(fits.nominated, state.capacity.cluster.waiting.values()), key=lambda pod: pod.key):
         claimed.add(pod.key)
-        nominated.append(Demand(pod.name, [PodSet(fits.own(pod), 1)], _owner(pod)))
+        nominated.append(Demand(pod.key, [PodSet(fits.own(pod), 1)], _owner(pod)))
     for planned in state.all_jobs:
         demands += _of_job(planned, fits, claimed)
 
@@ -78,23 +73,20 @@ def gather(state: PlanState) -> tuple[list[Demand], list[Demand]]:
             alike.setdefault(fits.likeness(pod), []).append(pod)
     for pods in alike.values():
         first = min(pods, key=lambda pod: pod.name)
-        demands.append(Demand(first.name, [PodSet(fits.own(first), len(pods))], _owner(first)))
+        demands.append(Demand(first.key, [PodSet(fits.own(first), len(pods))], _owner(first)))
     return sorted(demands, key=Demand.order), nominated
 
 
-def of_slots(
+def of_replicas(
     planned: JobState, replicas: list[PlannedReplica], fixed: list[Fit], *, above_minimum: bool = False
 ) -> Demand:
     counts = Counter([*fixed, *(fit for replica in replicas for fit in replica.unplaced)])
-    pod_sets = sorted(
-        (PodSet(*item) for item in counts.items()), key=lambda pod_set: size_key(pod_set.fit.pod), reverse=True
-    )
-    due = any(not fit.pod.name for fit in counts)
-    name = planned.job.key.local_name
+    pod_sets = sorted(map(PodSet._make, counts.items()), key=lambda pods: size_key(pods.fit.pod), reverse=True)
+    due = any(not fit.pod.exists for fit in counts)
     return Demand(
-        name,
+        planned.job.key,
         pod_sets,
-        owner=f"{planned.job.key.kind}/{name}",
+        owner=planned.job.key,
         planned=planned,
         replicas=replicas,
         whole=True,
@@ -104,7 +96,7 @@ def of_slots(
     )
 
 
-def _of_job(planned: JobState, fits: "_Fits", claimed: set[Key]) -> list[Demand]:
+def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Demand]:
     job = planned.job
     fixed = [fits.of(admit(planned.capacity.cluster, job.key.namespace, template).pod) for template in job.fixed_due]
     if job.skip:
@@ -113,11 +105,7 @@ def _of_job(planned: JobState, fits: "_Fits", claimed: set[Key]) -> list[Demand]
         counts = Counter(fixed)
         for i, count in due.items():
             counts[fits.of(planned.admitted[i].pod)] += count
-        name = job.key.local_name
-        return [
-            Demand(name, [PodSet(fit, count)], f"{job.key.kind}/{name}", may_take=not job.opted_in)
-            for fit, count in counts.items()
-        ]
+        return [Demand(job.key, [PodSet(*item)], job.key, may_take=not job.opted_in) for item in counts.items()]
 
     def claim(pods: tuple[Pod, ...]) -> list[Fit]:
         waiting = [pod for pod in pods if not pod.node and pod.key not in claimed]
@@ -131,9 +119,9 @@ def _of_job(planned: JobState, fits: "_Fits", claimed: set[Key]) -> list[Demand]
     templates = [fits.of(admitted.pod) for admitted in planned.admitted]
     for replica, observed in zip(planned.replicas, reversed(job.replicas), strict=True):
         replica.unplaced = claim(observed.pods) + [templates[i] for i in observed.due]
-    planned.waits = True
+    planned.has_pending = True
     core = [replica for replica in planned.replicas[: job.minimum] if replica.unplaced]
-    return [of_slots(planned, core, fixed)] if core or fixed else []
+    return [of_replicas(planned, core, fixed)] if core or fixed else []
 
 
 def _owner(pod: Pod) -> str:
@@ -144,7 +132,7 @@ class _Fits:
     """One `Fit` for all the pods that no rule can tell apart."""
 
     def __init__(self, state: PlanState) -> None:
-        self._node_state = state.capacity.node_state
+        self._node_state, self._ignored = state.capacity.node_state, state.ignored_pods
         self._fits: dict[object, Fit] = {}
         cluster = state.capacity.cluster
         shapes = {admitted.pod.shape for planned in state.all_jobs for admitted in planned.admitted}
@@ -154,7 +142,7 @@ class _Fits:
 
     def likeness(self, pod: Pod) -> object:
         labels = frozenset(item for item in pod.labels.items() if item[0] in self._read) if self._read else None
-        return pod.namespace, pod.shape, labels, bool(pod.name)
+        return pod.namespace, pod.shape, labels, pod.exists
 
     def of(self, pod: Pod) -> Fit:
         key = self.likeness(pod)
@@ -163,7 +151,10 @@ class _Fits:
         return self._fits[key]
 
     def own(self, pod: Pod) -> Fit:
-        return Fit(self._node_state, with_priority(self._node_state.cluster, pod), growth=False)
+        fit = Fit(self._node_state, with_priority(self._node_state.cluster, pod), growth=False)
+        if not fit.blocked and pod.key in self._ignored:
+            fit.blocked = _DID_NOT_BIND
+        return fit
 
     def nominated(self, pod: Pod) -> bool:
         return pod.nominated_node in self._node_state.index.position

@@ -3,7 +3,7 @@
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.pending.demand import Demand, of_slots
+from autoscaler.planning.pending.demand import Demand, of_replicas
 from autoscaler.planning.pending.reservations import Placed, Reservations
 
 
@@ -24,9 +24,7 @@ def withdraw_unplaceable(planned: JobState, reservations: Reservations) -> bool:
     stuck = {extra.replicas[0]: reasons[tuple(extra.pod_sets)] for extra in extras if not extra.refusal}
 
     size = job.size_at_most(planned.target - len(stuck)) or job.minimum
-    top = max(
-        (i + 1 for i, replica in enumerate(planned.replicas[: planned.target]) if replica not in stuck), default=0
-    )
+    top = max((i + 1 for i, r in enumerate(planned.replicas[: planned.target]) if r not in stuck), default=0)
     if stuck and size < top:
         # Running workers stand above stuck ones. They go only if the stuck ones then get their room.
         with planned.capacity.undo.trial():
@@ -36,7 +34,7 @@ def withdraw_unplaceable(planned: JobState, reservations: Reservations) -> bool:
     shrinks = bool(stuck) and size < planned.target
     if shrinks:
         why = next(iter(stuck.values())).message
-        planned.cause = Reason("withdrawn", f"{len(stuck)} of its workers cannot be placed: {why}")
+        planned.reasons.shrink(Reason("withdrawn", f"{len(stuck)} of its workers cannot be placed: {why}"))
         planned.resize(size)
         reservations.note_shrink(planned)
         reserve_optional_workers(planned, reservations)
@@ -48,7 +46,7 @@ def withdraw_unplaceable(planned: JobState, reservations: Reservations) -> bool:
 
 def _unplaced(planned: JobState) -> list[Demand]:
     replicas = planned.replicas[planned.job.minimum : planned.target]
-    return [of_slots(planned, [replica], [], above_minimum=True) for replica in replicas if replica.unplaced]
+    return [of_replicas(planned, [replica], [], above_minimum=True) for replica in replicas if replica.unplaced]
 
 
 def _place(planned: JobState, reservations: Reservations) -> list[tuple[Demand, Placed]]:

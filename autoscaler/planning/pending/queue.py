@@ -1,22 +1,23 @@
-"""Step 2: pods that are waiting get their room before any job grows."""
+"""Steps 1 and 3: pending pods get their room before any job grows."""
 
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.pending.demand import Demand, gather
 from autoscaler.planning.pending.optional_workers import reserve_optional_workers, withdraw_unplaceable
 from autoscaler.planning.pending.reservations import Reservations
-from autoscaler.planning.pending.results import PendingResult
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.state import PlanState
 
 
 class PendingQueue:
+    """The pending pods that still lack room, in the order to serve them."""
+
     def __init__(self, state: PlanState) -> None:
         self._state = state
-        self.results: list[PendingResult] = []
-        self._reservations = Reservations(state, self.results)
+        self._reservations = Reservations(state)
+        self.results = self._reservations.results
         self._demands, self._nominated = gather(state)
-        self._jobs = sorted((planned for planned in state.jobs if planned.waits), key=state.growth_order)
+        self._jobs = sorted((planned for planned in state.jobs if planned.has_pending), key=JobState.growth_order)
 
     def reserve_free_room(self) -> None:
         """The scheduler binds what fits now without waiting for us, whatever else is in the queue."""
@@ -25,19 +26,20 @@ class PendingQueue:
         for demand in self._demands:
             self._reservations.reserve(demand)
 
-    def serve(self) -> None:
+    def make_room(self) -> None:
+        """Shrink jobs for the pods that are left, and withdraw the optional workers that have no room."""
         state, reservations = self._state, self._reservations
         for planned in self._jobs:
             reserve_optional_workers(planned, reservations)
 
         reservations.room_is_future = True
-        self.serve_again()
+        self.serve()
         with state.after_terminations():
             withdrawn = [planned for planned in self._jobs if withdraw_unplaceable(planned, reservations)]
         if withdrawn:
-            self.serve_again()
+            self.serve()
 
-    def serve_again(self) -> None:
+    def serve(self) -> None:
         """Serve what is left, from room that is about to be freed, and by shrinking jobs."""
         state, reservations = self._state, self._reservations
         self._demands = [demand for demand in self._demands if demand.pod_sets]
@@ -47,7 +49,7 @@ class PendingQueue:
             if planned.shrunk:
                 reservations.note_shrink(planned)
         with state.after_terminations():
-            reclaimer = Reclaimer(state, state.jobs)
+            reclaimer = Reclaimer(state.capacity, state.jobs)
             for demand in self._demands:
                 reservations.reserve(demand)
                 while demand.pod_sets and self._take(demand, reclaimer):
@@ -57,7 +59,7 @@ class PendingQueue:
                 if demand.pod_sets:
                     reservations.reserve(demand)
 
-    def close(self) -> None:
+    def give_up(self) -> None:
         """What has no room by now is unplaceable."""
         with self._state.after_terminations():
             for demand in self._demands:
@@ -80,7 +82,7 @@ class PendingQueue:
         return True
 
     def _falls_short(self, planned: JobState, reclaimer: Reclaimer) -> bool:
-        """Whether a job that was made smaller than its minimum could not get the rest of it in step 4."""
+        """Whether a job that was made smaller than its minimum could not get the rest of it in step 5."""
         minimum = planned.job.minimum
         if planned.target >= minimum or not planned.may_grow:
             return False

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from autoscaler.model.job import JobKey
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet
 from autoscaler.planning.job_state import JobState
@@ -15,12 +16,15 @@ _TERMINATING = Reason("terminating-pods", "pods that are terminating will free i
 _HELPED = Reason("make-room", "")
 
 Placed = list[list[int]]
-"""For each part of a demand, the node of each pod that has got room."""
+"""For each pod set of a demand, the node of each pod that has got room."""
 
 
 class Reservations:
-    def __init__(self, state: PlanState, results: list[PendingResult]) -> None:
-        self._state, self._capacity, self._results = state, state.capacity, results
+    """What has been decided for each pending pod so far."""
+
+    def __init__(self, state: PlanState) -> None:
+        self._state, self._capacity = state, state.capacity
+        self.results: list[PendingResult] = []
         self.room_is_future = False
         """Whether the room being handed out has yet to be freed."""
         self._freed_by: dict[int, dict[JobState, None]] = {}
@@ -30,7 +34,7 @@ class Reservations:
         node = self._capacity.node_state.index.position[pod.nominated_node]
         self._capacity.node_state.add(pod, node)
         self._state.awaited.add(node)
-        self._results.append(PendingResult(demand, demand.pod_sets[0], "fits", _NOMINATED, [node]))
+        self.results.append(PendingResult(demand, demand.pod_sets[0], "fits", _NOMINATED, [node]))
 
     def reserve(self, demand: Demand) -> None:
         """The demand is left with the pods that found no room."""
@@ -49,7 +53,7 @@ class Reservations:
                 capacity.charge(demand.pod_sets)
             return placed
         fit, pods = demand.pod_sets[0]
-        if fit.pod.name:
+        if fit.pod.exists:
             nodes = [node for node, count in fit.place(pods) for _ in range(count)]
         else:
             nodes, one = [], demand.least
@@ -65,53 +69,49 @@ class Reservations:
 
     def record(self, demand: Demand, placed: Placed, gave: Sequence[JobState] = ()) -> None:
         nodes_of = {fit: nodes for (fit, _), nodes in zip(demand.pod_sets, placed, strict=True)}
-        helpers = (
-            self._credit(demand, {node for nodes in placed for node in nodes}, gave) if self.room_is_future else []
-        )
-        reason = _FITS if not self.room_is_future else _HELPED if helpers else _TERMINATING
+        future = self.room_is_future
+        helpers = self._credit(demand, {node for nodes in placed for node in nodes}, gave) if future else []
+        reason = _FITS if not future else _HELPED if helpers else _TERMINATING
         if demand.refusal:
             reason = Reason(demand.refusal.code, f"its room is reserved, but {demand.refusal.message}")
         for fit, nodes in nodes_of.items():
             pod_set = PodSet(fit, len(nodes))
-            self._results.append(
-                PendingResult(demand, pod_set, "helped" if self.room_is_future else "fits", reason, nodes, helpers)
-            )
+            self.results.append(PendingResult(demand, pod_set, "helped" if future else "fits", reason, nodes, helpers))
         demand.pod_sets = [PodSet(fit, left) for fit, pods in demand.pod_sets if (left := pods - len(nodes_of[fit]))]
 
         unclaimed = {fit: iter(nodes) for fit, nodes in nodes_of.items()}
         for replica in demand.replicas:
             replica.held += [(fit.pod, next(unclaimed[fit])) for fit in replica.unplaced]
-            replica.charged += [fit.pod for fit in replica.unplaced if not fit.pod.name]
+            replica.charged += [fit.pod for fit in replica.unplaced if not fit.pod.exists]
             replica.unplaced = []
             # The scheduler may know of a rule that we do not. Until it binds these, more would only pile up.
-            if not self.room_is_future and any(pod.unschedulable and not pod.node for pod in replica.pods):
+            if not future and any(pod.unschedulable and not pod.node for pod in replica.pods):
                 _hold(demand, "the scheduler has found no node for its workers, though there seems to be room")
 
     def refusal(self, demand: Demand) -> Reason:
-        reason = demand.refusal or self._capacity.over_quota(demand.least)
-        return reason or Reason(
-            "no-node-fits", self._capacity.misfit(demand.least, "") or "the job's minimum has no room"
-        )
+        if reason := demand.refusal or self._capacity.over_quota(demand.least):
+            return reason
+        return Reason("no-node-fits", self._capacity.misfit(demand.least, "") or "the job's minimum has no room")
 
     def give_up(self, demand: Demand, reason: Reason) -> None:
         _hold(demand, f"{'some workers' if demand.above_minimum else 'its minimum'} must wait: {reason.message}")
         if demand.may_take and not demand.refusal:
             reason = Reason(reason.code, f"{reason.message}; no job can shrink enough to help")
-        self._results += [PendingResult(demand, pod_set, "unplaceable", reason) for pod_set in demand.pod_sets]
+        self.results += [PendingResult(demand, pod_set, "unplaceable", reason) for pod_set in demand.pod_sets]
 
-    def _credit(self, demand: Demand, nodes: set[int], gave: Sequence[JobState]) -> list[str]:
+    def _credit(self, demand: Demand, nodes: set[int], gave: Sequence[JobState]) -> list[JobKey]:
         """The jobs whose room it gets: those that shrank for it, or else those that left some over on these nodes."""
         self._state.awaited |= nodes
         for planned in gave:
             self.note_shrink(planned)
-            planned.give_way(str(demand), "make-room")
+            planned.reasons.give_way(demand.key, "make-room")
         helpers = gave or [planned for node in sorted(nodes) for planned in self._freed_by.get(node, ())]
         for planned in helpers:
-            if planned.gives_way_to and planned.priority <= demand.priority and demand.may_take:
-                planned.give_way(str(demand), "make-room")
-        return [str(planned) for planned in helpers]
+            if planned.reasons.receivers and planned.priority <= demand.priority and demand.may_take:
+                planned.reasons.give_way(demand.key, "make-room")
+        return [planned.job.key for planned in helpers]
 
 
 def _hold(demand: Demand, message: str) -> None:
-    if demand.planned and not demand.planned.pending:
-        demand.planned.pending = Reason("workers-pending", message)
+    if demand.planned:
+        demand.planned.reasons.hold(Reason("workers-pending", message))

@@ -5,22 +5,35 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from autoscaler.fit.node_index import NodeIndex
+from autoscaler.model.job import JobKey
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.plan import Waiting, WaitingStatus
 from autoscaler.model.reasons import Reason, listed
 from autoscaler.planning.capacity import PodSet
+from autoscaler.planning.job_reasons import Receiver
 from autoscaler.planning.pending.demand import Demand
 
 
 class PendingResult(NamedTuple):
+    """What was decided for some pods of a demand."""
+
     demand: Demand
     pod_set: PodSet
     status: WaitingStatus
     reason: Reason
     nodes: Sequence[int] = ()
-    helped_by: Sequence[str] = ()
+    helped_by: Sequence[JobKey] = ()
 
 
-def merged(results: Iterable[PendingResult], index: NodeIndex) -> list[Waiting]:
+class PendingPods(NamedTuple):
+    """A row of the plan's `waiting`, with whose pods they are and one that stands for them."""
+
+    key: Receiver
+    pod: Pod
+    row: Waiting
+
+
+def merged(results: Iterable[PendingResult], index: NodeIndex) -> list[PendingPods]:
     alike: dict[object, list[PendingResult]] = {}
     kept = {}
     for result in results:
@@ -31,25 +44,20 @@ def merged(results: Iterable[PendingResult], index: NodeIndex) -> list[Waiting]:
                 kept[demand.planned] = set(demand.planned.replicas[: demand.planned.target])
             if demand.replicas[0] not in kept[demand.planned]:
                 continue
-        key = (
-            pod.namespace,
-            demand.owner,
-            *pod.requests.items(),
-            pod.shape.priority,
-            result.reason,
-            demand.above_minimum,
-        )
-        alike.setdefault(key, []).append(result)
-    return sorted((_merge(same, index) for same in alike.values()), key=lambda w: (-w.priority, w.namespace, w.name))
+        key = demand.owner, demand.above_minimum, pod.namespace, pod.shape.priority, result.reason
+        alike.setdefault((*key, *pod.requests.items()), []).append(result)
+    rows = (_merge(same, index) for same in alike.values())
+    return sorted(rows, key=lambda pods: (-pods.row.priority, pods.row.namespace, pods.row.name))
 
 
-def _merge(results: list[PendingResult], index: NodeIndex) -> Waiting:
+def _merge(results: list[PendingResult], index: NodeIndex) -> PendingPods:
     first, pod = results[0], results[0].pod_set.fit.pod
-    helped_by = sorted({name for result in results for name in result.helped_by})
+    helped_by = sorted({str(key) for result in results for key in result.helped_by})
     nodes = Counter(node for result in results for node in result.nodes)
-    return Waiting(
+    key = min((result.demand.key for result in results), key=str)
+    row = Waiting(
         namespace=pod.namespace,
-        name=min(result.demand.name for result in results),
+        name=str(key).partition("/")[2],
         count=sum(result.pod_set.pods for result in results),
         requests=pod.requests,
         priority=pod.shape.priority,
@@ -60,3 +68,4 @@ def _merge(results: list[PendingResult], index: NodeIndex) -> Waiting:
         helped_by=helped_by,
         above_minimum=first.demand.above_minimum,
     )
+    return PendingPods(key, pod, row)

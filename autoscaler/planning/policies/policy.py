@@ -1,63 +1,62 @@
-"""How spare room is shared among jobs of one priority. Bounds, fit, quota and the ceiling hold under any policy."""
+"""What the planner asks of a policy. Bounds, fit, quota and the ceiling hold whatever it answers."""
 
-import math
+import pkgutil
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from fractions import Fraction
-from typing import Protocol
+from functools import cache
+from typing import ClassVar
 
 from autoscaler.model.job import Job
+from autoscaler.model.quantity import Resources
 from autoscaler.model.reasons import Reason
+from autoscaler.planning.capacity import Capacity
+from autoscaler.planning.policies import POLICIES
 
-Move = tuple[Job, int, int]
-"""A job, the size that the plan has for it so far, and a new one."""
 
+class Policy(ABC):
+    """A policy's view of one job, for one plan. `requests` are those of one replica, as admitted."""
 
-class Policy(Protocol):
-    def next_size(self, job: Job, size: int) -> int | Reason:
+    uses_speed: ClassVar[bool] = False
+    """Whether it assumes a speed for a job that has no curve."""
+
+    def __init__(self, job: Job, requests: Resources, capacity: Capacity) -> None:
+        self.job, self.requests, self.capacity = job, requests, capacity
+
+    @staticmethod
+    @abstractmethod
+    def replan_times(job: Job) -> Iterable[float]:
+        """When its answers may change although the cluster has not."""
+
+    @abstractmethod
+    def next_size(self, size: int) -> int | Reason:
         """The allowed size that a job below its maximum should try next, or why it should stay."""
 
-    def score(self, job: Job, size: int) -> float:
+    @abstractmethod
+    def score(self, size: int) -> float:
         """How well off the job is. The lowest grows first and gives way last. It never falls as `size` rises."""
 
-    def recently_resized(self, job: Job, size: int) -> bool:
-        """Whether to spare the job a restart: it grows last, and workers move only to mend a gross difference."""
+    @abstractmethod
+    def min_useful_size(self, size: int) -> int | None:
+        """The least size above this one for which it is worth restarting other jobs."""
 
-    def min_useful_size(self, job: Job, size: int) -> int | None:
-        """The least size for which it is worth restarting other jobs."""
+    @abstractmethod
+    def min_donor_score(self, new_size: int) -> float:
+        """The score that a donor must be left with for a growth to this size. It must rule out the move back."""
 
-    def min_donor_score(self, job: Job, size: int, new_size: int) -> float:
-        """The standing that a donor must be left with for this growth. It must rule out the move back."""
+    def recently_resized(self, size: int) -> bool:
+        """If so the job grows last, and workers move to or from it only for a large difference in score."""
+        return False
 
-    def accepts(self, moves: Iterable[Move]) -> bool:
-        """The last word on a growth and the shrinks that were found for it."""
+    def gain(self, size: int, new_size: int) -> float:
+        """Workers move between jobs only if these add up to more than 0. By default the scores alone decide."""
+        return 1
 
-    def best_up_to(self, job: Job, size: int) -> int:
-        """The size that a job should have if there is room for `size`."""
-
-
-class Fair:
-    """Evens out fulfillment."""
-
-    def __init__(self, min_gain: Fraction, now: float) -> None:
-        self._min_gain, self._now = min_gain, now
-
-    def next_size(self, job: Job, size: int) -> int | Reason:
-        return job.size_above(size) or job.maximum
-
-    def score(self, job: Job, size: int) -> float:
-        return job.fulfillment(size)
-
-    def recently_resized(self, job: Job, size: int) -> bool:
-        return size == job.size and self._now < job.settled_at
-
-    def min_useful_size(self, job: Job, size: int) -> int | None:
-        return job.size_above(max(size, math.ceil(size * (1 + self._min_gain)) - 1))
-
-    def min_donor_score(self, job: Job, size: int, new_size: int) -> float:
-        return job.fulfillment(new_size)
-
-    def accepts(self, moves: Iterable[Move]) -> bool:
-        return True
-
-    def best_up_to(self, job: Job, size: int) -> int:
+    def best_up_to(self, size: int) -> int:
+        """The size that the job should have if there is room for `size`."""
         return size
+
+
+@cache
+def policy_named(name: str) -> type[Policy]:
+    policy: type[Policy] = pkgutil.resolve_name(POLICIES[name])
+    return policy

@@ -6,20 +6,18 @@ comparable, and values a worker by the share that it adds, so that a job with fe
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
-from fractions import Fraction
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from autoscaler.model.job import Job, JobKey
-from autoscaler.model.kube.requests import total
-from autoscaler.model.kube.shape import shape_of
-from autoscaler.model.quantity import PODS
+from autoscaler.model.job import Job
+from autoscaler.model.quantity import Resources
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_duration
+from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.policies.curve import Curve, expected_speed
-from autoscaler.planning.policies.policy import Move
+from autoscaler.planning.policies.policy import Policy
 
 # Both go in steps, so that a plan does not change from one second to the next.
 _AGES, _AGEING = (600, 1200, 2400, 4800), 0.8
@@ -33,6 +31,8 @@ _ROUNDING = 1e-9
 
 
 class _Scaling(NamedTuple):
+    """How a job's speed rises with its size."""
+
     useful: list[int]
     """The sizes that are faster than every smaller one."""
     speeds: list[float]
@@ -41,102 +41,82 @@ class _Scaling(NamedTuple):
     """From each corner to the next, of the concave hull of log speed, less a restart at any size but the present."""
 
 
-class _Outlook(NamedTuple):
-    scaling: _Scaling
-    weight: float
-    share: float
-    """Of the cluster, that one replica takes: the largest of any resource."""
-    payback: float
-    restart: float
-    """The factor in speed that repays a restart within `payback`."""
+class Throughput(Policy):
+    """Scores a job by what further workers would gain it, for the room that they take."""
 
+    uses_speed = True
 
-def turning_points(job: Job) -> list[float]:
-    """The times at which the job's weight or payback time takes a step."""
-    since = job.created if job.last_resize is None else job.last_resize
-    ages = [] if job.created is None else [job.created + age for age in _AGES]
-    return ages + ([] if since is None else [since + payback for payback in _PAYBACKS[1:]])
+    def __init__(self, job: Job, requests: Resources, capacity: Capacity) -> None:
+        super().__init__(job, requests, capacity)
+        # With no times to go by, a job is taken to be old and settled.
+        age = math.inf if job.created is None else capacity.now - job.created
+        steady = age if job.last_resize is None else capacity.now - job.last_resize
+        self._weight = _AGEING ** bisect_right(_AGES, age)
+        self._payback = _PAYBACKS[max(bisect_right(_PAYBACKS, steady) - 1, 0)]
+        self._restart = 1 + job.restart_cost / self._payback
+        """The factor in speed that repays a restart within the payback time."""
+        total = capacity.node_state.total
+        self._share = max((n / total[name] for name, n in requests.items() if total.get(name)), default=0) or 1
+        """Of the cluster, that one replica takes: the largest of any resource."""
 
+    @staticmethod
+    def replan_times(job: Job) -> list[float]:
+        since = job.created if job.last_resize is None else job.last_resize
+        ages = [] if job.created is None else [job.created + age for age in _AGES]
+        return ages + ([] if since is None else [since + payback for payback in _PAYBACKS[1:]])
 
-class Throughput:
-    def __init__(self, min_gain: Fraction, capacity: Mapping[str, int], now: float) -> None:
-        self._min_gain, self._capacity, self._now = float(min_gain), capacity, now
-        self._outlooks: dict[JobKey, _Outlook] = {}
-
-    def next_size(self, job: Job, size: int) -> int | Reason:
-        if faster := self._faster(job, size, 0):
+    def next_size(self, size: int) -> int | Reason:
+        if faster := self._faster(size, 0):
             return faster
-        outlook = self._outlook(job)
-        peak, gain = outlook.scaling.useful[-1], outlook.scaling.speeds[-1] / expected_speed(job.throughput, size) - 1
+        curve = self.job.throughput
+        peak, gain = self._scaling.useful[-1], self._scaling.speeds[-1] / expected_speed(curve, size) - 1
         if gain <= _ROUNDING or peak <= size:
-            ends = job.throughput and peak >= job.throughput[-1][0]
-            return Reason("peak", f"its throughput {'curve ends' if ends else 'peaks'} at {peak}")
-        assumed = "" if job.throughput else " (assumed, for it has no curve)"
-        cost, payback = format_duration(job.restart_cost), format_duration(outlook.payback)
-        return Reason(
-            "small-gain",
-            f"{peak} would be {gain:.1%} faster{assumed}: too little to repay a {cost} restart in {payback}",
-        )
+            return Reason(
+                "peak", f"its throughput {'curve ends' if curve and peak >= curve[-1][0] else 'peaks'} at {peak}"
+            )
+        assumed = "" if curve else " (assumed, for it has no curve)"
+        cost = f"a {format_duration(self.job.restart_cost)} restart in {format_duration(self._payback)}"
+        return Reason("small-gain", f"{peak} would be {gain:.1%} faster{assumed}: too little to repay {cost}")
 
-    def score(self, job: Job, size: int) -> float:
-        """What further workers would gain it, for the room that they take. The hull looks past dips."""
-        if not job.sizes:
+    def score(self, size: int) -> float:
+        """The hull looks past dips in the curve, and has the cost of a restart in it."""
+        if not self.job.sizes:
             return 0
-        scaling, weight, share, *_ = self._outlook(job)
-        return -scaling.slopes[max(bisect_right(scaling.corners, size) - 1, 0)] * weight / share
+        slope = self._scaling.slopes[max(bisect_right(self._scaling.corners, size) - 1, 0)]
+        return -slope * self._weight / self._share
 
-    def recently_resized(self, job: Job, size: int) -> bool:
-        return False  # The restart is in the job's standing already.
+    def min_useful_size(self, size: int) -> int | None:
+        return self._faster(size, float(self.capacity.settings.min_gain))
 
-    def min_useful_size(self, job: Job, size: int) -> int | None:
-        return self._faster(job, size, self._min_gain)
+    def min_donor_score(self, new_size: int) -> float:
+        return self.score(new_size - 1)
 
-    def min_donor_score(self, job: Job, size: int, new_size: int) -> float:
-        return self.score(job, new_size - 1)
-
-    def accepts(self, moves: Iterable[Move]) -> bool:
+    def gain(self, size: int, new_size: int) -> float:
         """The hull only guides the search. This exact sum rises with every move, so moves cannot go in a circle."""
-        gain = 0.0
-        for job, *sizes in moves:
-            before, after = (_log(self._net_speed(job, self.best_up_to(job, size))) for size in sizes)
-            gain += self._outlook(job).weight * (after - before)
-        return gain > _ROUNDING
+        before, after = (_log(self._net_speed(self.best_up_to(n))) for n in (size, new_size))
+        return self._weight * (after - before)
 
-    def best_up_to(self, job: Job, size: int) -> int:
-        useful = self._outlook(job).scaling.useful
+    def best_up_to(self, size: int) -> int:
+        job, useful = self.job, self._scaling.useful
         if size < useful[0]:
             return size
         best = useful[bisect_right(useful, size) - 1]
-        stays = job.minimum <= job.size <= size and self._net_speed(job, job.size) >= self._net_speed(job, best)
+        stays = job.minimum <= job.size <= size and self._net_speed(job.size) >= self._net_speed(best)
         return job.size if stays else best
 
-    def _net_speed(self, job: Job, size: int) -> float:
-        return expected_speed(job.throughput, size) / (1 if size == job.size else self._outlook(job).restart)
+    @cached_property
+    def _scaling(self) -> _Scaling:
+        return _scaling(self.job.throughput, self.job.sizes, self.job.size, self._restart)
 
-    def _faster(self, job: Job, size: int, gain: float) -> int | None:
+    def _net_speed(self, size: int) -> float:
+        return expected_speed(self.job.throughput, size) / (1 if size == self.job.size else self._restart)
+
+    def _faster(self, size: int, gain: float) -> int | None:
         """The least size that is faster by `gain`, and repays a restart unless the plan restarts the job anyway."""
-        outlook, speed = self._outlook(job), expected_speed(job.throughput, size)
-        useful, speeds, *_ = outlook.scaling
-        needed = max(speed * (1 + gain - _ROUNDING), speed * (outlook.restart if size == job.size else 1))
+        speed, (useful, speeds, *_) = expected_speed(self.job.throughput, size), self._scaling
+        needed = max(speed * (1 + gain - _ROUNDING), speed * (self._restart if size == self.job.size else 1))
         i = max(bisect_right(speeds, needed), bisect_right(useful, size))
         return useful[i] if i < len(useful) else None
-
-    def _outlook(self, job: Job) -> _Outlook:
-        if job.key not in self._outlooks:
-            # With no times to go by, a job is taken to be old and settled.
-            age = math.inf if job.created is None else self._now - job.created
-            steady = age if job.last_resize is None else self._now - job.last_resize
-            payback = _PAYBACKS[max(bisect_right(_PAYBACKS, steady) - 1, 0)]
-            restart = 1 + job.restart_cost / payback
-            scaling = _scaling(job.throughput, job.sizes, job.size, restart)
-            weight = _AGEING ** bisect_right(_AGES, age)
-            self._outlooks[job.key] = _Outlook(scaling, weight, self._share(job), payback, restart)
-        return self._outlooks[job.key]
-
-    def _share(self, job: Job) -> float:
-        requests = total({PODS: len(job.templates)}, *(shape_of(template.spec).requests for template in job.templates))
-        shares = (amount / self._capacity[name] for name, amount in requests.items() if self._capacity.get(name))
-        return max(shares, default=0) or 1
 
 
 @lru_cache(maxsize=4096)

@@ -9,33 +9,32 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
-from numpy.typing import NDArray
 
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import Mask, Positions
 from autoscaler.model.quantity import PODS
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.policies.policy import Policy
-from autoscaler.planning.reclaim.constraints import Constraints, ShrinkCost
+from autoscaler.planning.reclaim.constraints import Column, Constraints, ShrinkCost
 from autoscaler.planning.replicas import ties
 
 Rows = Positions
-Column = NDArray[np.float64]
 _FEW_NODES = 16  # Up to here, looking up each node's rows beats a pass over the table.
 
 
 class Candidates:
-    def __init__(self, capacity: Capacity, donors: Sequence[JobState], policy: Policy) -> None:
-        self._capacity, self._policy, self.donors = capacity, policy, donors
+    """The table: one column for each figure, and one row for each donor, node and amount."""
+
+    def __init__(self, capacity: Capacity, donors: Sequence[JobState]) -> None:
+        self._capacity, self.donors = capacity, donors
         # Rows keep their places for good: by donor, then node, then amount. Only what they say changes.
         self._places: list[dict[int, range]] = []
         self._on_node: dict[int, list[int]] = {}
         nodes: list[int] = []
         resources = {PODS}
-        for planned in donors:
-            counts = Counter(node for replica in planned.replicas for _, node in replica.held)
-            resources.update(*{id(pod.requests): pod.requests for s in planned.replicas for pod, _ in s.held}.values())
+        for donor in donors:
+            counts = Counter(node for replica in donor.replicas for _, node in replica.held)
+            resources.update(*{id(pod.requests): pod.requests for s in donor.replicas for pod, _ in s.held}.values())
             self._places.append({})
             for node, count in counts.items():
                 places = self._places[-1][node] = range(len(nodes), len(nodes) + count)
@@ -45,7 +44,7 @@ class Candidates:
         self._starts = [0, *accumulate(lengths)]
         self.node: Positions = np.array(nodes, dtype=np.intp)
         self.donor: Positions = np.repeat(np.arange(len(donors)), lengths)
-        self.priority: Column = np.array([planned.priority for planned in donors], dtype=np.float64)[self.donor]
+        self.priority: Column = np.array([donor.priority for donor in donors], dtype=np.float64)[self.donor]
         self._resources = sorted(resources)
         self._table: Column = np.zeros((6 + len(resources), len(nodes)))
         self.size, self.best_case_size, self._restarts, self._lost, self._before, self._after, *freed = self._table
@@ -55,29 +54,29 @@ class Candidates:
             self.refresh(number)
 
     def refresh(self, number: int) -> None:
-        planned, start, score = self.donors[number], self._starts[number], self._policy.score
-        job, before = planned.job, score(planned.job, planned.target)
+        donor, start = self.donors[number], self._starts[number]
+        job, before = donor.job, donor.policy.score(donor.target)
         rows: list[Sequence[float]] = [[0.0] * len(self._table)] * (self._starts[number + 1] - start)
         places = {node: iter(places) for node, places in self._places[number].items()}
-        for node, sure, best_case_size, freed in self._walk(planned):
+        for node, sure, best_case_size, freed in self._walk(donor):
             # A node that the job has grown onto since the table was made has no place in it.
             if node in places and (place := next(places[node], None)) is not None:
                 size = job.size_at_most(sure) or 0
-                after = score(job, size) if size else -math.inf
-                restarts = size < job.size <= planned.target
-                rows[place - start] = (size, best_case_size, restarts, planned.target - size, before, after, *freed)
+                after = donor.policy.score(size) if size else -math.inf
+                restarts = size < job.size <= donor.target
+                rows[place - start] = (size, best_case_size, restarts, donor.target - size, before, after, *freed)
         if rows:
             self._table[:, start : start + len(rows)] = np.array(rows, dtype=np.float64).T
 
-    def _walk(self, planned: JobState) -> Iterator[tuple[int, int, int, list[int]]]:
-        """From the top of the stack: a node, the sure and the hoped-for size, and all that is then freed there."""
+    def _walk(self, donor: JobState) -> Iterator[tuple[int, int, int, list[int]]]:
+        """In order of removal: a node, the sure and the best-case size, and all that is then freed there."""
         freed: dict[int, list[int]] = {}
-        nothing, minimum = [0] * len(self._resources), planned.job.minimum
-        for start, end in ties(planned.replicas, planned.target):
+        nothing, minimum = [0] * len(self._resources), donor.job.minimum
+        for start, end in ties(donor.replicas, donor.target):
             if end <= minimum:
                 return
             by_node: dict[int, list[list[int]]] = {}
-            for replica in planned.replicas[start:end]:
+            for replica in donor.replicas[start:end]:
                 here: dict[int, list[int]] = {}
                 for pod, node in replica.held:
                     amounts = [1 if name == PODS else pod.requests.get(name, 0) for name in self._resources]
@@ -87,7 +86,7 @@ class Candidates:
             for node, replicas in by_node.items():
                 for i, amounts in enumerate(sorted(replicas)[: end - minimum], 1):
                     freed[node] = _plus(freed.get(node, nothing), amounts)
-                    sure = end - i if planned.replicas[start].chosen else start + len(replicas) - i
+                    sure = end - i if donor.replicas[start].chosen else start + len(replicas) - i
                     yield node, sure, end - i, freed[node]
 
     def on_node(self, node: int) -> Rows:
@@ -107,13 +106,10 @@ class Candidates:
         return mask.nonzero()[0]
 
     def allowed(self, rows: Rows, constraints: Constraints) -> Rows:
-        """`Constraints.floor`, for rows."""
-        mask = self.size[rows] > 0
-        if constraints.min_donor_score > -math.inf:
-            mask &= (self.priority[rows] < constraints.priority) | (self._after[rows] >= constraints.min_donor_score)
-        if not constraints.restarts:
-            mask &= self._restarts[rows] == 0
-        return rows[mask]
+        rows = rows[self.size[rows] > 0]
+        if constraints.restarts and constraints.min_donor_score == -math.inf:
+            return rows
+        return rows[constraints.allows(self.priority[rows], self._after[rows], self._restarts[rows])]
 
     def enough_alone(self, rows: Rows, fit: Fit) -> Rows:
         for name, amount in reversed(fit.needs.amounts.items()):
@@ -159,10 +155,7 @@ class Candidates:
         return best
 
     def _cost_columns(self, constraints: Constraints) -> list[tuple[Column, int]]:
-        """`Constraints.cost`, for rows."""
-        if constraints.evenly:
-            return [(self.priority, 1), (self._after, -1), (self._restarts, 1), (self._lost, 1)]
-        return [(self.priority, 1), (self._restarts, 1), (self._lost, 1), (self._before, -1)]
+        return constraints.cost_terms(self.priority, self._restarts, self._lost, self._before, self._after)
 
     def _last(self, rows: Rows) -> Rows:
         """Of each donor's rows on each node, the one that frees most."""

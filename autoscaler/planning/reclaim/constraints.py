@@ -3,51 +3,68 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
+from autoscaler.fit.node_index import Mask
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.policies.policy import Policy
 from autoscaler.planning.replicas import PlannedReplica
 
 
 class Shrink(NamedTuple):
     """One job's share of a shrink."""
 
-    planned: JobState
+    donor: JobState
     size: int
     order: Sequence[PlannedReplica] | None = None
 
 
 ShrinkCost = tuple[float, ...]
+T = TypeVar("T")
+Column = NDArray[np.float64]
 
 
 class Constraints(NamedTuple):
+    """The limits on one search for a shrink."""
+
     priority: float
-    """The taker's. Nobody of a higher one gives."""
+    """The receiver's. No job of a higher one shrinks."""
     min_donor_score: float = -math.inf
-    """The standing that a donor of the same priority keeps."""
+    """The score that a donor of the same priority keeps."""
     restarts: bool = True
     """If false, only what restarts no further job: planned growth, and workers of jobs that shrink already."""
     receiver: JobState | None = None
     evenly: bool = False
     """Take from the best off even if that restarts more jobs, or the next plan would have to even it out."""
 
-    def floor(self, planned: JobState, policy: Policy) -> int:
+    def floor(self, donor: JobState) -> int:
         """The least size that a job may be left with."""
-        job = planned.job
-        if planned.priority > self.priority or planned is self.receiver:
-            return planned.target
+        job = donor.job
+        if donor.priority > self.priority or donor is self.receiver:
+            return donor.target
         floor = job.minimum
-        if planned.priority == self.priority and self.min_donor_score > -math.inf:
-            i = bisect_left(job.sizes, self.min_donor_score, key=lambda size: policy.score(job, size))
-            floor = job.sizes[i] if i < len(job.sizes) else planned.target
-        return floor if self.restarts or planned.shrunk else max(floor, job.size)
+        if donor.priority == self.priority and self.min_donor_score > -math.inf:
+            i = bisect_left(job.sizes, self.min_donor_score, key=donor.policy.score)
+            floor = job.sizes[i] if i < len(job.sizes) else donor.target
+        return floor if self.restarts or donor.shrunk else max(floor, job.size)
 
-    def cost(self, shrinks: Sequence[Shrink], policy: Policy) -> ShrinkCost:
-        """Lower is cheaper, and one more cut never makes it cheaper. Asked before the cuts are made."""
-        priority = max(shrink.planned.priority for shrink in shrinks)
-        restarted = sum(size < planned.job.size <= planned.target for planned, size, _ in shrinks)
-        lost = sum(planned.target - size for planned, size, _ in shrinks)
+    def allows(self, priority: Column, score_after: Column, restarts: Column) -> Mask:
+        """`floor`, for many shrinks at once."""
+        mask: Mask = (priority < self.priority) | ((priority == self.priority) & (score_after >= self.min_donor_score))
+        return mask if self.restarts else mask & (restarts == 0)
+
+    def cost(self, shrinks: Sequence[Shrink]) -> ShrinkCost:
+        """Lower is cheaper, and one more donor never makes it cheaper. Asked before the shrinks are made."""
+        priority = max(donor.priority for donor, _, _ in shrinks)
+        restarts = sum(size < donor.job.size <= donor.target for donor, size, _ in shrinks)
+        lost = sum(donor.target - size for donor, size, _ in shrinks)
+        score = min(donor.policy.score(size if self.evenly else donor.target) for donor, size, _ in shrinks)
+        return tuple(sign * term for term, sign in self.cost_terms(priority, restarts, lost, score, score))
+
+    def cost_terms(self, priority: T, restarts: T, lost: T, score: T, score_after: T) -> list[tuple[T, int]]:
+        """The terms of a cost, numbers or columns of them, the weightiest first and each with its sign."""
         if self.evenly:
-            return priority, -min(policy.score(planned.job, size) for planned, size, _ in shrinks), restarted, lost
-        return priority, restarted, lost, -min(policy.score(planned.job, planned.target) for planned, _, _ in shrinks)
+            return [(priority, 1), (score_after, -1), (restarts, 1), (lost, 1)]
+        return [(priority, 1), (restarts, 1), (lost, 1), (score, -1)]

@@ -10,34 +10,34 @@ from autoscaler.planning.reclaim.freed_room import FreedRoom
 from autoscaler.planning.replicas import PlannedReplica, ties
 
 
-def extend_shrink(planned: JobState, fit: Fit, pods: int, floor: int, price: int) -> Shrink | None:
+def extend_shrink(donor: JobState, fit: Fit, pods: int, floor: int, price: int) -> Shrink | None:
     """The least shrink that has room for the most of `pods`, while none costs more than `price` workers.
 
     It goes by amounts alone, so `fit` must have no rules.
     """
     freed = FreedRoom(fit)
     room = best_room = int(fit.needs.room(fit.eligible.nodes).sum())
-    best = planned.target
+    best = donor.target
     going: list[PlannedReplica] = []
-    for replica in _going(planned, freed):
-        size = planned.target - len(going) - 1
+    for replica in _going(donor, freed):
+        size = donor.target - len(going) - 1
         if best_room >= pods or size < floor or best - size > price:
             break
         going.append(replica)
         room += freed.remove(replica)
-        if room > best_room and planned.job.size_at_most(size) == size:
+        if room > best_room and donor.job.size_at_most(size) == size:
             best, best_room = size, room
-    if best == planned.target:
+    if best == donor.target:
         return None
     gone = set(going)
-    staying = [replica for replica in planned.replicas[: planned.target] if replica not in gone]
-    return Shrink(planned, best, staying + going[::-1] + planned.replicas[planned.target :])
+    staying = [replica for replica in donor.replicas[: donor.target] if replica not in gone]
+    return Shrink(donor, best, staying + going[::-1] + donor.replicas[donor.target :])
 
 
-def _going(planned: JobState, freed: FreedRoom) -> Iterator[PlannedReplica]:
-    """From the top of the stack, as far as an order can be worked out. The caller removes each before the next."""
-    for start, end in ties(planned.replicas, planned.target):
-        tied = planned.replicas[start:end]
+def _going(donor: JobState, freed: FreedRoom) -> Iterator[PlannedReplica]:
+    """In order of removal, as far as an order can be worked out. The caller removes each before the next."""
+    for start, end in ties(donor.replicas, donor.target):
+        tied = donor.replicas[start:end]
         if len(tied) > 1 and any(len(replica.held) > 1 for replica in tied):
             return
         yield from _ordered(tied[::-1], freed) if len(tied) > 1 else tied
@@ -46,7 +46,7 @@ def _going(planned: JobState, freed: FreedRoom) -> Iterator[PlannedReplica]:
 def _ordered(tied: Sequence[PlannedReplica], freed: FreedRoom) -> Iterator[PlannedReplica]:
     """The best order if we pick the pods, and otherwise one in which room comes as late as it can."""
     runs: dict[int, list[list[PlannedReplica]]] = {}
-    """By node. Each run but the last ends with the slot that makes room."""
+    """By node. Each run but the last ends with the replica that makes room."""
     for replica in tied:
         here = runs.setdefault(replica.held[0][1] if replica.held else -1, [[]])
         here[-1].append(replica)

@@ -1,4 +1,4 @@
-"""How many pods of one kind the removal of slots makes room for, by amounts alone. The layout is not changed."""
+"""How many pods of one kind the removal of replicas makes room for, by amounts alone. The node state is not changed."""
 
 from autoscaler.fit.fit import Fit
 from autoscaler.model.quantity import PODS
@@ -6,6 +6,8 @@ from autoscaler.planning.replicas import PlannedReplica
 
 
 class FreedRoom:
+    """Free amounts on the nodes that the removals have touched."""
+
     def __init__(self, fit: Fit) -> None:
         self._needs, self._node_state = fit.needs.amounts, fit.node_state
         self._eligible = set(fit.eligible.nodes.tolist())

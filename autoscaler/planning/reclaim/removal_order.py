@@ -16,26 +16,26 @@ from autoscaler.planning.replicas import PlannedReplica, split_tie
 
 
 def worst_removal_order(capacity: Capacity, shrinks: Sequence[Shrink], pod_sets: Sequence[PodSet]) -> list[Shrink]:
-    """The same cuts in an order that leaves the pods without room. Empty if none is found."""
-    targets = {shrink.planned: shrink.planned.target for shrink in shrinks}
+    """The same shrinks in an order that leaves the pods without room. Empty if none is found."""
+    targets = {shrink.donor: shrink.donor.target for shrink in shrinks}
     if not any(_tie(shrink)[0] for shrink in shrinks):
         return []
     for fit, _ in pod_sets:
         worst = []
         with capacity.undo.trial():
-            for planned, size, order in shrinks:
-                planned.resize(size, order)
+            for donor, size, order in shrinks:
+                donor.resize(size, order)
             for shrink in shrinks:
-                shrink.planned.resize(targets[shrink.planned])
+                shrink.donor.resize(targets[shrink.donor])
                 worst.append(_worst(shrink, fit))
-                shrink.planned.resize(shrink.size, worst[-1].order)
+                shrink.donor.resize(shrink.size, worst[-1].order)
             if capacity.place(pod_sets) is None:
                 return worst
     return []
 
 
 def _tie(shrink: Shrink) -> tuple[Sequence[PlannedReplica], Sequence[PlannedReplica]]:
-    return split_tie((shrink.order or shrink.planned.replicas)[: shrink.planned.target], shrink.size)
+    return split_tie((shrink.order or shrink.donor.replicas)[: shrink.donor.target], shrink.size)
 
 
 def _worst(shrink: Shrink, fit: Fit) -> Shrink:
@@ -43,9 +43,9 @@ def _worst(shrink: Shrink, fit: Fit) -> Shrink:
     tied = [*staying, *going]
     if not tied or any(len(replica.held) > 1 for replica in tied):
         return shrink
-    order, end = list(shrink.order or shrink.planned.replicas), shrink.size + len(going)
+    order, end = list(shrink.order or shrink.donor.replicas), shrink.size + len(going)
     freed = FreedRoom(fit)
-    for replica in order[end : shrink.planned.target]:
+    for replica in order[end : shrink.donor.target]:
         freed.remove(replica)
     by_node: dict[int, list[PlannedReplica]] = {}
     for replica in tied:
@@ -54,7 +54,7 @@ def _worst(shrink: Shrink, fit: Fit) -> Shrink:
     counts = _least_gain(gains, len(going))
     gone = {replica for here, count in zip(by_node.values(), counts, strict=True) for replica in here[:count]}
     order[end - len(tied) : end] = sorted(tied, key=gone.__contains__)
-    return Shrink(shrink.planned, shrink.size, order)
+    return Shrink(shrink.donor, shrink.size, order)
 
 
 def _least_gain(gains: list[list[int]], total: int) -> list[int]:

@@ -1,1 +1,1 @@
-"""The steps that resize jobs for their own sake. Step 2, for pending pods, is `planning.pending`."""
+"""The steps that `dryrun` calls, but for the two that serve pending pods: those are in `planning.pending`."""

@@ -7,6 +7,7 @@ from rich.console import RenderableType
 from autoscaler.explain.result import Cost, Explanation, Loss, Miss, Suggestion, WorkerPod
 from autoscaler.model.quantity import CPU, PODS, format_amount, format_resources, resource_order
 from autoscaler.model.reasons import listed
+from autoscaler.planning.policies.policy import policy_named
 from autoscaler.reports.terminal.console import Labelled, Rows, sections, styled
 from autoscaler.reports.terminal.plan import notes
 from autoscaler.reports.text import change, counted, percent
@@ -139,7 +140,7 @@ def _suggestion(answer: Explanation, found: Suggestion) -> str:
 
 def _shows_speed(answer: Explanation) -> bool:
     """An assumed curve is worth a line only where it decides something."""
-    return answer.job.action != "skip" and (not answer.speed.assumed or answer.policy == "throughput")
+    return answer.job.action != "skip" and (not answer.speed.assumed or policy_named(answer.policy).uses_speed)
 
 
 def _speed(answer: Explanation) -> str:

@@ -10,13 +10,13 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.model.times import parse_duration
+from autoscaler.planning.policies import POLICIES
 from autoscaler.sources.config.reader import read, scalar
 from autoscaler.sources.config.rules import check_rule_kinds, read_labels, read_rule
 from autoscaler.sources.config.suggest import describe, error_context, known_keys, unknown
 from autoscaler.sources.files.documents import load_document
 from autoscaler.sources.files.encoding import StrPath, name_of
 
-POLICIES = ("fair", "throughput")
 _DECLARED = get_type_hints(Settings, include_extras=True)
 
 

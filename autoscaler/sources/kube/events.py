@@ -54,8 +54,8 @@ def uid_of(workload: Workload) -> str:
     return str(workload.body["metadata"].get("uid", ""))
 
 
-def post_event(api: Api, workload: Workload, part: str, reason: str, message: str, *, warning: bool) -> None:
-    resource, now = workload.resource, format_time(time.time())
+def post_event(api: Api, workload: Workload, part: str, reason: str, message: str, at: float, *, warning: bool) -> None:
+    resource, now = workload.resource, format_time(at)
     event = {
         # Not generateName, which would cut a long name short in a place that may leave it invalid.
         "metadata": {"name": f"{workload.name[:200].rstrip('.-')}.{time.time_ns():x}"},

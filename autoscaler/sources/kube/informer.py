@@ -17,9 +17,10 @@ from autoscaler.cluster import Cluster
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod import STUCK_AFTER, Pod
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.settings import Settings
+from autoscaler.model.times import Clock
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.kube.client import Api, ApiError
 from autoscaler.sources.kube.list_once import mark_unread, may_go_unread
@@ -36,17 +37,19 @@ _BACKLOG = 10_000
 
 
 class Informer:
-    def __init__(self, api: Api, settings: Settings, discovery_interval: float = 30) -> None:
+    """The cluster, the queue of reports from the reflectors, and which kinds are up to date."""
+
+    def __init__(self, api: Api, settings: Settings, discovery_interval: float = 30, clock: Clock = time.time) -> None:
         self.cluster = Cluster()
         self.decoder = Decoder(settings)
         self.missing: dict[ApiResource, str] = {NODES: "", PODS: ""}
         """The kinds of which the accounts may be out of date, each with the fault, if there was one."""
         self.faults: Counter[str] = Counter()
         """Lists and watches that failed, by kind."""
-        self._api, self._discovery_interval = api, discovery_interval
+        self._api, self._discovery_interval, self._clock = api, discovery_interval, clock
         self._inbox: SimpleQueue[Report | list[ApiResource] | Exception | None] = SimpleQueue()
         self._stop = threading.Event()
-        self._backlog, self._drained = 0, threading.Condition()
+        self.backlog, self._drained = 0, threading.Condition()
         self._watched: dict[tuple[str, str], ApiResource] = {}
         self._refused: dict[ApiResource, str] = {}
         """The kinds that we go without, each with the verb that was refused."""
@@ -114,13 +117,13 @@ class Informer:
         """On a watch's thread."""
         if isinstance(report, Changed):
             with self._drained:
-                self._drained.wait_for(lambda: self._backlog < _BACKLOG or self._stop.is_set())
-                self._backlog += len(report.events)
+                self._drained.wait_for(lambda: self.backlog < _BACKLOG or self._stop.is_set())
+                self.backlog += len(report.events)
         self._inbox.put(report)
 
     def _drain(self, events: int) -> None:
         with self._drained:
-            self._backlog -= events
+            self.backlog -= events
             self._drained.notify_all()
 
     def _spawn(self, work: Callable[[], None]) -> None:
@@ -160,9 +163,9 @@ class Informer:
             del self._written[obj.key]
         if isinstance(obj, Pod) and obj.terminating and (old := self.cluster.pod(*obj.key)):
             # With our clock ahead, each pod that a shrink removes would look stuck at once, and cause another shrink.
-            earliest = old.grace_ends if old.terminating else time.time()
-            if obj.grace_ends < earliest - _SKEW:
-                obj = replace(obj, grace_ends=earliest)
+            earliest = old.stuck_at if old.terminating else self._clock() + STUCK_AFTER
+            if obj.stuck_at < earliest - _SKEW:
+                obj = replace(obj, stuck_at=earliest)
         return self.cluster.add(obj)
 
     def _remove(self, obj: Object) -> bool:

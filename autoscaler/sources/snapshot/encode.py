@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from autoscaler.model.kube.meta import ApiResource, Condition, ObjectMeta
 from autoscaler.model.kube.node import Node, NodeCondition, NodeObject, NodeSpec, NodeStatus
 from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
-from autoscaler.model.kube.pod import ContainerStatus, Pod, PodAnnotations, PodMeta, PodObject, PodStatus
+from autoscaler.model.kube.pod import STUCK_AFTER, ContainerStatus, Pod, PodAnnotations, PodMeta, PodObject, PodStatus
 from autoscaler.model.kube.podspec import ResourceRequirements
 from autoscaler.model.kube.requests import largest
 from autoscaler.model.kube.workload import Workload
@@ -87,7 +87,7 @@ def _pod(pod: Pod) -> PodObject:
             annotations=PodAnnotations(pod.deletion_cost, pod.completion_index),
             owner_references=(pod.owner,) if pod.owner else (),
             creation_timestamp=pod.created or None,
-            deletion_timestamp=format_time(pod.grace_ends) if pod.terminating else None,
+            deletion_timestamp=format_time(pod.stuck_at - STUCK_AFTER) if pod.terminating else None,
         ),
         spec=replace(spec, node_name=pod.node),
         status=PodStatus(

@@ -51,6 +51,8 @@ def read_snapshot(
 
 
 class _Reader:
+    """The cluster read so far, and which kinds its files can tell about."""
+
     def __init__(self, decoder: Decoder, progress: Callable[[str, int], None] | None) -> None:
         self.cluster = Cluster()
         self._decoder, self._progress = decoder, progress
@@ -107,7 +109,7 @@ class _Reader:
             # The file may be old, so a grace period that is long over by our clock does not show a pod to be stuck.
             now = int(cluster.planning_time())
             for pod in [pod for pod in cluster.terminating.values() if pod.stuck_at < now + _A_WHILE]:
-                cluster.add(replace(pod, grace_ends=now + _A_WHILE))
+                cluster.add(replace(pod, stuck_at=now + _A_WHILE))
         warnings = [warning for saved in sorted(record.warnings for record in records) for warning in saved]
         cluster.warnings = list(dict.fromkeys(warnings + sorted(self._warnings) + ([] if cluster.pods else [NO_PODS])))
         return cluster

@@ -1,6 +1,6 @@
 from autoscaler.control.expectations.pending_pods import PendingPodExpectations
 from autoscaler.control.timing import Timing
-from autoscaler.dryrun import plan
+from autoscaler.dryrun import plan_jobs
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
 from autoscaler.sources.decode import collect
@@ -9,16 +9,17 @@ from tests.support.builders import CREATED, node, pod
 DAY = 86_400
 
 
-def ends(landing, pods, age):
+def ends(expectations, pods, age):
     """For how much longer so many alike pods are expected, at this age."""
     cluster = collect([node("a", 64), *(pod(f"p{i}") for i in range(pods))], Settings())
     now = parse_time(CREATED) + age
-    return [end - now for _, end in landing.expected(cluster, {}, plan(cluster, Settings(), now), now)]
+    expected = expectations.expected(cluster, plan_jobs(cluster, [], Settings(), now).pending, now)
+    return [end - now for end in expectations.deadlines()[: len(expected)]]
 
 
 def test_a_pod_is_expected_for_the_bind_timeout():
-    landing = PendingPodExpectations(Timing(), 3600)
-    assert [ends(landing, 1, age) for age in (0, 100, 120)] == [[120], [20], []]
+    expectations = PendingPodExpectations(Timing(), 3600)
+    assert [ends(expectations, 1, age) for age in (0, 100, 120)] == [[120], [20], []]
 
 
 def test_a_pod_that_was_waiting_before_the_start_is_not_waited_for_anew():
@@ -26,11 +27,11 @@ def test_a_pod_that_was_waiting_before_the_start_is_not_waited_for_anew():
 
 
 def test_an_old_pod_that_gets_room_while_we_watch_has_the_whole_timeout():
-    landing = PendingPodExpectations(Timing(), 3600)
-    assert [ends(landing, pods, DAY) for pods in (0, 1)] == [[], [120]]
+    expectations = PendingPodExpectations(Timing(), 3600)
+    assert [ends(expectations, pods, DAY) for pods in (0, 1)] == [[], [120]]
 
 
 def test_pods_that_bind_renew_the_wait_and_pods_that_pile_up_do_not():
-    landing = PendingPodExpectations(Timing(), 3600)
+    expectations = PendingPodExpectations(Timing(), 3600)
     steps = [(3, 0), (2, 100), (3, 200), (4, 300)]
-    assert [ends(landing, pods, age) for pods, age in steps] == [[120], [120], [20], []]
+    assert [ends(expectations, pods, age) for pods, age in steps] == [[120], [120], [20], []]

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from autoscaler.fit.guarantee import worst_case
+from autoscaler.fit.guarantee.count import budget
 from tests.fit.manifests import (
     HOST,
     WORKER,
@@ -184,10 +184,10 @@ def test_the_promise_is_the_worst_of_all_orders():
 
 
 @pytest.mark.parametrize("steps", [0, 150])
-def test_a_spent_budget_only_lowers_the_promise(steps, monkeypatch):
-    monkeypatch.setattr(worst_case, "_JOB_BUDGET", steps)
+def test_a_spent_budget_only_lowers_the_promise(steps):
     for seed in range(250):
         fit = random_fit(seed)
+        fit.node_state.shared(budget).per_job = steps
         fewest = fewest_by_brute_force(fit)
         assert min(fewest, 1) <= promise(fit) <= fewest, seed
 

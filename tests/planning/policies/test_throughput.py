@@ -122,3 +122,11 @@ def test_the_ceiling_holds():
 
 def test_a_huge_maximum_is_no_trouble():
     assert outcome(plan(8, trainer("x", 1, "", high=2**31 - 1))) == (8, "no-node-fits")
+
+
+def test_a_worker_is_priced_as_admitted():
+    limits = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "4"}}]}
+    defaults = {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "defaults"}, "spec": limits}
+    jobs = job("stated", 1, 1, 30, cpu=4), job("defaulted", 1, 1, 30, cpu=None)
+    planned = plan_of(node("a", 100, "4Ti"), defaults, *jobs, policy="throughput")
+    assert targets(planned) == {"stated": 12, "defaulted": 12}

@@ -1,13 +1,15 @@
 """What holds of every `throughput` plan, on seeded random clusters with jagged curves."""
 
 import random
-from fractions import Fraction
 from itertools import pairwise
 
 import pytest
 
+from autoscaler.cluster import Cluster
 from autoscaler.model.job import Job, JobKey
+from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
+from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.policies.curve import expected_speed
 from autoscaler.planning.policies.throughput import Throughput
 from tests.planning.world import NOW, plan_of, random_world, targets
@@ -52,8 +54,8 @@ def test_score_never_falls_as_size_rises():
         job = Job(
             JobKey("ns", "x", "Job"), seed % 35, sizes, throughput=curve_of(seed, "x"), restart_cost=seed % 4 * 99
         )
-        policy = Throughput(Fraction(1, 5), {}, NOW)
-        scores = [policy.score(job, size) for size in range(sizes[-1] + 5)]
+        policy = Throughput(job, {}, Capacity(Cluster(), Settings(), NOW))
+        scores = [policy.score(size) for size in range(sizes[-1] + 5)]
         assert all(low <= high for low, high in pairwise(scores)), seed
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from autoscaler.model.job import JobKey
+from autoscaler.model.limits import JobLimits
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_time
 from tests.planning.world import NOW, entry, plan_of, running, targets
@@ -170,9 +171,9 @@ def test_a_cooldown_holds_growth_back(ago, target, reason):
 
 
 def test_a_job_that_is_held_leaves_the_room_to_others():
-    holds = {JobKey("default", "x", "Job", "batch"): Reason("back-off", "its last growth never bound")}
+    limits = {JobKey("default", "x", "Job", "batch"): JobLimits(Reason("back-off", "its last growth never bound"))}
     jobs = [manifest for name in "xy" for manifest in running(job(name, 1, max=8, gpu=1), ["a"])]
-    plan = plan_of(node("a", gpu=4), jobs, holds=holds)
+    plan = plan_of(node("a", gpu=4), jobs, limits=limits)
     assert [(j.target, j.reason) for j in plan.jobs] == [(1, "back-off"), (3, "no-node-fits")]
 
 

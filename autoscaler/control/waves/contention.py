@@ -63,12 +63,14 @@ class Contender:
 
 
 class Contention:
+    """The pods that compete for room in one wave, grouped by what they need."""
+
     def __init__(self, node_state: NodeState) -> None:
         self._node_state = node_state
         self._contenders: dict[object, Contender] = {}
 
     def contender(self, pod: Pod, *, growth: bool, planned: Iterable[str] = ()) -> Contender:
-        """`planned` names nodes on which the plan has found it room, which may not show in the layout yet."""
+        """`planned` names nodes on which the plan has found it room, which may not show in the node state yet."""
         fit, shape, index = Fit(self._node_state, pod, growth=growth), pod.shape, self._node_state.index
         keys = {term.topology_key for term in shape.anti_affinity} - {_HOSTNAME}
         keys |= {term.topology_key for term in shape.affinity} | {rule.topology_key for rule in shape.spread}

@@ -1,8 +1,10 @@
 import random
+from dataclasses import replace
 
 import pytest
 
-from autoscaler.control.waves import leaving, next_wave
+from autoscaler.control.timing import Timing
+from autoscaler.control.waves.sequence import Waves
 from autoscaler.dryrun import plan_jobs
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
@@ -16,11 +18,11 @@ SETTINGS = Settings(cooldown=0)
 def wave(*manifests, shrunk=(), turns=(), now=0):
     cluster = collect(manifests, SETTINGS)
     jobs = find_jobs(cluster, SETTINGS)[0]
-    plan = plan_jobs(cluster, jobs, SETTINGS, now)
-    landing = [waiting for waiting in plan.waiting if waiting.status != "unplaceable"]
-    going = list(leaving(cluster, [job for job in jobs if job.key.name in shrunk], now))
-    turns = {job.key: 1 for job in jobs if job.key.name in turns}
-    return next_wave(cluster, {job.key: job for job in jobs}, plan, landing, going, turns, now)
+    jobs = [replace(job, last_resize=now) if job.key.name in shrunk else job for job in jobs]
+    result, waves = plan_jobs(cluster, jobs, SETTINGS, now), Waves(Timing())
+    for key in (each.key for each in jobs if each.key.name in turns):
+        waves.resized(key, now + 1)
+    return waves.choose(result, [pods for pods in result.pending if pods.row.status != "unplaceable"], ())
 
 
 def names(*manifests, **options):

@@ -1,0 +1,84 @@
+"""Which of a plan's resizes to make now.
+
+The scheduler spreads pods and knows nothing of our packing, so a correct plan made all at once strands its large pods.
+Shrinks go first. Then come the hardest pods, with every job that can neither harm them nor be harmed. The rest wait
+for a later plan, which starts from where the scheduler really put them.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from autoscaler.control.waves.contention import Contender, Contention
+from autoscaler.fit.node_state import NodeState
+from autoscaler.model.job import JobKey
+from autoscaler.model.plan import JobPlan
+from autoscaler.model.quantity import devices
+from autoscaler.planning.pending.results import PendingPods
+from autoscaler.planning.result import PlanResult
+
+_WAVE_PODS = 1000
+"""Controllers create some 20 pods a second. A larger wave would outlast the time that its pods are given to bind."""
+
+
+class _Growth(NamedTuple):
+    """A planned growth, the pods that it adds, and when the job last had its turn."""
+
+    plan: JobPlan
+    demands: list[tuple[Contender, int]]
+    turn: float
+
+    def order(self) -> tuple[bool, float, int, int, JobKey]:
+        """The pods with the fewest places first, and those without devices last, lest they strand some.
+
+        A job that has just been resized goes after those that have not. Otherwise it would nibble at their room, a
+        restart at a time, wherever the scheduler leaves a gap that the plan did not.
+        """
+        count, places = devices(self.plan.requests), min(int(contender.room.sum()) for contender, _ in self.demands)
+        return not count, self.turn, places, -count, self.plan.key
+
+
+def next_wave(
+    result: PlanResult, expected: Sequence[PendingPods], going: Collection[int], turns: Mapping[JobKey, float]
+) -> list[JobPlan]:
+    """`expected` are the pending pods that should bind soon, and `going` the nodes of the pods that we removed.
+
+    `turns` has the time of each resize in the waves that led to this one.
+    """
+    plan, _, state = result
+    if shrinks := [job for job in plan.jobs if job.action == "shrink"]:
+        return shrinks
+    growing = [job for job in plan.jobs if job.action == "grow"]
+    in_flight = sum(row.count for _, _, row in expected if row.above_minimum)
+    if not growing or in_flight > _WAVE_PODS // 2:
+        return []
+
+    # Room is judged as it will be once the pods that are leaving have left, for a pod may bind before or after.
+    node_state = NodeState(state.capacity.cluster)
+    for pod, node in state.leaving:
+        node_state.add(pod, node, -1)
+    contention = Contention(node_state)
+    for _, pod, row in expected:
+        contention.expect(contention.contender(pod, growth=False, planned=row.placements), row.count)
+
+    steps = {planned.job.key: planned.pod_sets for planned in state.jobs if planned.target > planned.job.size}
+    growths = []
+    for job in growing:
+        added = job.target - job.current
+        demands = [(contention.contender(fit.pod, growth=True), pods * added) for fit, pods in steps[job.key]]
+        growths.append(_Growth(job, demands, turns.get(job.key, 0)))
+    emptying = sorted(set(going))
+    wave = []
+    for job, demands, _ in sorted(growths, key=_Growth.order):
+        # A job that took room as it came free, pod by pod, would restart once for each.
+        more_to_come = job.target != job.max and any(contender.room[emptying].any() for contender, _ in demands)
+        if not more_to_come and contention.safe(demands):
+            wave.append(job)
+            for contender, count in demands:
+                contention.expect(contender, count)
+                in_flight += count
+            if in_flight >= _WAVE_PODS:
+                break
+        else:
+            for contender, count in demands:
+                contender.wanted += count
+    return wave

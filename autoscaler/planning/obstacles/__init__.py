@@ -1,0 +1,17 @@
+"""All that can stop a growth. To add an obstacle, write one function of the type `Obstacle`, and list it here."""
+
+from autoscaler.planning.job_state import Obstacle
+from autoscaler.planning.obstacles import holds, room
+
+OBSTACLES: tuple[Obstacle, ...] = (
+    holds.workload,
+    holds.admission,
+    holds.controller,
+    holds.unschedulable,
+    holds.cooldown,
+    room.node_fit,
+    room.quota,
+    room.ceiling,
+    room.scheduler_choice,
+)
+"""In the order in which they are reported. Those that hold a job at any size come before those that check a step."""

@@ -1,0 +1,29 @@
+"""What stops a job from growing however much room there is."""
+
+from autoscaler.model.reasons import Reason
+from autoscaler.model.times import format_duration, format_time
+from autoscaler.planning.job_state import JobState
+
+
+def workload(planned: JobState) -> Reason | None:
+    return planned.job.no_growth
+
+
+def admission(planned: JobState) -> Reason | None:
+    return next((admitted.refusal for admitted in planned.admitted if admitted.refusal), None)
+
+
+def controller(planned: JobState) -> Reason | None:
+    return planned.limits.no_growth
+
+
+def unschedulable(planned: JobState) -> Reason | None:
+    """A new pod would wait on a gate or a volume, or on something that is not modelled."""
+    return next((fit.blocked for fit, _ in planned.pod_sets if fit.blocked), None)
+
+
+def cooldown(planned: JobState) -> Reason | None:
+    if not planned.cooling:
+        return None
+    job = planned.job
+    return Reason("cooldown", f"in its {format_duration(job.cooldown)} cooldown until {format_time(job.cooldown_ends)}")

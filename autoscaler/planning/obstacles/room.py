@@ -1,0 +1,46 @@
+"""What stops a step for want of room: on the nodes, within quota, or under the ceiling."""
+
+from collections.abc import Iterator
+
+from autoscaler.model.reasons import Reason
+from autoscaler.planning.job_state import JobState, StepCheck
+
+
+def node_fit(planned: JobState) -> StepCheck:
+    return planned.misfit
+
+
+def quota(planned: JobState) -> StepCheck | None:
+    if planned.job.key.namespace not in planned.capacity.quotas.by_namespace:
+        return None
+    return lambda size: [planned.capacity.over_quota(planned.step_to(size))]
+
+
+def ceiling(planned: JobState) -> StepCheck:
+    capacity, nodes = planned.capacity, planned.capacity.node_state
+
+    def check(size: int) -> Iterator[Reason]:
+        steps = size - planned.target
+        for name in capacity.ceiling.excess(planned.requests, steps):
+            # Load above 100% is only another way of saying that no node has room.
+            if nodes.used[name] + (extra := planned.requests[name] * steps) <= nodes.total[name]:
+                load = capacity.ceiling.describe(name, extra)
+                yield Reason("max-load", f"{'one' if steps == 1 else steps} more would bring {name} to {load}")
+
+    return check
+
+
+def scheduler_choice(planned: JobState) -> StepCheck:
+    """The pods fit where we would put them, and must also fit wherever the scheduler does."""
+    limits: list[tuple[int, Reason]] = []
+
+    def check(size: int) -> list[Reason]:
+        if planned.target <= planned.job.size:  # Later on, our own placements would pass for pods that are bound.
+            limits[:] = sorted(
+                (planned.target + sure[0] // pods, sure[1])
+                for fit, pods in planned.pod_sets
+                if (sure := fit.guaranteed((planned.job.maximum - planned.target) * pods))
+            )
+        return [limits[0][1]] if limits and size > limits[0][0] else []
+
+    return check
