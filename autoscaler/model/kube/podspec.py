@@ -1,5 +1,7 @@
 """The fields of a PodSpec that decide what a pod costs and where it may run."""
 
+import re
+
 from msgspec import field
 
 from autoscaler.model.kube.meta import Fields, Int32, Int64, Labels, ObjectMeta
@@ -8,6 +10,7 @@ from autoscaler.model.quantity import ResourceList
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 DEFAULT_SCHEDULER = "default-scheduler"
 
 
@@ -60,6 +63,10 @@ class Toleration(Fields, frozen=True):
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
+        if self.operator in ("Gt", "Lt"):
+            if not (_INTEGER.fullmatch(taint.value) and _INTEGER.fullmatch(self.value)):
+                return False
+            return int(taint.value) > int(self.value) if self.operator == "Gt" else int(taint.value) < int(self.value)
         return self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value)
 
 
@@ -166,8 +173,21 @@ class PodSpec(Fields, frozen=True):
     active_deadline_seconds: Int64 | None = None
 
 
+class GpuShare(Fields, frozen=True):
+    """The annotations by which a pod asks KAI or Run:ai for part of a GPU, with no request for one."""
+
+    gpu_fraction: str = field(default="", name="gpu-fraction")
+    gpu_memory: str = field(default="", name="gpu-memory")
+
+
+class TemplateMeta(ObjectMeta, frozen=True):
+    """A pod template's labels, and the annotations that planning reads."""
+
+    annotations: GpuShare = GpuShare()
+
+
 class PodTemplate(Fields, frozen=True):
     """The labels and spec from which a controller makes pods."""
 
-    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    metadata: TemplateMeta = field(default_factory=TemplateMeta)
     spec: PodSpec = field(default_factory=PodSpec)

@@ -11,11 +11,10 @@ from autoscaler.cluster import Cluster
 from autoscaler.fit.admission.template import admit
 from autoscaler.model.errors import InputError
 from autoscaler.model.kube.admission import Namespace, ResourceQuota, ResourceQuotaStatus
-from autoscaler.model.kube.meta import ObjectMeta
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import Object
 from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.podspec import PodTemplate, TemplateMeta
 from autoscaler.model.kube.storage import PersistentVolume, PersistentVolumeClaim
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.quantity import PODS, parse_list
@@ -146,7 +145,7 @@ def _apply_pod(cluster: Cluster, new: Pod) -> bool:
         ):
             return cluster.add(replace(old, labels=old.labels | new.labels))
         _remove(cluster, [old])
-    admitted = admit(cluster, new.namespace, PodTemplate(ObjectMeta(labels=new.labels), new.shape.spec)).pod
+    admitted = admit(cluster, new.namespace, PodTemplate(TemplateMeta(labels=new.labels), new.shape.spec)).pod
     return cluster.add(replace(admitted, name=new.name, node=new.node, owner=new.owner))
 
 

@@ -6,16 +6,17 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from autoscaler.model.kube.meta import ObjectMeta
 from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import DEFAULT_SCHEDULER, Container, PodSpec, PodTemplate
+from autoscaler.model.kube.podspec import DEFAULT_SCHEDULER, Affinity, Container, PodSpec, PodTemplate
 from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.quantity import thousandths
 from autoscaler.workloads.fields.paths import Body, Entry, Unreadable, get, items, shown, text
+from autoscaler.workloads.fields.ports import with_operator_ports
 from autoscaler.workloads.launchers.command import short_command
 
 # Kueue lifts this gate from each new pod of an elastic job once it has the quota.
 _KUEUE_GATE = "kueue.x-k8s.io/elastic-job"
+_HOSTNAME = "kubernetes.io/hostname"
 
 
 def trim_template(template: Any) -> Body | str:
@@ -30,6 +31,8 @@ def trim_template(template: Any) -> Body | str:
         except msgspec.ValidationError as error:
             return str(error)
     kept: Body = msgspec.json.decode(msgspec.json.encode(fields))
+    if get(kept, "metadata.annotations") == {}:
+        del kept["metadata"]["annotations"]
     for container, whole in zip(items(kept, "spec.containers"), items(template, "spec.containers"), strict=False):
         if command := short_command(whole):
             container["command"] = command
@@ -65,10 +68,11 @@ def read_template(body: Body, path: str, entry: Entry, labels: Mapping[str, str]
     template = check_template(body, path, entry)
     if template is None or not template.spec.containers:
         raise Unreadable(f"{shown(path, entry)} has no containers")
-    spec = template.spec
+    spec = with_operator_ports(template.spec, body)
     if spec.scheduling_gates:
         spec = replace(spec, scheduling_gates=tuple(g for g in spec.scheduling_gates if g.name != _KUEUE_GATE))
-    return PodTemplate(ObjectMeta("", body["metadata"]["namespace"], {**template.metadata.labels, **labels}), spec)
+    metadata = replace(template.metadata, name="", namespace=body["metadata"]["namespace"])
+    return with_labels(PodTemplate(metadata, spec), labels)
 
 
 def with_labels(template: PodTemplate, labels: Mapping[str, str]) -> PodTemplate:
@@ -78,12 +82,19 @@ def with_labels(template: PodTemplate, labels: Mapping[str, str]) -> PodTemplate
 def like_newest(template: PodTemplate, pods: list[Pod]) -> PodTemplate:
     if not pods:
         return template
-    alike = len({pod.shape for pod in pods}) == 1
+    specs = [shape.spec for shape in {pod.shape for pod in pods}]
+    alike = len(specs) == 1
     newest = pods[0] if alike else max(pods, key=lambda pod: pod.created)
     # A Job's template cannot change, so what all of its pods ask beyond it is a webhook's doing.
     if alike and newest.owner and newest.owner.kind == "Job" and not any(pod.resized for pod in pods):
         template = _with_raised_requests(template, newest.shape.spec)
-    return _as_admitted(template, newest.shape.spec)
+    own = {container.name for container in template.spec.containers + template.spec.init_containers}
+    # A pod that shares no container with the template was not made from it, and says nothing about the next.
+    if not any(container.name in own for container in newest.shape.spec.containers):
+        return template
+    template = _as_admitted(template, newest.shape.spec)
+    template = _with_host_ports(template, newest.shape.spec)
+    return _with_shared_rules(template, newest, specs)
 
 
 def _with_raised_requests(template: PodTemplate, live: PodSpec) -> PodTemplate:
@@ -103,9 +114,6 @@ def _as_admitted(template: PodTemplate, live: PodSpec) -> PodTemplate:
     spec = template.spec
     changes: dict[str, Any] = {}
     own = {container.name: container for container in spec.containers + spec.init_containers}
-    # A pod that shares no container with the template was not made from it, and says nothing about the next.
-    if not any(container.name in own for container in live.containers):
-        return template
     if added := tuple(c for c in live.containers if c.name not in own):
         changes["containers"] = spec.containers + added
     if any(c.name not in own for c in live.init_containers):
@@ -113,8 +121,6 @@ def _as_admitted(template: PodTemplate, live: PodSpec) -> PodTemplate:
         changes["init_containers"] = tuple(own.get(c.name, c) for c in live.init_containers) + tuple(
             c for c in spec.init_containers if c.name not in names
         )
-    if live.node_selector.keys() - spec.node_selector.keys():
-        changes["node_selector"] = live.node_selector | spec.node_selector
     # Every pod is given tolerations for failing nodes, which open no node to it.
     if tolerations := tuple(
         t for t in live.tolerations if not t.key.startswith("node.kubernetes.io/") and t not in spec.tolerations
@@ -126,3 +132,45 @@ def _as_admitted(template: PodTemplate, live: PodSpec) -> PodTemplate:
         if getattr(live, name) and not getattr(spec, name):
             changes[name] = getattr(live, name)
     return replace(template, spec=replace(spec, **changes)) if changes else template
+
+
+def _with_host_ports(template: PodTemplate, live: PodSpec) -> PodTemplate:
+    ports = {c.name: c.ports for c in live.containers if any(port.host_port for port in c.ports)}
+    if not ports or template.spec.host_network > live.host_network:
+        return template
+
+    def opened(container: Container) -> Container:
+        stated = {port.container_port for port in container.ports if port.host_port or template.spec.host_network}
+        added = tuple(port for port in ports.get(container.name, ()) if port.container_port not in stated)
+        return replace(container, ports=container.ports + added)
+
+    return replace(template, spec=replace(template.spec, containers=tuple(map(opened, template.spec.containers))))
+
+
+def _with_shared_rules(template: PodTemplate, newest: Pod, specs: list[PodSpec]) -> PodTemplate:
+    """With the placement rules that were added to the newest pod, except those that are made for each pod."""
+    spec, shape = template.spec, newest.shape
+    live = shape.spec
+    # Kueue ties each pod to a node of its own choosing, and several may get the same one.
+    if selector := {
+        key: value
+        for key, value in live.node_selector.items()
+        if key not in spec.node_selector and key != _HOSTNAME
+        if all(other.node_selector.get(key, value) == value for other in specs)
+    }:
+        spec = replace(spec, node_selector=selector | spec.node_selector)
+    if live.affinity or shape.spread:
+        own, theirs = spec.affinity or Affinity(), live.affinity or Affinity()
+        # A label that only the pods have may have another value on the next one.
+        known = not (shape.selected_label_keys() & newest.labels.keys()) - template.metadata.labels.keys()
+        added = {
+            name: rule
+            for name in (Affinity.__struct_fields__ if known else ("node_affinity",))
+            if (rule := getattr(theirs, name)) and rule.required and not getattr(getattr(own, name), "required", None)
+            if all(getattr(other.affinity, name, None) in (rule, None) for other in specs)
+        }
+        if added:
+            spec = replace(spec, affinity=replace(own, **added))
+        if known and shape.spread and not spec.topology_spread_constraints:
+            spec = replace(spec, topology_spread_constraints=shape.spread)
+    return template if spec is template.spec else replace(template, spec=spec)
