@@ -5,12 +5,11 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from typing import Any
 
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
 from autoscaler.control.loop import Loop
@@ -84,7 +83,7 @@ def serving(loop: Loop, host: str, port: int) -> Iterator[int]:
     registry.register(_LoopCollector(loop))
     ProcessCollector(registry=registry)
 
-    class Handler(BaseHTTPRequestHandler):
+    class Handler(MetricsHandler):
         """Answers the three routes."""
 
         timeout = 10
@@ -92,8 +91,7 @@ def serving(loop: Loop, host: str, port: int) -> Iterator[int]:
         def do_GET(self) -> None:
             match self.path.partition("?")[0]:
                 case "/metrics":
-                    encode, content_type = choose_encoder(self.headers.get("Accept", ""))
-                    self.answer(200, encode(registry), content_type)
+                    super().do_GET()
                 case "/healthz":
                     self.answer(*((200, b"ok\n") if loop.alive else (500, b"stuck\n")))
                 case "/readyz":
@@ -101,15 +99,12 @@ def serving(loop: Loop, host: str, port: int) -> Iterator[int]:
                 case _:
                     self.answer(404, b"Try /metrics, /healthz or /readyz.\n")
 
-        def answer(self, status: int, body: bytes, content_type: str = "text/plain; charset=utf-8") -> None:
+        def answer(self, status: int, body: bytes) -> None:
             self.send_response(status)
-            self.send_header("Content-Type", content_type)
+            self.send_header("Content-Type", "text/plain; charset=utf-8")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
-
-        def log_message(self, format: str, *args: Any) -> None:
-            """A line for each probe would drown the decisions."""
 
     # With no host, every address of both families: a pod may have only one of them.
     everywhere = not host and socket.has_dualstack_ipv6()
@@ -121,7 +116,7 @@ def serving(loop: Loop, host: str, port: int) -> Iterator[int]:
         raise InputError(
             f"cannot listen on {host}:{port}: {cause}. Choose another address with --listen, or `off`."
         ) from None
-    with ThreadingHTTPServer((host, port), Handler, bind_and_activate=False) as server:
+    with ThreadingHTTPServer((host, port), Handler.factory(registry), bind_and_activate=False) as server:
         server.socket.close()
         server.socket = listener
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()

@@ -17,6 +17,7 @@ class Load(msgspec.Struct, frozen=True):
     before: float
     after: float
     max: float
+    """The ceiling."""
     allocatable: int = 0
     over: bool = False
     """Whether `after` is above `max`, compared exactly."""
@@ -50,12 +51,14 @@ class JobPlan(msgspec.Struct, frozen=True):
     action: Action
     reason: str
     message: str
+    """For people. Its wording may change."""
     placements: dict[str, int] = {}
     """Added pods by node. They show that the pods fit; the scheduler makes its own choice."""
     warnings: list[str] = []
     group: str = ""
     """Its API group."""
     part: str = ""
+    """Which of the object's resizable parts, if it has several."""
     priority: int = 0
     requests: Resources = {}
     """What one more replica costs."""
@@ -96,8 +99,12 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     taken_at: str | None = None
     """When the snapshot was taken, if it says."""
     load: dict[str, Load]
+    """By resource. Amounts are millicores for CPU, bytes for memory and storage, and whole units for the rest."""
     nodes: list[NodePlan]
     jobs: list[JobPlan]
+    """Every job that opted in."""
     waiting: list[Waiting] = []
     warnings: list[str] = []
+    """About the cluster. Each job has its own too."""
     hints: list[str] = []
+    """Such as workloads that look elastic and have not opted in."""

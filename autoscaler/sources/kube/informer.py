@@ -32,14 +32,20 @@ _REFUSALS_BELIEVED = 4
 """A server that has just started refuses everybody until it has loaded its roles."""
 _SKEW = 60
 """Seconds by which a deletion may seem to precede our hearing of it, before our clock is taken to be ahead."""
-_BACKLOG = 10_000
-"""Events that may wait to be applied. Beyond it a storm of them would starve planning, and so grow without end."""
 
 
 class Informer:
     """The cluster, the queue of reports from the reflectors, and which kinds are up to date."""
 
-    def __init__(self, api: Api, settings: Settings, discovery_interval: float = 30, clock: Clock = time.time) -> None:
+    def __init__(
+        self,
+        api: Api,
+        settings: Settings,
+        discovery_interval: float = 30,
+        clock: Clock = time.time,
+        backlog: int = 10_000,
+    ) -> None:
+        """`backlog` events may wait to be applied. Without a bound, a storm of them would starve planning."""
         self.cluster = Cluster()
         self.decoder = Decoder(settings)
         self.missing: dict[ApiResource, str] = {NODES: "", PODS: ""}
@@ -47,6 +53,7 @@ class Informer:
         self.faults: Counter[str] = Counter()
         """Lists and watches that failed, by kind."""
         self._api, self._discovery_interval, self._clock = api, discovery_interval, clock
+        self._max_backlog = backlog
         self._inbox: SimpleQueue[Report | list[ApiResource] | Exception | None] = SimpleQueue()
         self._stop = threading.Event()
         self.backlog, self._drained = 0, threading.Condition()
@@ -117,7 +124,7 @@ class Informer:
         """On a watch's thread."""
         if isinstance(report, Changed):
             with self._drained:
-                self._drained.wait_for(lambda: self.backlog < _BACKLOG or self._stop.is_set())
+                self._drained.wait_for(lambda: self.backlog < self._max_backlog or self._stop.is_set())
                 self.backlog += len(report.events)
         self._inbox.put(report)
 

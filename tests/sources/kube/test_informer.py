@@ -23,10 +23,10 @@ from tests.workloads.test_live import minimal_crd
 def follow():
     informers = []
 
-    def start(kubeconfig, timeout=60, discovery_interval=30):
+    def start(kubeconfig, timeout=60, discovery_interval=30, **options):
         api = connect(kubeconfig, None)
         api.timeout = timeout
-        informers.append(informer := Informer(api, Settings(), discovery_interval))
+        informers.append(informer := Informer(api, Settings(), discovery_interval, **options))
         informer.start()
         return informer
 
@@ -61,9 +61,8 @@ def test_a_kind_counts_as_read_only_once_its_list_is_in_the_accounts(live, proxy
     assert whole(informer).cluster.pod("default", "p")
 
 
-def test_a_watch_waits_while_its_events_are_not_taken_in_and_loses_none(live, follow, monkeypatch):
-    monkeypatch.setattr("autoscaler.sources.kube.informer._BACKLOG", 1)
-    informer = whole(follow(live.kubeconfig))
+def test_a_watch_waits_while_its_events_are_not_taken_in_and_loses_none(live, follow):
+    informer = whole(follow(live.kubeconfig, backlog=1))
     for i in range(20):
         live.create(node(f"n{i}"))
     informer.process_events()
