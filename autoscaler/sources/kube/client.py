@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from http.client import IncompleteRead
@@ -149,7 +149,7 @@ class Api:
                 return
             query["continue"] = page.metadata.next_page
 
-    def served(self, resources: Iterable[ApiResource]) -> list[ApiResource]:
+    def served(self, resources: Sequence[ApiResource]) -> list[ApiResource]:
         """Those that the cluster has. A workload kind comes in the cluster's preferred version if it lacks ours.
 
         Listing would not tell: without permission, the answer is 403 whether or not the kind exists.
@@ -162,6 +162,8 @@ class Api:
             try:
                 return {entry.name for entry in self.get(what, f"/apis/{version}", _Resources).resources or ()}
             except ApiError as error:
+                if error.status >= 500:
+                    return {resource.plural for resource in resources}  # The list of each will tell.
                 if error.status != 404:
                     raise
                 return set()
@@ -286,8 +288,12 @@ class Api:
 
     def _no_answer(self, what: str, error: Exception, timeout: float) -> str:
         advice = "Check that the cluster is up, and the kubeconfig's server, VPN and proxy."
+        if isinstance(error, urllib3.exceptions.ProxyError):
+            return f"cannot reach {self.server} through its proxy: {error.original_error}. {advice}"
         if isinstance(error, NewConnectionError | ConnectTimeoutError):
             cause = getattr(error.__cause__, "strerror", None) or "timed out"
+            if isinstance(error, NewConnectionError) and not error.__cause__:
+                cause = str(error).partition("connection: ")[2]  # That of a SOCKS proxy.
             return f"cannot reach {self.server}: {cause}. {advice}"
         if isinstance(error, ReadTimeoutError):
             return f"could not {what}: {self.server} was silent for {timeout:g} s. {advice}"
