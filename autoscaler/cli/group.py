@@ -8,6 +8,7 @@ import click
 
 from autoscaler.cli.output import note
 from autoscaler.model.errors import AutoscaleError, ClusterError
+from autoscaler.reports.text import plain
 
 # What a shell reports for SIGINT and SIGPIPE. Click would exit 1 for both, which here means that a gate tripped.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -20,7 +21,7 @@ class CommandGroup(click.Group):
         try:
             return super().invoke(ctx)
         except AutoscaleError as error:
-            note(f"Error: {error}")
+            note("Error: " + "\n".join(plain(str(line)) for line in error.args))
             ctx.exit(3 if isinstance(error, ClusterError) else 2)
         except KeyboardInterrupt:
             note("Interrupted.")

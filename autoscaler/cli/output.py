@@ -110,6 +110,8 @@ def write(outputs: Sequence[Output], renderers: Mapping[str, Callable[[], "Rende
 
 def show(result: "RenderableType") -> None:
     """Print to stdout. Finished text is always UTF-8; a table follows the terminal."""
+    from autoscaler.sources.files.atomic import write_stdout
+
     with printing():
         if isinstance(result, str):
             data = result.encode()
@@ -117,12 +119,7 @@ def show(result: "RenderableType") -> None:
             from autoscaler.reports.terminal.console import for_stream
 
             data = for_stream(result, sys.stdout)
-        sys.stdout.flush()
-        # An unbuffered stream may take only a part.
-        rest = memoryview(data)
-        while rest:
-            rest = rest[sys.stdout.buffer.write(rest) :]
-        sys.stdout.buffer.flush()
+        write_stdout(data)
 
 
 @contextmanager

@@ -100,7 +100,7 @@ def plan(
         more = f" (and {len(gate.findings) - 1:,} more)" if gate.findings[1:] else ""
         note(f"Failed --fail-on {gate.name}: {plain(gate.findings[0])}{more}")
     if failures:
-        raise ClusterError("\n".join(failures))
+        raise ClusterError(*failures)
     if report.tripped:
         if apply and not report.applied:
             note("Nothing was applied.")

@@ -3,6 +3,7 @@
 import os
 import secrets
 import stat
+import sys
 from pathlib import Path
 
 from autoscaler.model.errors import InputError
@@ -25,6 +26,15 @@ def write_atomically(path: StrPath, data: bytes) -> None:
         raise
     except OSError as error:
         raise InputError(f"{os.fspath(path)}: cannot be written: {error.strerror or error}") from None
+
+
+def write_stdout(data: bytes) -> None:
+    """Writes all of it, or raises OSError. An unbuffered stream may take only a part at a time."""
+    sys.stdout.flush()
+    rest = memoryview(data)
+    while rest:
+        rest = rest[sys.stdout.buffer.write(rest) :]
+    sys.stdout.buffer.flush()
 
 
 def _is_descriptor(path: StrPath) -> bool:
