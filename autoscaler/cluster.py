@@ -13,6 +13,7 @@ from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import Auxiliary, Object
 from autoscaler.model.kube.pod import Pod, PodKey
 from autoscaler.model.kube.selectors import LabelSelector
+from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.quantity import PODS, Resources
 
@@ -39,6 +40,8 @@ class Cluster:
 
         self.unread: dict[str, str] = {}
         """The optional kinds that the source could not tell about, each with the cause."""
+        self.unreadable: dict[tuple[str, str, str, str], UnreadableObject] = {}
+        """By their keys. They are in none of the accounts above."""
         self.warnings: list[str] = []
         self.taken_at: float | None = None
 
@@ -78,6 +81,7 @@ class Cluster:
         """The objects themselves are shared, for they never change."""
         copy = Cluster(self.objects())
         copy.unread, copy.warnings, copy.taken_at = dict(self.unread), list(self.warnings), self.taken_at
+        copy.unreadable = dict(self.unreadable)
         return copy
 
     def objects(self) -> Iterator[Object]:

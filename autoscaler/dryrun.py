@@ -18,6 +18,7 @@ from autoscaler.planning.state import PlanState
 from autoscaler.planning.steps.growth import grow
 from autoscaler.planning.steps.limits import come_down_to_ceiling, come_down_to_maximum
 from autoscaler.planning.steps.rebalance import rebalance
+from autoscaler.planning.unreadable import freeze_unsure
 from autoscaler.workloads import find_jobs
 
 
@@ -31,7 +32,7 @@ def plan_jobs(
     cluster: Cluster, jobs: Sequence[Job], settings: Settings, now: float, limits: Limits = NO_LIMITS
 ) -> PlanResult:
     """The six steps of docs/planning.md."""
-    state = PlanState(Capacity(cluster, settings, now), jobs, limits)
+    state = PlanState(Capacity(cluster, settings, now), jobs, freeze_unsure(cluster, jobs, limits))
     result, pending = ResultBuilder(state), PendingQueue(state)
 
     pending.reserve_free_room()

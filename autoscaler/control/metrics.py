@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
-from typing import Any
+from typing import Any, get_args
 
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -15,8 +15,11 @@ from prometheus_client.registry import Collector
 from autoscaler.control.loop import Loop
 from autoscaler.model.errors import InputError
 from autoscaler.model.plan import Plan
+from autoscaler.model.reasons import GrowthLimit, ShrinkCause
 
 _JOB = ("namespace", "kind", "name", "part")
+# Prometheus's increase() cannot see the first step of a series that starts at 1.
+_NO_RESIZES = {("grow", code): 0 for code in get_args(GrowthLimit)} | {("shrink", c): 0 for c in get_args(ShrinkCause)}
 
 
 class _LoopCollector(Collector):
@@ -32,11 +35,15 @@ class _LoopCollector(Collector):
         yield _counter("plans", "Plans made.", {(): reconciler.plans})
         yield _counter("planning_seconds", "Time spent making plans.", {(): reconciler.planning_seconds})
         # Copied first, in one step, since the loop's thread may add a key at any time.
-        yield _counter("resizes", "Resizes made.", dict(reconciler.writer.resizes), "action", "reason")
+        yield _counter("resizes", "Resizes made.", _NO_RESIZES | dict(reconciler.writer.resizes), "action", "reason")
         errors = {(cause,): reconciler.writer.errors[cause] for cause in ("outdated", "failed")}
         yield _counter("write_errors", "Resizes that did not land.", errors, "cause")
         faults = {(kind,): count for kind, count in dict(loop.informer.faults).items()}
         yield _counter("read_errors", "Lists and watches that failed.", faults, "kind")
+        unreadable = {key[1:]: 1 for key in dict(loop.informer.cluster.unreadable)}
+        yield _gauge(
+            "unreadable_objects", "1 for each object that cannot be read.", unreadable, "kind", "namespace", "name"
+        )
         if loop.state == "active" and (plan := reconciler.plan):
             yield from _of_plan(plan)
 

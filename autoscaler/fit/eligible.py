@@ -9,6 +9,7 @@ import numpy as np
 from autoscaler.fit.filters import node_affinity, taints
 from autoscaler.fit.node_index import At, Mask, NodeIndex, Positions
 from autoscaler.fit.node_state import NodeState
+from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.pod import Pod
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -24,7 +25,7 @@ class Eligible:
         self._refusals = {
             number: refusal
             for number in set(classes.tolist())
-            if (refusal := taints.refusal(index.class_samples[number], pod.shape.spec.tolerations, growth=growth))
+            if (refusal := _refusal(index, index.class_samples[number], pod, growth))
         }
         self.nodes: Positions = self.matching
         if self._refusals:
@@ -49,6 +50,11 @@ class Eligible:
                 if number in self._refusals:
                     counts[self._refusals[number]] += count
         return +counts
+
+
+def _refusal(index: NodeIndex, node: Node, pod: Pod, growth: bool) -> str | None:
+    unknown = "holding a pod that cannot be read" if node.name in index.room_unknown else None
+    return taints.refusal(node, pod.shape.spec.tolerations, growth=growth) or unknown
 
 
 def eligible(node_state: NodeState, pod: Pod, growth: bool) -> Eligible:

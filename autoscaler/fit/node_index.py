@@ -1,6 +1,6 @@
 """The nodes of one plan, numbered in name order so that a filter can judge many at once."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,9 @@ At = Positions | slice
 class NodeIndex:
     """What never changes during a plan."""
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
+    def __init__(self, nodes: Iterable[Node], room_unknown: Container[str] = ()) -> None:
+        self.room_unknown = room_unknown
+        """The names of the nodes that have a pod which cannot be read."""
         self.nodes = sorted(nodes, key=lambda node: node.name)
         self.position = {node.name: i for i, node in enumerate(self.nodes)}
         self.everywhere: Positions = np.arange(len(self.nodes))
@@ -29,7 +31,9 @@ class NodeIndex:
         """One node for each combination of taints, cordon and readiness."""
         members = []
         for node in self.nodes:
-            number = classes.setdefault((node.taints, node.cordoned, node.ready), len(classes))
+            number = classes.setdefault(
+                (node.taints, node.cordoned, node.ready, node.name in room_unknown), len(classes)
+            )
             if number == len(self.class_samples):
                 self.class_samples.append(node)
             members.append(number)

@@ -31,7 +31,7 @@ class NodeState:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.index = index = NodeIndex(cluster.nodes.values())
+        self.index = index = NodeIndex(cluster.nodes.values(), {obj.node for obj in cluster.unreadable.values()})
         self.undo = UndoLog()
         self.allocatable: dict[str, list[int]] = {}
         self.free: dict[str, list[int]] = {}

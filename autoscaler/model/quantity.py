@@ -6,7 +6,7 @@ Amounts stay in integer thousandths until a pod's containers are summed, because
 import math
 import re
 from collections.abc import Mapping
-from fractions import Fraction
+from decimal import ROUND_UP, Context, Decimal
 from functools import lru_cache
 
 Quantity = str | int | float
@@ -20,9 +20,10 @@ PODS = "pods"
 
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50, "Ei": 2**60}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-_FORM = re.compile(
-    r"([+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40}))(?:([KMGTPE]i)|[eE]([+-]?[0-9]{1,2})|([numkMGTPE]?))"
-)
+_FORM = re.compile(r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))(?:([KMGTPE]i)|[eE]([+-]?[0-9]+)|([numkMGTPE]?))")
+_MOST = 10**150
+"""The server takes any exponent. Anything larger counts as this, which no node has and a float can still hold."""
+_ROUNDING_UP = Context(prec=200, rounding=ROUND_UP, traps=[])
 
 
 @lru_cache(maxsize=8192, typed=True)
@@ -32,13 +33,11 @@ def thousandths(quantity: Quantity) -> int:
     if not form:
         raise ValueError(f"{quantity!r} is not a quantity (write it like 500m, 2 or 16Gi)")
     number, binary, exponent, decimal = form.groups()
-    if binary:
-        value = min(Fraction(number) * _BINARY[binary], Fraction(2**63 - 1))
-    else:
-        value = Fraction(number) * Fraction(10) ** (int(exponent) if exponent else _DECIMAL[decimal])
+    value = _ROUNDING_UP.create_decimal(f"{number}e{exponent or _DECIMAL[decimal or '']}")
     if value < 0:
         raise ValueError(f"{quantity!r} is negative")
-    return math.ceil(value * 1000)
+    most = (2**63 - 1 if binary else _MOST) * 1000
+    return math.ceil(min(_ROUNDING_UP.multiply(value, _BINARY.get(binary, 1) * 1000), Decimal(most)))
 
 
 def parse_list(quantities: Mapping[str, Quantity], field: str) -> dict[str, int]:
@@ -72,6 +71,8 @@ def devices(amounts: Mapping[str, int]) -> int:
 
 def format_amount(resource: str, amount: int) -> str:
     """An amount for people: `1.5` CPUs, `16Gi`. Bytes are rounded to a tenth of their unit."""
+    if abs(amount) > 10**24:
+        return f"{amount / (1000 if resource == CPU else 1):g}"
     if resource == CPU:
         return f"{amount / 1000:.3f}".rstrip("0").rstrip(".")
     if is_bytes(resource):

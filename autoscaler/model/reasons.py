@@ -4,20 +4,22 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 # fmt: off
-Code = Literal[
-    # A job is skipped.
-    "bad-annotation", "deleting", "finished", "finishing", "hpa", "invalid", "kueue", "managed-elsewhere", "no-bounds",
-    "not-elastic", "not-opted-in", "not-resizable", "not-started", "owned", "paused", "ray-autoscaler", "rollout",
-    "stalled", "suspended",
+GrowthLimit = Literal[
     # A job grows no further, or a pod has no room.
     "admission", "at-max", "cannot-judge", "cooldown", "gated", "max-load", "no-node-fits", "peak", "quota",
     "small-gain", "terminating-pods", "volume", "workers-pending",
-    # A job shrinks.
-    "above-max", "make-room", "rebalance", "withdrawn",
+]
+ShrinkCause = Literal["above-max", "make-room", "max-load", "rebalance", "taken-back", "withdrawn"]
+Code = Literal[
+    GrowthLimit, ShrinkCause,
+    # A job is skipped.
+    "bad-annotation", "deleting", "finished", "finishing", "hpa", "invalid", "kueue", "managed-elsewhere", "no-bounds",
+    "not-elastic", "not-opted-in", "not-resizable", "not-started", "owned", "paused", "ray-autoscaler", "rollout",
+    "stalled", "suspended", "unread",
     # A pod has room.
     "fits", "nominated",
     # Only the controller gives these.
-    "reverted", "taken-back", "unread", "write-failed",
+    "reverted", "write-failed",
 ]
 # fmt: on
 

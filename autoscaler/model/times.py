@@ -1,12 +1,14 @@
 """Durations and timestamps as Kubernetes writes them. Inside, both are seconds."""
 
+import math
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 Clock = Callable[[], float]
 """Gives the time. The controller takes one, so that tests can set it."""
 
+_FIRST, _LAST = -62_135_596_800, 253_402_300_799
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|m|h)"
 
@@ -27,11 +29,14 @@ def format_duration(seconds: float) -> str:
 
 def parse_time(text: str) -> float:
     try:
-        moment = datetime.fromisoformat(text.strip())
+        # Go has a year 0, and Python has not.
+        moment = datetime.fromisoformat(re.sub("^0000-", "0004-", text.strip().upper()))
     except ValueError:
         raise ValueError(f"{text!r} is not a time (write it like 2026-01-31T12:00:00Z)") from None
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 def format_time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    """A time before year 1 or after year 9999 is written as the first or last that there is."""
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=math.floor(min(max(seconds, _FIRST), _LAST)))
+    return moment.isoformat().replace("+00:00", "Z")

@@ -14,6 +14,7 @@ from autoscaler.planning.pending.results import PendingPods, PendingResult, merg
 from autoscaler.planning.replicas import split_tie
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.stranded import stranded
+from autoscaler.planning.unreadable import unreadable_warnings
 
 _AFTER_SHRINKS = Reason("terminating-pods", "more may fit once this plan's shrinks have happened")
 
@@ -49,7 +50,7 @@ class ResultBuilder:
             nodes=self._nodes(state.capacity.node_state),
             jobs=jobs,
             waiting=[pods.row for pods in pending],
-            warnings=[*cluster.warnings, *([gap] if gap else [])],
+            warnings=[*cluster.warnings, *unreadable_warnings(cluster), *([gap] if gap else [])],
         )
         return PlanResult(plan, pending, state)
 

@@ -1,6 +1,8 @@
 """One object's JSON into the value that the collector keeps. Every source goes through here."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -12,9 +14,13 @@ from autoscaler.model.kube.meta import ApiResource, Fields
 from autoscaler.model.kube.node import NodeObject
 from autoscaler.model.kube.objects import FIELDS, PODS, Object
 from autoscaler.model.kube.pod import Pod, PodObject
+from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.settings import Settings
+from autoscaler.sources.files.coerce import coerce
 from autoscaler.workloads import Catalog
+from autoscaler.workloads.fields.paths import text
 
+_NULL = re.compile(rb'null(?<!"creationTimestamp":null)')
 _decode_pod = msgspec.json.Decoder(PodObject).decode
 
 
@@ -32,7 +38,27 @@ class Decoder:
         """None for a kind that does not matter."""
         return self._by_kind.get((api_version.rpartition("/")[0], kind))
 
+    def read(self, resource: ApiResource, data: bytes | msgspec.Raw) -> Object | UnreadableObject:
+        """An object from the API server. One tenant's odd object must not stop the scaling of everybody's jobs."""
+        try:
+            return self.decode(resource, data)
+        except InputError as error:
+            return _unreadable(resource, data, str(error).removeprefix(f"{resource.kind} {_name(data)}: "))
+        except RecursionError:
+            return _unreadable(resource, data, "it is nested too deeply")
+
     def decode(self, resource: ApiResource, data: bytes | msgspec.Raw) -> Object:
+        """A null is a field that is not set, as the API defines it. Raises InputError."""
+        # Few objects have a null that matters, so only those pay for a second pass. A workload would not fail on one.
+        if resource in self._decoders or not _NULL.search(memoryview(data)):
+            with suppress(InputError):
+                return self.decode_exactly(resource, data)
+        with suppress(ValueError):  # Decoding says what is wrong.
+            data = msgspec.json.encode(coerce(resource, msgspec.json.decode(data, type=dict[str, Any])))
+        return self.decode_exactly(resource, data)
+
+    def decode_exactly(self, resource: ApiResource, data: bytes | msgspec.Raw) -> Object:
+        """For a caller that deals with nulls itself. Raises InputError."""
         try:
             if resource not in self._decoders:
                 return self.catalog.decode(resource, msgspec.json.decode(data, type=dict[str, Any]))
@@ -87,3 +113,28 @@ def _name(data: bytes | msgspec.Raw) -> str:
     except ValueError:
         return "?"
     return f"{meta.namespace}/{meta.name}" if meta.namespace else str(meta.name)
+
+
+def _unreadable(resource: ApiResource, data: bytes | msgspec.Raw, problem: str) -> UnreadableObject:
+    def field(*path: str) -> Any:
+        """Decoded by itself, so that a fault in the rest of the object does not hide it."""
+        raw = data
+        try:
+            for key in path:
+                raw = msgspec.json.decode(raw, type=dict[str, msgspec.Raw])[key]
+            return msgspec.json.decode(raw)
+        except (ValueError, KeyError, RecursionError):
+            return None
+
+    related = [*(field("metadata", "ownerReferences") or ()), field("spec", "scaleTargetRef")]
+    holds_room = resource == PODS and field("status", "phase") not in ("Succeeded", "Failed")
+    return UnreadableObject(
+        resource.group,
+        resource.kind,
+        problem[:300],
+        namespace=field("metadata", "namespace") or "",
+        name=field("metadata", "name") or "?",
+        labels=field("metadata", "labels") or {},
+        related=tuple(name for entry in related if (name := text(entry, "name"))),
+        node=(holds_room and field("spec", "nodeName")) or "",
+    )

@@ -49,6 +49,8 @@ def test_of_two_replicas_one_writes_and_the_other_takes_over(live, spawn):
     live.wait_until(lambda: samples(leader).get(("autoscale_job_replicas", "", "Job", "bert", "default")) == 4, "4")
     metrics = samples(leader)
     assert (metrics["autoscale_leader",], metrics["autoscale_resizes_total", "grow", "no-node-fits"]) == (1, 2)
+    assert metrics["autoscale_resizes_total", "make-room", "shrink"] == 0
+    assert metrics["autoscale_read_errors_total", "Pod"] == 0
     made = [(line["name"], line["current"], line["target"]) for line in leader.decisions if line["applied"]]
     assert made == [("bert", 1, 2), ("bert", 2, 4)]
 

@@ -1,4 +1,9 @@
+import math
+from fractions import Fraction
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from autoscaler.model.quantity import format_amount, thousandths, to_units
 
@@ -20,6 +25,11 @@ from autoscaler.model.quantity import format_amount, thousandths, to_units
         (2, 2000),
         ("0.1m", 1),
         ("1n", 1),
+        ("1e102", 10**105),
+        ("1e2147483647", 10**153),
+        ("1e-2147483648", 1),
+        ("0e999", 0),
+        ("0" * 50 + "1." + "0" * 300 + "1", 1001),
         ("100u", 1),
         ("0.1Gi", 107374182400),
         ("16Ei", (2**63 - 1) * 1000),
@@ -47,3 +57,18 @@ def test_only_cpu_keeps_its_thousandths():
 )
 def test_amounts_are_written_for_people(resource, amount, text):
     assert format_amount(resource, amount) == text
+
+
+@given(st.from_regex(r"[0-9]{1,45}(\.[0-9]{1,45})?e[+-]?[0-9]{1,2}", fullmatch=True))
+def test_a_quantity_is_exact(text):
+    assert thousandths(text) == math.ceil(Fraction(text) * 1000)
+
+
+@given(st.text("0123456789.eE+-KMGim", max_size=30) | st.from_regex(r"[0-9]e-?[0-9]{1,30}", fullmatch=True))
+def test_any_text_is_refused_or_gives_an_amount_that_can_be_shown(text):
+    try:
+        amount = thousandths(text)
+    except ValueError as error:
+        assert str(error).startswith(repr(text))
+    else:
+        assert float(format_amount("cpu", amount)) >= 0

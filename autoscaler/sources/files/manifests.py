@@ -43,7 +43,7 @@ class Manifest(NamedTuple):
         obj = None
         if isinstance(self.content, Raw) and self.resource in (NODES, PODS):
             try:
-                obj = decoder.decode(self.resource, self.content)
+                obj = decoder.decode_exactly(self.resource, self.content)
             except InputError:
                 obj = None  # Perhaps only for a null or an unquoted number.
         if obj is None:
@@ -51,7 +51,7 @@ class Manifest(NamedTuple):
                 data = msgspec.json.encode(coerce(self.resource, self.fields()))
             except UnicodeEncodeError:
                 raise InputError(f"this {self.resource.kind} has an escape that is not valid Unicode") from None
-            obj = decoder.decode(self.resource, data)
+            obj = decoder.decode_exactly(self.resource, data)
         if not identity(obj)[-1]:
             raise InputError(f"this {self.resource.kind} has no metadata.name")
         return obj

@@ -8,7 +8,7 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from queue import Empty, SimpleQueue
 
 from msgspec.structs import replace
@@ -18,13 +18,14 @@ from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
 from autoscaler.model.kube.pod import STUCK_AFTER, Pod
+from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.kube.client import Api, ApiError
-from autoscaler.sources.kube.list_once import mark_unread, may_go_unread
-from autoscaler.sources.kube.reflector import Changed, Listed, Lost, Reflector, Report, Undecodable
+from autoscaler.sources.kube.list_once import mark_unread, may_go_unread, note_failure
+from autoscaler.sources.kube.reflector import Changed, Listed, Lost, Reflector, Report
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,8 @@ class Informer:
         """For each kind that has been read: how many times in a row it has been refused since."""
         self._written: dict[WorkloadKey, float] = {}
         """When we wrote each object of which the watch has yet to bring our version."""
-        self._unreadable = ""
+        self._failures: Counter[ApiResource] = Counter()
+        """How many times in a row each kind has failed."""
 
     @property
     def has_synced(self) -> bool:
@@ -94,19 +96,15 @@ class Informer:
         changed = False
         for report in reports:
             match report:
-                case Changed(events):
+                case Changed(resource, events):
                     for obj, gone in events:
-                        changed |= self._remove(obj) if gone else self._add(obj)
+                        changed |= self._apply(resource, obj, gone)
                     self._drain(len(events))
                 case Listed():
                     self._replace(report)
                     changed = True
                 case Lost():
                     changed |= self._lose(report)
-                case Undecodable(message):
-                    if message != self._unreadable:
-                        log.warning("%s. Its changes are left out of the accounts.", message)
-                    self._unreadable = message
                 case list():
                     changed |= self._watch(report)
                 case Exception():
@@ -156,10 +154,30 @@ class Informer:
         if new and self._watched:
             log.info("The cluster now serves %s.", ", ".join(resource.kind for resource in new))
         for resource in new:
+            self.faults[resource.kind] += 0  # So that its metric starts at 0.
             self._watched[resource.group, resource.kind] = resource
             self.missing[resource] = ""
             self._spawn(Reflector(self._api, self.decoder, resource, self._report, self._stop).run)
         return bool(new)
+
+    def _apply(self, resource: ApiResource, obj: Object | UnreadableObject, gone: bool) -> bool:
+        """An object is in the accounts or among the unreadable ones, never in both."""
+        unreadable = self.cluster.unreadable
+        if not isinstance(obj, UnreadableObject):
+            was_unreadable = bool(unreadable and unreadable.pop((resource.group, resource.kind, *_name(obj)), None))
+            return (self._remove(obj) if gone else self._add(obj)) or was_unreadable
+        before = unreadable.pop(obj.key, None)
+        if before is None and (old := self._readable(resource, obj)):
+            self._remove(old)
+        if not gone:
+            unreadable[obj.key] = obj
+        return gone or before != obj
+
+    def _readable(self, resource: ApiResource, obj: UnreadableObject) -> Object | None:
+        """Its last version that could be read."""
+        if resource == PODS:
+            return self.cluster.pod(obj.namespace, obj.name)
+        return next((old for old in self.cluster.objects() if _is(old, resource) and _name(old) == obj.key[2:]), None)
 
     def _add(self, obj: Object) -> bool:
         if isinstance(obj, Workload) and obj.key in self._written:
@@ -182,16 +200,23 @@ class Informer:
 
     def _replace(self, listed: Listed) -> None:
         resource = listed.resource
-        present = set(map(_identity, listed.objects))
-        for obj in [obj for obj in self.cluster.objects() if _is(obj, resource) and _identity(obj) not in present]:
+        kind = resource.group, resource.kind
+        failed = (*kind, "", "") in self.cluster.unreadable
+        self.cluster.unreadable = {key: obj for key, obj in self.cluster.unreadable.items() if key[:2] != kind}
+        present = {_name(obj) for obj in listed.objects if not isinstance(obj, UnreadableObject)}
+        for obj in [obj for obj in self.cluster.objects() if _is(obj, resource) and _name(obj) not in present]:
             self._remove(obj)
-        for obj in listed.objects:
+        for item in listed.objects:
+            if isinstance(item, UnreadableObject):
+                self.cluster.unreadable[item.key] = item
+                continue
             # A list from after our write is the truth even with a lower version, as after a restore of etcd.
-            if isinstance(obj, Workload) and self._written.get(obj.key, 0) < listed.started:
-                self._written.pop(obj.key, None)
-            self._add(obj)
+            if isinstance(item, Workload) and self._written.get(item.key, 0) < listed.started:
+                self._written.pop(item.key, None)
+            self._add(item)
+        del self._failures[resource]
         self.missing.pop(resource, None)
-        if self._refused.pop(resource, None):
+        if self._refused.pop(resource, None) or failed:
             mark_unread(self.cluster, self._refused)
         self._refusals[resource] = 0
 
@@ -216,14 +241,19 @@ class Informer:
                 return True
             self._refusals[resource] += 1
         self.faults[resource.kind] += 1
-        self.missing[resource] = str(error)
+        self._failures[resource] += 1
+        if self._failures[resource] >= _REFUSALS_BELIEVED and note_failure(self.cluster, resource, error):
+            self.missing.pop(resource, None)
+            mark_unread(self.cluster, self._refused)
+        else:
+            self.missing[resource] = str(error)
         return True
 
 
-def _identity(obj: Object) -> Hashable:
+def _name(obj: Object) -> tuple[str, str]:
     if isinstance(obj, Pod | Workload):
-        return obj.key
-    return obj.name if isinstance(obj, Node) else (obj.metadata.namespace, obj.metadata.name)
+        return obj.namespace, obj.name
+    return ("", obj.name) if isinstance(obj, Node) else (obj.metadata.namespace, obj.metadata.name)
 
 
 def _is(obj: Object, resource: ApiResource) -> bool:

@@ -7,6 +7,7 @@ from queue import SimpleQueue
 from autoscaler.cluster import Cluster
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
+from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.kube.client import Api, ApiError, Page, describe
@@ -35,7 +36,8 @@ def read_cluster(api: Api, settings: Settings, progress: Callable[[str, int], No
         except Exception as error:
             arrived.put((resource, error))
 
-    listing: dict[ApiResource, list[Object]] = {resource: [] for resource in api.served(decoder.resources)}
+    served = api.served(decoder.resources)
+    listing: dict[ApiResource, list[Object | UnreadableObject]] = {resource: [] for resource in served}
     for resource in listing:
         # Daemons, so that Ctrl-C does not wait for a slow server.
         threading.Thread(target=download, args=(resource,), daemon=True).start()
@@ -44,17 +46,21 @@ def read_cluster(api: Api, settings: Settings, progress: Callable[[str, int], No
             resource, page = arrived.get()
             if page is None:
                 for obj in listing.pop(resource):
-                    cluster.add(obj)
+                    if isinstance(obj, UnreadableObject):
+                        cluster.unreadable[obj.key] = obj
+                    else:
+                        cluster.add(obj)
             elif isinstance(page, Exception):
-                if not may_go_unread(resource, page):
+                if may_go_unread(resource, page):
+                    refused[resource] = "list"
+                elif not note_failure(cluster, resource, page):
                     raise page
                 del listing[resource]
-                refused[resource] = "list"
             else:
                 objects = listing[resource]
                 if page.first:
                     objects.clear()
-                objects += (decoder.decode(resource, item) for item in page.items)
+                objects += (decoder.read(resource, item) for item in page.items)
                 room.release()
                 if progress:
                     progress(resource.plural, len(objects))
@@ -70,10 +76,21 @@ def may_go_unread(resource: ApiResource, error: Exception) -> bool:
     return isinstance(error, ApiError) and error.status == 403 and resource not in (NODES, PODS)
 
 
+def note_failure(cluster: Cluster, resource: ApiResource, error: Exception) -> bool:
+    """Takes an optional kind for unreadable if the server fails on it, as when its conversion webhook is down."""
+    if resource in (NODES, PODS) or not isinstance(error, ApiError) or error.status < 500:
+        return False
+    kind = UnreadableObject(resource.group, resource.kind, str(error))
+    cluster.unreadable[kind.key] = kind
+    return True
+
+
 def mark_unread(cluster: Cluster, refused: Mapping[ApiResource, str]) -> None:
     """`refused` has the verb that was refused for each kind. The planner tells of the kinds that only it reads."""
     rights = {resource: describe(refused[resource], resource) for resource in sorted(refused)}
     cluster.unread = {resource.kind: f"no permission to {right}" for resource, right in rights.items()}
+    core = {(resource.group, resource.kind, "", "") for resource in FIELDS}
+    cluster.unread |= {obj.kind: obj.problem for key, obj in cluster.unreadable.items() if key in core}
     writers = {resource: right for resource, right in rights.items() if resource.kind in _CONTROLLER_KINDS}
     jobs = [right for resource, right in rights.items() if resource not in FIELDS and resource not in writers]
     cluster.warnings = [f"some jobs may be missing from the plan: no permission to {', '.join(jobs)}"] if jobs else []

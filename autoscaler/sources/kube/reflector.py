@@ -3,14 +3,14 @@
 import random
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import msgspec
 
-from autoscaler.model.errors import InputError
 from autoscaler.model.kube.meta import ApiResource, Fields
 from autoscaler.model.kube.objects import Object
+from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.kube.client import Api, ApiError, describe, selection
 
@@ -24,7 +24,7 @@ class Listed(NamedTuple):
     """All that there is of a kind. Its watch is open."""
 
     resource: ApiResource
-    objects: list[Object]
+    objects: list[Object | UnreadableObject]
     started: float
     """On the monotonic clock. The list shows every write that was answered before then."""
 
@@ -32,7 +32,8 @@ class Listed(NamedTuple):
 class Changed(NamedTuple):
     """A batch of events from one watch."""
 
-    events: list[tuple[Object, bool]]
+    resource: ApiResource
+    events: list[tuple[Object | UnreadableObject, bool]]
     """Each object, and whether it is gone."""
 
 
@@ -44,13 +45,7 @@ class Lost(NamedTuple):
     verb: str
 
 
-class Undecodable(NamedTuple):
-    """The error for an object that could not be decoded."""
-
-    message: str
-
-
-Report = Listed | Changed | Lost | Undecodable
+Report = Listed | Changed | Lost
 
 
 class _WatchEvent(Fields, frozen=True):
@@ -117,7 +112,7 @@ class Reflector:
         for page in self._api.pages(self._resource):
             if page.first:
                 listed.objects.clear()
-            listed.objects.extend(self._decode(page.items))
+            listed.objects.extend(self._decoder.read(self._resource, item) for item in page.items)
             self._version = page.resource_version
         return listed
 
@@ -143,21 +138,13 @@ class Reflector:
     def _take(self, what: str, lines: list[bytes]) -> str:
         """Report a batch of events, and return the version to go on from."""
         events = [self._api.parse(what, line, _WatchEvent) for line in lines if line.strip()]
-        changes: list[tuple[Object, bool]] = []
+        changes: list[tuple[Object | UnreadableObject, bool]] = []
         for event in events:
             if event.type == "ERROR":
                 status = self._api.parse(what, event.object, _Status)
                 raise ApiError(f"could not {what}: {status.message} (HTTP {status.code})", status.code)
             if event.type != "BOOKMARK":
-                changes += ((obj, event.type == "DELETED") for obj in self._decode([event.object]))
+                changes.append((self._decoder.read(self._resource, event.object), event.type == "DELETED"))
         if changes:
-            self._report(Changed(changes))
+            self._report(Changed(self._resource, changes))
         return self._api.parse(what, events[-1].object, _VersionedObject).metadata.resource_version if events else ""
-
-    def _decode(self, items: Iterable[msgspec.Raw]) -> Iterator[Object]:
-        for item in items:
-            try:
-                yield self._decoder.decode(self._resource, item)
-            except InputError as error:
-                # One tenant's odd object must not stop the scaling of everybody's jobs.
-                self._report(Undecodable(str(error)))

@@ -100,6 +100,7 @@ class _Reader:
         for kind in sorted(OPTIONAL_KINDS.union(*(record.unread for record in records)) - known):
             cluster.unread[kind] = min((r.unread[kind] for r in records if kind in r.unread), default=NOT_SAVED)
 
+        cluster.unreadable = {obj.key: obj for record in records for obj in record.unreadable}
         proposed = {name for record in records for name in record.proposed}
         for workload in list(cluster.workloads.values()):
             if workload_name(workload) in proposed:

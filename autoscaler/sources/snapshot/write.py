@@ -3,7 +3,6 @@
 import gzip
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,9 +12,10 @@ import yaml
 from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
 from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
+from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.times import format_time, parse_time
-from autoscaler.sources.files.atomic import write_atomically
+from autoscaler.sources.files.atomic import write_atomically, write_stdout
 from autoscaler.sources.files.encoding import StrPath
 from autoscaler.sources.files.manifests import identity
 from autoscaler.sources.files.scalars import plain
@@ -45,6 +45,7 @@ class Record(_Versioned, frozen=True):
     warnings: list[str] = []
     proposed: list[str] = []
     """The workloads that `--with` added or changed."""
+    unreadable: list[UnreadableObject] = []
 
     def __post_init__(self) -> None:
         if not 0 <= parse_time(self.taken_at) < parse_time("9000-01-01"):
@@ -79,14 +80,14 @@ def write_snapshot(cluster: Cluster, path: StrPath, taken_at: float) -> None:
         unread=dict(sorted(cluster.unread.items())),
         warnings=cluster.warnings,
         proposed=sorted(workload_name(w) for w in cluster.workloads.values() if w.proposed),
+        unreadable=[obj for _, obj in sorted(cluster.unreadable.items())],
     )
     items = (encode(obj) for obj in sorted(cluster.objects(), key=_order))
     name = os.fspath(path).lower()
     write = _yaml if name.removesuffix(".gz").endswith((".yaml", ".yml")) else _json
-    data = b"".join(write(msgspec.to_builtins(record), items))
+    data = b"".join(write(msgspec.json.decode(msgspec.json.encode(record)), items))
     if name == "-":
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
+        write_stdout(data)
     else:
         write_atomically(path, gzip.compress(data, 6, mtime=0) if name.endswith(".gz") else data)
 

@@ -1,0 +1,80 @@
+"""Leaves alone the jobs that an unreadable object could bear on, so that planning can go on for the others."""
+
+from collections.abc import Iterable, Iterator
+
+from autoscaler.cluster import Cluster
+from autoscaler.model.job import Job
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.storage import PersistentVolumeClaim
+from autoscaler.model.kube.unreadable import UnreadableObject
+from autoscaler.model.limits import JobLimits, Limits
+from autoscaler.model.reasons import Reason
+
+_KUEUE = "kueue.x-k8s.io"
+
+
+def freeze_unsure(cluster: Cluster, jobs: Iterable[Job], limits: Limits) -> Limits:
+    if not cluster.unreadable:
+        return limits
+    by_namespace: dict[str, list[UnreadableObject]] = {}
+    for _, obj in sorted(cluster.unreadable.items()):
+        by_namespace.setdefault(obj.namespace, []).append(obj)
+    by_job = dict(limits.jobs)
+    for job in jobs:
+        near = (*by_namespace.get(job.key.namespace, ()), *by_namespace.get("", ()))
+        if cause := next((obj for obj in near if _bears_on(cluster, obj, job)), None):
+            reason = Reason("unread", f"{cause} cannot be read, and could change what a resize does")
+            by_job[job.key] = by_job.get(job.key, JobLimits()) | JobLimits(frozen=reason)
+    return limits._replace(jobs=by_job)
+
+
+def unreadable_warnings(cluster: Cluster) -> Iterator[str]:
+    for _, obj in sorted(cluster.unreadable.items()):
+        node = f"No room on node {obj.node} is counted on, and any" if obj.node else "Any"
+        yield f"{obj} cannot be read: {obj.problem.rstrip('.')}. {node} job that it bears on is left alone."
+
+
+def _bears_on(cluster: Cluster, obj: UnreadableObject, job: Job) -> bool:
+    """`obj` is in the job's namespace, or in none."""
+
+    def among(names: Iterable[str]) -> bool:
+        return any(obj.name in ("", name) for name in names)
+
+    templates = (*job.templates, *job.fixed_due)
+    specs = [template.spec for template in templates]
+    claims = [v.persistent_volume_claim.claim_name for s in specs for v in s.volumes if v.persistent_volume_claim]
+    match obj.kind:
+        case "Pod":
+            # It may be one of the job's own, which would then look missing.
+            if any(f"{owner}-".startswith(f"{job.key.name}-") for owner in obj.related):
+                return True  # What a controller makes, such as a ReplicaSet, is named after the job.
+            return any(t.metadata.labels and t.metadata.labels.items() <= obj.labels.items() for t in templates)
+        case "Node":
+            return among(pod.node for pod in _pods(job))
+        case "Namespace":
+            return among([job.key.namespace])
+        case "ResourceQuota" | "LimitRange":
+            return True
+        case "PriorityClass":
+            # One that names no class gets the default, which this may be.
+            return among(spec.priority_class_name or obj.name for spec in specs)
+        case "RuntimeClass":
+            return among(spec.runtime_class_name for spec in specs if spec.runtime_class_name)
+        case "PersistentVolumeClaim":
+            return among(claims)
+        case "PersistentVolume":
+            found = (cluster.all(PersistentVolumeClaim).get((job.key.namespace, name)) for name in claims)
+            return among(claim.spec.volume_name for claim in found if claim)
+        case "HorizontalPodAutoscaler" if not obj.related:
+            return job.key.group != "batch"  # A Job has no scale subresource.
+        case "Workload" if obj.group == _KUEUE and not obj.related:
+            labelled = [cluster.workloads[job.key.workload].body["metadata"].get("labels", {})]
+            labelled += [template.metadata.labels for template in templates] + [pod.labels for pod in _pods(job)]
+            return any(key.startswith(f"{_KUEUE}/") for labels in labelled for key in labels)
+    return job.key.name in obj.related or ((obj.group, obj.kind) == (job.key.group, job.key.kind) and not obj.name)
+
+
+def _pods(job: Job) -> Iterator[Pod]:
+    yield from job.fixed_pods
+    for replica in job.replicas:
+        yield from replica.pods
