@@ -22,6 +22,7 @@ from tests.support.controlplane.servers import USERS, Kubeconfig, Servers
 from tests.support.controlplane.waiting import TIMEOUT, T, wait_until
 
 RBAC = "rbac.authorization.k8s.io"
+WORKLOAD_KEYS = tuple(f"/registry/{kind}/" for kind in ("jobs", "deployments", "replicasets", "statefulsets"))
 QUIET = 0.2
 """Seconds without a change that `settle` also asks for, since a binding in flight shows nowhere."""
 
@@ -190,7 +191,12 @@ class ControlPlane(Client):
             self.start_apiserver()
 
         def empty() -> bool:
-            self._etcd.delete(self._etcd.keys() - self._built_in)
+            created = self._etcd.keys() - self._built_in
+            self._etcd.delete(created)
+            if any(key.startswith(WORKLOAD_KEYS) for key in created):
+                # A controller that lags would go on making pods for a workload that is gone, in the next test.
+                settling.wait_for_controllers(self)
+                self._etcd.delete({key for key in self._etcd.keys() - self._built_in if "/kube-system/probe-" in key})
             self._wait_for_scheduler()
             # A controller may have been creating something meanwhile. Each probe of the scheduler leaves an event.
             return all(key.startswith("/registry/events/kube-system/") for key in self._etcd.keys() - self._built_in)

@@ -36,6 +36,32 @@ def scheduler_sees(client: Client, nodes: int) -> bool:
     return refusal["message"].startswith(f"0/{nodes} nodes" if nodes else "no nodes")
 
 
+def wait_for_controllers(client: Client) -> None:
+    """Passes an object that has no pods through each controller that makes some, and leaves it in kube-system.
+
+    Its status shows that every earlier change to that kind has reached the controller.
+    """
+    name = f"probe-{next(_probes)}"
+    job = builders.job(name, namespace="kube-system")
+    deployment, stateful = (
+        make(name, 0, namespace="kube-system") for make in (builders.deployment, builders.statefulset)
+    )
+    replica_set = builders.deployment(name, 0, namespace="kube-system", labels={"app": "other"}) | {
+        "kind": "ReplicaSet"
+    }
+    job["spec"]["suspend"] = deployment["spec"]["paused"] = True
+    probes = {"Job.batch": job, "Deployment": deployment, "StatefulSet": stateful, "ReplicaSet": replica_set}
+    for kind, probe in probes.items():
+        client.request("POST", client.path(kind, "kube-system"), probe)
+
+    def answered(kind: str) -> bool:
+        return (
+            not client.get(kind, name, "kube-system")["status"].keys().isdisjoint(("observedGeneration", "conditions"))
+        )
+
+    wait_until(lambda: all(map(answered, probes)), "the controllers to answer")
+
+
 def unfinished(objects: list[Manifest], client: Client, kubelet: Kubelet) -> Iterator[str]:
     """A sentence for each of these objects that something is still about to act on."""
     owned = defaultdict(list)
