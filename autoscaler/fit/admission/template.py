@@ -45,8 +45,18 @@ def admit_replica(cluster: Cluster, job: Job) -> list[Admitted]:
     """One for each pod of the job's next replica. Equal pods share one object."""
     workers = sorted((pod for replica in job.replicas for pod in replica.pods), key=lambda p: p.created, reverse=True)
     distinct = {id(template): template for template in job.templates}
-    admitted = {i: admit(cluster, job.key.namespace, template, workers) for i, template in distinct.items()}
+    own = dict.fromkeys(distinct, workers)
+    if len(distinct) > 1:
+        # A worker may have all that its leader states, and more, so only the labels tell whose pod it is.
+        own = {i: [] for i in distinct}
+        for pod in workers:
+            own[id(_closest(distinct.values(), pod))].append(pod)
+    admitted = {i: admit(cluster, job.key.namespace, template, own[i]) for i, template in distinct.items()}
     return [admitted[id(template)] for template in job.templates]
+
+
+def _closest(templates: Iterable[PodTemplate], pod: Pod) -> PodTemplate:
+    return min(templates, key=lambda template: len(template.metadata.labels.items() ^ pod.labels.items()))
 
 
 def admit(cluster: Cluster, namespace: str, template: PodTemplate, workers: Sequence[Pod] = ()) -> Admitted:
