@@ -28,7 +28,9 @@ class Cluster:
         self.nodes: dict[str, Node] = {}
         self.workloads: dict[WorkloadKey, Workload] = {}
         self.pods: dict[str, dict[str, Pod]] = {}
-        """Unfinished pods, by namespace and name. A finished pod holds nothing, so it is not kept."""
+        """Unfinished pods, by namespace and name."""
+        self.finished: dict[str, dict[str, Pod]] = {}
+        """Likewise, the finished pods that tell something about a job or a node. They hold no room."""
         self.requested: dict[str, Resources] = {}
         """By node name, known or not: pods and nodes are listed apart, so either may come first."""
         self.waiting: dict[PodKey, Pod] = {}
@@ -70,7 +72,7 @@ class Cluster:
             old = self.pod(obj.namespace, obj.name)
             if old is not None:
                 self._account(old, -1)
-            return old is not None
+            return self._forget_finished(obj) or old is not None
         if isinstance(obj, Node):
             return self.nodes.pop(obj.name, None) is not None
         if isinstance(obj, Workload):
@@ -89,7 +91,7 @@ class Cluster:
         yield from self.workloads.values()
         for kept in self._auxiliary.values():
             yield from kept.values()
-        for pods in self.pods.values():
+        for pods in (*self.pods.values(), *self.finished.values()):
             yield from pods.values()
 
     def all(self, kind: type[A]) -> Mapping[Key, A]:
@@ -139,7 +141,14 @@ class Cluster:
 
     def _add_pod(self, pod: Pod) -> bool:
         if pod.finished:
-            return self.remove(pod)
+            if not _is_evidence(pod):
+                return self.remove(pod)
+            changed = self.finished.get(pod.namespace, {}).get(pod.name) != pod
+            self.remove(pod)
+            _file(self.finished, pod.namespace, pod, +1)
+            return changed
+        if self.finished:
+            self._forget_finished(pod)
         old = self.pod(pod.namespace, pod.name)
         if old is not None:
             if old == pod:
@@ -147,6 +156,11 @@ class Cluster:
             self._account(old, -1)
         self._account(pod, +1)
         return True
+
+    def _forget_finished(self, pod: Pod) -> bool:
+        if found := pod.name in self.finished.get(pod.namespace, ()):
+            _file(self.finished, pod.namespace, pod, -1)
+        return found
 
     def _account(self, pod: Pod, sign: int) -> None:
         """The one place where a pod is counted in or out. Nothing empty is left behind."""
@@ -183,6 +197,11 @@ class Cluster:
                 del requested[name]
         if sign < 0 and not requested.get(PODS):
             del self.requested[pod.node]
+
+
+def _is_evidence(pod: Pod) -> bool:
+    """A worker that has succeeded shows that its job is finishing, unless it exited because it was deleted."""
+    return pod.phase == "Succeeded" and not pod.terminating and bool(pod.labels or pod.owner)
 
 
 def _key(obj: Auxiliary) -> Key:

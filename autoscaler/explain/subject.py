@@ -44,6 +44,10 @@ class _Altered(NamedTuple):
     def pods(self) -> Mapping[str, Mapping[str, Pod]]:
         return self.cluster.pods
 
+    @property
+    def finished(self) -> Mapping[str, Mapping[str, Pod]]:
+        return self.cluster.finished
+
     def select(self, namespace: str, selector: LabelSelector) -> list[Pod]:
         return self.cluster.select(namespace, selector)
 

@@ -15,7 +15,7 @@ Code = Literal[
     # A job is skipped.
     "bad-annotation", "deleting", "finished", "finishing", "hpa", "invalid", "kueue", "managed-elsewhere", "no-bounds",
     "not-elastic", "not-opted-in", "not-resizable", "not-started", "owned", "paused", "ray-autoscaler", "rollout",
-    "stalled", "suspended", "unread",
+    "stalled", "suspended", "unsafe", "unread",
     # A pod has room.
     "fits", "nominated",
     # Only the controller gives these.

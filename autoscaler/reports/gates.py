@@ -91,6 +91,12 @@ def _over_load(plan: Plan, baseline: Plan | None) -> _Findings:
             yield text, was is not None and was.over and load.after <= was.after and load.max >= was.max
 
 
+def _unsafe(plan: Plan, baseline: Plan | None) -> _Findings:
+    for job, was in _beside(plan, baseline):
+        if job.reason == "unsafe":
+            yield f"{job.key} is unsafe to resize: {job.message}", was is not None and was.reason == "unsafe"
+
+
 def _warnings(plan: Plan, baseline: Plan | None) -> _Findings:
     old = set(warnings(baseline)) if baseline else set()
     return ((text, text in old) for text in warnings(plan))
@@ -101,5 +107,6 @@ _GATES: dict[str, Callable[[Plan, Plan | None], _Findings]] = {
     "shrink": _shrink,
     "unplaceable": _unplaceable,
     "over-load": _over_load,
+    "unsafe": _unsafe,
     "warnings": _warnings,
 }

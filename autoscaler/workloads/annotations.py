@@ -15,6 +15,12 @@ from autoscaler.model.times import parse_duration, parse_time
 PREFIX = "autoscale/"
 LAST_RESIZE = PREFIX + "last-resize"
 LARGEST = 2**31 - 1
+# Beyond these, the arithmetic of times and speeds overflows.
+_LONGEST = 100 * 365 * 86400
+_LATEST = parse_time("2200-01-01")
+_SLOWEST = 1e-300
+_MOST_UNKNOWN = 10
+_LONGEST_ERROR = 200
 
 
 class JobOptions(NamedTuple):
@@ -27,6 +33,7 @@ class JobOptions(NamedTuple):
     sizes: tuple[int, ...] = ()
     parts: tuple[str, ...] = ()
     paused: bool = False
+    allow_unsafe: bool = False
     cooldown: float | None = None
     throughput: tuple[tuple[int, float], ...] = ()
     restart_cost: float | None = None
@@ -56,6 +63,16 @@ def _words(text: str) -> tuple[str, ...]:
     return tuple(words)
 
 
+def _duration(text: str) -> float:
+    return min(parse_duration(text), _LONGEST)
+
+
+def _time(text: str) -> float:
+    if (moment := parse_time(text)) >= _LATEST:
+        raise ValueError(f"{text!r} is too far in the future")
+    return moment
+
+
 def _throughput(text: str) -> tuple[tuple[int, float], ...]:
     speeds: dict[int, float] = {}
     for pair in _words(text):
@@ -66,6 +83,8 @@ def _throughput(text: str) -> tuple[tuple[int, float], ...]:
             raise ValueError(f'{pair!r} is not SIZE=SPEED (write it like "1=100 2=190 4=350")') from None
         if not 0 < speed < math.inf:
             raise ValueError(f"the speed in {pair!r} is not a positive number")
+        if speed < _SLOWEST:
+            raise ValueError(f"the speed in {pair!r} is too small to calculate with; use a smaller unit")
         if speeds.setdefault(size, speed) != speed:
             raise ValueError(f"size {size} has two speeds")
     return tuple(sorted(speeds.items()))
@@ -79,14 +98,21 @@ ANNOTATIONS: dict[str, Callable[[str], Any]] = {
     "sizes": lambda text: tuple(sorted({_whole(word) for word in _words(text)})),
     "parts": _words,
     "paused": _switch,
-    "cooldown": parse_duration,
+    "allow-unsafe": _switch,
+    "cooldown": _duration,
     "throughput": _throughput,
-    "restart-cost": parse_duration,
-    "last-resize": parse_time,
+    "restart-cost": _duration,
+    "last-resize": _time,
 }
 """Each name, less the prefix, with its parser, which raises ValueError."""
 
 _NO_OPTIONS = JobOptions()
+
+
+def complaint(where: str, error: ValueError) -> str:
+    """An error quotes the value, which may be very long, so its middle is left out."""
+    message, half = str(error), _LONGEST_ERROR // 2
+    return f"{where}: {message if len(message) <= _LONGEST_ERROR else f'{message[:half]}…{message[-half:]}'}"
 
 
 def options_of(workload: Workload, settings: Settings) -> JobOptions:
@@ -118,16 +144,18 @@ def _parse(own: tuple[tuple[str, str], ...], rule: tuple[tuple[str, str], ...] |
     given = {name: (text, f"{name} in the jobs rule") for name, text in rule or ()}
     given |= {key.removeprefix(PREFIX): (text, key) for key, text in own}
     values: dict[str, Any] = {}
-    errors, unknown = [], []
+    errors: list[str] = []
+    unknown: list[str] = []
     for name, (text, where) in sorted(given.items()):
         if name not in ANNOTATIONS:
-            near = difflib.get_close_matches(name, ANNOTATIONS, 1, 0.5)
-            unknown.append(f"{where} is not known" + (f"; did you mean {PREFIX}{near[0]}?" if near else ""))
+            if len(unknown) < _MOST_UNKNOWN:
+                near = difflib.get_close_matches(name[:63], ANNOTATIONS, 1, 0.5)
+                unknown.append(f"{where[:100]} is not known" + (f"; did you mean {PREFIX}{near[0]}?" if near else ""))
             continue
         try:
             values[name.replace("-", "_")] = ANNOTATIONS[name](text)
         except ValueError as error:
-            errors.append(f"{where}: {error}")
+            errors.append(complaint(where, error))
     asked = rule is not None or "max-replicas" in given or "enabled" in given
     values.pop("last_resize", None)
     return JobOptions(

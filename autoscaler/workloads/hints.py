@@ -4,7 +4,7 @@ from autoscaler.model.kube.workload import Workload
 from autoscaler.workloads.annotations import PREFIX, JobOptions
 from autoscaler.workloads.fields.paths import get
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.launchers.command import torchrun_of
+from autoscaler.workloads.launchers.command import launch_of
 from autoscaler.workloads.launchers.hazards import launcher_limit
 from autoscaler.workloads.other_controllers import other_controller
 from autoscaler.workloads.part import Limit
@@ -15,7 +15,7 @@ _NAMED = 3
 def looks_elastic(kind: Kind, workload: Workload, children: tuple[Workload, ...]) -> bool:
     """Whether it states a range of sizes of its own, and could be resized if it opted in."""
     # Most of a cluster's Deployments and Jobs end here, unread.
-    if kind.validated and not torchrun_of(get(workload.body, kind.spec.template)):
+    if kind.validated and not launch_of(get(workload.body, kind.spec.template)):
         return False
     for part in kind.parts(workload, children, ()):
         if not part.skip and not other_controller(kind, part.workload, "", False):

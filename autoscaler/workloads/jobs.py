@@ -1,8 +1,7 @@
 """From a cluster's workloads and pods to the jobs that the planner sees."""
 
-from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
 
@@ -13,7 +12,7 @@ from autoscaler.model.kube.workload import Workload
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
-from autoscaler.workloads.annotations import LAST_RESIZE, PREFIX, JobOptions, options_of
+from autoscaler.workloads.annotations import ANNOTATIONS, LAST_RESIZE, PREFIX, JobOptions, complaint, options_of
 from autoscaler.workloads.bounds import Bounds, bounds
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.metadata import controller_of
@@ -22,6 +21,7 @@ from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.launchers.hazards import hazards, launcher_limit
 from autoscaler.workloads.other_controllers import KUEUE_QUOTA, OtherControllers, in_kueue, other_controller
 from autoscaler.workloads.part import Limit, Objects, Part
+from autoscaler.workloads.pod_finder import PodFinder
 
 _NOT_MANAGED = Reason("not-opted-in", "it has not opted in")
 _PAUSED = Reason("paused", f"it is paused; remove {PREFIX}paused to have it managed again")
@@ -38,6 +38,8 @@ class _Reading:
     managed: bool
     parts: list[tuple[Part, Bounds]]
     looks_elastic: bool
+    resizable: frozenset[str]
+    """The kinds that may opt in."""
     inputs: object = None
     jobs: tuple[Job, ...] = ()
 
@@ -45,6 +47,7 @@ class _Reading:
 def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str]]:
     """The jobs that opted in, and proposed ones that did not, sorted by key; and hints about the other workloads."""
     catalog = Catalog(settings.kinds)
+    resizable = frozenset(resource.kind for resource in catalog.resizable)
     listed: list[tuple[Workload, _Reading]] = []
     others, elastic, misannotated = [], [], []
     for (group, kind_name, namespace, _), workload in cluster.workloads.items():
@@ -58,7 +61,7 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
         children = kind.children(workload, cluster)
         reading = workload.memo.get("reading")
         if reading is None or reading.settings is not settings or reading.children != children:
-            reading = workload.memo["reading"] = _read(kind, workload, children, settings, in_scope)
+            reading = workload.memo["reading"] = _read(kind, workload, children, settings, in_scope, resizable)
         if reading.parts:
             listed.append((workload, reading))
         if in_scope and not reading.managed and reading.options.enabled is None:
@@ -75,7 +78,7 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
     # A job's child objects, such as a JobSet's Jobs, would count the same pods again.
     parents = {(w.namespace, w.resource.kind, w.name) for w, _ in listed}
     held = {child.key for _, reading in listed for child in reading.children}
-    controllers, finder = OtherControllers(others), _PodFinder(cluster)
+    controllers, finder = OtherControllers(others), PodFinder(cluster)
     jobs: list[Job] = []
     for workload, reading in listed:
         parent = controller_of(workload.body)
@@ -91,11 +94,15 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
             finder.stray(reading.kind, parts, part) if found and part.size and not found[0] else None
             for part, found in zip(parts, pods, strict=True)
         ]
+        done = [
+            finder.succeeded(reading.kind, part, found[0]) if found else []
+            for part, found in zip(parts, pods, strict=True)
+        ]
         # Lists compare by identity first, so this costs next to nothing for pods that have not changed.
-        if reading.inputs != (inputs := (pods, hpa, queued, strays)):
+        if reading.inputs != (inputs := (pods, hpa, queued, strays, done)):
             reading.jobs = tuple(
-                _job(workload, reading, part, limits, found, hpa, queued, stray)
-                for (part, limits), found, stray in zip(reading.parts, pods, strays, strict=True)
+                _job(workload, reading, _with_succeeded(reading.kind, part, ended), limits, found, hpa, queued, stray)
+                for (part, limits), found, stray, ended in zip(reading.parts, pods, strays, done, strict=True)
             )
             reading.inputs = inputs
         jobs += reading.jobs
@@ -104,7 +111,12 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
 
 
 def _read(
-    kind: Kind, workload: Workload, children: tuple[Workload, ...], settings: Settings, in_scope: bool
+    kind: Kind,
+    workload: Workload,
+    children: tuple[Workload, ...],
+    settings: Settings,
+    in_scope: bool,
+    resizable: frozenset[str],
 ) -> _Reading:
     options = options_of(workload, settings)
     managed = options.opted_in and in_scope
@@ -115,7 +127,7 @@ def _read(
             for part in kind.parts(workload, children, options.parts if managed else None)
         ]
     elastic = not options.opted_in and looks_elastic(kind, workload, children)
-    return _Reading(settings, children, kind, options, managed, parts, elastic)
+    return _Reading(settings, children, kind, options, managed, parts, elastic, resizable)
 
 
 def _assess(part: Part, options: JobOptions) -> Bounds:
@@ -123,9 +135,9 @@ def _assess(part: Part, options: JobOptions) -> Bounds:
     errors = options.errors
     if (stamp := part.body["metadata"].get("annotations", {}).get(LAST_RESIZE)) is not None:
         try:
-            part.last_resize = parse_time(stamp)
+            part.last_resize = ANNOTATIONS["last-resize"](stamp)
         except ValueError as error:
-            errors += (f"{LAST_RESIZE}: {error}",)
+            errors += (complaint(LAST_RESIZE, error),)
     if errors:
         return Bounds(warnings=errors, skip=Reason("bad-annotation", "; ".join(errors)))
     limit = launcher_limit(part) if part.templates else None
@@ -133,51 +145,8 @@ def _assess(part: Part, options: JobOptions) -> Bounds:
         part.refuse(*limit)
     found = bounds(options, [*part.limits, limit] if isinstance(limit, Limit) else part.limits)
     if found.sizes and not part.skip:
-        part.warnings += hazards(part, found.sizes)
+        part.hazards += hazards(part, found.sizes)
     return found
-
-
-class _PodFinder:
-    """A cluster's pods, found by a part's selector or else by their owner."""
-
-    def __init__(self, cluster: Objects) -> None:
-        self._cluster = cluster
-        self._by_owner: dict[str, dict[tuple[str, str], list[Pod]]] = {}
-
-    def find(self, kind: Kind, part: Part) -> list[list[Pod]]:
-        """Its workers, then the pods of each fixed part. Terminating pods are among them."""
-        if not part.running or part.selector is None:
-            return []
-        namespace = part.workload.namespace
-        workers = self._cluster.select(namespace, part.selector)
-        if not workers and kind.owns_pods and part.size:
-            # Pods in a file that was written by hand may have only an owner, or the old job-name label.
-            workers = self._owned(part.workload)
-        return [workers, *(self._cluster.select(namespace, fixed.selector) for fixed in part.fixed)]
-
-    def stray(self, kind: Kind, parts: list[Part], part: Part) -> Reason | None:
-        """For a part of which no worker was found. Were they only mislabelled, they would pass for missing ones."""
-        keys = part.selector.label_keys() if part.selector else ()
-        fixed = [fixed.selector for other in parts for fixed in other.fixed]
-        for pod in kind.live(part, self._owned(part.workload)):
-            lacks = sorted(key for key in keys if key not in pod.labels)
-            if lacks and not any(selector.matches(pod.labels) for selector in fixed):
-                message = f"its workers cannot be told, for its pod {pod.name} lacks the label {lacks[0]}"
-                return Reason("invalid", f"{message}; check how its controller labels them")
-        return None
-
-    def _owned(self, workload: Workload) -> list[Pod]:
-        namespace = workload.namespace
-        if namespace not in self._by_owner:
-            owned = self._by_owner[namespace] = defaultdict(list)
-            for pod in self._cluster.pods.get(namespace, {}).values():
-                if (owner := pod.owner) is None:
-                    owned["Job", pod.labels.get("job-name", "")].append(pod)
-                elif owner.kind == "ReplicaSet":
-                    owned["Deployment", owner.name.rpartition("-")[0]].append(pod)
-                else:
-                    owned[owner.kind, owner.name].append(pod)
-        return self._by_owner[namespace].get((workload.resource.kind, workload.name), [])
 
 
 def _job(
@@ -210,10 +179,12 @@ def _job(
         skip = part.skip
     else:
         paused = _PAUSED if options.paused else None
-        skip = paused or part.skip or limits.skip or other_controller(kind, part.workload, hpa, queued) or in_pods
-    warnings = [*options.unknown, *limits.warnings, *part.warnings] if part.running else []
+        controlled = other_controller(kind, part.workload, hpa, queued, reading.resizable)
+        skip = paused or part.skip or limits.skip or controlled or _unsafe(part, options) or in_pods
+    # What makes it unsafe is among them, so that a gate on warnings trips too.
+    warnings = [*options.unknown, *limits.warnings, *(h.message for h in part.hazards)] if part.running else []
     if skip and skip.code == "invalid":
-        warnings.append(skip.message)
+        warnings.append("it is skipped as invalid")
     elif not skip and in_kueue(part.workload, queued):
         warnings.append(KUEUE_QUOTA)
     resource = workload.resource
@@ -234,6 +205,21 @@ def _job(
         warnings=tuple(warnings),
         **live,
     )
+
+
+def _with_succeeded(kind: Kind, part: Part, succeeded: list[Pod]) -> Part:
+    """A copy, since the part outlives these pods."""
+    if succeeded:
+        part = replace(part)
+        kind.on_succeeded_pods(part, succeeded)
+    return part
+
+
+def _unsafe(part: Part, options: JobOptions) -> Reason | None:
+    fatal = [hazard.message for hazard in part.hazards if hazard.fatal]
+    if not fatal or options.allow_unsafe:
+        return None
+    return Reason("unsafe", f'{". Also, ".join(fatal)}. To resize it as it is, set {PREFIX}allow-unsafe: "true"')
 
 
 def _created(workload: Workload) -> float | None:

@@ -1,6 +1,7 @@
 """Reads any kind from its `KindSpec`. A built-in kind subclasses `Kind` only for what that cannot describe."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from operator import attrgetter
 from typing import Any, ClassVar
@@ -33,12 +34,16 @@ from autoscaler.workloads.fields.paths import (
     trim,
 )
 from autoscaler.workloads.fields.templates import check_template, like_newest, read_template, trim_template
-from autoscaler.workloads.launchers.command import torchrun_of
+from autoscaler.workloads.launchers.command import has_own_store, launch_of
+from autoscaler.workloads.launchers.shell import UNKNOWN
 from autoscaler.workloads.part import Fixed, Limit, Objects, Part
 
 CONDITIONS = "status.conditions"
 # Kubernetes supports no more pods in a cluster, and each replica is held in memory.
 MOST_PODS = 150_000
+MOST_PARTS = 200
+# What a CRD puts in place of a maximum that was left out.
+_NO_MAXIMUM = 2**31 - 1
 
 
 class Kind:
@@ -99,11 +104,12 @@ class Kind:
 
     def parts(self, workload: Workload, children: tuple[Workload, ...], chosen: Sequence[str] | None) -> list[Part]:
         """The resizable parts: those `chosen`, the usual ones if that is empty, or all if it is None."""
-        names = self.part_names(workload.body)
+        names, size = self.part_names(workload.body), 0
         try:
+            size = self._total_size(workload.body, names)
             workers = self.workers(names, chosen)
         except Unreadable as error:
-            part = Part(workload)
+            part = Part(workload, size=size)
             self.read_state(part)
             part.stop("invalid", str(error))
             return [part]
@@ -119,6 +125,21 @@ class Kind:
             except Unreadable as error:
                 part.stop("invalid", f"{error}; correct it")
         return parts
+
+    def _total_size(self, body: Body, names: Mapping[Entry, str]) -> int:
+        """The replicas of all its parts. The caps are on the whole object, since each part costs time and memory."""
+        if len(names) > MOST_PARTS:
+            raise Unreadable(
+                f"{self.spec.parts} has more than the {MOST_PARTS} entries that are read; split the object"
+            )
+        replicas = pods = 0
+        for entry in names:
+            with suppress(Unreadable):  # It is reported when its part is read.
+                replicas += (size := self.size(body, entry))
+                pods += max(size, 1) * self.width(body, entry)
+        if pods > MOST_PODS:
+            raise Unreadable(f"it asks for more than the {MOST_PODS} pods of a cluster; correct it")
+        return replicas
 
     def part_names(self, body: Body) -> dict[Entry, str]:
         if not self.spec.parts:
@@ -140,8 +161,9 @@ class Kind:
             raise Unreadable(f"two entries of {self.spec.parts} have one name; rename one")
         known = {name.lower() for name in found.values()}
         if absent := [name for name in chosen or () if name.lower() not in known]:
-            raise Unreadable(f"autoscale/parts names {absent[0]}; choose among {', '.join(found.values())}")
-        return [entry for entry, name in found.items() if not chosen or name.lower() in map(str.lower, chosen)]
+            raise Unreadable(f"autoscale/parts names {absent[0][:63]}; choose among {', '.join(found.values())}")
+        picked = {name.lower() for name in chosen or known}
+        return [entry for entry, name in found.items() if name.lower() in picked]
 
     def read_state(self, part: Part) -> None:
         if said := _says(part.body, part.entry, self.spec.finished):
@@ -157,9 +179,8 @@ class Kind:
         width = self.width(body, entry)
         if not width:
             raise Unreadable(f"{shown(spec.pods_per_replica, entry)} is 0")
-        if max(part.size, 1) * width > MOST_PODS:
-            raise Unreadable(f"{shown(spec.replicas, entry)} asks for more than the {MOST_PODS} pods of a cluster")
         low, high = count(body, spec.min_replicas, entry), count(body, spec.max_replicas, entry)
+        high = None if high == _NO_MAXIMUM else high
         if low is not None or high is not None:
             fields = [shown(path, entry) for path in (spec.min_replicas, spec.max_replicas) if path]
             part.limits.append(Limit(fields[0].rpartition(".")[0] if len(fields) > 1 else fields[0], low, high))
@@ -167,24 +188,37 @@ class Kind:
         part.templates = (self.template(body, spec.template, entry, labels),) * width
         part.selector = self.selector(body, entry, labels)
         part.order = spec.removal_order
-        part.torchrun = torchrun_of(get(body, spec.template, entry))
-        if part.torchrun:
-            agents = [other for other in others if torchrun_of(get(body, spec.template, other))]
-            part.other_agents = sum(self.size(body, other) * self.width(body, other) for other in agents)
+        self._read_launch(part, others)
         if self.succeeded(body, part.name):
             self.on_success(part)
         if part.size == 0 and not self.may_be_empty:
             part.refuse("suspended", f"{shown(spec.replicas, entry)} is 0; raise it to have the job managed again")
 
+    def _read_launch(self, part: Part, others: Mapping[Entry, str]) -> None:
+        body, template = part.body, get(part.body, self.spec.template, part.entry)
+        part.launch, part.own_store = launch_of(template), has_own_store(template)
+        runs = {other: run for other in others if (run := launch_of(get(body, self.spec.template, other)))}
+        if part.launch is None:
+            # mpirun and its like run in a pod of their own, and start the workers from there.
+            part.launch = next((run for run in runs.values() if run.launcher.hosts), None)
+            return
+        alike = [other for other, run in runs.items() if run.launcher is part.launch.launcher]
+        part.other_agents = sum(self.size(body, other) * self.width(body, other) for other in alike)
+        if type(self) is Kind and part.launch.launcher.reads_pet and part.launch.get("nnodes") is None:
+            # The operator of a kind from the config may set the variables, as Kubeflow's does.
+            unseen = dict.fromkeys(("nnodes", "max-restarts", "rdzv-backend"), UNKNOWN)
+            part.launch = part.launch._replace(variables=unseen | dict(part.launch.variables))
+
     def fixed(self, body: Body, others: Mapping[Entry, str]) -> list[Fixed]:
         spec, fixed = self.spec, []
         for entry, name in others.items():
             labels = self.labels(spec.pod_labels, body, name)
-            template = self.template(body, spec.template, entry, labels)
+            template = _named(self.template(body, spec.template, entry, labels), name)
             fixed.append(Fixed(self.selector(body, entry, labels), template, self.expected(body, entry, name)))
         for part in spec.fixed_parts:
             labels = self.labels(part.pod_labels, body, "")
-            own = self.template(body, part.template, None, labels) if get(body, part.template) else None
+            role = next((value for value in part.pod_labels.values() if "{" not in value), "")
+            own = _named(self.template(body, part.template, None, labels), role) if get(body, part.template) else None
             size = count(body, part.replicas)
             fixed.append(Fixed(LabelSelector(labels), own, 1 if size is None else size))
         if sum(f.expected for f in fixed) > MOST_PODS:
@@ -245,6 +279,15 @@ class Kind:
         part.refuse("finishing", "its workers have begun to succeed, so it is left to finish")
         part.replenished = False
 
+    def on_succeeded_pods(self, part: Part, pods: list[Pod]) -> None:
+        """A pod's own status shows that it has succeeded before that of its job does."""
+        if part.order == "highest-index":
+            # One beyond the size is what a shrink has left behind.
+            with suppress(ValueError):
+                pods = [pod for pod, index in zip(pods, self.indexes(pods), strict=True) if index < part.size]
+        if pods:
+            self.on_success(part)
+
     def adjust(self, part: Part) -> None:
         """Apply this kind's own rules, as far as the object alone shows them."""
 
@@ -301,6 +344,10 @@ class Kind:
     def writes(self, part: Part, target: int, removes: Sequence[str], cluster: Objects) -> list[tuple[Steps, Any]]:
         """The fields that a resize sets."""
         return [(steps(self.spec.replicas, part.entry), target)]
+
+
+def _named(template: PodTemplate, name: str) -> PodTemplate:
+    return msgspec.structs.replace(template, metadata=msgspec.structs.replace(template.metadata, name=name))
 
 
 def _true_conditions(types: Sequence[str | bool], conditions: Any) -> list[Body] | None:

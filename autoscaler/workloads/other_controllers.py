@@ -1,6 +1,6 @@
 """Others who write a job's size, or would undo a resize: an HPA, Kueue, a parent object, a GitOps tool."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.workload import Workload
@@ -12,7 +12,7 @@ from autoscaler.workloads.fields.metadata import (
     controller_of,
     trim_identity,
 )
-from autoscaler.workloads.fields.paths import Body, get, text
+from autoscaler.workloads.fields.paths import Body, get, items, text
 from autoscaler.workloads.kind import Kind
 
 HPA = ApiResource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
@@ -78,16 +78,28 @@ def in_kueue(workload: Workload, queued: bool) -> bool:
     return queued or QUEUE_NAME in workload.body["metadata"].get("labels", {})
 
 
-def other_controller(kind: Kind, workload: Workload, hpa: str, queued: bool) -> Reason | None:
-    """Why a resize would be undone, or would cost the job its place."""
+def has_kueue_gate(kind: Kind, body: Body) -> bool:
+    """Kueue's webhook puts it on the templates of an elastic job. It has the name of the annotation."""
+    path = f"{kind.spec.template}.spec.schedulingGates"
+    return any(text(gate, "name") == KUEUE_ELASTIC for e in kind.part_names(body) for gate in items(body, path, e))
+
+
+def other_controller(
+    kind: Kind, workload: Workload, hpa: str, queued: bool, resizable: Collection[str] = ()
+) -> Reason | None:
+    """Why a resize would be undone, or would cost the job its place. `resizable` has the kinds that may opt in."""
     if hpa:
         return Reason("hpa", f"HorizontalPodAutoscaler {hpa} sets its size; delete that, or leave the job to it")
     parent = controller_of(workload.body)
     if parent and parent.get("kind") not in kind.passive_owners:
         name = f"{text(parent, 'kind')} {text(parent, 'name')}"
-        return Reason("owned", f"{name} owns it and would undo a resize; mark that object instead")
+        if parent.get("kind") in resizable:
+            return Reason("owned", f"{name} owns it and would undo a resize; mark that object instead")
+        return Reason("owned", f"{name} owns it, and that kind is not resized; create it without an owner")
     if not in_kueue(workload, queued) or kind.kueue == "per-pod":
         return None
+    if parent and parent.get("kind") == "RayJob":
+        return Reason("kueue", "Kueue manages its RayJob, and admits no workers beyond those; run it outside Kueue")
     annotations = workload.body["metadata"].get("annotations", {})
     if KUEUE_PARTIAL in annotations:
         return Reason("kueue", f"Kueue chose its size and refuses a change; create it without {KUEUE_PARTIAL}")
@@ -95,6 +107,13 @@ def other_controller(kind: Kind, workload: Workload, hpa: str, queued: bool) -> 
         return Reason("kueue", f"Kueue manages it, and cannot resize a running {kind.spec.kind}; run it outside Kueue")
     if annotations.get(KUEUE_ELASTIC) != "true":
         return Reason("kueue", f'Kueue would stop it and queue it again; create it with {KUEUE_ELASTIC}: "true"')
+    # A manifest that is yet to be applied has not met the webhook.
+    if not workload.proposed and not has_kueue_gate(kind, workload.body):
+        return Reason(
+            "kueue",
+            "Kueue did not take it for elastic, and would stop it and queue it again; "
+            "turn on Kueue's feature gate ElasticJobsViaWorkloadSlices, and create it again",
+        )
     return None
 
 

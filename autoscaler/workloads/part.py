@@ -11,7 +11,7 @@ from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.workloads.fields.paths import Body, Entry, text
-from autoscaler.workloads.launchers.command import Torchrun
+from autoscaler.workloads.launchers.command import Launch
 
 
 class Objects(Protocol):
@@ -22,6 +22,9 @@ class Objects(Protocol):
 
     @property
     def pods(self) -> Mapping[str, Mapping[str, Pod]]: ...
+
+    @property
+    def finished(self) -> Mapping[str, Mapping[str, Pod]]: ...
 
     def select(self, namespace: str, selector: LabelSelector) -> list[Pod]: ...
 
@@ -34,6 +37,14 @@ class Limit(NamedTuple):
     high: int | None = None
     is_range: bool = True
     """Whether it states how far the job wants to go, and so can stand in for `max-replicas`."""
+
+
+class Hazard(NamedTuple):
+    """A way in which a resize could harm a job, with what to do about it."""
+
+    message: str
+    fatal: bool = False
+    """It is known to kill the job, whatever the versions of its programs."""
 
 
 class Fixed(NamedTuple):
@@ -60,11 +71,13 @@ class Part:
     first_index: int = 0
     limits: list[Limit] = field(default_factory=list)
     fixed: list[Fixed] = field(default_factory=list)
-    torchrun: Torchrun | None = None
-    restarts_field: str = "torchrun's --max-restarts"
-    """Where its users set that."""
+    launch: Launch | None = None
+    own_store: bool = False
+    """Its torchrun makes a new store for its workers in each round."""
+    restarts_field: str = ""
+    """Where its users set the restarts, if not in the launcher's flag."""
     other_agents: int = 0
-    """Pods of fixed parts that run torchrun too."""
+    """Pods of fixed parts that take one of the launcher's places."""
     backoff_limit: int | None = None
     """How many failed workers fail the job, where a resize can make workers fail."""
     running: bool = True
@@ -74,7 +87,7 @@ class Part:
     skip: Reason | None = None
     no_growth: Reason | None = None
     last_resize: float | None = None
-    warnings: list[str] = field(default_factory=list)
+    hazards: list[Hazard] = field(default_factory=list)
 
     @property
     def body(self) -> Body:
@@ -83,6 +96,9 @@ class Part:
     def refuse(self, code: Code, message: str) -> None:
         """The first reason stands."""
         self.skip = self.skip or Reason(code, message)
+
+    def warn(self, message: str) -> None:
+        self.hazards.append(Hazard(message))
 
     def check_managed_by(self, path: str, own: str) -> None:
         if (manager := text(self.body, path)) not in ("", own):

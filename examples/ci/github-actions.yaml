@@ -34,7 +34,7 @@ jobs:
         run: |
           status=0
           autoscale plan --snapshot cluster.json --with deploy --baseline baseline.json \
-            --fail-on shrink --fail-on unplaceable -o markdown=plan.md -o html=plan.html || status=$?
+            --fail-on shrink --fail-on unplaceable --fail-on unsafe -o markdown=plan.md -o html=plan.html || status=$?
           if [ -f plan.md ]; then cat plan.md >> "$GITHUB_STEP_SUMMARY"; fi
           exit $status
 

@@ -16,7 +16,7 @@ scaling-review:
     - autoscale plan --snapshot cluster.json --with "$base/deploy" -o json=baseline.json
     - >-
       autoscale plan --snapshot cluster.json --with deploy --baseline baseline.json
-      --fail-on shrink --fail-on unplaceable -o junit=plan.xml -o html=plan.html
+      --fail-on shrink --fail-on unplaceable --fail-on unsafe -o junit=plan.xml -o html=plan.html
   artifacts:
     when: always
     expose_as: Scaling plan

@@ -155,7 +155,7 @@ def test_an_error_that_quotes_the_cluster_is_plain_text(autoscale, save):
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("pl", "plan"), ("plan --fail", "--fail-on"), ("plan --fail-on un", "unplaceable"), ("plan -o ma", "markdown")],
+    [("pl", "plan"), ("plan --fail", "--fail-on"), ("plan --fail-on unp", "unplaceable"), ("plan -o ma", "markdown")],
 )
 def test_the_shell_is_offered_completions(autoscale, typed, offered):
     env = {"COMP_WORDS": f"autoscale {typed}", "COMP_CWORD": str(len(typed.split()))}

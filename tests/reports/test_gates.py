@@ -22,6 +22,7 @@ def tripped(new, baseline=None):
         (plan(waiting=[waiting("p", above_minimum=True), waiting("q", 1, "helped"), waiting("r", 1, "fits")]), {}),
         (plan(job("a", 2, min=4, message="full")), {"unplaceable": ["ml/a gets 2 of its minimum of 4: full"]}),
         (plan(job("done", 0, action="skip"), job("bad", min=None, max=None, action="skip")), {}),
+        (plan(job("a", action="skip", reason="unsafe", message="why")), {"unsafe": ["ml/a is unsafe to resize: why"]}),
         (plan(load=OVER), {"over-load": ["cpu ends at 99%, over its ceiling of 97%"]}),
         (plan(load={"cpu": Load(0.99, 0.97, 0.97)}), {}),
         (plan(job("a", warnings=["odd"]), warnings=["empty"], hints=["h"]), {"warnings": ["empty", "ml/a: odd"]}),
@@ -33,6 +34,7 @@ def test_each_gate_trips_on_its_own_cause_alone(new, expected):
 
 def test_what_the_baseline_has_too_is_counted_and_let_pass():
     troubled = saying("x")
+    troubled.jobs.append(job("u", action="skip", reason="unsafe"))
     assert list(tripped(troubled)) == list(GATES)
     for gate in judge(GATES, troubled, troubled):
         assert not gate.tripped

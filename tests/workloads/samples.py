@@ -21,7 +21,10 @@ OWN_STORE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"
 TORCHRUN = (
     f"{OWN_STORE} torchrun --nnodes=1:4 --max-restarts=100 --rdzv-backend=c10d --rdzv-endpoint=w-0.w:29400 train.py"
 )
-HOROVODRUN = "horovodrun -np 2 --min-np 1 --max-np 4 --host-discovery-script /etc/mpi/discover_hosts.sh python t.py"
+HOROVODRUN = (
+    "horovodrun -np 2 --min-np 1 --max-np 4 --blacklist-cooldown-range 10 100 "
+    "--host-discovery-script /etc/mpi/discover_hosts.sh python t.py"
+)
 
 
 def jobs_of(*manifests, settings=SETTINGS):

@@ -60,7 +60,7 @@ def short(command, args=(), **env):
         ("torchrun $FLAGS --nnodes=1:2 t.py", "torchrun --nnodes=1:2 --max-restarts=? --rdzv-backend=?"),
         ("torchrun --rdzv-endpoint=w-0.w.ml.svc:29400 t.py", "torchrun --rdzv-endpoint=w-0"),
         (f"export {OWN_STORE}; ./run.sh", OWN_STORE),
-        ("horovodrun --min-num-proc 2 --host-discovery-script d t", "horovodrun --min-np=2 --host-discovery-script"),
+        ("horovodrun --min-num-proc 2 --slots 4 -H secret t", "horovodrun --min-np=2 --slots-per-host=4 --hosts"),
     ],
 )
 def test_a_launcher_is_read_out_of_a_script(script, kept):
@@ -70,7 +70,7 @@ def test_a_launcher_is_read_out_of_a_script(script, kept):
 def test_flags_may_come_from_arguments_and_variables():
     assert short(["torchrun"], ["--nnodes", "$(MIN):$(MAX)", "t.py"], MIN="2", MAX="8") == "torchrun --nnodes=2:8"
     assert short(["torchrun", "--nnodes=$(N)", "t.py"], N=None) == "torchrun --nnodes=?"
-    assert short(["./run"], PET_NNODES="1:4", PET_MAX_RESTARTS="9") == "torchrun --nnodes=1:4 --max-restarts=9"
+    assert short(["./run"], PET_NNODES="1:4", PET_MAX_RESTARTS="9") == "torchrun --pet-nnodes=1:4 --pet-max-restarts=9"
     assert short(["torchrun", "--nnodes=2:3", "t.py"], PET_NNODES="1:4") == "torchrun --nnodes=2:3"
     assert short(["torchrun", "t.py"], TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1") == f"{OWN_STORE} torchrun"
 

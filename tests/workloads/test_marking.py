@@ -167,7 +167,7 @@ LAUNCHER = "spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.command"
         (RAY, 1, 4, "spec.workerGroupSpecs[1]"),
         (changed(VOLCANO, {"spec.minAvailable": 3}), 2, 4, "spec.minAvailable"),
         (changed(VOLCANO, {"spec.tasks.1.minAvailable": 2}), 2, 4, "spec.tasks[1].minAvailable"),
-        (changed(MPI, {"spec.slotsPerWorker": 2}), 1, 2, "horovodrun"),
+        (changed(MPI, {"spec.slotsPerWorker": 2}), 1, 4, "horovodrun"),
         (changed(MPI, {LAUNCHER: ["horovodrun -np 2 --max-np 3 --host-discovery-script=d t"]}), 2, 3, "horovodrun"),
         (launched(changed(INDEXED, {"metadata.annotations": ENABLED})), 1, 4, "--nnodes=1:4"),
         (changed(job("w", 2, max=9, indexed=False), {"spec.completions": 50, "status.succeeded": 45}), 1, 5, "left"),

@@ -7,7 +7,19 @@ import pytest
 
 from autoscaler.sources.decode import collect
 from autoscaler.workloads import resize_patch
-from tests.support.builders import CREATED, TEMPLATE_HASH, deployment, job, pod, pod_spec, statefulset, workers
+from tests.planning.world import plan_of
+from tests.support.builders import (
+    CREATED,
+    GPU,
+    TEMPLATE_HASH,
+    deployment,
+    job,
+    node,
+    pod,
+    pod_spec,
+    statefulset,
+    workers,
+)
 from tests.workloads.samples import (
     CUSTOM,
     DEPLOYMENT,
@@ -211,6 +223,15 @@ def test_ray_hosts_come_and_go_by_whole_replicas():
     assert order(only_job(manifest, *pods)) == [["b", "due"], ["a", "c"]]
 
 
+@pytest.mark.parametrize("listed", [[], ["evicted"]])
+@pytest.mark.parametrize(("target", "going"), [(1, ["evicted", "idle"]), (3, ["evicted"])])
+def test_a_ray_resize_names_the_terminating_pods_that_the_operator_still_counts(listed, target, going):
+    manifest = changed(RAY, {f"{GROUP}.scaleStrategy.workersToDelete": listed})
+    evicted = changed(ray_pod("evicted"), {"metadata.deletionTimestamp": "2100-01-01T00:00:00Z"})
+    writes = written([manifest, evicted, ray_pod("busy"), changed(ray_pod("idle"), UNREADY)], target)
+    assert writes.get("/spec/workerGroupSpecs/1/scaleStrategy/workersToDelete", listed) == going
+
+
 def test_a_ray_resize_names_every_pod_that_must_go_and_none_that_has_gone():
     to_delete = "/spec/workerGroupSpecs/1/scaleStrategy/workersToDelete"
     manifest = changed(RAY, {f"{GROUP}.scaleStrategy.workersToDelete": ["gone", "going"]})
@@ -228,3 +249,22 @@ def test_a_job_whose_pods_lack_the_labels_of_its_kind_is_skipped_and_due_nothing
     assert "worker-0 lacks the label training.kubeflow.org/" in found.skip.message
     assert not found.replicas
     assert not found.fixed_due
+
+
+@pytest.mark.parametrize("newest", range(6))
+def test_a_leader_is_not_charged_like_a_worker_whichever_pod_is_newest(newest):
+    manifest, *pods = SAMPLES["leaderworkerset"].objects()
+    pods[newest] = changed(pods[newest], {"metadata.creationTimestamp": "2025-01-01T00:00:01Z"})
+    (planned,) = plan_of(node("n1", cpu="32", gpu=6), manifest, pods).jobs
+    assert (planned.requests[GPU], planned.target) == (2, 3)
+
+
+def test_a_waiting_head_or_master_is_listed_under_its_own_name():
+    def waiting(*manifests):
+        return {row.name: row.requests.get(GPU, 0) for row in plan_of(node("n1", gpu=2), *manifests).waiting}
+
+    assert waiting(VOLCANO) == {"w:ps": 0, "w:worker": 1}
+    ray = changed(RAY, {"spec.workerGroupSpecs.0.replicas": 0, "spec.workerGroupSpecs.0.minReplicas": 0})
+    assert waiting(ray) == {"w:head": 0, "w:gpu": 1}
+    head = changed(ray_pod("w-head-x", "headgroup"), {"spec.nodeName": None, "status": {"phase": "Pending"}})
+    assert waiting(ray, head) == {"w-head-x": 0, "w:gpu": 1}

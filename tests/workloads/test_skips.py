@@ -9,6 +9,7 @@ from tests.workloads.samples import (
     CUSTOM,
     DEPLOYMENT,
     ENABLED,
+    HOROVODRUN,
     INDEXED,
     JOBSET,
     LWS,
@@ -38,11 +39,17 @@ PARTIAL = {"metadata annotations kueue.x-k8s.io/job-min-parallelism": "1"}
 LAUNCHER = "spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.command"
 WORKER = "spec.pytorchReplicaSpecs.Worker"
 JOBSET_JOB = "spec.replicatedJobs.1.template.spec"
+FAILURE_RULES = "spec.podFailurePolicy.rules"
+GATED = {"spec.template.spec.schedulingGates": [{"name": "kueue.x-k8s.io/elastic-job"}]}
 CLAIMS = [{"metadata": {"name": "data"}}]
 
 
 def condition(type, status="True"):
     return {"status.conditions": [{"type": "Created", "status": "True"}, {"type": type, "status": status}]}
+
+
+def rule(action, operator, *codes):
+    return {"action": action, "onExitCodes": {"operator": operator, "values": list(codes)}}
 
 
 def owned_by(kind, name="parent", **fields):
@@ -102,9 +109,14 @@ RUNNING = [
     (INDEXED, QUEUED, "kueue", "elastic-job"),
     (INDEXED, QUEUED | ELASTIC | PARTIAL, "kueue", "job-min-parallelism"),
     *((m, QUEUED | ELASTIC, "kueue", "outside Kueue") for m in (PYTORCH, STATEFUL)),
+    (INDEXED, QUEUED | ELASTIC, "kueue", "ElasticJobsViaWorkloadSlices"),
+    (RAY, QUEUED | ELASTIC, "kueue", "ElasticJobsViaWorkloadSlices"),
+    *((RAY, QUEUED | more | owned_by("RayJob"), "kueue", "outside Kueue") for more in ({}, ELASTIC)),
+    (RAY, {"spec.workerGroupSpecs.1.maxReplicas": 2**31 - 1}, "no-bounds", "no maximum of its own"),
+    *((VOLCANO, {f"spec.plugins.{name}": []}, "not-elastic", name) for name in ("pytorch", "tensorflow", "mpi")),
     (RAY, {"spec.enableInTreeAutoscaling": True}, "ray-autoscaler", "turn off"),
-    (INDEXED, owned_by("JobSet"), "owned", "JobSet parent"),
-    (RAY, owned_by("RayService"), "owned", "mark that object"),
+    (INDEXED, owned_by("JobSet"), "owned", "JobSet parent owns it and would undo a resize; mark that"),
+    (RAY, owned_by("RayService"), "owned", "that kind is not resized"),
     (PADDLE, {}, "not-resizable", "PADDLE_NNODES"),
     (INDEXED, {"spec.completions": 8}, "not-elastic", "make them equal"),
     (QUEUE, {"spec.parallelism": None}, "not-elastic", "spec.completions is 1"),
@@ -124,6 +136,7 @@ RUNNING = [
 ]
 FINISHING = [
     (INDEXED, {"status.succeeded": 1}),
+    (INDEXED, {"status.uncountedTerminatedPods.succeeded": ["uid"]}),
     (INDEXED, {"status.failedIndexes": "1"}),
     (QUEUE, {"status.succeeded": 1}),
     (QUEUE, {"spec.completions": 9, "status.succeeded": 8}),
@@ -161,13 +174,17 @@ def test_a_job_whose_workers_have_begun_to_succeed_is_left_to_finish(manifest, c
     [
         (INDEXED, condition("Failed", "False") | {"spec.managedBy": "kubernetes.io/job-controller"}),
         (INDEXED, owned_by("CronJob")),
+        (INDEXED, {FAILURE_RULES: [rule("FailJob", "In", 42)]}),
+        (INDEXED, {FAILURE_RULES: [rule("Ignore", "In", 1, 137, 143), rule("FailJob", "NotIn", 0)]}),
+        (VOLCANO, {"spec.policies": [{"exitCode": 42, "action": "AbortJob"}]}),
+        (VOLCANO, {"spec.plugins.pytorch": [], "spec.tasks.1.template.spec.containers.0.command": [TORCHRUN]}),
         (INDEXED, owned_by("Workflow", controller=False)),
         (RAY, owned_by("RayJob")),
         (RAY, {"spec.workerGroupSpecs.1.replicas": 0}),
         (DEPLOYMENT, {"status": {"replicas": 2}}),
         (TF, {"status.replicaStatuses.PS.succeeded": 1}),
         (VOLCANO, {"spec.tasks.1.dependsOn": {"name": ["ps"]}, "status.taskStatusCount.worker.phase.Running": 2}),
-        (launched(INDEXED, "torchrun --standalone t.py"), {}),
+        (launched(QUEUE, "torchrun --standalone t.py"), {}),
         (launched(DEPLOYMENT, "torchrun --nnodes=1 serve.py"), {}),
     ],
     ids=name_of,
@@ -244,15 +261,9 @@ def torchrun(manifest, old, new):
 @pytest.mark.parametrize(
     ("manifest", "changes", "words"),
     [
-        (torchrun(INDEXED, "=100", "=0"), {}, "--max-restarts is 0, so the first shrink would kill"),
-        (torchrun(INDEXED, "--max-restarts=100", ""), {}, "--max-restarts is not set"),
-        (PYTORCH, {"spec.elasticPolicy.maxRestarts": None}, "spec.elasticPolicy.maxRestarts is not set"),
         (torchrun(INDEXED, "1:4", "$NODES"), {}, "--nnodes cannot be read"),
-        (torchrun(INDEXED, "--rdzv-backend=c10d", ""), {}, "rendezvous is static"),
         (torchrun(INDEXED, "STORE=1", "STORE=0"), {}, "set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"),
         (PYTORCH, {f"{WORKER}.template.spec.containers.0.command": None}, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"),
-        (torchrun(INDEXED, "w-0.w", "w-1.w"), {}, "could remove w-1, which hosts the rendezvous; point the endpoint"),
-        (PYTORCH, {"spec.elasticPolicy.rdzvHost": "w-worker-2"}, "point the endpoint at w-worker-0"),
         (launched(QUEUE), {}, "even the one that hosts the c10d rendezvous"),
         (launched(DEPLOYMENT), {}, "even the one that hosts the c10d rendezvous"),
         (launched(STATEFUL), {"spec.podManagementPolicy": "OrderedReady"}, "podManagementPolicy: Parallel"),
@@ -264,8 +275,16 @@ def torchrun(manifest, old, new):
         (MPI, {LAUNCHER: ["./run.sh"], "metadata.annotations.autoscale/max-replicas": "4"}, "cannot be read"),
         (MPI, {"spec.runLauncherAsWorker": True}, "runLauncherAsWorker"),
         (VOLCANO, {"spec.policies": [{"event": "PodEvicted", "action": "RestartJob"}]}, "RestartJob on PodEvicted"),
-        (VOLCANO, {"spec.tasks.1.policies": [{"events": ["*"], "action": "AbortJob"}]}, "AbortJob on *"),
-        (INDEXED, QUEUED | ELASTIC, "Kueue's quota"),
+        (VOLCANO, {"spec.tasks.1.policies": [{"events": ["*"], "action": "RestartJob"}]}, "RestartJob on *"),
+        (INDEXED, QUEUED | ELASTIC | GATED, "Kueue's quota"),
+        (launched(INDEXED, "torchrun --standalone t.py"), {}, "each worker trains alone"),
+        (torchrun(INDEXED, "=100", "=$RESTARTS"), {}, "--max-restarts cannot be read"),
+        (MPI, {LAUNCHER: [HOROVODRUN.replace("-np 2", "-np 2 --reset-limit 1")]}, "--reset-limit is 1"),
+        (MPI, {LAUNCHER: [HOROVODRUN.replace("--blacklist-cooldown-range 10 100", "")]}, "pass --blacklist"),
+        (VOLCANO, {"spec.policies": [{"exitCode": 143, "action": "RestartJob"}]}, "RestartJob on exitCode 143"),
+        (INDEXED, {FAILURE_RULES: [rule("FailJob", "NotIn", 0)]}, "exit code 1 with FailJob"),
+        (INDEXED, {FAILURE_RULES: [rule("Ignore", "In", 1), rule("FailJob", "NotIn", 0)]}, "exit code 137"),
+        (JOBSET, {f"{JOBSET_JOB}.podFailurePolicy.rules": [rule("FailJob", "In", 143)]}, "exit code 143"),
         (DEPLOYMENT, QUEUED, "Kueue's quota"),
     ],
     ids=name_of,
@@ -275,6 +294,40 @@ def test_a_hazard_gets_one_warning_and_the_job_is_still_managed(manifest, change
     (warning,) = found.warnings
     assert words in warning
     assert found.skip is None
+
+
+RESIZED = {"metadata.annotations.autoscale/last-resize": "2025-01-01T00:00:00Z"}
+
+
+@pytest.mark.parametrize(
+    ("manifest", "changes", "words"),
+    [
+        (torchrun(INDEXED, "=100", "=0"), {}, "--max-restarts is 0, so the first shrink would kill"),
+        (torchrun(INDEXED, "--max-restarts=100", ""), {}, "--max-restarts is not set"),
+        (PYTORCH, {"spec.elasticPolicy.maxRestarts": None}, "spec.elasticPolicy.maxRestarts is not set"),
+        (torchrun(INDEXED, "--rdzv-backend=c10d", ""), {}, "rendezvous is static"),
+        (torchrun(INDEXED, "w-0.w", "w-1.w"), {}, "could remove w-1, which hosts the rendezvous; point the endpoint"),
+        (PYTORCH, {"spec.elasticPolicy.rdzvHost": "w-worker-2"}, "point the endpoint at w-worker-0"),
+        (VOLCANO, {"spec.tasks.1.policies": [{"events": ["*"], "action": "AbortJob"}]}, "AbortJob on *"),
+        (VOLCANO, {"spec.policies": [{"event": "PodEvicted", "action": "TerminateJob"}]}, "remove that policy"),
+        (MPI, {LAUNCHER: [HOROVODRUN.replace("-np 2", "-np 2 --reset-limit 0")]}, "the next resize would end"),
+        (MPI, {LAUNCHER: [HOROVODRUN.replace("-np 2", "-np 2 --reset-limit 1")]} | RESIZED, "the next resize"),
+    ],
+    ids=name_of,
+)
+def test_a_job_that_a_resize_would_kill_is_skipped_unless_its_owner_allows_it(manifest, changes, words):
+    found = only_job(changed(manifest, changes))
+    assert found.skip.code == "unsafe"
+    assert words in found.skip.message and "autoscale/allow-unsafe" in found.skip.message
+    allowed = only_job(changed(manifest, changes | {"metadata.annotations.autoscale/allow-unsafe": "true"}))
+    assert allowed.skip is None
+    (warning,) = allowed.warnings
+    assert words in warning and found.warnings == allowed.warnings
+
+
+def test_a_job_whose_workers_cannot_be_told_shows_its_size_and_its_cause_once():
+    found = only_job(changed(VOLCANO, {"spec.tasks.1.name": "trainer"}))
+    assert (found.size, found.warnings) == (3, ("it is skipped as invalid",))
 
 
 def test_without_restarts_every_survivor_counts_against_the_backoff_limit():
@@ -318,5 +371,5 @@ def test_the_examples_get_no_warning(path):
 
 def test_the_manual_lists_every_skip():
     manual = (ROOT / "docs/workloads.md").read_text()
-    codes = {case[2] for case in NOT_RUNNING + RUNNING} | {"finishing", "stalled", "bad-annotation"}
+    codes = {case[2] for case in NOT_RUNNING + RUNNING} | {"finishing", "stalled", "bad-annotation", "unsafe"}
     assert [code for code in codes if f"| `{code}` |" not in manual] == []

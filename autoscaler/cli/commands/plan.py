@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from autoscaler.reports.report import Report
 
 FORMATS = ("table", "json", "yaml", "markdown", "html", "junit")
-GATES = ("changes", "shrink", "unplaceable", "over-load", "warnings")
+GATES = ("changes", "shrink", "unplaceable", "over-load", "unsafe", "warnings")
 
 
 def _gates(_ctx: click.Context, _param: click.Parameter, values: Sequence[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """Gathers the pods that are waiting for room: unassigned ones, and those that a job is due."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from autoscaler.fit.admission.template import admit, with_priority
 from autoscaler.fit.fit import Fit
@@ -33,6 +33,8 @@ class Demand:
     above_minimum: bool = False
     refusal: Reason | None = None
     """Why room would not help."""
+    names: dict[Fit, str] = field(default_factory=dict)
+    """What to call the pods of a fixed part, such as a head, where the job has the name of its workers' part."""
 
     def __post_init__(self) -> None:
         self.refusal = self.refusal or next((fit.blocked for fit, _ in self.pod_sets if fit.blocked), None)
@@ -99,13 +101,22 @@ def of_replicas(
 def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Demand]:
     job = planned.job
     fixed = [fits.of(admit(planned.capacity.cluster, job.key.namespace, template).pod) for template in job.fixed_due]
+    names = {fit: f"{job.key.name}:{t.metadata.name}" for fit, t in zip(fixed, job.fixed_due, strict=True)}
+    names |= {fits.of(pod): pod.name for pod in job.fixed_pods if not pod.node}
+    if names:
+        # Pods that are just like the workers share their row.
+        workers = {fits.of(admitted.pod) for admitted in planned.admitted}
+        workers.update(fits.of(pod) for replica in job.replicas for pod in replica.pods if not pod.node)
+        names = {fit: name for fit, name in names.items() if job.key.part and fit not in workers}
     if job.skip:
         # Its unassigned pods wait like any others. Those that it is due may never come, so nobody shrinks for them.
         due = Counter(i for replica in job.replicas for i in replica.due if not planned.admitted[i].refusal)
         counts = Counter(fixed)
         for i, count in due.items():
             counts[fits.of(planned.admitted[i].pod)] += count
-        return [Demand(job.key, [PodSet(*item)], job.key, may_take=not job.opted_in) for item in counts.items()]
+        return [
+            Demand(job.key, [PodSet(*item)], job.key, may_take=not job.opted_in, names=names) for item in counts.items()
+        ]
 
     def claim(pods: tuple[Pod, ...]) -> list[Fit]:
         waiting = [pod for pod in pods if not pod.node and pod.key not in claimed]
@@ -121,7 +132,7 @@ def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Dema
         replica.unplaced = claim(observed.pods) + [templates[i] for i in observed.due]
     planned.has_pending = True
     core = [replica for replica in planned.replicas[: job.minimum] if replica.unplaced]
-    return [of_replicas(planned, core, fixed)] if core or fixed else []
+    return [replace(of_replicas(planned, core, fixed), names=names)] if core or fixed else []
 
 
 def _owner(pod: Pod) -> str:

@@ -45,7 +45,7 @@ def merged(results: Iterable[PendingResult], index: NodeIndex) -> list[PendingPo
             if demand.replicas[0] not in kept[demand.planned]:
                 continue
         key = demand.owner, demand.above_minimum, pod.namespace, pod.shape.priority, result.reason
-        alike.setdefault((*key, *pod.requests.items()), []).append(result)
+        alike.setdefault((*key, demand.names.get(result.pod_set.fit), *pod.requests.items()), []).append(result)
     rows = (_merge(same, index) for same in alike.values())
     return sorted(rows, key=lambda pods: (-pods.row.priority, pods.row.namespace, pods.row.name))
 
@@ -57,7 +57,7 @@ def _merge(results: list[PendingResult], index: NodeIndex) -> PendingPods:
     key = min((result.demand.key for result in results), key=str)
     row = Waiting(
         namespace=pod.namespace,
-        name=str(key).partition("/")[2],
+        name=first.demand.names.get(first.pod_set.fit) or str(key).partition("/")[2],
         count=sum(result.pod_set.pods for result in results),
         requests=pod.requests,
         priority=pod.shape.priority,

@@ -1,7 +1,7 @@
 """From paths to the objects in them: which files are read, what kind each item is, and its decoded value."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from functools import lru_cache
@@ -105,10 +105,18 @@ def nesting_refused(path: StrPath) -> Iterator[None]:
         raise InputError(f"{name_of(path)}: {TOO_DEEP}") from None
 
 
-def identify(item: Any, header: dict[str, Any] | None, decoder: Decoder) -> Iterator[Manifest]:
-    """The objects that matter in one item of a batch. It is one or none, unless it is a list itself."""
+def identify(
+    item: Any,
+    header: dict[str, Any] | None,
+    decoder: Decoder,
+    other_kind: Callable[[dict[str, Any]], dict[str, Any] | None] | None = None,
+) -> Iterator[Manifest]:
+    """The objects that matter in one item of a batch. It is one or none, unless it is a list itself.
+
+    `other_kind` is given each object of a kind that is not read, and may return one to read in its place.
+    """
     if isinstance(item, Raw):
-        head = _head(item, header)
+        head = None if other_kind else _head(item, header)
         if head and head.kind not in ("", "Status", "Table") and not head.kind.endswith("List"):
             if resource := _resource(head, decoder):
                 yield Manifest(resource, item)
@@ -116,7 +124,7 @@ def identify(item: Any, header: dict[str, Any] | None, decoder: Decoder) -> Iter
         item = _parsed(item)
     if isinstance(item, list):
         for inner in item:
-            yield from identify(inner, header, decoder)
+            yield from identify(inner, header, decoder, other_kind)
     elif item:
         head = _head(item, header)
         if not head or not head.kind:
@@ -129,9 +137,11 @@ def identify(item: Any, header: dict[str, Any] | None, decoder: Decoder) -> Iter
         if head.kind.endswith("List") and (head.kind == "List" or "items" in item):
             if not isinstance(item.get("items"), list | None):
                 raise InputError(f"the `items` of this {head.kind} are not a list")
-            yield from identify(item.get("items"), item, decoder)
+            yield from identify(item.get("items"), item, decoder, other_kind)
         elif resource := _resource(head, decoder):
             yield Manifest(resource, item)
+        elif other_kind:
+            yield from identify(other_kind(item | {"apiVersion": head.api_version, "kind": head.kind}), None, decoder)
 
 
 def listed_kind(header: dict[str, Any] | None) -> str:

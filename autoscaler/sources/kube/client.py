@@ -15,7 +15,7 @@ from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionErro
 
 from autoscaler.model.errors import AutoscaleError, ClusterError
 from autoscaler.model.kube.meta import ApiResource, Fields
-from autoscaler.model.kube.objects import FIELDS, PODS
+from autoscaler.model.kube.objects import FIELDS
 from autoscaler.sources.kube.kubeconfig import Credentials, load_credentials
 from autoscaler.workloads import FIELD_MANAGER
 
@@ -102,11 +102,6 @@ def connect(kubeconfig: str | None, context: str | None) -> "Api":
     return Api(kubeconfig, load_credentials(kubeconfig, context))
 
 
-def selection(resource: ApiResource) -> dict[str, str]:
-    """The query that leaves out what holds nothing. Finished pods can outnumber the rest many times."""
-    return {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"} if resource == PODS else {}
-
-
 def describe(verb: str, resource: ApiResource) -> str:
     """Such as `list jobs.batch`, as `kubectl auth can-i` takes it."""
     return f"{verb} {resource.plural}" + (f".{resource.group}" if resource.group else "")
@@ -133,7 +128,7 @@ class Api:
 
     def pages(self, resource: ApiResource) -> Iterator[Page]:
         """One consistent list. It is whole only if the iterator ends without an error."""
-        query, restarts = {**selection(resource), "limit": str(_PAGE_SIZE)}, 0
+        query, restarts = {"limit": str(_PAGE_SIZE)}, 0
         while True:
             try:
                 page = self.get(describe("list", resource), resource.path(), _List, query)

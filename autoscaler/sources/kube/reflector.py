@@ -12,7 +12,7 @@ from autoscaler.model.kube.meta import ApiResource, Fields
 from autoscaler.model.kube.objects import Object
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.sources.decode import Decoder
-from autoscaler.sources.kube.client import Api, ApiError, describe, selection
+from autoscaler.sources.kube.client import Api, ApiError, describe
 
 _FIRST_DELAY = 0.25
 _LONGEST_DELAY = 30
@@ -123,7 +123,7 @@ class Reflector:
             # The server ends each watch well within our timeout, so silence for that long means a dead connection.
             seconds = max(1, int(self._api.timeout * random.uniform(0.5, 0.75)))
             query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(seconds)}
-            query |= selection(self._resource) | {"resourceVersion": self._version}
+            query["resourceVersion"] = self._version
             opened, before = time.monotonic(), self._version
             for lines in self._api.lines(what, self._resource.path(), query, self._api.timeout):
                 if self._stop.is_set():

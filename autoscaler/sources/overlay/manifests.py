@@ -22,8 +22,10 @@ from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.files.encoding import StrPath
 from autoscaler.sources.files.manifests import Manifest, given_twice, identify, identity, nesting_refused, read_path
+from autoscaler.sources.overlay.other_kinds import has_child, name_of, ray_cluster_of, runs_pods
 from autoscaler.sources.overlay.workload import merged, reapply
 from autoscaler.sources.snapshot.encode import encode
+from autoscaler.workloads.fields.paths import Body, text
 
 _KUBELET_MAX_PODS = 110
 
@@ -45,7 +47,7 @@ def lay_over(cluster: Cluster, paths: Iterable[StrPath], settings: Settings) -> 
     changes: dict[tuple[str, ...], _Change] = {}
     for path in paths:
         with nesting_refused(path):
-            for change in _read(path, decoder, namespace):
+            for change in _read(path, decoder, namespace, cluster):
                 if changes.setdefault(identity(change.obj), change).obj != change.obj:
                     raise InputError(f"{change.place()}: {given_twice(change.obj)}")
 
@@ -57,18 +59,32 @@ def lay_over(cluster: Cluster, paths: Iterable[StrPath], settings: Settings) -> 
             changed |= _apply(cluster, decoder, change)
         except InputError as error:
             raise InputError(f"{change.place()}: {error}") from None
+    cluster.warnings += sorted(_uncounted(cluster, decoder, changes.values()))
     if changed:
         # The scheduler's verdict was about another cluster.
         for pod in [pod for pod in cluster.waiting.values() if pod.unschedulable]:
             cluster.add(replace(pod, unschedulable=False))
 
 
-def _read(path: StrPath, decoder: Decoder, namespace: str) -> Iterator[_Change]:
+def _read(path: StrPath, decoder: Decoder, namespace: str, cluster: Cluster) -> Iterator[_Change]:
+    """Warns of each workload that it leaves out."""
+
+    def other_kind(fields: Body) -> Body | None:
+        own = text(fields, "metadata.namespace") or namespace
+        name, child = f"{fields.get('kind')} {own}/{name_of(fields)}", ray_cluster_of(fields)
+        if child and has_child(cluster, fields, own):
+            cluster.warnings.append(f"{name} has a RayCluster already, which is counted in place of its manifest.")
+            return None
+        if not child and runs_pods(fields):
+            advice = "To have them counted, describe its kind under `kinds` in the config."
+            cluster.warnings.append(f"The pods of {name} are not counted, for its kind is not read. {advice}")
+        return child
+
     for batch in chain.from_iterable(read_path(path)):
         for index, item in enumerate(batch.items):
             place = partial(batch.place, index)
             try:
-                for manifest in identify(item, batch.header, decoder):
+                for manifest in identify(item, batch.header, decoder, other_kind):
                     fields = manifest.fields()
                     given = fields["metadata"] if isinstance(fields.get("metadata"), dict) else {}
                     name = given.get("generateName") if given.get("name") is None else given["name"]
@@ -90,6 +106,18 @@ def _namesakes(cluster: Cluster, changes: Iterable[_Change]) -> Iterator[str]:
                 f"The manifest of {obj.resource.kind} {obj.name} has no namespace, so it adds one in {obj.namespace}. "
                 f"To change the one in {other}, set metadata.namespace or pass -n {other}."
             )
+
+
+def _uncounted(cluster: Cluster, decoder: Decoder, changes: Iterable[_Change]) -> set[str]:
+    """A job that has not opted in is not listed, so nothing else would say that it adds no pods."""
+    warnings = set()
+    for workload in (cluster.workloads[c.obj.key] for c in changes if isinstance(c.obj, Workload)):
+        if workload.proposed and (kind := decoder.catalog.kind(workload.resource.group, workload.resource.kind)):
+            for part in kind.parts(workload, kind.children(workload, cluster), None):
+                if not part.running and part.skip and part.skip.code not in ("finished", "deleting", "suspended"):
+                    name = f"{workload.resource.kind} {workload.namespace}/{workload.name}"
+                    warnings.add(f"The pods of {name} are not counted: {part.skip.message}.")
+    return warnings
 
 
 def _apply(cluster: Cluster, decoder: Decoder, change: _Change) -> bool:

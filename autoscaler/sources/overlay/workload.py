@@ -17,6 +17,7 @@ from autoscaler.workloads import Catalog
 from autoscaler.workloads.annotations import LAST_RESIZE, PREFIX
 from autoscaler.workloads.fields.paths import Body, Steps, follow, get, steps
 from autoscaler.workloads.kind import Kind
+from autoscaler.workloads.other_controllers import has_kueue_gate
 from autoscaler.workloads.part import Part
 
 _SET_BY_THE_SERVER = ("uid", "creationTimestamp", "deletionTimestamp", "generation", "managedFields")
@@ -113,6 +114,8 @@ def _keep_from(live: Body, body: Body, kind: Kind) -> None:
         if get(body, spec.replicas, entry) is None:
             # An Indexed Job's completions move with its size.
             omitted += [spec.replicas, spec.replicas.removesuffix("parallelism") + "completions"]
+        if has_kueue_gate(kind, live):
+            omitted.append(f"{spec.template}.spec.schedulingGates")
         for path in omitted:
             _fill(body, steps(path, entry), get(live, path, live_entries[name]))
 

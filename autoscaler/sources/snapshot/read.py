@@ -140,5 +140,6 @@ class _Reader:
             if earlier is not None:
                 raise given_twice(pod)
             self._finished.add(pod.key)
+            self.cluster.add(pod)
         elif (self._finished and pod.key in self._finished) or (self.cluster.add(pod) and earlier is not None):
             raise given_twice(pod)

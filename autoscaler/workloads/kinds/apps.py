@@ -37,10 +37,8 @@ class StatefulSet(Kind):
         part.first_index = count(part.body, "spec.ordinals.start") or 0
         if items(part.body, "spec.volumeClaimTemplates"):
             part.no_growth = OWN_VOLUMES
-        if part.torchrun and _is_ordered(part):
-            part.warnings.append(
-                "its pods start one at a time, and each may restart training; set podManagementPolicy: Parallel"
-            )
+        if part.launch and _is_ordered(part):
+            part.warn("its pods start one at a time, and each may restart training; set podManagementPolicy: Parallel")
 
     def check_pods(self, part: Part, pods: list[Pod]) -> Reason | None:
         # Under OnDelete currentRevision stays behind for good, so the pods have the last word.

@@ -6,14 +6,17 @@ from typing import Any
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.selectors import LabelSelector
-from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, get, text
+from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, get, items, text
 from autoscaler.workloads.kind import Kind
+from autoscaler.workloads.kinds.job_spec import JOB_SPEC_FIELDS, failure_policy, floors, hostname_limit
 from autoscaler.workloads.part import Limit, Objects, Part
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 # The API server's defaults, and its cap on the parallelism of an Indexed Job.
 BACKOFF_LIMIT = 6
 MOST_INDEXES = 100_000
+# The controller lists a pod here first, and counts it in a later update.
+_UNCOUNTED = "status.uncountedTerminatedPods.succeeded"
 
 
 def completion_indexes(pods: list[Pod]) -> list[int]:
@@ -42,6 +45,8 @@ class BatchJob(Kind):
         "spec.backoffLimit",
         "spec.backoffLimitPerIndex",
         "status.failedIndexes",
+        _UNCOUNTED,
+        *(f"spec.{field}" for field in JOB_SPEC_FIELDS),
     )
     validated = True
     owns_pods = True
@@ -51,6 +56,16 @@ class BatchJob(Kind):
     def selector(self, body: Body, entry: Entry, labels: dict[str, str]) -> LabelSelector:
         return super().selector(body, entry, {"batch.kubernetes.io/job-name": body["metadata"]["name"]})
 
+    def succeeded(self, body: Body, part: str) -> int:
+        return super().succeeded(body, part) + len(items(body, _UNCOUNTED))
+
+    def on_succeeded_pods(self, part: Part, pods: list[Pod]) -> None:
+        completions = None if _is_indexed(part.body) else get(part.body, "spec.completions")
+        if completions is None:
+            super().on_succeeded_pods(part, pods)
+        elif completions - len(pods) < part.size:
+            super().on_success(part)
+
     def on_success(self, part: Part) -> None:
         # In a Job that works through a number of completions, successes are routine.
         if _is_indexed(part.body) or get(part.body, "spec.completions") is None:
@@ -59,10 +74,12 @@ class BatchJob(Kind):
     def adjust(self, part: Part) -> None:
         body = part.body
         part.check_managed_by("spec.managedBy", "kubernetes.io/job-controller")
+        part.limits += floors(body.get("spec"))
+        part.hazards += failure_policy(body.get("spec"))
         completions = count(body, "spec.completions")
         if completions is None and get(body, "spec.parallelism") is None:
             completions = 1
-        if (_is_indexed(body) or part.torchrun) and get(body, "spec.backoffLimitPerIndex") is None:
+        if (_is_indexed(body) or part.launch) and get(body, "spec.backoffLimitPerIndex") is None:
             limit = count(body, "spec.backoffLimit")
             part.backoff_limit = BACKOFF_LIMIT if limit is None else limit
         if _is_indexed(body):
@@ -88,6 +105,7 @@ class BatchJob(Kind):
         if completions == part.size:
             part.order = "highest-index"
             part.limits.append(Limit("the cap on Indexed Jobs", high=MOST_INDEXES, is_range=False))
+            part.limits.append(hostname_limit(f"{part.workload.name}-"))
         else:
             # Were only its parallelism raised until the two met, it could no longer be told from an elastic one.
             part.replenished &= completions is not None and completions > part.size

@@ -10,8 +10,9 @@ from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.metadata import JOBSET_EXCLUSIVE
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, follow, get, graft, steps, text
 from autoscaler.workloads.kinds.batch import BACKOFF_LIMIT, completion_indexes
+from autoscaler.workloads.kinds.job_spec import JOB_SPEC_FIELDS, failure_policy, floors, hostname_limit
 from autoscaler.workloads.kinds.tasks import Tasks
-from autoscaler.workloads.part import Objects, Part
+from autoscaler.workloads.part import Limit, Objects, Part
 
 _ENTRY = "spec.replicatedJobs.*"
 _JOB = f"{_ENTRY}.template.spec"
@@ -24,7 +25,9 @@ class JobSet(Tasks):
         "spec.managedBy",
         "spec.startupPolicy.startupPolicyOrder",
         f"{_ENTRY}.dependsOn",
-        *(f"{_JOB}.{field}" for field in ("completions", "completionMode", "backoffLimit")),
+        *(f"{_JOB}.{field}" for field in ("completions", "completionMode", "backoffLimit", *JOB_SPEC_FIELDS)),
+        "spec.coordinator.replicatedJob",
+        "spec.coordinator.podIndex",
     )
 
     def __init__(self, spec: KindSpec) -> None:
@@ -60,6 +63,11 @@ class JobSet(Tasks):
             part.order = "unknown"
         if part.order == "unknown" or count(body, f"{_JOB}.completions", entry) not in (None, part.size):
             part.refuse("not-elastic", "only Indexed jobs whose completions equal their parallelism can be resized")
+        part.limits += floors(get(body, _JOB, entry))
+        part.limits.append(hostname_limit(f"{part.workload.name}-{part.name}-{len(part.templates) - 1}-"))
+        if text(body, "spec.coordinator.replicatedJob") == part.name:
+            part.limits.append(Limit("spec.coordinator", low=(count(body, "spec.coordinator.podIndex") or 0) + 1))
+        part.hazards += failure_policy(get(body, _JOB, entry))
         limit = count(body, f"{_JOB}.backoffLimit", entry)
         part.backoff_limit = BACKOFF_LIMIT if limit is None else limit
         if follow(body, ("metadata", "annotations", JOBSET_EXCLUSIVE)) or follow(body, _exclusive_at(entry)):

@@ -7,7 +7,10 @@ from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.workload import Workload
 from autoscaler.workloads.fields.paths import Body, count, get, text
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.launchers.command import UNKNOWN, Torchrun, has_own_store, launcher_of
+from autoscaler.workloads.kinds.job_spec import hostname_limit
+from autoscaler.workloads.launchers.command import Launch, launch_of
+from autoscaler.workloads.launchers.known import HOROVODRUN, TORCHRUN
+from autoscaler.workloads.launchers.shell import UNKNOWN
 from autoscaler.workloads.part import Limit, Part
 
 _MIN_AVAILABLE = "spec.runPolicy.schedulingPolicy.minAvailable"
@@ -62,19 +65,20 @@ class PyTorchJob(KubeflowJob):
         body = part.body
         if get(body, _POLICY) is not None:
             self._apply_policy(part)
-        elif not (part.torchrun and part.torchrun.nodes):
+        elif not (part.launch and part.launch.with_variables({"nnodes": "1"}).is_elastic):
+            # The operator appends its own PET_NNODES, the size of the moment, so only a flag can give a range.
             part.refuse("not-elastic", f"its workers are given a fixed WORLD_SIZE; add {_POLICY} and run torchrun")
         super().adjust(part)
         part.backoff_limit = count(body, "spec.runPolicy.backoffLimit")
         policy = text(body, "spec.pytorchReplicaSpecs.*.restartPolicy", part.entry)
         if policy in ("Never", "ExitCode"):
-            part.warnings.append(
+            part.warn(
                 f"with restartPolicy: {policy}, the operator may take a removed worker for a failed one and fail the "
                 "job; set it to OnFailure"
             )
 
     def _apply_policy(self, part: Part) -> None:
-        """The operator hands the policy to torchrun in variables, over which the command's own flags win."""
+        """The operator hands the policy to torchrun in variables. They beat the template's, and flags beat both."""
         body = part.body
         low, high = count(body, f"{_POLICY}.minReplicas"), count(body, f"{_POLICY}.maxReplicas")
         if get(body, f"{_POLICY}.metrics"):
@@ -84,18 +88,23 @@ class PyTorchJob(KubeflowJob):
             return
         part.other_agents = masters = self.others(part)
         part.limits = [Limit(f"{_POLICY}, less its Master" if masters else _POLICY, low, high - masters)]
-        own, restarts = part.torchrun or Torchrun(), count(body, f"{_POLICY}.maxRestarts")
         host = text(body, f"{_POLICY}.rdzvHost").partition(".")[0] or f"{part.workload.name}-worker-0"
-        if not own.max_restarts:
+        given = {
+            "nnodes": f"{low}:{high}",
+            "rdzv-backend": text(body, f"{_POLICY}.rdzvBackend") or "c10d",
+            "rdzv-endpoint": host[:63],
+        }
+        if (restarts := count(body, f"{_POLICY}.maxRestarts")) is not None:
+            given["max-restarts"] = str(restarts)
+        if get(body, f"{_POLICY}.standalone") is True:
+            given["standalone"] = ""
+        run = part.launch or Launch(TORCHRUN)
+        if "max-restarts" not in run.flags:
             part.restarts_field = f"{_POLICY}.maxRestarts"
-        part.torchrun = Torchrun(
-            own.nnodes if own.nodes else f"{low}:{high}",
-            own.max_restarts or ("" if restarts is None else str(restarts)),
-            own.rdzv_backend or text(body, f"{_POLICY}.rdzvBackend") or "c10d",
-            own.rdzv_endpoint or host,
-            own.standalone or get(body, f"{_POLICY}.standalone") is True,
-            has_own_store(get(body, self.spec.template, part.entry)),
-        )
+        if run.launcher.reads_pet:
+            # A range that cannot be seen is most likely made of the operator's own variables.
+            flags = {flag: value for flag, value in run.flags.items() if (flag, value) != ("nnodes", UNKNOWN)}
+            part.launch = run._replace(flags=flags).with_variables(given)
 
 
 class TFJob(KubeflowJob):
@@ -117,26 +126,23 @@ class MPIJob(KubeflowJob):
 
     def adjust(self, part: Part) -> None:
         super().adjust(part)
-        body, part.torchrun = part.body, None
+        body = part.body
         if body["apiVersion"] == "kubeflow.org/v1":
             part.stop("not-resizable", "only kubeflow.org/v2beta1 is supported; run it with the MPI operator")
         launcher = next((e for e, name in self.part_names(body).items() if name.lower() == "launcher"), "Launcher")
-        program, flags = launcher_of(get(body, self.spec.template, launcher))
-        advice = "horovodrun --host-discovery-script /etc/mpi/discover_hosts.sh"
-        if not program:
-            part.warnings.append(f"its launcher's command cannot be read; it survives a resize only with {advice}")
-        elif "host-discovery-script" not in flags:
-            part.refuse("not-elastic", f"its launcher runs {program} on a fixed list of hosts; run {advice}")
-        launcher_works = get(body, "spec.runLauncherAsWorker") is True
-        if launcher_works:
-            part.warnings.append("with runLauncherAsWorker, a shrink also restarts the last kept worker; turn it off")
-        if program == "horovodrun":
-            # Horovod counts processes, of which each worker runs one for each slot.
-            slots = count(body, "spec.slotsPerWorker") or 1
-            least, most = flags.get("min-np") or flags.get("np", UNKNOWN), flags.get("max-np", UNKNOWN)
-            low = None if least == UNKNOWN else -(-int(least) // slots) - launcher_works
-            high = None if most == UNKNOWN else int(most) // slots - launcher_works
-            part.limits.append(Limit("horovodrun's --min-np and --max-np", low, high))
+        run = part.launch = launch_of(get(body, self.spec.template, launcher))
+        if run is None:
+            part.warn(f"its launcher's command cannot be read; it survives a resize only if you {HOROVODRUN.advice}")
+        elif not run.is_elastic:
+            message = f"its launcher runs {run.launcher.name} on a fixed list of hosts; {HOROVODRUN.advice}"
+            part.refuse("not-elastic", message)
+        elif run.launcher.slots and run.get(run.launcher.slots) is None:
+            # A snapshot of the first release did not keep the flag, and went by this field.
+            part.launch = run.with_variables({run.launcher.slots: str(count(body, "spec.slotsPerWorker") or 1)})
+        part.other_agents = int(get(body, "spec.runLauncherAsWorker") is True)
+        if part.other_agents:
+            part.warn("with runLauncherAsWorker, a shrink also restarts the last kept worker; turn it off")
+        part.limits.append(hostname_limit(f"{part.workload.name}-worker-"))
 
 
 class PaddleJob(KubeflowJob):

@@ -1,5 +1,6 @@
 """LeaderWorkerSet. One replica is a group: a leader, and its workers."""
 
+import re
 from itertools import count, takewhile
 
 from autoscaler.model.kinds import KindSpec
@@ -8,15 +9,16 @@ from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.metadata import LWS_EXCLUSIVE
-from autoscaler.workloads.fields.paths import get, items
+from autoscaler.workloads.fields.paths import Body, get, items, text
 from autoscaler.workloads.fields.templates import like_newest
 from autoscaler.workloads.kind import CONDITIONS, Kind
 from autoscaler.workloads.kinds.apps import OWN_VOLUMES, ROLLOUT
-from autoscaler.workloads.part import Objects, Part
+from autoscaler.workloads.part import Limit, Objects, Part
 from autoscaler.workloads.removal import ReplicaPods
 
 _GROUP = "spec.leaderWorkerTemplate"
 _LEADER = f"{_GROUP}.leaderTemplate"
+_ROLLING = "spec.rolloutStrategy.rollingUpdateConfiguration"
 _WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
 
 
@@ -24,10 +26,23 @@ def _leads(pod: Pod) -> bool:
     return pod.labels.get(_WORKER_INDEX) == "0"
 
 
+def _rollout_floor(body: Body) -> list[Limit]:
+    """Its webhook rounds a percentage down, and refuses a size at which a rollout could replace no group."""
+    percent = re.fullmatch(r"0*([1-9][0-9]{0,2})%", text(body, f"{_ROLLING}.maxUnavailable"))
+    if percent and get(body, f"{_ROLLING}.maxSurge") in (None, 0, "0%"):
+        return [Limit(f"its maxUnavailable of {percent[1]}%", low=-(-100 // int(percent[1])))]
+    return []
+
+
 class LeaderWorkerSet(Kind):
     """A LeaderWorkerSet, of which one replica is a leader and its workers."""
 
-    reads = (f"{_GROUP}.volumeClaimTemplates",)
+    reads = (
+        f"{_GROUP}.volumeClaimTemplates",
+        "spec.groupIdentity",
+        f"{_ROLLING}.maxUnavailable",
+        f"{_ROLLING}.maxSurge",
+    )
     conditions = ("UpdateInProgress",)
     other_templates = (_LEADER,)
     kueue = "per-pod"
@@ -40,7 +55,10 @@ class LeaderWorkerSet(Kind):
     def adjust(self, part: Part) -> None:
         body = part.body
         # A launcher spans one group, whose size never changes.
-        part.torchrun = None
+        part.launch = None
+        part.limits += _rollout_floor(body)
+        if text(body, "spec.groupIdentity") == "Hash":
+            part.order = "unknown"  # A Deployment runs its leaders.
         labels = self.labels(self.spec.pod_labels, body, "") | {_WORKER_INDEX: "0"}
         leader = self.template(body, _LEADER if get(body, _LEADER) else self.spec.template, None, labels)
         part.templates = (leader, *part.templates[1:])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from autoscaler.model.kinds import FixedPart, KindSpec
-from autoscaler.model.kube.pod import Owner
+from autoscaler.model.kube.pod import Owner, Pod
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.workloads.fields.paths import Unreadable, count, get
 from autoscaler.workloads.kind import Kind
@@ -40,6 +40,9 @@ class TrainingJob(Kind):
             part.refuse("not-elastic", "losing a trainer would fail it; create it with fault_tolerant: true")
         part.fixed = self.fixed(body, {})
         return [part]
+
+    def on_succeeded_pods(self, part: Part, pods: list[Pod]) -> None:
+        JOB.on_succeeded_pods(part, pods)
 
     def owns(self, workload: Workload, owner: Owner) -> bool:
         """Its master and parameter servers belong to ReplicaSets."""

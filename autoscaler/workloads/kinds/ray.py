@@ -36,7 +36,7 @@ class RayCluster(Kind):
         return super().width(body, entry) or 1
 
     def adjust(self, part: Part) -> None:
-        part.torchrun = None
+        part.launch = None
         part.check_managed_by("spec.managedBy", "ray.io/kuberay-operator")
         if get(part.body, "spec.enableInTreeAutoscaling") is True:
             part.refuse("ray-autoscaler", "Ray's own autoscaler sets its size; turn off enableInTreeAutoscaling")
@@ -44,7 +44,8 @@ class RayCluster(Kind):
     def rank(self, part: Part, pods: list[Pod]) -> removal.Ranked:
         return self._rank(part, pods, items(part.body, _TO_DELETE, part.entry), part.size)
 
-    def _rank(self, part: Part, pods: list[Pod], named: Sequence[str], size: int) -> removal.Ranked:
+    def _rank(self, part: Part, pods: list[Pod], listed: Sequence[Any], size: int) -> removal.Ranked:
+        named = set(map(str, listed))
         label = next((label for label in _REPLICA_LABELS if pods and label in pods[0].labels), "")
         kept = removal.in_groups([pod for pod in pods if pod.name not in named], len(part.templates), label)
         replicas, surplus = removal.by_preference(kept, size, partial(self.missing, part))
@@ -54,8 +55,10 @@ class RayCluster(Kind):
         """Every pod that must go is named, or the operator would pick at random. Pods that have gone are struck out."""
         assert part.selector
         listed = items(part.body, _TO_DELETE, part.entry)
-        pods = self.live(part, cluster.select(part.workload.namespace, part.selector))
-        going = sorted(pod.name for pod in self._rank(part, pods, [*listed, *removes], target).surplus)
+        pods = cluster.select(part.workload.namespace, part.selector)
+        surplus = self._rank(part, self.live(part, pods), [*listed, *removes], target).surplus
+        # The operator counts a terminating pod that is not named, and would delete another in its place.
+        going = sorted(pod.name for pod in (*surplus, *(pod for pod in pods if pod.terminating)))
         writes = super().writes(part, target, removes, cluster)
         return writes if going == listed else [*writes, (steps(_TO_DELETE, part.entry), going)]
 

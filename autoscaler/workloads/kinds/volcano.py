@@ -1,6 +1,6 @@
 """Volcano's Job."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -8,13 +8,19 @@ from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.paths import Body, Entry, count, follow, get, items, text
+from autoscaler.workloads.kinds.job_spec import EXIT_CODES
 from autoscaler.workloads.kinds.tasks import Tasks
-from autoscaler.workloads.part import Limit, Part
+from autoscaler.workloads.part import Hazard, Limit, Part
 
 _TASK = "spec.tasks.*"
-_POLICIES = ("spec.policies", f"{_TASK}.policies")
+# A task's own policies come first.
+_POLICIES = (f"{_TASK}.policies", "spec.policies")
 # The events that removing a pod may raise.
 _REMOVAL_EVENTS = ("PodEvicted", "PodFailed", "*")
+_MOST_POLICIES = 300  # There are no more events and exit codes, and each may have one policy.
+_FINAL_ACTIONS = ("AbortJob", "TerminateJob", "CompleteJob")
+# What each plugin fixes as it creates a pod.
+_PLUGINS = {"pytorch": "WORLD_SIZE", "tensorflow": "TF_CONFIG", "mpi": "list of hosts"}
 
 
 class VolcanoJob(Tasks):
@@ -27,7 +33,9 @@ class VolcanoJob(Tasks):
         "spec.networkTopology.mode",
         f"{_TASK}.partitionPolicy",
         f"{_TASK}.dependsOn",
-        *(f"{path}.*.{field}" for path in _POLICIES for field in ("event", "events", "action")),
+        *(f"{path}.*.{field}" for path in _POLICIES for field in ("event", "events", "action", "exitCode")),
+        *(f"spec.plugins.{name}" for name in _PLUGINS),
+        "spec.minSuccess",
     )
 
     def template(self, body: Body, path: str, entry: Entry, labels: Mapping[str, str]) -> PodTemplate:
@@ -47,16 +55,32 @@ class VolcanoJob(Tasks):
             part.refuse("rollout", "Volcano is restarting it; it is managed again once it runs")
         if get(body, f"{_TASK}.partitionPolicy", entry) is not None:
             part.refuse("not-elastic", "its partitionPolicy fixes the number of replicas; create it without one")
-        if gang := count(body, "spec.minAvailable"):
-            others = sum(self.size(body, other) for other in self.part_names(body) if other != entry)
-            part.limits.append(Limit("spec.minAvailable", low=gang - others))
+        for name, fixed in _PLUGINS.items():
+            if get(body, f"spec.plugins.{name}") is not None and not (part.launch and part.launch.is_elastic):
+                fix = "run an elastic launcher, such as torchrun --nnodes=MIN:MAX"
+                part.refuse("not-elastic", f"its {name} plugin gives each pod a fixed {fixed}; {fix}")
+        others = sum(self.size(body, other) for other in self.part_names(body) if other != entry)
+        # Below minSuccess the write is taken, and the job fails when its pods have finished.
+        for path in ("spec.minAvailable", "spec.minSuccess"):
+            if least := count(body, path):
+                part.limits.append(Limit(path, low=least - others))
         if get(body, "spec.networkTopology") is not None and text(body, "spec.networkTopology.mode") != "soft":
             part.no_growth = Reason("cannot-judge", "its networkTopology is not modelled; set its mode to soft")
-        for policy in (policy for path in _POLICIES for policy in items(body, path, entry)):
-            for event in (get(policy, "event"), *items(policy, "events")):
-                if event in _REMOVAL_EVENTS:
-                    action = text(policy, "action")
-                    part.warnings.append(f"a shrink may set off its policy of {action} on {event}; remove that policy")
+        part.hazards += dict.fromkeys(_policy_hazards(body, entry))
+
+
+def _policy_hazards(body: Body, entry: Entry) -> Iterator[Hazard]:
+    """A removed pod always raises PodEvicted, which the first policy for it answers. The rest depend on its exit."""
+    answered = False
+    for policy in (policy for path in _POLICIES for policy in items(body, path, entry)[:_MOST_POLICIES]):
+        action, events = text(policy, "action")[:63], (get(policy, "event"), *items(policy, "events"))
+        for event in (event for event in _REMOVAL_EVENTS if event in events):
+            fatal = not answered and event != "PodFailed" and action in _FINAL_ACTIONS
+            answered |= event != "PodFailed"
+            verb = "would" if fatal else "may"
+            yield Hazard(f"a shrink {verb} set off its policy of {action} on {event}; remove that policy", fatal)
+        if (code := get(policy, "exitCode")) in EXIT_CODES:
+            yield Hazard(f"a shrink may set off its policy of {action} on exitCode {code}; remove that policy")
 
 
 def _waits(body: Body, entry: Entry, name: str) -> bool:

@@ -1,152 +1,175 @@
-"""What a container's command says about elasticity: the few flags of torchrun and horovodrun that a resize turns on.
+"""What a container's command says about elasticity: its launcher, and the few flags that a resize turns on.
 
 A snapshot must hold no commands or environment, so a container keeps only a short command rebuilt from those flags.
-Reading that command again gives the same one.
+Reading that command again gives the same one. In it `--pet-nnodes` stands for the container's variable PET_NNODES,
+which an operator can override, as it cannot a flag.
 """
 
 import re
+from collections import deque
+from collections.abc import Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 from autoscaler.workloads.fields.paths import items, text
-
-UNKNOWN = "?"
-"""The value of a flag that is set from something which the template does not show."""
+from autoscaler.workloads.launchers.known import LAUNCHERS, PRESENT, TORCHRUN, Launcher
+from autoscaler.workloads.launchers.shell import UNKNOWN, Variables, first_command, one_line
 
 OWN_STORE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
 _OWN_STORE_SET = f"{OWN_STORE}=1"
+_PET = "pet-"
 
-_FLAGS = {
-    "torchrun": {
-        "nnodes": r"[0-9]{1,9}(:[0-9]{1,9})?",
-        "max-restarts": r"[0-9]{1,9}",
-        "rdzv-backend": r"static|c10d|etcd|etcd-v2",
-        "rdzv-endpoint": r"[a-z0-9-]{1,63}",
-        "standalone": r"",
-    },
-    "horovodrun": {"np": r"[0-9]{1,9}", "min-np": r"[0-9]{1,9}", "max-np": r"[0-9]{1,9}", "host-discovery-script": r""},
-    "mpirun": {},
-}
-_PROGRAM = re.compile(
-    r"""(?:^|[\s/;&|("'])(torchrun|torch\.distributed\.(?:run|launch)|horovodrun|mpirun|mpiexec)(?=\s|$)"""
-)
-_MENTION = re.compile("torch|horovodrun|mpirun|mpiexec|PET_NNODES|TORCH_")
-_COMMENT = re.compile(r"(?m)^[ \t]*#.*$")
-_ALIASES = {"mpiexec": "mpirun", "num-proc": "np", "min-num-proc": "min-np", "max-num-proc": "max-np"}
-_SWITCHES = {"standalone", "module", "m", "no-python", "run-path", "use-env", "virtual-local-rank"}
-_VARIABLE = re.compile(r"\$\((\w+)\)|\$\{(\w+)(?::?-([^}]*))?\}|\$(\w+)")
-_ASSIGNMENT = re.compile(r"""(?:^|[\s;])(\w+)=("[^"]*"|'[^']*'|[^\s;]*)""")
-_WORD = re.compile(r"""(?:\$\([^)]*\)+|"[^"]*"|'[^']*'|[^\s;&|])+|[;&|\n]""")
+_LONGEST_COMMAND = 256_000
+_LONGEST_FLAGS = 8_000
+_MOST_MENTIONS = 8
+
+_BY_NAME = {name: launcher for launcher in LAUNCHERS for name in (launcher.name, *launcher.other_names)}
+_NAMES = "|".join(re.escape(name) for name in sorted(_BY_NAME, key=len, reverse=True))
+_MENTION = re.compile(f"{_NAMES}|PET_NNODES|TORCH_")
+_PROGRAM = re.compile(rf"""(?<![^\s/;&|("'])(?<!which )(?<!command -v )(?<!install )({_NAMES})(?=\s|$)""")
+_OWN_VARIABLE = re.compile(r"""--([\w-]{1,20})[= ]"?\$[({]?PET_(\w{1,20})[)}]?"?(?=\s|$)""")
 
 
-class Torchrun(NamedTuple):
-    """The flags of torchrun. A field is empty when its flag is absent, and UNKNOWN when its value cannot be seen."""
+class Launch(NamedTuple):
+    """A launcher, with the flags and the PET_ variables that one template gives it. Both go by the flag's name."""
 
-    nnodes: str = ""
-    max_restarts: str = ""
-    rdzv_backend: str = ""
-    rdzv_endpoint: str = ""
-    standalone: bool = False
-    own_store: bool = False
+    launcher: Launcher
+    flags: Mapping[str, str] = {}
+    variables: Mapping[str, str] = {}
+
+    def get(self, flag: str) -> str | None:
+        """None when it is not given, and UNKNOWN when its value cannot be seen."""
+        return self.flags.get(flag, self.variables.get(flag))
+
+    def number(self, *flags: str) -> int | None:
+        """The first of these that is given, if it can be seen."""
+        value = next(filter(None, map(self.get, flags)), UNKNOWN)
+        return None if value == UNKNOWN else int(value)
+
+    def with_variables(self, variables: Mapping[str, str]) -> "Launch":
+        """An operator appends its variables to the template's, and the last one of a name wins."""
+        return self._replace(variables={**self.variables, **variables})
 
     @property
     def nodes(self) -> tuple[int, int] | None:
-        if self.nnodes in ("", UNKNOWN):
+        given = self.get(self.launcher.nodes) or ("1" if self.launcher.reads_pet else UNKNOWN)
+        if given == UNKNOWN:
             return None
-        low, _, high = self.nnodes.partition(":")
+        low, _, high = given.partition(":")
         return int(low), int(high or low)
+
+    @property
+    def is_elastic(self) -> bool:
+        """Whether it is seen to take more than one size."""
+        return self.launcher.elastic_with in self.flags or (self.nodes is not None and len(set(self.nodes)) > 1)
 
 
 def short_command(container: Any) -> list[str]:
     """Empty for a container that shows no launcher."""
     words = [str(word) for word in items(container, "command") + items(container, "args")]
     env = {text(v, "name"): v.get("value") for v in items(container, "env") if isinstance(v, dict)}
-    # Most containers end here, before any pattern is tried.
-    if not _MENTION.search(" ".join([*words, *env])):
+    # Most containers end here, before any other pattern is tried.
+    if sum(map(len, words)) > _LONGEST_COMMAND or not _MENTION.search(" ".join([*words, *env])):
         return []
-    # An empty argument would vanish in the join, and its flag would take the next one for its value.
-    line = " ".join(_COMMENT.sub("", word) or '""' for word in words).replace("\\\n", " ")
-    found = list(_PROGRAM.finditer(line))
-    assigned = _ASSIGNMENT.findall(line[: found[-1].start()] if found else line)
-    for name, value in assigned:
-        # One that a script sets twice, perhaps under a condition, could hold either value.
-        env[name] = _expand(value.strip("\"'"), env) if sum(name == other for other, _ in assigned) == 1 else None
-    prefix = [_OWN_STORE_SET] if str(env.get(OWN_STORE, "0")) in ("1", "None") else []
-    if not found and "PET_NNODES" not in env:
+    line = one_line(words)
+    found = list(islice(_PROGRAM.finditer(line), _MOST_MENTIONS))
+    variables = Variables({name: None if value is None else str(value) for name, value in env.items()})
+    variables.assign(line[: found[-1].start()] if found else line)
+    prefix = [_OWN_STORE_SET] if variables.values.get(OWN_STORE, "0") in ("1", None) else []
+    launcher, flags = _chosen(found, line, variables)
+    if launcher is None:
         return prefix
-    flags: dict[str, str] = {}
-    program = "torchrun"
-    # A script may name the launcher before it runs it, as in `which torchrun`.
+    if launcher.reads_pet:
+        flags = _from_variables(launcher, variables, bool(items(container, "envFrom"))) | flags
+    short = [*prefix, *_written(launcher, flags)]
+    # A command that is short already may be from a release that kept fewer flags, so what it lacks is not known.
+    return short if short == words else [*prefix, *_written(launcher, {**launcher.defaults, **flags})]
+
+
+def _chosen(found: list[re.Match[str]], line: str, variables: Variables) -> tuple[Launcher | None, dict[str, str]]:
+    """A script may name a launcher before it runs one, so the first that is given flags counts."""
+    bare = None
     for match in found:
-        program = "torchrun" if match[1].startswith("torch") else _ALIASES.get(match[1], match[1])
-        if flags := _flags(_expand(line[match.end() :], env), program):
-            break
-    if program == "torchrun":
-        for flag in _FLAGS[program]:
-            name = "PET_" + flag.upper().replace("-", "_")
-            if name in env and flag not in flags and (flag != "standalone" or env[name] not in ("0", "")):
-                flags[flag] = UNKNOWN if env[name] is None else _expand(str(env[name]), env)
-    written = [_written(flag, flags[flag], form) for flag, form in _FLAGS[program].items() if flag in flags]
-    return [*prefix, program, *written]
+        launcher = _BY_NAME[match[1]]
+        flags = _flags(launcher, line[match.end() : match.end() + _LONGEST_FLAGS], variables)
+        if any((flag.removeprefix(_PET) if launcher.reads_pet else flag) in launcher.flags for flag in flags):
+            return launcher, flags
+        if not launcher.needs_flags:
+            bare = bare or launcher
+    return bare or (TORCHRUN if "PET_NNODES" in variables.values else None), {}
 
 
-def _expand(line: str, env: dict[str, Any]) -> str:
-    def value(match: re.Match[str]) -> str:
-        name = match[1] or match[2] or match[4]
-        known = env[name] if name in env else match[3]
-        return UNKNOWN if known is None else str(known)
+def _flags(launcher: Launcher, line: str, variables: Variables) -> dict[str, str]:
+    """The launcher's own flags. They end at the script, whose flags may have the same names."""
 
-    # Twice, because one variable is often made of others.
-    return _VARIABLE.sub(value, _VARIABLE.sub(value, line))
+    def left_to_variable(match: re.Match[str]) -> str:
+        if match[1].upper().replace("-", "_") != match[2]:
+            return match[0]
+        variables.values.setdefault(f"PET_{match[2]}", None)
+        return ""
 
-
-def _flags(line: str, program: str) -> dict[str, str]:
-    """The launcher's own flags. For torchrun they end at the script, whose flags may have the same names."""
-    words = [re.sub("[\"']", "", word) for word in _WORD.findall(line)]
+    hidden = len(line) == _LONGEST_FLAGS
+    words = deque(
+        first_command(variables.expand(_OWN_VARIABLE.sub(left_to_variable, line) if launcher.reads_pet else line))
+    )
     flags: dict[str, str] = {}
-    while words and words[0] not in (";", "&", "|", "\n"):
-        word = words.pop(0)
+    unseen = False
+    while words:
+        word = words.popleft()
         if word.startswith("-"):
             flag, has_value, value = word.lstrip("-").partition("=")
             flag = flag.replace("_", "-")
-            if not has_value and flag not in _SWITCHES and words and not words[0].startswith("-"):
-                value = words.pop(0)
-            flags[_ALIASES.get(flag, flag)] = value
-        elif program == "torchrun":
-            if word == UNKNOWN and words:
-                # Flags that come out of a variable could be any of them.
-                return (
-                    dict.fromkeys(("nnodes", "max-restarts", "rdzv-backend"), UNKNOWN)
-                    | flags
-                    | _flags(" ".join(words), program)
-                )
+            if not has_value and flag not in launcher.switches and words and not words[0].startswith("-"):
+                value = words.popleft()
+            flags[launcher.aliases.get(flag, flag)] = value
+        elif word == UNKNOWN or (word.startswith(("$", "`")) and not word.endswith(".py")):
+            unseen = True
+        elif launcher.nodes:  # The others have flags with several values, so a plain word need not be the script.
+            hidden = False
             break
+    if launcher.reads_pet and (unseen or hidden):
+        # Flags that come out of a variable could be any of them.
+        return dict.fromkeys(("nnodes", "max-restarts", "rdzv-backend"), UNKNOWN) | flags
     return flags
 
 
-def _written(flag: str, value: str, form: str) -> str:
-    if not form:
-        return f"--{flag}"
-    if flag == "rdzv-endpoint":
-        value = re.split(r"[.:]", value)[0]
-    return f"--{flag}={value if re.fullmatch(form, value) else UNKNOWN}"
+def _from_variables(launcher: Launcher, variables: Variables, has_env_from: bool) -> dict[str, str]:
+    flags = {}
+    for flag, form in launcher.flags.items():
+        name = "PET_" + flag.upper().replace("-", "_")
+        if name in variables.values:
+            value = variables.values[name]
+            if form != PRESENT or value not in ("0", ""):
+                # What the script itself sets is beyond an operator's reach, like a flag.
+                key = flag if name in variables.assigned else _PET + flag
+                flags[key] = UNKNOWN if value is None else variables.expand(value)
+        elif has_env_from and form != PRESENT:
+            flags[_PET + flag] = UNKNOWN
+    return flags
 
 
-def launcher_of(template: Any) -> tuple[str, dict[str, str]]:
-    """The program in a trimmed template, and its flags. The program is empty if it shows none."""
+def _written(launcher: Launcher, flags: Mapping[str, str]) -> list[str]:
+    words = [launcher.name]
+    for flag, form in launcher.flags.items():
+        key = flag if flag in flags or not launcher.reads_pet else _PET + flag
+        if key in flags:
+            value = re.split(r"[.:]", flags[key])[0] if flag == "rdzv-endpoint" else flags[key]
+            words.append(
+                f"--{key}" if form == PRESENT else f"--{key}={value if re.fullmatch(form, value) else UNKNOWN}"
+            )
+    return words
+
+
+def launch_of(template: Any) -> Launch | None:
+    """The launcher in a trimmed template."""
     for container in items(template, "spec.containers"):
         if command := [word for word in container.get("command", ()) if word != _OWN_STORE_SET]:
-            return command[0], {flag[2:]: value for flag, _, value in (word.partition("=") for word in command[1:])}
-    return "", {}
+            given = {flag[2:]: value for flag, _, value in (word.partition("=") for word in command[1:])}
+            variables = {flag.removeprefix(_PET): given.pop(flag) for flag in list(given) if flag.startswith(_PET)}
+            return Launch(_BY_NAME[command[0]], given, variables)
+    return None
 
 
 def has_own_store(template: Any) -> bool:
     """Whether it has torchrun make a new store for its workers in each round."""
     return any(_OWN_STORE_SET in container.get("command", ()) for container in items(template, "spec.containers"))
-
-
-def torchrun_of(template: Any) -> Torchrun | None:
-    program, flags = launcher_of(template)
-    if program != "torchrun":
-        return None
-    nnodes, restarts, backend, endpoint = (flags.get(flag, "") for flag in list(_FLAGS[program])[:4])
-    return Torchrun(nnodes, restarts, backend, endpoint, "standalone" in flags, has_own_store(template))

@@ -31,7 +31,7 @@ def test_reads_every_page_and_writes_nothing(live, proxy):
     proxy.page_size, counts = 2, []
     cluster = read(proxy.kubeconfig, progress=lambda what, count: counts.append(count) if what == "pods" else None)
     assert cluster.requested == {"a": {"cpu": 5000, "memory": 5 * 2**30, "pods": 5}}
-    assert counts == [2, 4, 5]
+    assert counts == [2, 4, 6]
     assert [key.name for key in cluster.workloads] == ["bert"]
     assert (cluster.unread, cluster.warnings, live.audit.writes()) == ({}, [], [])
 

@@ -1,0 +1,56 @@
+"""What the spec of a batch Job says about a resize, in a Job itself or in a JobSet's template of one."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from autoscaler.workloads.fields.paths import count, get, items, text
+from autoscaler.workloads.part import Hazard, Limit
+
+JOB_SPEC_FIELDS = (
+    "maxFailedIndexes",
+    "scheduling.schedulingPolicy.gang.minCount",
+    "successPolicy.rules.*.succeededCount",
+    "successPolicy.rules.*.succeededIndexes",
+    "podFailurePolicy.rules.*.action",
+    "podFailurePolicy.rules.*.onExitCodes.operator",
+    "podFailurePolicy.rules.*.onExitCodes.values",
+)
+EXIT_CODES = (1, 137, 143)
+"""Those of a worker that loses a peer, and of one that SIGKILL or SIGTERM ends."""
+_DNS_LABEL = 63
+
+
+def floors(spec: Any) -> Iterator[Limit]:
+    """The API server validates the whole spec on each update, and refuses a size below any of these."""
+    for path in ("maxFailedIndexes", "scheduling.schedulingPolicy.gang.minCount"):
+        if least := count(spec, path):
+            yield Limit(path, low=least)
+    for rule in items(spec, "successPolicy.rules"):
+        # Indexes ascend, as in 0,2-5.
+        last = re.search(r"[0-9]{1,9}$", text(rule, "succeededIndexes")[-10:])
+        if least := max(count(rule, "succeededCount") or 0, int(last[0]) + 1 if last else 0):
+            yield Limit("successPolicy", low=least)
+
+
+def hostname_limit(without_index: str) -> Limit:
+    """A size is refused if the hostname of its last pod would be too long."""
+    digits = min(max(_DNS_LABEL - len(without_index), 0), 10)
+    return Limit("the length of its name", high=10**digits, is_range=False)
+
+
+def failure_policy(spec: Any) -> Iterator[Hazard]:
+    """The first rule that matches an exit code decides."""
+    rules = items(spec, "podFailurePolicy.rules")
+    for code in EXIT_CODES:
+        action = next((text(rule, "action") for rule in rules if _matches(get(rule, "onExitCodes"), code)), "")
+        if action in ("FailJob", "FailIndex"):
+            yield Hazard(
+                f"its podFailurePolicy answers exit code {code} with {action}, and a worker may exit so in a shrink; "
+                "put a rule before it that ignores 1, 137 and 143"
+            )
+            return
+
+
+def _matches(requirement: Any, code: int) -> bool:
+    return text(requirement, "operator") == ("In" if code in items(requirement, "values") else "NotIn")

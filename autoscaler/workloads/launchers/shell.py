@@ -1,0 +1,57 @@
+"""As much of the shell as it takes to read a launcher's flags. The work is bounded, whatever the script."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+UNKNOWN = "?"
+"""A value that is set from something which the template does not show."""
+
+_MOST_EXPANDED = 64_000
+"""Characters that the variables of one container may expand to in all. Each line of a script can double them."""
+
+_COMMENT = re.compile(r"(?m)^[ \t]*#.*$")
+_VARIABLE = re.compile(r"\$\((\w+)\)|\$\{(\w+)(?::?-([^}]{0,100}))?\}|\$(\w+)")
+_ASSIGNMENT = re.compile(r"""(?:^|[\s;])(\w+)=("[^"]*"|'[^']*'|[^\s;]*)""")
+_WORD = re.compile(r"""(?:\$\([^)]{0,200}\)+|"[^"]*"|'[^']*'|[^\s;&|])+|[;&|\n]""")
+
+
+class Variables:
+    """The variables of a container and of its script. None is a value that cannot be seen."""
+
+    def __init__(self, env: Mapping[str, str | None]) -> None:
+        self.values = dict(env)
+        self.assigned: Counter[str] = Counter()
+        """How many times the script sets each."""
+        self._left = _MOST_EXPANDED
+
+    def assign(self, script: str) -> None:
+        found = _ASSIGNMENT.findall(script)
+        self.assigned.update(name for name, _ in found)
+        for name, value in found:
+            # One that a script sets twice, perhaps under a condition, could hold either value.
+            self.values[name] = self.expand(value.strip("\"'")) if self.assigned[name] == 1 else None
+
+    def expand(self, text: str) -> str:
+        # Twice, because one variable is often made of others.
+        return _VARIABLE.sub(self._value, _VARIABLE.sub(self._value, text)) if "$" in text else text
+
+    def _value(self, match: re.Match[str]) -> str:
+        value = self.values.get(match[1] or match[2] or match[4], match[3])
+        if value is None or len(value) > self._left:
+            return UNKNOWN
+        self._left -= len(value)
+        return value
+
+
+def one_line(words: list[str]) -> str:
+    # An empty argument would vanish in the join, and its flag would take the next one for its value.
+    return " ".join(_COMMENT.sub("", word) or '""' for word in words).replace("\\\n", " ")
+
+
+def first_command(line: str) -> Iterator[str]:
+    """Its words, without their quotes."""
+    for match in _WORD.finditer(line):
+        if match[0] in (";", "&", "|", "\n"):
+            return
+        yield match[0].replace('"', "").replace("'", "")
