@@ -77,6 +77,21 @@ def test_after_kill_9_in_mid_wave_the_next_process_finishes_the_work(live, spawn
     assert (sorted(resizes(live)), unbound(live)) == ([("large", 1), ("large", 2), ("small", 4)], [])
 
 
+def test_an_unreadable_pod_is_named_and_its_node_gets_growth_only_once_it_is_gone(live, spawn):
+    given(live, node("a", gpu=4), pod("odd", "a", gpu=3), job("bert", 1, max=4, gpu=1))
+    status = {"containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "-1"}}}]}
+    live.kubectl("patch", "pod", "odd", "--subresource=status", "--type=merge", "-p", json.dumps({"status": status}))
+    result = CliRunner().invoke(main, ["plan", f"--kubeconfig={live.kubeconfig}", "-o", "json"])
+    assert (result.exit_code, json.loads(result.stdout)["jobs"][0]["target"]) == (0, 1)
+
+    process, series = spawn(live.kubeconfig, *WATCH), ("autoscale_unreadable_objects", "Pod", "default", "odd")
+    process.until_logged("Pod default/odd cannot be read")
+    assert (samples(process)[series], size(live, "bert")) == (1, 1)
+    live.delete("Pod", "odd", grace=0)
+    live.wait_until(lambda: size(live, "bert") == 4, "the growth")
+    assert series not in samples(process)
+
+
 def test_an_address_that_is_taken_is_exit_2(tmp_path):
     kubeconfig = write_kubeconfig(tmp_path / "config", "https://cluster.invalid", {})
     with socket.create_server(("127.0.0.1", 0)) as taken:
