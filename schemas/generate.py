@@ -120,7 +120,15 @@ def plan_schema():
         if "properties" in definition:
             definition["required"] = list(definition["properties"])  # Defaults are printed too.
     found["Gate"]["properties"]["name"]["enum"] = list(GATES)
+    for name in ("before", "after"):
+        found["Load"]["properties"][name]["minimum"] = 0
+    found["Load"]["properties"]["max"] |= {"exclusiveMinimum": 0, "maximum": 1}
+    for name in ("JobPlan", "Waiting"):
+        found[name]["properties"]["placements"]["additionalProperties"]["minimum"] = 1
+        # Codes may be added, so a published schema must not list them.
+        found[name]["properties"]["reason"] = described("A stable code.", matching("[a-z]+(-[a-z]+)*"))
     plan = found.pop("Plan")
+    plan["properties"]["taken_at"]["format"] = "date-time"
     plan["properties"] |= {
         "schema_version": {"const": 1},
         "differences": described("Only with --baseline.", list_of(ref("Difference"))),

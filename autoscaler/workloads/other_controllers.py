@@ -16,7 +16,7 @@ from autoscaler.workloads.fields.paths import Body, get, items, text
 from autoscaler.workloads.kind import Kind
 
 HPA = ApiResource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
-KUEUE_WORKLOAD = ApiResource("kueue.x-k8s.io/v1beta1", "Workload", "workloads")
+KUEUE_WORKLOAD = ApiResource("kueue.x-k8s.io/v1beta2", "Workload", "workloads")
 CONTROLLERS = (HPA, KUEUE_WORKLOAD)
 
 FIELD_MANAGER = "autoscale"

@@ -1,9 +1,12 @@
+import json
+
 import pytest
 
 from autoscaler import dryrun
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import collect
+from autoscaler.sources.overlay.manifests import lay_over
 from autoscaler.sources.snapshot.read import read_snapshot
 from autoscaler.sources.snapshot.write import write_snapshot
 from tests.support.builders import deployment, job, node, pod, workers
@@ -69,3 +72,10 @@ def test_no_job_shrinks_to_make_room_on_that_node():
     manifests = [node("a", gpu=4), bert, *workers(bert, "aaaa"), pod("notebook", gpu=1)]
     assert plan(collect(manifests, Settings())).jobs[0].target == 3
     assert plan(cluster_of(manifests, "Pod", namespace="x", name="x", node="a")).jobs[0].target == 4
+
+
+def test_a_manifest_takes_the_place_of_an_unreadable_object(tmp_path):
+    cluster = cluster_of([node("a"), BERT, *workers(BERT, "b")], "Node", name="b")
+    (path := tmp_path / "node.json").write_text(json.dumps(node("b")))
+    lay_over(cluster, [path], Settings())
+    assert (plan(cluster).jobs[0].target, plan(cluster).warnings) == (2, [])

@@ -123,6 +123,7 @@ def _uncounted(cluster: Cluster, decoder: Decoder, changes: Iterable[_Change]) -
 def _apply(cluster: Cluster, decoder: Decoder, change: _Change) -> bool:
     """Returns whether anything has changed."""
     manifest, new = change.manifest, change.obj
+    cluster.unreadable.pop((manifest.resource.group, *identity(new)[1:]), None)
     if isinstance(new, Workload):
         return _apply_workload(cluster, decoder, manifest, new)
     if isinstance(new, Pod):
