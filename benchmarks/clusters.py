@@ -70,6 +70,25 @@ def daemon_cluster(size: int) -> Iterator[Manifest]:
             yield weighty(builders.pod(f"{daemon}-{i}", None, cpu, "128Mi", **fields))
 
 
+def odd_jobs(size: int) -> dict[str, Manifest]:
+    """Jobs that would each cost a plan many times what a cluster of `size` nodes does, were their work not bounded."""
+
+    def repelling(terms: int, operator: str) -> Manifest:
+        selectors = (
+            {"matchExpressions": [{"key": "app", "operator": operator, "values": [f"x{i}"]}]} for i in range(terms)
+        )
+        rules = [{"topologyKey": HOSTNAME, "labelSelector": selector} for selector in selectors]
+        return builders.job("odd", 1, 1, 64, gpu=1, affinity={"podAntiAffinity": {REQUIRED: rules}})
+
+    return {
+        f"a minimum of {size * 2:,} workers": builders.job("odd", size * 2, size * 2, size * 2, gpu=1),
+        "a maximum of 100,000 tiny workers": builders.job("odd", 1, 1, 100_000, "1m", "1Mi"),
+        "4 anti-affinity terms with NotIn": repelling(4, "NotIn"),
+        "100 terms with In": repelling(100, "In"),
+        "3,000 terms with NotIn": repelling(3000, "NotIn"),
+    }
+
+
 def node(name: str, number: int) -> Manifest:
     labels = {ZONE: f"zone-{number % ZONES}", "kubernetes.io/os": "linux", "pool": f"pool-{number // ZONES % 4}"}
     extra = {"ephemeral-storage": "900Gi", "hugepages-1Gi": 0, "hugepages-2Mi": 0}

@@ -21,7 +21,7 @@ import yaml
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.clusters import daemon_cluster, training_cluster, write_dump
+from benchmarks.clusters import daemon_cluster, odd_jobs, training_cluster, write_dump
 from tests.support.controlplane import ControlPlane
 
 AUTOSCALE = str(Path(sys.executable).with_name("autoscale"))
@@ -118,6 +118,14 @@ class Cases:
         yield against("anti-affinity and spread on every job / without", rules, plain, 3)
         yield against("full, 1,000 pods need shrinks / the first row", shrinks, plain, 3)
 
+    def odd(self) -> Iterator[Row]:
+        dump = self._dump(1000, full=True, pods_a_node=8)
+        plain = self._plan("--snapshot", dump, expect=lambda plan: len(plan["jobs"]) == 200)
+        for name, job in odd_jobs(1000).items():
+            sources = "--snapshot", dump, "--snapshot", write_dump(self._folder / "odd.json", [job])
+            with_job = self._plan(*sources, expect=lambda plan: len(plan["jobs"]) == 201)
+            yield against(f"one job with {name} / without", *best(self._repeats, with_job, plain), 3)
+
     def tenfold(self) -> Iterator[Row]:
         large, small = best(self._repeats, self._large, self._fill(self._dump(NODES // 10)))
         yield against("5,000 nodes / 500 nodes", large, small, 12)
@@ -198,7 +206,7 @@ def _for_a_real_server(manifests: Iterator[dict]) -> Iterator[dict]:
         yield manifest
 
 
-CASES = ("snapshot", "live", "daemons", "watch", "hard", "tenfold", "yaml", "start")
+CASES = ("snapshot", "live", "daemons", "watch", "hard", "odd", "tenfold", "yaml", "start")
 
 
 @click.command(help="Runs every case unless some are named. Exits 1 if a target is missed.")

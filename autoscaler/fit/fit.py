@@ -21,6 +21,7 @@ from autoscaler.fit.guarantee.worst_case import ARRAY_STEPS
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.shape import MOST_BROAD_RULES, MOST_RULES
 from autoscaler.model.reasons import Reason
 
 Filter = Callable[[NodeState, Pod], Iterable[Check]]
@@ -150,4 +151,7 @@ def _blocked(pod: Pod) -> Reason | None:
         return Reason("cannot-judge", "it asks for devices through resourceClaims (DRA), which are not modelled")
     if spec.scheduling_gates:
         return Reason("gated", f"it waits on scheduling gate {spec.scheduling_gates[0].name}")
+    if pod.shape.too_many_rules:
+        limit = f"{MOST_RULES} in all, and {MOST_BROAD_RULES} that name no label value"
+        return Reason("cannot-judge", f"it has more affinity and spread rules than are judged ({limit})")
     return None

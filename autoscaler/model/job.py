@@ -102,10 +102,6 @@ class Job:
             return float("-inf")
         return self.last_resize + _SETTLING * self.restart_cost
 
-    def fulfillment(self, size: int) -> float:
-        span = self.maximum - self.minimum
-        return (size - self.minimum) / span if span else 1.0
-
     def size_above(self, size: int) -> int | None:
         i = bisect_right(self.sizes, size)
         return self.sizes[i] if i < len(self.sizes) else None

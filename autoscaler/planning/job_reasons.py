@@ -10,7 +10,8 @@ Receiver = JobKey | PodKey
 class JobReasons:
     """One job's cause for shrinking, and any hold on its growth. A trial does not undo these, so set them after it."""
 
-    def __init__(self) -> None:
+    def __init__(self, key: JobKey) -> None:
+        self._key = key
         self.cause: Reason | None = None
         self.held: Reason | None = None
         self.receivers: list[Receiver] = []
@@ -28,10 +29,12 @@ class JobReasons:
             self.receivers.append(receiver)
         # A need stays the reason, since it holds whatever the cooldown and the gain.
         need = self.cause is not None and self.cause.code == "make-room"
-        self.cause = Reason("make-room" if need else code, f"gives way to {listed(self.names())}")
+        whom = self.names() + ["a worker of its own minimum that has no node"] * (self._key in self.receivers)
+        self.cause = Reason("make-room" if need else code, f"gives way to {listed(whom)}")
 
     def forget(self, receiver: Receiver) -> None:
         self.receivers = [other for other in self.receivers if other != receiver]
 
     def names(self) -> list[str]:
-        return list(dict.fromkeys(map(str, self.receivers)))
+        """Of the others that it gives way to."""
+        return list(dict.fromkeys(str(other) for other in self.receivers if other != self._key))

@@ -36,7 +36,7 @@ class JobState:
         self.capacity, self._obstacles = capacity, obstacles
         self.target = job.size
         self.cooling = capacity.now < job.cooldown_ends
-        self.reasons = JobReasons()
+        self.reasons = JobReasons(job.key)
         self.has_pending = False
         """Whether some of its pods have no node."""
         self._donors: dict[JobState, None] = {}
@@ -47,7 +47,7 @@ class JobState:
         self.priority = max((pod.shape.priority for pod in pods), default=0)
         self.requests = total({PODS: len(pods)}, *(pod.requests for pod in pods))
         """Of one replica."""
-        self.policy = policy_named(capacity.settings.policy)(job, self.requests, capacity)
+        self.policy = policy_named(capacity.settings.policy)(job, pods, capacity)
         self._tie_break = (devices(self.requests), self.requests.get(CPU, 0), self.requests.get(MEMORY, 0), job.key)
 
     def __str__(self) -> str:
@@ -161,6 +161,7 @@ class JobState:
         """The room that it is only guessed to free."""
         return uncertain_room(self.replicas, self.target) if self.shrunk else []
 
+    @cached_property
     def own_pods(self) -> list[Pod]:
         """One of each kind of pod that it runs."""
         running = {id(pod.shape): pod for replica in self.job.replicas for pod in replica.pods}

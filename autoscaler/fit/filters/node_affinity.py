@@ -1,5 +1,7 @@
 """NodeAffinity: `nodeSelector` and required node affinity."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from autoscaler.fit.node_index import NodeIndex, Positions
@@ -13,21 +15,16 @@ def matching(index: NodeIndex, selector: Labels, affinity: NodeSelector | None) 
     """The nodes that match both. Nothing is spent on those that a name or a label rules out."""
     if not selector and affinity is None:
         return index.everywhere
-    pools: list[list[int]] = [index.by_label(key).get(value, []) for key, value in selector.items()]
+    pools = [index.by_label(key).get(value, []) for key, value in selector.items()]
+    labelled: Sequence[int] = min(pools, key=len, default=range(len(index)))
     if affinity is not None:
-        terms = [_narrowest(index, term) for term in affinity.node_selector_terms]
-        if None not in terms:
-            pools.append(sorted({i for term in terms for i in term or ()}))
-    candidates = min(pools, key=len, default=range(len(index)))
-    return np.array(
-        [
-            i
-            for i in candidates
-            if selector.items() <= (node := index.nodes[i]).labels.items()
-            and (affinity is None or affinity.matches(node.name, node.labels))
-        ],
-        dtype=np.intp,
-    )
+        found = set[int]()
+        for term in affinity.node_selector_terms:
+            narrowest = _narrowest(index, term)
+            tried = labelled if narrowest is None else min(labelled, narrowest, key=len)
+            found.update(i for i in tried if term.matches(index.nodes[i].name, index.nodes[i].labels))
+        labelled = sorted(found)
+    return np.array([i for i in labelled if selector.items() <= index.nodes[i].labels.items()], dtype=np.intp)
 
 
 def _narrowest(index: NodeIndex, term: NodeSelectorTerm) -> list[int] | None:

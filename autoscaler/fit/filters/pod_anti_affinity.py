@@ -14,7 +14,7 @@ REASON_EXISTING = "didn't satisfy existing pods anti-affinity rules"
 
 def checks(node_state: NodeState, pod: Pod) -> list[Check]:
     found = []
-    for term in pod.shape.anti_affinity:
+    for term in () if pod.shape.too_many_rules else pod.shape.anti_affinity:
         if selection := of_term(node_state, pod, term, incoming=True, repels=True):
             domains = topology(node_state, term.topology_key)
             presence = node_state.shared(PodCounts).group(selection).presence(domains)
@@ -48,7 +48,7 @@ class AntiAffinityTerms:
         groups = self._carried.get((pod.namespace, pod.shape))
         if groups is None:
             groups, terms = [], pod.shape.anti_affinity
-            for term in terms:
+            for term in (term for term in terms if self._node_state.index.by_label(term.topology_key)):
                 if selection := of_term(self._node_state, pod, term, incoming=False, repels=True):
                     key = selection, term.topology_key
                     if key not in self.terms:

@@ -75,6 +75,10 @@ class NodeSelectorTerm(Fields, frozen=True):
             and all(len(r.values) == 1 and r.matches({"metadata.name": name}) for r in self.match_fields)
         )
 
+    def anchors(self) -> list[Requirement]:
+        """The requirements that name their values, so that an index can look them up."""
+        return [r for r in (*self.match_fields, *self.match_expressions) if r.operator == "In"]
+
 
 class NodeSelector(Fields, frozen=True):
     """Terms, of which a node must match one."""

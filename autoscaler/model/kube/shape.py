@@ -5,10 +5,12 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from autoscaler.model.kube.podspec import PodSpec
+from autoscaler.model.kube.podspec import PodAffinityTerm, PodSpec, TopologySpreadConstraint
 from autoscaler.model.kube.requests import pod_requests, with_defaults
+from autoscaler.model.kube.selectors import LabelSelector
 
 ANY_IP = "0.0.0.0"
+MOST_RULES, MOST_BROAD_RULES = 100, 4
 
 
 class HostPort(NamedTuple):
@@ -41,6 +43,28 @@ class Shape:
         self.affinity = rules.pod_affinity.required if rules and rules.pod_affinity else ()
         self.anti_affinity = rules.pod_anti_affinity.required if rules and rules.pod_anti_affinity else ()
         self.spread = tuple(c for c in spec.topology_spread_constraints if c.when_unsatisfiable == "DoNotSchedule")
+        self.too_many_rules = self._too_many_rules()
+        if self.too_many_rules:
+            # Other pods keep out of all its domains, which covers whatever its terms select.
+            keys = dict.fromkeys(term.topology_key for term in self.anti_affinity)
+            self.anti_affinity = tuple(PodAffinityTerm(key, LabelSelector(), (), LabelSelector()) for key in keys)
+            self.node_affinity, self.affinity, self.spread = None, (), ()
+
+    def _too_many_rules(self) -> bool:
+        """A rule with no label value to look up is tried on every pod or node, at a cost to every other job."""
+        rules: tuple[PodAffinityTerm | TopologySpreadConstraint, ...] = (
+            *self.affinity,
+            *self.anti_affinity,
+            *self.spread,
+        )
+        selectors = [rule.label_selector for rule in rules if rule.label_selector]
+        terms = self.node_affinity.node_selector_terms if self.node_affinity else ()
+        return (
+            len(rules) > MOST_RULES
+            or sum(not any(selector.anchors()) for selector in selectors) > MOST_BROAD_RULES
+            or sum(1 + len(r.values) for selector in selectors for r in selector.match_expressions) > 10 * MOST_RULES
+            or sum(len(term.match_expressions) for term in terms if not term.anchors()) > MOST_RULES
+        )
 
     def selected_label_keys(self) -> set[str]:
         """The pod labels that this shape's rules read."""

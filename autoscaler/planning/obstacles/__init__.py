@@ -9,6 +9,7 @@ OBSTACLES: tuple[Obstacle, ...] = (
     holds.controller,
     holds.unschedulable,
     holds.cooldown,
+    room.pods_at_once,
     room.node_fit,
     room.quota,
     room.ceiling,

@@ -5,6 +5,18 @@ from collections.abc import Iterator
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.job_state import JobState, StepCheck
 
+_MOST_NEW_PODS = 5000
+"""Controllers take minutes to create as many, and a job of tiny pods would otherwise cost every plan seconds."""
+_TOO_MANY = Reason(
+    "workers-pending", f"one resize adds up to {_MOST_NEW_PODS:,} pods; more follow once those have bound"
+)
+
+
+def pods_at_once(planned: JobState) -> StepCheck | None:
+    job = planned.job
+    most = max(job.size + _MOST_NEW_PODS // max(len(job.templates), 1), job.size_above(job.size) or 0)
+    return (lambda size: [_TOO_MANY] if size > most else []) if most < job.maximum else None
+
 
 def node_fit(planned: JobState) -> StepCheck:
     return planned.misfit

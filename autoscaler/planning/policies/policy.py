@@ -2,25 +2,25 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import ClassVar
 
 from autoscaler.model.job import Job
-from autoscaler.model.quantity import Resources
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.policies import POLICIES
 
 
 class Policy(ABC):
-    """A policy's view of one job, for one plan. `requests` are those of one replica, as admitted."""
+    """A policy's view of one job, for one plan. `pods` are those of one replica, as admitted."""
 
     uses_speed: ClassVar[bool] = False
     """Whether it assumes a speed for a job that has no curve."""
 
-    def __init__(self, job: Job, requests: Resources, capacity: Capacity) -> None:
-        self.job, self.requests, self.capacity = job, requests, capacity
+    def __init__(self, job: Job, pods: Sequence[Pod], capacity: Capacity) -> None:
+        self.job, self.pods, self.capacity = job, pods, capacity
 
     @staticmethod
     @abstractmethod

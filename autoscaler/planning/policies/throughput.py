@@ -12,7 +12,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from autoscaler.model.job import Job
-from autoscaler.model.quantity import Resources
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.requests import total
+from autoscaler.model.quantity import PODS
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_duration
 from autoscaler.planning.capacity import Capacity
@@ -46,8 +48,8 @@ class Throughput(Policy):
 
     uses_speed = True
 
-    def __init__(self, job: Job, requests: Resources, capacity: Capacity) -> None:
-        super().__init__(job, requests, capacity)
+    def __init__(self, job: Job, pods: Sequence[Pod], capacity: Capacity) -> None:
+        super().__init__(job, pods, capacity)
         # With no times to go by, a job is taken to be old and settled.
         age = math.inf if job.created is None else capacity.now - job.created
         steady = age if job.last_resize is None else capacity.now - job.last_resize
@@ -55,8 +57,8 @@ class Throughput(Policy):
         self._payback = _PAYBACKS[max(bisect_right(_PAYBACKS, steady) - 1, 0)]
         self._restart = 1 + job.restart_cost / self._payback
         """The factor in speed that repays a restart within the payback time."""
-        total = capacity.node_state.total
-        self._share = max((n / total[name] for name, n in requests.items() if total.get(name)), default=0) or 1
+        requests, cluster = total({PODS: len(pods)}, *(pod.requests for pod in pods)), capacity.node_state.total
+        self._share = max((n / cluster[name] for name, n in requests.items() if cluster.get(name)), default=0) or 1
         """Of the cluster, that one replica takes: the largest of any resource."""
 
     @staticmethod

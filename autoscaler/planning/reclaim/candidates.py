@@ -30,6 +30,7 @@ class Candidates:
         # Rows keep their places for good: by donor, then node, then amount. Only what they say changes.
         self._places: list[dict[int, range]] = []
         self._on_node: dict[int, list[int]] = {}
+        self._in_the_way: dict[tuple[Fit, int], Mask] = {}
         nodes: list[int] = []
         resources = {PODS}
         for donor in donors:
@@ -89,8 +90,12 @@ class Candidates:
                     sure = end - i if donor.replicas[start].chosen else start + len(replicas) - i
                     yield node, sure, end - i, freed[node]
 
-    def on_node(self, node: int) -> Rows:
-        return np.array(self._on_node.get(node, ()), dtype=np.intp)
+    def in_the_way(self, fit: Fit) -> Mask:
+        """The donors whose pods a rule of this pod objects to."""
+        if (key := (fit, len(fit.rules))) not in self._in_the_way:
+            found = [any(map(fit.resolved_by_removing, donor.own_pods)) for donor in self.donors]
+            self._in_the_way[key] = np.array(found, dtype=np.bool_)
+        return self._in_the_way[key]
 
     def open_to(self, fit: Fit, donors: Mask) -> Rows:
         """The rows of these donors on nodes that the pod is eligible for."""

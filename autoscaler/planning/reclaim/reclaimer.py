@@ -22,6 +22,7 @@ _BUDGET = 2_000_000
 """In rows of candidates looked at: a count and not a time, so that the plan depends on its input alone."""
 _SEARCH_EFFORT = 2_000
 _GANG_DONORS = 5
+_LARGE_GANG = 256  # Beyond it no other donors are tried, for each try places the whole gang many times.
 _MANY_PODS = 16  # Up to here, each pod gets a search of its own.
 _FAR_AHEAD = 4
 """How many times the receiver's score a donor must have, for a move that restarts a job which was resized recently."""
@@ -135,7 +136,8 @@ class Reclaimer:
         shrinks = self._pod_by_pod(pod_sets, constraints, [])
         while shrinks and (short := worst_removal_order(self._capacity, shrinks, pod_sets)):
             shrinks = self._pod_by_pod(pod_sets, constraints, short)
-        final = not shrinks or constraints.evenly or self.budget_spent
+        large = sum(pods for _, pods in pod_sets) > _LARGE_GANG
+        final = not shrinks or constraints.evenly or self.budget_spent or large
         return shrinks if final else self._improve(shrinks, pod_sets, constraints)
 
     def _pod_by_pod(

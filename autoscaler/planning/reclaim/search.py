@@ -40,8 +40,7 @@ class Search:
         uncertain = enough[table.best_case_size[enough] > table.size[enough]]
         tied = {table.donors[number]: size for number, size in self._best_cases(uncertain)}
         if any(check.resolved_by_removing for check in fit.rules):
-            blockers = [table.donors[number] for number in donors.nonzero()[0].tolist()]
-            blockers = [donor for donor in blockers if any(map(fit.resolved_by_removing, donor.own_pods()))]
+            blockers = [table.donors[number] for number in (donors & table.in_the_way(fit)).nonzero()[0].tolist()]
             tied |= {donor: donor.target - 1 for donor in blockers}
             self._unblock(blockers, rows[~np.isin(rows, clear)])
         best_cases = sorted((Shrink(*item) for item in tied.items()), key=lambda case: constraints.cost([case]))

@@ -314,3 +314,10 @@ def test_with_claims_unread_only_one_that_is_seen_to_work_is_worth_a_shrink(clai
     cluster.unread = {"PersistentVolumeClaim": "not in the snapshot"}
     plan = dryrun.plan(cluster, Settings(), NOW)
     assert (targets(plan), plan.waiting[0].reason) == ({"bert": target}, reason)
+
+
+def test_a_job_does_not_give_way_to_itself():
+    manifest, _, second = running(job("odd", 2, 1, 8, gpu=4), ["a", "a"])
+    (odd,) = plan_of(gpu_nodes("a"), manifest, second).jobs
+    assert (odd.target, odd.reason, odd.gives_way_to) == (1, "make-room", [])
+    assert odd.message == "gives way to a worker of its own minimum that has no node"

@@ -54,7 +54,7 @@ def test_score_never_falls_as_size_rises():
         job = Job(
             JobKey("ns", "x", "Job"), seed % 35, sizes, throughput=curve_of(seed, "x"), restart_cost=seed % 4 * 99
         )
-        policy = Throughput(job, {}, Capacity(Cluster(), Settings(), NOW))
+        policy = Throughput(job, [], Capacity(Cluster(), Settings(), NOW))
         scores = [policy.score(size) for size in range(sizes[-1] + 5)]
         assert all(low <= high for low, high in pairwise(scores)), seed
 

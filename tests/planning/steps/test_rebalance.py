@@ -69,9 +69,10 @@ def test_a_share_of_a_quota_is_given_up_by_neighbours_alone():
 
 def test_a_job_is_not_grown_into_room_that_it_would_next_have_to_give_up():
     nodes = big_node(8), node("b", gpu=5)
-    large = running(job("large", 1, 1, 9, gpu=4, nodeSelector={"kubernetes.io/hostname": "a"}), ["a"])
+    large = running(job("large", 1, 1, 9, gpu=4), ["a"])
+    taken = [node("c", gpu=32), pod("whole-node", "c", gpu=32)]
     small = running(job("small", 3, 1, 4, gpu=1), ["b", "b", "a"])
-    plan = plan_of(*nodes, pod("fixed", "b", gpu=3), small, large)
+    plan = plan_of(*nodes, pod("fixed", "b", gpu=3), taken, small, large)
     assert targets(plan) == {"small": 2, "large": 2}
 
 
@@ -127,3 +128,13 @@ def test_one_terminating_pod_holds_back_one_job_and_not_all():
     plan = plan_of(big_node(15), sized("rich", 12), sized("x", 1), sized("y", 1), last)
     assert entry(plan, "x").reason == "terminating-pods"
     assert targets(plan) == {"rich": 7, "x": 1, "y": 6}
+
+
+@pytest.mark.parametrize("maximum", [17, 1000, 2**31 - 1])
+def test_a_maximum_beyond_what_the_cluster_could_hold_earns_nothing(maximum):
+    def shares(most, *others):
+        jobs = running(job("modest", 8, 1, 8, gpu=1), ["a"] * 8), running(job("large", 8, 1, most, gpu=1), ["a"] * 8)
+        return targets(plan_of(big_node(16), *jobs, *others))
+
+    out_of_reach = node("b", 512, gpu=512, taints=[{"key": "other-team", "effect": "NoSchedule"}])
+    assert shares(maximum) == shares(maximum, out_of_reach) == shares(16) == {"modest": 6, "large": 10}
