@@ -27,18 +27,17 @@ from autoscaler.workloads.fields.paths import (
     follow,
     get,
     graft,
-    items,
     shown,
     steps,
     text,
     trim,
 )
+from autoscaler.workloads.fields.status import CONDITIONS, says, true_conditions
 from autoscaler.workloads.fields.templates import check_template, like_newest, read_template, trim_template
 from autoscaler.workloads.launchers.command import has_own_store, launch_of
 from autoscaler.workloads.launchers.shell import UNKNOWN
 from autoscaler.workloads.part import Fixed, Limit, Objects, Part
 
-CONDITIONS = "status.conditions"
 # Kubernetes supports no more pods in a cluster, and each replica is held in memory.
 MOST_PODS = 150_000
 MOST_PARTS = 200
@@ -78,7 +77,7 @@ class Kind:
             graft(self.kept, steps(spec.selector), _trim_selector)
         types = (*spec.finished.get(CONDITIONS, ()), *spec.suspended.get(CONDITIONS, ()), *self.conditions)
         if types:
-            graft(self.kept, steps(CONDITIONS), partial(_true_conditions, types))
+            graft(self.kept, steps(CONDITIONS), partial(true_conditions, types))
         paths = [spec.replicas, spec.min_replicas, spec.max_replicas, spec.pods_per_replica, spec.part_name]
         paths += [spec.succeeded, *spec.finished, *spec.suspended, *(fixed.replicas for fixed in spec.fixed_parts)]
         if "*" in spec.succeeded:
@@ -166,11 +165,11 @@ class Kind:
         return [entry for entry, name in found.items() if name.lower() in picked]
 
     def read_state(self, part: Part) -> None:
-        if said := _says(part.body, part.entry, self.spec.finished):
+        if said := says(part.body, part.entry, self.spec.finished):
             part.stop("finished", f"it has finished ({said})")
         elif "deletionTimestamp" in part.body["metadata"]:
             part.stop("deleting", "it is being deleted")
-        elif said := _says(part.body, part.entry, self.spec.suspended):
+        elif said := says(part.body, part.entry, self.spec.suspended):
             part.stop("suspended", f"it is suspended ({said}); it is managed again once resumed")
 
     def _read(self, part: Part, others: Mapping[Entry, str]) -> None:
@@ -236,7 +235,7 @@ class Kind:
 
     def expected(self, body: Body, entry: Entry, name: str) -> int:
         """How many pods a fixed part should have now."""
-        if _says(body, entry, self.spec.suspended):
+        if says(body, entry, self.spec.suspended):
             return 0
         return max(0, self.size(body, entry) * self.width(body, entry) - self.succeeded(body, name))
 
@@ -350,14 +349,6 @@ def _named(template: PodTemplate, name: str) -> PodTemplate:
     return msgspec.structs.replace(template, metadata=msgspec.structs.replace(template.metadata, name=name))
 
 
-def _true_conditions(types: Sequence[str | bool], conditions: Any) -> list[Body] | None:
-    return [
-        {"type": condition["type"], "status": "True"}
-        for _, condition in entries(conditions)
-        if get(condition, "type") in types and get(condition, "status") in ("True", True)
-    ] or None
-
-
 def _trim_selector(selector: Any) -> Any:
     """Like a template, a bad one is kept as the complaint about it."""
     if isinstance(selector, str):
@@ -366,15 +357,3 @@ def _trim_selector(selector: Any) -> Any:
         return msgspec.json.decode(msgspec.json.encode(msgspec.convert(selector, LabelSelector)))
     except msgspec.ValidationError as error:
         return str(error)
-
-
-def _says(body: Body, entry: Entry, signs: Mapping[str, tuple[str | bool, ...]]) -> str:
-    """The first of the signs that the object shows, in words."""
-    for path, values in signs.items():
-        if path == CONDITIONS:
-            for condition in items(body, path):
-                if condition["type"] in values:
-                    return f"condition {condition['type']}"
-        elif (value := get(body, path, entry)) is not None and value in values:
-            return f"{shown(path, entry)} is {str(value).lower() if isinstance(value, bool) else value}"
-    return ""

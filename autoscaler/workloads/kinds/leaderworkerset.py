@@ -10,8 +10,9 @@ from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.metadata import LWS_EXCLUSIVE
 from autoscaler.workloads.fields.paths import Body, get, items, text
+from autoscaler.workloads.fields.status import CONDITIONS
 from autoscaler.workloads.fields.templates import like_newest
-from autoscaler.workloads.kind import CONDITIONS, Kind
+from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.apps import OWN_VOLUMES, ROLLOUT
 from autoscaler.workloads.part import Limit, Objects, Part
 from autoscaler.workloads.removal import ReplicaPods
