@@ -63,10 +63,19 @@ def ray(template):
     return "ray.io/v1", "RayCluster", {"workerGroupSpecs": [{"groupName": "g", "replicas": 1, "template": template}]}
 
 
+def volcano(plugin):
+    def make(template):
+        tasks = [{"name": "worker", "replicas": 1, "template": template}]
+        return "batch.volcano.sh/v1alpha1", "Job", {"plugins": {plugin: []}, "tasks": tasks}
+
+    return make
+
+
 OPERATORS = {
     "pytorch": kubeflow("PyTorchJob", "pytorchReplicaSpecs", elasticPolicy={"minReplicas": 1, "maxReplicas": 8}),
     "tensorflow": kubeflow("TFJob", "tfReplicaSpecs", enableDynamicWorker=True),
     "ray": ray,
+    **{f"volcano-{plugin}": volcano(plugin) for plugin in ("pytorch", "tensorflow", "mpi")},
 }
 
 
