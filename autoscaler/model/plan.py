@@ -37,6 +37,13 @@ class NodePlan(msgspec.Struct, frozen=True):
     state: Literal["ready", "cordoned", "not-ready"] = "ready"
 
 
+class Gpus(msgspec.Struct, frozen=True):
+    """The GPUs of a job's replicas, from device plugins and from DRA, at its current size and at its target."""
+
+    current: int
+    target: int
+
+
 class JobPlan(msgspec.Struct, frozen=True):
     """One job's size, its target, and why."""
 
@@ -66,6 +73,7 @@ class JobPlan(msgspec.Struct, frozen=True):
     """The pods that are sure to go. Where the controller's choice is not known, fewer than the shrink removes."""
     gives_way_to: list[str] = []
     """The jobs and waiting pods for which it shrinks."""
+    gpus: Gpus = Gpus(0, 0)
 
     @property
     def key(self) -> JobKey:

@@ -21,6 +21,7 @@ PODS = "pods"
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50, "Ei": 2**60}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _FORM = re.compile(r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+))(?:([KMGTPE]i)|[eE]([+-]?[0-9]+)|([numkMGTPE]?))")
+_GPU = re.compile(r"[^/]+/(?:v?gpu(?:\.shared)?|mig(?:-.+)?)|gpu\.[^/]+/(?!memory|millicores|tiles|.*monitoring).+")
 _MOST = 10**150
 """The server takes any exponent. Anything larger counts as this, which no node has and a float can still hold."""
 _ROUNDING_UP = Context(prec=200, rounding=ROUND_UP, traps=[])
@@ -67,6 +68,16 @@ def is_bytes(resource: str) -> bool:
 
 def devices(amounts: Mapping[str, int]) -> int:
     return sum(amount for name, amount in amounts.items() if is_extended(name))
+
+
+def is_gpu(resource: str) -> bool:
+    """A GPU or a MIG slice, from a device plugin or a DRA driver. Not GPU memory, a NIC or a ComputeDomain channel."""
+    return bool(_GPU.fullmatch(resource))
+
+
+def gpus(amounts: Mapping[str, int]) -> int:
+    """How many GPUs some requests hold. In a plan, a pod's requests include the devices of its claims."""
+    return sum(amount for name, amount in amounts.items() if is_gpu(name))
 
 
 def format_amount(resource: str, amount: int) -> str:

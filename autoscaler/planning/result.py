@@ -1,12 +1,14 @@
 """What the steps decided, as a `Plan`."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.unread import unread_warning
-from autoscaler.model.plan import Action, JobPlan, Load, NodePlan, Plan
-from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended, resource_order
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.plan import Action, Gpus, JobPlan, Load, NodePlan, Plan
+from autoscaler.model.quantity import CPU, MEMORY, PODS, gpus, is_extended, resource_order
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_time
 from autoscaler.planning.job_state import JobState
@@ -126,7 +128,21 @@ def job_plan(planned: JobState) -> JobPlan:
         requests={name: amount for name, amount in planned.requests.items() if name != PODS},
         removes=sorted(removes),
         gives_way_to=planned.reasons.names() if planned.shrunk else [],
+        gpus=_gpus(planned),
     )
+
+
+def _gpus(planned: JobState) -> Gpus:
+    """A replica that exists counts with what its pods have, which may differ from the template."""
+    job, each = planned.job, gpus(planned.requests)
+
+    def beyond_template(pods: Sequence[Pod]) -> int:
+        return sum(gpus(pod.requests) for pod in pods) - each if pods and len(pods) == len(job.templates) else 0
+
+    current = job.size * each + sum(beyond_template(replica.pods) for replica in job.replicas)
+    removed = planned.replicas[planned.target :] if planned.shrunk else []
+    change = (planned.target - job.size) * each - sum(beyond_template(replica.pods) for replica in removed)
+    return Gpus(current, current + change)
 
 
 def reason_for(planned: JobState) -> Reason:
