@@ -150,7 +150,7 @@ class Loop:
         if self.apply and not self._leading:
             if self.lease:
                 self._say(logging.INFO, f"Leading, as {self.lease.identity}.")
-            self.reconciler.writer.recall()
+            self.reconciler.recall()
         self.state, self._leading = "active", True
 
     def _say(self, level: int, message: str) -> None:

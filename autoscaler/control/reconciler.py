@@ -7,6 +7,7 @@ from itertools import chain
 
 from autoscaler.control.backoff import BackOffs
 from autoscaler.control.decisions import DecisionLog
+from autoscaler.control.events import EventRecorder
 from autoscaler.control.expectations.growth import GrowthExpectations
 from autoscaler.control.expectations.pending_pods import PendingPodExpectations
 from autoscaler.control.timing import Timing
@@ -14,11 +15,12 @@ from autoscaler.control.waves.sequence import Waves
 from autoscaler.control.writer import Writer
 from autoscaler.dryrun import plan_jobs, replan_times
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.limits import NO_LIMITS, JobLimits, Limits
+from autoscaler.model.limits import JobLimits, Limits
 from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
+from autoscaler.planning.result import PlanResult
 from autoscaler.sources.kube.client import Api
 from autoscaler.sources.kube.informer import Informer
 from autoscaler.workloads import find_jobs, resize_patch
@@ -41,14 +43,23 @@ class Reconciler:
         self.growths, self.waves = GrowthExpectations(timing.bind_timeout), Waves(timing)
         self._informer, self._settings, self._clock = informer, settings, clock
         self._decisions, self._back_offs = DecisionLog(), BackOffs(timing.back_off)
-        self._pending_pods = PendingPodExpectations(timing, self._back_offs.memory)
-        self.writer = Writer(api, informer, settings, self._back_offs, clock)
+        self._events, self._bind_timeout = EventRecorder(api, settings, clock), timing.bind_timeout
+        self._pending_pods = PendingPodExpectations(timing, self._back_offs.memory, self._events.warn_pod)
+        self.writer = Writer(api, informer, settings, self._back_offs, self._events, clock)
+
+    def recall(self) -> None:
+        """On taking the lead: take up what earlier processes learnt, from the Events that they left."""
+        past = self._events.recall()
+        self.writer.recall(past)
+        self._pending_pods.recall(self._informer.cluster, past or ())
 
     def reconcile(self, may_write: Callable[[], bool] | None) -> list[JobPlan]:
         """Returns the resizes that were made. `may_write` is asked before each; without it this is a dry run."""
         cluster, now, started = self._informer.cluster, self._clock(), time.monotonic()
         jobs = find_jobs(cluster, self._settings)[0]
-        limits = self._observe({job.key: job for job in jobs}, now) if may_write else NO_LIMITS
+        limits = (
+            self._observe({job.key: job for job in jobs}, now) if may_write else Limits(bind_timeout=self._bind_timeout)
+        )
         result = plan_jobs(cluster, jobs, self._settings, now, limits)
         self.plan = result.plan
         self.plans += 1
@@ -58,9 +69,11 @@ class Reconciler:
         wave = []
         if may_write:
             expected = self._pending_pods.expected(cluster, result.pending, now)
+            if self._pending_pods.ignored(cluster, now) != limits.ignored_pods:
+                return self.reconcile(may_write)  # Their room has just come free.
             wave = self.waves.choose(result, expected, self.growths.open)
         # Compared with the time that the plan was made for, so that a timer which ran out since then still fires.
-        self.wake_at = min((deadline for deadline in self._deadlines(jobs) if deadline > now), default=math.inf)
+        self.wake_at = min((deadline for deadline in self._deadlines(result) if deadline > now), default=math.inf)
         if not may_write or not wave or now < self.writer.resume_at:
             return []
         self.wake_at = now
@@ -79,7 +92,7 @@ class Reconciler:
         )
         for key, more in chain(*sources):
             limits[key] = limits.get(key, JobLimits()) | more
-        return Limits(limits, self._pending_pods.ignored(self._informer.cluster, now))
+        return Limits(limits, self._pending_pods.ignored(self._informer.cluster, now), self._bind_timeout)
 
     def _unguarded(self, jobs: Iterable[JobKey]) -> Iterator[tuple[JobKey, JobLimits]]:
         """The jobs that something we may not see could be in charge of."""
@@ -91,11 +104,12 @@ class Reconciler:
                 # An HPA needs a scale subresource, which a Job does not have.
                 yield from ((key, limits) for key in jobs if resource != HPA or key.group != "batch")
 
-    def _deadlines(self, jobs: Iterable[Job]) -> Iterator[float]:
+    def _deadlines(self, result: PlanResult) -> Iterator[float]:
         for tracker in (self.writer, self._back_offs, self.growths, self._pending_pods, self.waves):
             yield from tracker.deadlines()
         yield from (pod.stuck_at for pod in self._informer.cluster.terminating.values())
-        yield from replan_times(jobs, self._settings)
+        yield from result.state.capacity.replan_times
+        yield from replan_times((planned.job for planned in result.state.all_jobs), self._settings)
 
     def _write(
         self, wave: list[JobPlan], limits: Limits, may_write: Callable[[], bool], now: float, budget: float

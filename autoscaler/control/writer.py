@@ -3,18 +3,19 @@
 import logging
 import random
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from autoscaler.control.backoff import BackOffs
 from autoscaler.control.decisions import explained
+from autoscaler.control.events import EventRecorder
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
 from autoscaler.sources.kube.client import Api, ApiError, describe
-from autoscaler.sources.kube.events import past_warnings, post_event, uid_of
+from autoscaler.sources.kube.events import PastWarning, reference_to, uid_of
 from autoscaler.sources.kube.informer import Informer
 from autoscaler.workloads import Patch, is_outdated, size_writer
 
@@ -41,7 +42,9 @@ class _Write(NamedTuple):
 class Writer:
     """Our last write to each job, and the writes that failed."""
 
-    def __init__(self, api: Api, informer: Informer, settings: Settings, back_offs: BackOffs, clock: Clock) -> None:
+    def __init__(
+        self, api: Api, informer: Informer, settings: Settings, back_offs: BackOffs, events: EventRecorder, clock: Clock
+    ) -> None:
         self.resume_at = 0.0
         """After a write that may work if it is tried again, none is made before this time."""
         self.failures: dict[JobKey, str] = {}
@@ -51,11 +54,10 @@ class Writer:
         self.errors: Counter[str] = Counter()
         """Writes that did not land, as `outdated` or `failed`."""
         self._api, self._informer, self._settings, self._back_offs = api, informer, settings, back_offs
-        self._clock = clock
+        self._events, self._clock = events, clock
         self._tries: Counter[JobKey] = Counter()
         self._last: dict[JobKey, _Write] = {}
         self._reverted: dict[JobKey, float] = {}
-        self._event_error = 0
 
     def deadlines(self) -> list[float]:
         return [self.resume_at]
@@ -64,14 +66,11 @@ class Writer:
         workload = self._informer.cluster.workloads.get(key.workload)
         return uid_of(workload) if workload else ""
 
-    def recall(self) -> None:
+    def recall(self, past: Sequence[PastWarning] | None) -> None:
         """Take up the back-offs of earlier processes, from the Events that they left."""
         self._last.clear()
         codes: dict[str, Code] = {_EVENT_REASONS[code]: code for code in ("taken-back", "reverted")}
-        try:
-            past = sorted(past_warnings(self._api, self._settings.namespaces), key=lambda warning: warning.at)
-        except ApiError as error:
-            log.warning("Back-offs from before this start are forgotten: %s", error)
+        if past is None:
             return
         self._back_offs.clear()
         for key, uid, reason, message, at in past:
@@ -86,7 +85,7 @@ class Writer:
             answer = self._api.request(what, "PATCH", patch.path, body=patch.body, content_type=patch.content_type)
             stored = self._api.parse(what, answer, dict[str, Any])
         except ApiError as error:
-            self._failed(key, error)
+            self._failed(job, error)
             return False
         # Some kinds are resized through a child object.
         if resource := decoder.resource(stored["apiVersion"], stored["kind"]):
@@ -122,8 +121,8 @@ class Writer:
                     log.warning("%s: %s changed its size from %d to %d.", key, who, write.size, job.size)
                 self._reverted[key] = now
 
-    def _failed(self, key: JobKey, error: ApiError) -> None:
-        outdated = is_outdated(error.status, error.body)
+    def _failed(self, job: JobPlan, error: ApiError) -> None:
+        key, outdated = job.key, is_outdated(error.status, error.body)
         self.errors["outdated" if outdated else "failed"] += 1
         if not 400 <= error.status < 500:
             self._last.pop(key, None)  # It may have landed, and would then look like another writer's doing.
@@ -138,7 +137,12 @@ class Writer:
         message = f"{key} changed before each of {len(_PAUSES) + 1} tries to resize it" if outdated else str(error)
         log.error("%s", message)
         self.failures[key] = message
-        self._back_offs.add(key, self.uid(key), Reason("write-failed", message), self._clock())
+        # Validation and admission judge the size. Any other failure would befall another size too.
+        judged = not passing and (
+            error.status in (400, 422) or (error.status == 403 and "no permission" not in message)
+        )
+        resize = (job.current, job.target) if judged else None
+        self._back_offs.add(key, self.uid(key), Reason("write-failed", message), self._clock(), resize)
 
     def _set_back(self, key: JobKey, cause: Reason) -> None:
         self._back_offs.add(key, self.uid(key), cause, self._clock())
@@ -146,10 +150,4 @@ class Writer:
 
     def _post(self, key: JobKey, code: str, message: str) -> None:
         workload, warning = self._informer.cluster.workloads[key.workload], code in ("taken-back", "reverted")
-        try:
-            post_event(self._api, workload, key.part, _EVENT_REASONS[code], message, self._clock(), warning=warning)
-            self._event_error = 0
-        except ApiError as error:
-            if self._event_error != (error.status or -1):
-                log.warning("No Event was left on %s: %s", key, error)
-            self._event_error = error.status or -1
+        self._events.post(reference_to(workload, key.part), _EVENT_REASONS[code], message, warning=warning)

@@ -45,6 +45,8 @@ class Fit:
         self.node_state, self.pod = node_state, pod
         self.blocked = _blocked(pod) or volume_binding.blocked(node_state.cluster, pod)
         """Why no amount of room would get the pod bound, or why we cannot tell. Callers look at this first."""
+        self.keeps_room = not self.blocked or self.blocked.code == "cannot-judge"
+        """A pod that we cannot judge may be on its way to a node."""
         self.eligible = eligible(node_state, pod, growth)
         self.needs = Needs(node_state, pod)
         self._early = [check for checks in _BEFORE_RESOURCES for check in checks(node_state, pod)]

@@ -1,9 +1,11 @@
 """What the controller knows and the cluster does not show. This is its only way to steer a plan."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from autoscaler.model.job import JobKey
+from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.pod import PodKey
 from autoscaler.model.reasons import Reason
 
@@ -15,10 +17,26 @@ class JobLimits(NamedTuple):
     frozen: Reason | None = None
     """The job is skipped."""
     max_size: tuple[int, Reason] | None = None
+    """It comes down to this size."""
+    refused_shrink: tuple[int, Reason] | None = None
+    refused_growth: tuple[int, Reason] | None = None
+    """The API server is taken to refuse these two sizes, and any beyond them."""
 
     def __or__(self, other: "JobLimits") -> "JobLimits":
         """Where both set a limit, this one's stands."""
         return JobLimits._make(ours or theirs for ours, theirs in zip(self, other, strict=True))
+
+    def applied_to(self, job: Job) -> Job:
+        """The job with the limits that narrow what it is. The planner's steps read the others."""
+        if job.skip or not (self.frozen or self.refused_shrink):
+            return job
+        if self.frozen or not self.refused_shrink:
+            return replace(job, skip=self.frozen)
+        refused, reason = self.refused_shrink
+        sizes = job.sizes[bisect_right(job.sizes, refused) :]
+        if not sizes or sizes[0] > job.size:
+            return replace(job, skip=reason)
+        return replace(job, sizes=sizes, warnings=(*job.warnings, f"it is kept above {refused}: {reason.message}"))
 
 
 class Limits(NamedTuple):
@@ -26,7 +44,9 @@ class Limits(NamedTuple):
 
     jobs: Mapping[JobKey, JobLimits] = {}
     ignored_pods: Collection[PodKey] = ()
-    """Pending pods that have had room for long, and did not bind. No job shrinks for them."""
+    """Pending pods that have had room for long, and did not bind. They keep no room, and no job shrinks for them."""
+    bind_timeout: float = 120
+    """How long a pod keeps its room while no scheduler looks at it."""
 
 
 NO_LIMITS = Limits()

@@ -40,6 +40,8 @@ class Capacity:
         self.undo = self.node_state.undo
         self.quotas = Quotas(self.node_state)
         self.ceiling = Ceiling(self.node_state, settings.max_load_desired)
+        self.replan_times: list[float] = []
+        """When something that this plan went by runs out."""
         self.searches = 0
         """How many searches for a shrink the plan has made."""
         self.resized: list[JobKey] = []

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
@@ -32,13 +31,15 @@ class JobState:
         self, job: Job, capacity: Capacity, obstacles: Sequence[Obstacle] = (), limits: JobLimits | None = None
     ) -> None:
         self.limits = limits or JobLimits()
-        self.job = job = replace(job, skip=self.limits.frozen) if self.limits.frozen and not job.skip else job
+        self.job = job = self.limits.applied_to(job)
         self.capacity, self._obstacles = capacity, obstacles
         self.target = job.size
         self.cooling = capacity.now < job.cooldown_ends
         self.reasons = JobReasons(job.key)
         self.has_pending = False
         """Whether some of its pods have no node."""
+        self.needed = job.minimum if job.sizes else 0
+        """The size that others give way for: its minimum, or that of a gang which has yet to start."""
         self._donors: dict[JobState, None] = {}
 
         self.admitted = admit_replica(capacity.cluster, job)

@@ -16,7 +16,7 @@ class PlanState:
     """Every job's target so far, the capacity that is left, and the room that is about to be freed."""
 
     def __init__(self, capacity: Capacity, jobs: Sequence[Job], limits: Limits) -> None:
-        self.capacity, self.ignored_pods = capacity, limits.ignored_pods
+        self.capacity, self.limits = capacity, limits
         self.all_jobs = [
             JobState(job, capacity, OBSTACLES, limits.jobs.get(job.key)) for job in sorted(jobs, key=attrgetter("key"))
         ]

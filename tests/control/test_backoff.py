@@ -42,3 +42,19 @@ def test_a_job_that_is_made_again_starts_afresh():
     back_offs = after(("reverted", 0, "a"))
     back_offs.keep({KEY: "b"})
     assert back_offs.deadlines() == []
+
+
+@pytest.mark.parametrize(
+    ("targets", "shrink", "growth"),
+    [([4], 4, None), ([2, 3], 3, None), ([1, 2, 3], 5, None), ([32, 31, 30], None, 19), ([4, 16], 4, 16)],
+)
+def test_a_refused_size_rules_out_those_beyond_it_and_many_refusals_halve_the_way(targets, shrink, growth):
+    back_offs = BackOffs(300)
+    for target in targets:
+        back_offs.add(KEY, "a", Reason("write-failed", "why"), 0, (8, target))
+    ((_, limits),) = back_offs.limits(1)
+    assert [limit and limit[0] for limit in (limits.frozen, limits.refused_shrink, limits.refused_growth)] == [
+        None,
+        shrink,
+        growth,
+    ]

@@ -178,23 +178,73 @@ def test_growth_that_waits_for_another_pod_names_it(live, run, clock, caplog):
     running.until(lambda: size(live, "bert") == 16, "the growth")
 
 
-@pytest.mark.parametrize("make", [pod, lambda name, **spec: job(name, 1, max=1, **spec)], ids=["pod", "job"])
-def test_no_job_shrinks_again_for_a_pod_that_had_room_and_did_not_bind(live, run, clock, make):
-    given(live, node("a", 64, gpu=8), job("bert", 4, max=4, gpu=1))
-    given(live, make("ghost", gpu=4, **NEVER_SCHEDULED))
+def refuse(live, name):
+    """As a scheduler with a rule of its own would."""
+    (found,) = [each["metadata"]["name"] for each in live.list("Pod") if each["metadata"]["name"].startswith(name)]
+    status = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+    headers = {"Content-Type": "application/merge-patch+json"}
+    live.request("PATCH", f"{live.path('Pod', 'default', found)}/status", {"status": status}, headers)
+
+
+@pytest.mark.parametrize("make", [pod, lambda name, **spec: job(name, 1, max=2, **spec)], ids=["pod", "job"])
+def test_a_pod_that_had_room_and_did_not_bind_loses_it_also_after_a_restart(live, run, clock, make):
+    given(live, node("a", 64, gpu=8), job("bert", 4, max=8, gpu=1), make("ghost", gpu=4, **NEVER_SCHEDULED))
+    refuse(live, "ghost")
+    running = run()
+    running.until_reason("bert", "no-node-fits")
+    running.rounds()
+    assert resizes(live) == []
+    clock.advance(120)
+    running.until(lambda: resizes(live), "the room to be given up")
+    live.settle()
+    running.stop()
+
     running = run()
     running.until_reason("bert", "at-max")
     running.rounds()
-    clock.advance(120)
-    running.rounds()
-    # As when the scheduler spreads a job's new workers over the room that was kept.
-    live.create(pod("other", "a", gpu=1))
-    running.until(lambda: [w.status for w in running.loop.reconciler.plan.waiting] != ["fits"], "the room to be gone")
-    running.rounds()
-    assert resizes(live) == []
+    assert resizes(live) == [("bert", 8)]
     assert [(w.status, w.reason) for w in running.loop.reconciler.plan.waiting] == [("unplaceable", "cannot-judge")]
+    assert [reason for _, reason, _ in events(live) if reason != "ScaledUp"] == ["DidNotBind"]
     clock.advance(3600)
-    running.until(lambda: resizes(live) == [("bert", 3)], "one more try")
+    running.until(lambda: len(resizes(live)) > 1, "one more try")
+    assert resizes(live)[1] == ("bert", 4)
+
+
+def test_a_job_whose_scheduler_is_absent_takes_nothing_and_does_not_grow(live, run, clock):
+    given(live, node("a", 64, gpu=8), job("good", 8, max=8, gpu=1))
+    running = run()
+    running.until_reason("good", "at-max")
+    given(live, job("stuck", 4, 4, 8, gpu=1, **NEVER_SCHEDULED))
+    for seconds in (0, 300, 3600):
+        clock.advance(seconds)
+        running.until_reason("stuck", "workers-pending")
+        running.rounds()
+    assert resizes(live) == []
+
+
+def test_after_a_refused_shrink_the_pod_gets_room_from_smaller_ones(live, run):
+    given(live, node("a", 64, gpu=12), job("floored", 8, max=8, gpu=1), job("small", 4, 2, 4, gpu=1))
+    rule = {"apiGroups": ["batch"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["jobs"]}
+    check = {"expression": "object.metadata.name != 'floored' || object.spec.parallelism >= 6"}
+    policies = {
+        "ValidatingAdmissionPolicy": {"matchConstraints": {"resourceRules": [rule]}, "validations": [check]},
+        "ValidatingAdmissionPolicyBinding": {"policyName": "floor", "validationActions": ["Deny"]},
+    }
+    for kind, spec in policies.items():
+        live.create(
+            {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "floor"}, "spec": spec}
+        )
+
+    def refused():
+        try:
+            live.kubectl("patch", "job", "floored", "--dry-run=server", '-p={"spec":{"parallelism":1,"completions":1}}')
+        except Exception as error:
+            return "floor" in str(error)
+
+    live.wait_until(refused, "the policy to take effect")
+    live.create(pod("urgent", gpu=4))
+    run().until(lambda: "nodeName" in live.get("Pod", "urgent")["spec"], "the pod to get room")
+    assert sorted(resizes(live)) == [("floored", 6), ("small", 2)]
 
 
 def test_only_the_workers_that_did_not_bind_are_taken_back(live, run, clock):

@@ -5,15 +5,17 @@ repeat.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from autoscaler.cluster import Cluster
 from autoscaler.control.timing import Timing
-from autoscaler.model.kube.pod import PodKey
-from autoscaler.model.times import parse_time
+from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.model.times import format_time, parse_time
 from autoscaler.planning.job_reasons import Receiver
 from autoscaler.planning.pending.results import PendingPods
+from autoscaler.sources.kube.events import PastWarning
 
+_DID_NOT_BIND = "DidNotBind"
 _ONE_MORE_TRY = 15
 """Seconds in which the scheduler comes back to a pod that has just got room. Its longest back-off is 10."""
 
@@ -21,8 +23,9 @@ _ONE_MORE_TRY = 15
 class PendingPodExpectations:
     """How long each group of pending pods is waited for, and the pods that are being ignored."""
 
-    def __init__(self, timing: Timing, memory: float) -> None:
-        self._timing, self._memory = timing, memory
+    def __init__(self, timing: Timing, memory: float, warn: Callable[[Pod, str, str], None]) -> None:
+        """`warn` leaves an Event on a pod."""
+        self._timing, self._memory, self._warn = timing, memory, warn
         self._ignored_until: dict[PodKey, float] = {}
         self._groups: dict[tuple[Receiver, str], tuple[int, float]] | None = None
         """By owner and status: how many pods there are, and until when they are expected."""
@@ -30,6 +33,12 @@ class PendingPodExpectations:
     def ignored(self, cluster: Cluster, now: float) -> set[PodKey]:
         self._ignored_until = {k: end for k, end in self._ignored_until.items() if now < end and k in cluster.waiting}
         return set(self._ignored_until)
+
+    def recall(self, cluster: Cluster, past: Iterable[PastWarning]) -> None:
+        for key, uid, reason, _, at in past:
+            pod = cluster.waiting.get(PodKey(key.namespace, key.name))
+            if reason == _DID_NOT_BIND and pod and pod.uid == uid:
+                self._ignore(cluster, pod, at)
 
     def deadlines(self) -> list[float]:
         return [*(end for _, end in (self._groups or {}).values()), *self._ignored_until.values()]
@@ -49,12 +58,22 @@ class PendingPodExpectations:
         self._groups = groups
         late = [pods for pods in placed if now >= groups[pods.key, pods.row.status][1]]
         # Workers above a job's minimum are taken back instead.
-        if shapes := {
-            (pod.namespace, pod.shape) for _, pod, row in late if row.reason == "fits" and not row.above_minimum
-        }:
-            alike = (key for key, pod in cluster.waiting.items() if (pod.namespace, pod.shape) in shapes)
-            self._ignored_until |= dict.fromkeys(alike, now + self._memory)
+        for _, pod, row in late:
+            if row.reason == "fits" and not row.above_minimum and pod.exists and pod.key not in self._ignored_until:
+                until = format_time(self._ignore(cluster, pod, now))
+                self._warn(pod, _DID_NOT_BIND, f"it had room and did not bind; no job shrinks for it until {until}")
         return [pods for pods in placed if now < groups[pods.key, pods.row.status][1]]
+
+    def _ignore(self, cluster: Cluster, pod: Pod, at: float) -> float:
+        """With the pods like it. For at least as long as it has waited already, so that each further try is rarer."""
+        until = at + max(self._memory, at - parse_time(pod.created) if pod.created else 0)
+        alike = (
+            key
+            for key, other in cluster.waiting.items()
+            if (other.namespace, other.shape) == (pod.namespace, pod.shape)
+        )
+        self._ignored_until |= dict.fromkeys(alike, until)
+        return until
 
     def _end(self, pods: PendingPods, now: float) -> float:
         if pods.row.status == "helped":

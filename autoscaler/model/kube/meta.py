@@ -34,6 +34,7 @@ class Condition(Fields, frozen=True):
     status: str = ""
     reason: str = ""
     last_transition_time: str = ""
+    message: str = ""
 
 
 class ApiResource(NamedTuple):

@@ -4,11 +4,20 @@ from autoscaler.model.kube.admission import LimitRange, Namespace, PriorityClass
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.node import Node, NodeObject
 from autoscaler.model.kube.pod import Pod, PodObject
+from autoscaler.model.kube.pod_groups import KaiPodGroup, PodGroup, VolcanoPodGroup, VolcanoQueue
 from autoscaler.model.kube.storage import PersistentVolume, PersistentVolumeClaim
 from autoscaler.model.kube.workload import Workload
 
 Auxiliary = (
-    Namespace | PriorityClass | RuntimeClass | LimitRange | ResourceQuota | PersistentVolume | PersistentVolumeClaim
+    Namespace
+    | PriorityClass
+    | RuntimeClass
+    | LimitRange
+    | ResourceQuota
+    | PersistentVolume
+    | PersistentVolumeClaim
+    | PodGroup
+    | VolcanoQueue
 )
 """Kept just as they are decoded. A source may lack any of them."""
 
@@ -28,4 +37,9 @@ FIELDS: dict[ApiResource, type[NodeObject | PodObject | Auxiliary]] = {
     ApiResource("v1", "PersistentVolumeClaim", "persistentvolumeclaims"): PersistentVolumeClaim,
     ApiResource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False): PriorityClass,
     ApiResource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False): RuntimeClass,
+    ApiResource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"): PodGroup,
+    ApiResource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups"): VolcanoPodGroup,
+    ApiResource("scheduling.run.ai/v2alpha2", "PodGroup", "podgroups"): KaiPodGroup,
+    ApiResource("scheduling.volcano.sh/v1beta1", "Queue", "queues", namespaced=False): VolcanoQueue,
 }
+"""A cluster need not serve a kind that has an API group. The chart's `autoscale.read` lists them all again."""

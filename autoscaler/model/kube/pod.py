@@ -1,6 +1,7 @@
 """Pods: the fields that are read, and the value that is kept."""
 
 import math
+import re
 from typing import NamedTuple
 
 import msgspec
@@ -15,6 +16,8 @@ from autoscaler.model.times import parse_time
 
 STUCK_AFTER = 300
 """Seconds past the end of its grace period. By then the kubelet has killed any pod that it can."""
+# A message that counts nodes by cause is about nodes, whatever their taints are called.
+_QUEUED = re.compile(r"(?!0/\d+ nodes are (un)?available: \d).{0,1000}?(\bqueue\b|quota|OverLimit)", re.I | re.S)
 
 
 class PodKey(NamedTuple):
@@ -62,6 +65,14 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     """By container, the charges that make `requests` differ from the shape's."""
     stuck_at: float = math.inf
     """From then on, a terminating pod is not expected to free its room."""
+    seen_by_scheduler: bool = False
+    """It has a PodScheduled condition, whatever that says."""
+    queued: bool = False
+    """Its scheduler says that it waits for a queue or a quota."""
+    group: str = ""
+    """Its gang, where an annotation names that."""
+    uid: str = ""
+    """Kept only while it has no node, for the Events that we leave on it."""
 
     @property
     def key(self) -> PodKey:
@@ -81,6 +92,9 @@ class PodAnnotations(Fields, frozen=True):
 
     deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
     completion_index: str = field(default="", name="batch.kubernetes.io/job-completion-index")
+    volcano_group: str = field(default="", name="scheduling.k8s.io/group-name")
+    kai_group: str = field(default="", name="pod-group-name")
+    koordinator_group: str = field(default="", name="gang.scheduling.koordinator.sh/name")
 
 
 class PodMeta(Fields, frozen=True):
@@ -93,6 +107,7 @@ class PodMeta(Fields, frozen=True):
     owner_references: tuple[Owner, ...] = ()
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
+    uid: str = ""
 
 
 class ContainerStatus(Fields, frozen=True):
@@ -129,12 +144,14 @@ class PodObject(Fields, frozen=True):
         except ValueError as error:
             raise ValueError(f"spec.{error}") from None
         ready, ready_since, unschedulable, infeasible = False, "", False, False
+        seen = queued = False
         for condition in status.conditions:
             if condition.type == "Ready":
                 if condition.status == "True":
                     ready, ready_since = True, condition.last_transition_time
-            elif condition.reason == "Unschedulable":
-                unschedulable = condition.type == "PodScheduled" and condition.status == "False"
+            elif condition.type == "PodScheduled":
+                seen, unschedulable = True, condition.status == "False" and condition.reason == "Unschedulable"
+                queued = condition.status == "False" and bool(_QUEUED.match(condition.message))
             elif condition.reason == "Infeasible":
                 infeasible = condition.type == "PodResizePending"
         restarts = 0
@@ -167,6 +184,10 @@ class PodObject(Fields, frozen=True):
             meta.annotations.completion_index,
             resized if resized and requests != shape.requests else None,
             _grace_end(meta.deletion_timestamp) + STUCK_AFTER if meta.deletion_timestamp else math.inf,
+            seen,
+            queued,
+            meta.annotations.volcano_group or meta.annotations.kai_group or meta.annotations.koordinator_group,
+            "" if self.spec.node_name else meta.uid,
         )
 
 

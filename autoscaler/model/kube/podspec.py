@@ -150,6 +150,15 @@ class Named(Fields, frozen=True):
     name: str = ""
 
 
+class GroupReference(Fields, frozen=True):
+    """The gang that kube-scheduler itself holds a pod for: `workloadRef` in 1.35, and `schedulingGroup` since."""
+
+    name: str = ""
+    pod_group: str = ""
+    pod_group_replica_key: str = ""
+    pod_group_name: str = ""
+
+
 class PodSpec(Fields, frozen=True):
     """What a pod requests, and its rules on where it may run."""
 
@@ -171,6 +180,8 @@ class PodSpec(Fields, frozen=True):
     scheduling_gates: tuple[Named, ...] = ()
     resource_claims: tuple[Named, ...] = ()
     active_deadline_seconds: Int64 | None = None
+    workload_ref: GroupReference | None = None
+    scheduling_group: GroupReference | None = None
 
 
 class GpuShare(Fields, frozen=True):

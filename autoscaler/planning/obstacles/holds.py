@@ -2,7 +2,7 @@
 
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_duration, format_time
-from autoscaler.planning.job_state import JobState
+from autoscaler.planning.job_state import JobState, StepCheck
 
 
 def workload(planned: JobState) -> Reason | None:
@@ -13,8 +13,11 @@ def admission(planned: JobState) -> Reason | None:
     return next((admitted.refusal for admitted in planned.admitted if admitted.refusal), None)
 
 
-def controller(planned: JobState) -> Reason | None:
-    return planned.limits.no_growth
+def controller(planned: JobState) -> Reason | StepCheck | None:
+    if planned.limits.no_growth or not planned.limits.refused_growth:
+        return planned.limits.no_growth
+    refused, reason = planned.limits.refused_growth
+    return lambda size: [reason] if size >= refused else []
 
 
 def unschedulable(planned: JobState) -> Reason | None:

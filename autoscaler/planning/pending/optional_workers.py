@@ -45,12 +45,12 @@ def withdraw_unplaceable(planned: JobState, reservations: Reservations) -> bool:
 
 
 def _unplaced(planned: JobState) -> list[Demand]:
-    replicas = planned.replicas[planned.job.minimum : planned.target]
+    replicas = planned.replicas[planned.needed : planned.target]
     return [of_replicas(planned, [replica], [], above_minimum=True) for replica in replicas if replica.unplaced]
 
 
 def _place(planned: JobState, reservations: Reservations) -> list[tuple[Demand, Placed]]:
-    if any(replica.unplaced for replica in planned.replicas[: planned.job.minimum]):
+    if any(replica.unplaced for replica in planned.replicas[: planned.needed]):
         return []
     done, failed = [], set()
     for extra in _unplaced(planned):

@@ -1,7 +1,8 @@
 """Steps 1 and 3: pending pods get their room before any job grows."""
 
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.pending.demand import Demand, gather
+from autoscaler.planning.pending.demand import Demand
+from autoscaler.planning.pending.gather import gather
 from autoscaler.planning.pending.optional_workers import reserve_optional_workers, withdraw_unplaceable
 from autoscaler.planning.pending.reservations import Reservations
 from autoscaler.planning.reclaim.constraints import Constraints

@@ -44,8 +44,7 @@ class Reservations:
     def place(self, demand: Demand) -> Placed | None:
         """Changes only what a trial can undo."""
         capacity = self._capacity
-        # A pod that we cannot judge may be on its way to a node, as while its volume is provisioned.
-        if demand.refusal and demand.refusal.code != "cannot-judge":
+        if not demand.keeps_room:
             return None
         if demand.whole:
             placed = None if capacity.over_quota(demand.pod_sets) else capacity.place(demand.pod_sets)
@@ -91,7 +90,7 @@ class Reservations:
     def refusal(self, demand: Demand) -> Reason:
         if reason := demand.refusal or self._capacity.over_quota(demand.least):
             return reason
-        return Reason("no-node-fits", self._capacity.misfit(demand.least, "") or "the job's minimum has no room")
+        return Reason("no-node-fits", self._capacity.misfit(demand.least, "") or "its pods have no room together")
 
     def give_up(self, demand: Demand, reason: Reason) -> None:
         _hold(demand, f"{'some workers' if demand.above_minimum else 'its minimum'} must wait: {reason.message}")

@@ -12,7 +12,7 @@ from autoscaler.planning.state import PlanState
 def come_down_to_maximum(state: PlanState) -> None:
     for planned in state.jobs:
         most, cause = planned.limits.max_size or (planned.job.maximum, None)
-        if planned.target > (most := min(most, planned.job.maximum)):
+        if planned.target > (most := planned.job.size_at_most(most) or planned.job.minimum):
             planned.resize(most)
             planned.reasons.shrink(cause or Reason("above-max", f"it is above its maximum of {most}"))
 

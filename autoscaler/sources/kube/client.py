@@ -166,7 +166,9 @@ class Api:
         found = []
         for resource in resources:
             versions = sorted(groups.get(resource.group, ()), key=resource.api_version.__ne__)
-            if resource in FIELDS or not resource.group:
+            if resource in FIELDS:  # Its fields are declared for one version.
+                versions = [version for version in versions if version == resource.api_version]
+            if not resource.group:
                 found.append(resource)
             elif version := next((version for version in versions if resource.plural in plurals(version)), None):
                 found.append(resource._replace(api_version=version))

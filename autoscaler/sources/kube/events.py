@@ -1,4 +1,4 @@
-"""The Events that we leave on jobs."""
+"""The Events that we leave on jobs and pods."""
 
 import time
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ EVENTS = ApiResource("v1", "Event", "events")
 
 
 class PastWarning(NamedTuple):
-    """A warning Event that an earlier process left on a job."""
+    """A warning Event that an earlier process left on a job or a pod."""
 
     key: JobKey
     uid: str
@@ -24,7 +24,7 @@ class PastWarning(NamedTuple):
     at: float
 
 
-class _Involved(Fields, frozen=True):
+class ObjectReference(Fields, frozen=True):
     """The object that an Event is about."""
 
     api_version: str = ""
@@ -38,7 +38,7 @@ class _Involved(Fields, frozen=True):
 class _Event(Fields, frozen=True):
     """An Event's subject and text."""
 
-    involved_object: _Involved
+    involved_object: ObjectReference
     reason: str = ""
     message: str = ""
     last_timestamp: str | None = None
@@ -54,14 +54,19 @@ def uid_of(workload: Workload) -> str:
     return str(workload.body["metadata"].get("uid", ""))
 
 
-def post_event(api: Api, workload: Workload, part: str, reason: str, message: str, at: float, *, warning: bool) -> None:
-    resource, now = workload.resource, format_time(at)
+def reference_to(workload: Workload, part: str) -> ObjectReference:
+    resource = workload.resource
+    return ObjectReference(
+        resource.api_version, resource.kind, workload.namespace, workload.name, uid_of(workload), part
+    )
+
+
+def post_event(api: Api, about: ObjectReference, reason: str, message: str, at: float, *, warning: bool) -> None:
+    now = format_time(at)
     event = {
         # Not generateName, which would cut a long name short in a place that may leave it invalid.
-        "metadata": {"name": f"{workload.name[:200].rstrip('.-')}.{time.time_ns():x}"},
-        "involvedObject": _Involved(
-            resource.api_version, resource.kind, workload.namespace, workload.name, uid_of(workload), part
-        ),
+        "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{time.time_ns():x}"},
+        "involvedObject": about,
         "type": "Warning" if warning else "Normal",
         "reason": reason,
         "message": message[:1000],
@@ -71,7 +76,7 @@ def post_event(api: Api, workload: Workload, part: str, reason: str, message: st
         "lastTimestamp": now,
         "count": 1,
     }
-    api.request(describe("create", EVENTS), "POST", EVENTS.path(workload.namespace), body=event)
+    api.request(describe("create", EVENTS), "POST", EVENTS.path(about.namespace), body=event)
 
 
 def past_warnings(api: Api, namespaces: tuple[str, ...]) -> Iterator[PastWarning]:

@@ -66,8 +66,11 @@ def _pod(pod: Pod) -> PodObject:
     conditions = []
     if pod.ready:
         conditions.append(Condition("Ready", "True", last_transition_time=pod.ready_since))
-    if pod.unschedulable:
-        conditions.append(Condition("PodScheduled", "False", "Unschedulable"))
+    if pod.seen_by_scheduler:
+        reason, message = "Unschedulable" * pod.unschedulable, "held by its queue" * pod.queued
+        conditions.append(
+            Condition("PodScheduled", str(bool(pod.node) and not (reason or message)), reason, "", message)
+        )
     # A container is charged less than its spec asks only while the node refuses the resize.
     for container in spec.containers + spec.init_containers:
         charge = resized.get(container.name)
@@ -84,7 +87,8 @@ def _pod(pod: Pod) -> PodObject:
             name=pod.name,
             namespace=pod.namespace,
             labels=pod.labels,
-            annotations=PodAnnotations(pod.deletion_cost, pod.completion_index),
+            annotations=PodAnnotations(pod.deletion_cost, pod.completion_index, pod.group),
+            uid=pod.uid,
             owner_references=(pod.owner,) if pod.owner else (),
             creation_timestamp=pod.created or None,
             deletion_timestamp=format_time(pod.stuck_at - STUCK_AFTER) if pod.terminating else None,

@@ -18,20 +18,24 @@ def ends(expectations, pods, age):
 
 
 def test_a_pod_is_expected_for_the_bind_timeout():
-    expectations = PendingPodExpectations(Timing(), 3600)
+    expectations = PendingPodExpectations(Timing(), 3600, lambda *event: None)
     assert [ends(expectations, 1, age) for age in (0, 100, 120)] == [[120], [20], []]
 
 
 def test_a_pod_that_was_waiting_before_the_start_is_not_waited_for_anew():
-    assert [ends(PendingPodExpectations(Timing(), 3600), 1, age) for age in (-30, 30, DAY)] == [[120], [90], [15]]
+    assert [ends(PendingPodExpectations(Timing(), 3600, lambda *event: None), 1, age) for age in (-30, 30, DAY)] == [
+        [120],
+        [90],
+        [15],
+    ]
 
 
 def test_an_old_pod_that_gets_room_while_we_watch_has_the_whole_timeout():
-    expectations = PendingPodExpectations(Timing(), 3600)
+    expectations = PendingPodExpectations(Timing(), 3600, lambda *event: None)
     assert [ends(expectations, pods, DAY) for pods in (0, 1)] == [[], [120]]
 
 
 def test_pods_that_bind_renew_the_wait_and_pods_that_pile_up_do_not():
-    expectations = PendingPodExpectations(Timing(), 3600)
+    expectations = PendingPodExpectations(Timing(), 3600, lambda *event: None)
     steps = [(3, 0), (2, 100), (3, 200), (4, 300)]
     assert [ends(expectations, pods, age) for pods, age in steps] == [[120], [120], [20], []]

@@ -1,0 +1,74 @@
+"""The objects by which batch schedulers hold a pod back: its gang, and its queue."""
+
+from msgspec import field
+
+from autoscaler.model.kube.meta import Fields, Int32, ObjectMeta
+from autoscaler.model.kube.pod import Owner
+from autoscaler.model.kube.podspec import Present
+from autoscaler.model.quantity import ResourceList, parse_list
+
+
+class PodGroupMeta(Fields, frozen=True):
+    """A PodGroup's name, and the object that keeps it up to date."""
+
+    name: str = ""
+    namespace: str = ""
+    owner_references: tuple[Owner, ...] = ()
+
+
+class PodGroupSpec(Fields, frozen=True):
+    """How many of a gang's pods must start together, and in which queue."""
+
+    min_member: Int32 = 0
+    queue: str = ""
+
+
+class PodGroupStatus(Fields, frozen=True):
+    """It has conditions once the scheduler has tried the gang."""
+
+    conditions: tuple[Present, ...] = ()
+
+
+class PodGroup(Fields, frozen=True):
+    """A gang of the scheduler-plugins project, which Koordinator uses too."""
+
+    kind: str = ""
+    metadata: PodGroupMeta = PodGroupMeta()
+    spec: PodGroupSpec = PodGroupSpec()
+    status: PodGroupStatus = PodGroupStatus()
+
+
+class VolcanoPodGroup(PodGroup, frozen=True):
+    """A gang of Volcano."""
+
+
+class KaiPodGroup(PodGroup, frozen=True):
+    """A gang of the KAI scheduler."""
+
+
+class QueueSpec(Fields, frozen=True):
+    """The most that a queue's pods may request together."""
+
+    capability: ResourceList = {}
+
+    def __post_init__(self) -> None:
+        parse_list(self.capability, "capability")
+
+
+class QueueStatus(Fields, frozen=True):
+    """Whether a queue takes pods, and what its pods hold."""
+
+    state: str = "Open"
+    allocated: ResourceList = {}
+
+    def __post_init__(self) -> None:
+        parse_list(self.allocated, "allocated")
+
+
+class VolcanoQueue(Fields, frozen=True):
+    """A Queue of Volcano."""
+
+    kind: str = ""
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: QueueSpec = field(default_factory=QueueSpec)
+    status: QueueStatus = field(default_factory=QueueStatus)

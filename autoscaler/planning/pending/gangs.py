@@ -1,0 +1,63 @@
+"""Pods that a scheduler binds only together, and the queue that they wait in."""
+
+from collections import Counter
+from functools import cached_property
+
+from autoscaler.cluster import Cluster
+from autoscaler.model.job import JobKey
+from autoscaler.model.kube.meta import Key
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_groups import KaiPodGroup, PodGroup, VolcanoPodGroup, VolcanoQueue
+from autoscaler.model.quantity import format_amount, parse_list, to_units
+
+_LABELS = ("scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.sigs.k8s.io/name")
+
+
+def gang_of(pod: Pod) -> str:
+    """Empty for a pod that is in none."""
+    if own := pod.shape.spec.scheduling_group or pod.shape.spec.workload_ref:
+        return own.pod_group_name or "/".join(filter(None, (own.name, own.pod_group, own.pod_group_replica_key)))
+    return pod.group or next((pod.labels[label] for label in _LABELS if label in pod.labels), "")
+
+
+class Gangs:
+    """The cluster's PodGroups, and how many pods of each gang have a node."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._groups: dict[Key, PodGroup] = {
+            key: group for kind in (PodGroup, KaiPodGroup, VolcanoPodGroup) for key, group in cluster.all(kind).items()
+        }
+        self._bound: dict[str, Counter[str]] = {}
+
+    def group(self, pod: Pod, job: JobKey | None = None) -> PodGroup | None:
+        """A pod that does not exist yet will be in the group that its job owns."""
+        return self._groups.get((pod.namespace, gang_of(pod))) or (job and self._owned.get(job[:2])) or None
+
+    def lacks(self, group: PodGroup) -> int:
+        """How many more pods must bind at once."""
+        namespace = group.metadata.namespace
+        if namespace not in self._bound:
+            pods = self._cluster.pods.get(namespace, {}).values()
+            self._bound[namespace] = Counter(gang_of(pod) for pod in pods if pod.node and not pod.terminating)
+        return max(group.spec.min_member - self._bound[namespace][group.metadata.name], 0)
+
+    def queue_refusal(self, group: PodGroup, pod: Pod) -> str | None:
+        """Why Volcano would not take the pod however much room there were."""
+        queue = self._cluster.all(VolcanoQueue).get(("", group.spec.queue or "default"))
+        if queue is None or not isinstance(group, VolcanoPodGroup):
+            return None
+        if queue.status.state != "Open":
+            return f"its queue {queue.metadata.name} is {queue.status.state}"
+        held = to_units(parse_list(queue.status.allocated, ""))
+        for name, most in to_units(parse_list(queue.spec.capability, "")).items():
+            if name in pod.requests and held.get(name, 0) + pod.requests[name] * max(self.lacks(group), 1) > most:
+                return f"its queue {queue.metadata.name} is capped at {format_amount(name, most)} {name}"
+        return None
+
+    @cached_property
+    def _owned(self) -> dict[Key, PodGroup]:
+        owned = (
+            (owner, group) for _, group in sorted(self._groups.items()) for owner in group.metadata.owner_references
+        )
+        return {(group.metadata.namespace, owner.name): group for owner, group in owned}

@@ -1,0 +1,159 @@
+"""Gathers the pods that are waiting for room: unassigned ones, and those that a job is due."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from autoscaler.fit.admission.template import admit, with_priority
+from autoscaler.fit.fit import Fit
+from autoscaler.model.job import Job
+from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.model.reasons import Reason
+from autoscaler.planning.capacity import PodSet, size_key
+from autoscaler.planning.job_state import JobState
+from autoscaler.planning.pending.demand import Demand, of_replicas
+from autoscaler.planning.pending.doubts import Doubts
+from autoscaler.planning.pending.gangs import Gangs, gang_of
+from autoscaler.planning.state import PlanState
+
+
+def gather(state: PlanState) -> tuple[list[Demand], list[Demand]]:
+    """The demands in the order to serve them, and apart from them the pods that are nominated to a node.
+
+    A job's workers above its minimum are in neither: they are left in its replicas, as `unplaced`.
+    """
+    fits = _Fits(state)
+    demands, nominated = [], []
+    claimed: set[PodKey] = set()
+    for pod in sorted(filter(fits.nominated, state.capacity.cluster.waiting.values()), key=lambda pod: pod.key):
+        claimed.add(pod.key)
+        nominated.append(Demand(pod.key, [PodSet(fits.own(pod), 1)], _owner(pod)))
+    for planned in state.all_jobs:
+        demands += _of_job(planned, fits, claimed)
+
+    gangs: dict[tuple[str, str], list[Pod]] = {}
+    for key, pod in state.capacity.cluster.waiting.items():
+        if key not in claimed:
+            gangs.setdefault((pod.namespace, gang_of(pod)), []).append(pod)
+    for (_, gang), pods in gangs.items():
+        demands += _of_gang(gang, pods, fits) if gang else _of_pods(pods, fits)
+    return sorted(demands, key=Demand.order), nominated
+
+
+def _of_pods(pods: list[Pod], fits: "_Fits") -> Iterator[Demand]:
+    alike: dict[object, list[Pod]] = {}
+    for pod in pods:
+        alike.setdefault(fits.likeness(pod), []).append(pod)
+    for same in alike.values():
+        first = min(same, key=lambda pod: pod.name)
+        yield Demand(first.key, [PodSet(fits.own(first), len(same))], _owner(first))
+
+
+def _of_gang(name: str, pods: list[Pod], fits: "_Fits") -> Iterator[Demand]:
+    """Part of a gang does no work. Without its PodGroup, all of its pending pods are taken to be needed."""
+    gangs = fits.doubts.gangs
+    pods = sorted(pods, key=lambda pod: (size_key(pod), pod.name))
+    needed = gangs.lacks(group) if (group := gangs.group(pods[0])) else len(pods)
+    if needed <= 1:
+        yield from _of_pods(pods, fits)
+        return
+    first, counts = min(pods, key=lambda pod: pod.name), Counter(map(fits.of, pods[:needed]))
+    demand = Demand(first.key, [PodSet(*item) for item in reversed(counts.items())], _owner(first), whole=True)
+    if needed > len(pods) and not demand.refusal:
+        demand.refusal = Reason("cannot-judge", f"its gang {name} needs {needed} pods at once, and has {len(pods)}")
+    yield demand
+    yield from (replace(rest, may_take=False) for rest in _of_pods(pods[needed:], fits))
+
+
+def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Demand]:
+    job = planned.job
+    fixed = [
+        fits.of(admit(planned.capacity.cluster, job.key.namespace, template).pod, job) for template in job.fixed_due
+    ]
+    names = {fit: f"{job.key.name}:{t.metadata.name}" for fit, t in zip(fixed, job.fixed_due, strict=True)}
+    names |= {fits.of(pod): pod.name for pod in job.fixed_pods if not pod.node}
+    if names:
+        # Pods that are just like the workers share their row.
+        workers = {fits.of(admitted.pod, job) for admitted in planned.admitted}
+        workers.update(fits.of(pod) for replica in job.replicas for pod in replica.pods if not pod.node)
+        names = {fit: name for fit, name in names.items() if job.key.part and fit not in workers}
+    if job.skip:
+        # Its unassigned pods wait like any others. Those that it is due may never come, so nobody shrinks for them.
+        due = Counter(i for replica in job.replicas for i in replica.due if not planned.admitted[i].refusal)
+        counts = Counter(fixed)
+        for i, count in due.items():
+            counts[fits.of(planned.admitted[i].pod, job)] += count
+        return [
+            Demand(job.key, [PodSet(*item)], job.key, may_take=not job.opted_in, names=names) for item in counts.items()
+        ]
+
+    def claim(pods: tuple[Pod, ...]) -> list[Fit]:
+        waiting = [pod for pod in pods if not pod.node and pod.key not in claimed]
+        claimed.update(pod.key for pod in waiting)
+        return [fits.of(pod) for pod in waiting]
+
+    claimed.update(pod.key for pod in job.surplus)
+    fixed += claim(job.fixed_pods)
+    if not fixed and all(pod.node for r in job.replicas for pod in r.pods) and not any(r.due for r in job.replicas):
+        return []
+    templates = [fits.of(admitted.pod, job) for admitted in planned.admitted]
+    for replica, observed in zip(planned.replicas, reversed(job.replicas), strict=True):
+        replica.unplaced = claim(observed.pods) + [templates[i] for i in observed.due]
+    planned.has_pending = True
+    unplaced = {*fixed, *(fit for replica in planned.replicas for fit in replica.unplaced)}
+    if doubts := sorted(fits.doubted[fit] for fit in unplaced if fit in fits.doubted):
+        planned.reasons.hold(Reason("workers-pending", f"one of its pods may never bind: {doubts[0]}"))
+    planned.needed = max(job.minimum, _gang_size(planned, fixed, fits.doubts.gangs))
+    core = [replica for replica in planned.replicas[: planned.needed] if replica.unplaced]
+    return [replace(of_replicas(planned, core, fixed), names=names)] if core or fixed else []
+
+
+def _gang_size(planned: JobState, fixed: list[Fit], gangs: Gangs) -> int:
+    """The size without which the job's gang never starts. An operator that owns the PodGroup keeps it in step."""
+    lacking = 0
+    for size, replica in enumerate(planned.replicas, 1):
+        if replica.unplaced and not lacking:
+            group = gangs.group(replica.unplaced[0].pod)
+            if not group or group.metadata.owner_references or (lacking := gangs.lacks(group) - len(fixed)) <= 0:
+                return 0
+        if replica.unplaced and (lacking := lacking - len(replica.unplaced)) <= 0:
+            return size
+    return len(planned.replicas) if lacking else 0
+
+
+def _owner(pod: Pod) -> str:
+    return f"{pod.owner.kind}/{pod.owner.name}" if pod.owner else f"Pod/{pod.name}"
+
+
+class _Fits:
+    """One `Fit` for all the pods that no rule can tell apart."""
+
+    def __init__(self, state: PlanState) -> None:
+        self._node_state, self.doubts = state.capacity.node_state, Doubts(state)
+        self.doubted: dict[Fit, str] = {}
+        self._fits: dict[object, Fit] = {}
+        cluster = state.capacity.cluster
+        shapes = {admitted.pod.shape for planned in state.all_jobs for admitted in planned.admitted}
+        shapes.update(pod.shape for pods in (cluster.waiting, cluster.with_anti_affinity) for pod in pods.values())
+        ruled = (shape for shape in shapes if shape.affinity or shape.anti_affinity or shape.spread)
+        self._read = {key for shape in ruled for key in shape.selected_label_keys()}
+
+    def likeness(self, pod: Pod, job: Job | None = None) -> object:
+        labels = frozenset(item for item in pod.labels.items() if item[0] in self._read) if self._read else None
+        return pod.namespace, pod.shape, labels, pod.exists, gang_of(pod), self.doubts.of(pod, job)
+
+    def of(self, pod: Pod, job: Job | None = None) -> Fit:
+        key = self.likeness(pod, job)
+        if key not in self._fits:
+            self._fits[key] = self.own(pod, job)
+        return self._fits[key]
+
+    def own(self, pod: Pod, job: Job | None = None) -> Fit:
+        fit = Fit(self._node_state, with_priority(self._node_state.cluster, pod), growth=False)
+        if fit.keeps_room and (doubt := self.doubts.of(pod, job)):
+            fit.blocked, fit.keeps_room = Reason("cannot-judge", doubt.message), doubt.keeps_room
+            self.doubted[fit] = doubt.message
+        return fit
+
+    def nominated(self, pod: Pod) -> bool:
+        return pod.nominated_node in self._node_state.index.position
