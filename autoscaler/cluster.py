@@ -46,6 +46,8 @@ class Cluster:
         """By their keys. They are in none of the accounts above."""
         self.warnings: list[str] = []
         self.taken_at: float | None = None
+        self.undated = False
+        """It is from a file that does not say when it was taken, so our clock says nothing of its age."""
 
         self._auxiliary: dict[type, dict[Key, Auxiliary]] = defaultdict(dict)
         self._by_label: dict[str, dict[str, _PodsByValue]] = {}
@@ -84,6 +86,7 @@ class Cluster:
         copy = Cluster(self.objects())
         copy.unread, copy.warnings, copy.taken_at = dict(self.unread), list(self.warnings), self.taken_at
         copy.unreadable = dict(self.unreadable)
+        copy.undated = self.undated
         return copy
 
     def objects(self) -> Iterator[Object]:
@@ -201,6 +204,8 @@ class Cluster:
 
 def _is_evidence(pod: Pod) -> bool:
     """A worker that has succeeded shows that its job is finishing, unless it exited because it was deleted."""
+    if pod.refusal:
+        return True
     return pod.phase == "Succeeded" and not pod.terminating and bool(pod.labels or pod.owner)
 
 

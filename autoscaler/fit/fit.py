@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from autoscaler.fit import unjudged
 from autoscaler.fit.check import Check
 from autoscaler.fit.eligible import eligible
 from autoscaler.fit.filters import (
     node_ports,
     pod_affinity,
     pod_anti_affinity,
+    taints,
     topology_spread,
     volume_binding,
     volume_restrictions,
@@ -18,11 +20,12 @@ from autoscaler.fit.filters import (
 from autoscaler.fit.filters.resources import Needs
 from autoscaler.fit.guarantee.count import attaching, budget, guaranteed_count
 from autoscaler.fit.guarantee.worst_case import ARRAY_STEPS
+from autoscaler.fit.node_health import would_fail
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.shape import MOST_BROAD_RULES, MOST_RULES
-from autoscaler.model.reasons import Reason
+from autoscaler.model.reasons import Reason, listed
 
 Filter = Callable[[NodeState, Pod], Iterable[Check]]
 
@@ -43,7 +46,9 @@ class Fit:
     def __init__(self, node_state: NodeState, pod: Pod, *, growth: bool) -> None:
         """`growth` is for a pod that we would add; otherwise it exists, or its controller is about to make it."""
         self.node_state, self.pod = node_state, pod
-        self.blocked = _blocked(pod) or volume_binding.blocked(node_state.cluster, pod)
+        self.blocked = (
+            _blocked(pod) or volume_binding.blocked(node_state.cluster, pod) or unjudged.of_pod(node_state, pod)
+        )
         """Why no amount of room would get the pod bound, or why we cannot tell. Callers look at this first."""
         self.keeps_room = not self.blocked or self.blocked.code == "cannot-judge"
         """A pod that we cannot judge may be on its way to a node."""
@@ -55,6 +60,8 @@ class Fit:
         if pod.shape.anti_affinity:
             self._terms.meet(pod)
         self._rules, self._terms_seen = self._own, 0
+        if not (growth or self.blocked):
+            self.blocked = self.failing_node(refusing_only=True)
 
     @property
     def rules(self) -> list[Check]:
@@ -71,6 +78,24 @@ class Fit:
         for check in self.rules:
             mask &= check.passes(at)
         return mask.nonzero()[0] if isinstance(at, slice) else at[mask]
+
+    def feasible_among(self, nodes: Positions) -> Positions:
+        nodes = nodes[self.needs.passes(nodes)]
+        return np.intersect1d(self.feasible(), nodes, assume_unique=True) if len(nodes) else nodes
+
+    def failing_node(self, *, refusing_only: bool = False) -> Reason | None:
+        """Whether the pod fits a node that would fail it. The scheduler may pick that one, whatever else is free."""
+        index = self.node_state.index
+        if not len(index.failing):
+            return None
+        fitting = (index.nodes[node] for node in self.feasible_among(index.failing).tolist())
+        nodes = [node for node in fitting if (node.refused or not refusing_only) and would_fail(node, self.pod)]
+        if not nodes:
+            return None
+        fix = f"cordon {listed([node.name for node in nodes])}"
+        if taints.tolerated(taints.CORDON, self.pod.shape.spec.tolerations):
+            fix += ", and narrow the pod's tolerations, which let it onto a cordoned node"
+        return Reason("failing-node", f"a pod could be sent to {nodes[0].name}, which {nodes[0].cause}; {fix}")
 
     def passes_rules(self, at: At, *, after_shrinking: bool = False) -> Mask:
         """With `after_shrinking`, only the rules that no shrink could satisfy."""

@@ -23,16 +23,19 @@ class NodeIndex:
         self.nodes = sorted(nodes, key=lambda node: node.name)
         self.position = {node.name: i for i, node in enumerate(self.nodes)}
         self.everywhere: Positions = np.arange(len(self.nodes))
+        failing = [i for i, node in enumerate(self.nodes) if node.leaving or node.faults or node.refused]
+        self.failing: Positions = np.array(failing, dtype=np.intp)
+        """The nodes that may fail a pod which is sent there."""
         self._postings: dict[str, dict[str, list[int]]] = {}
 
         # Thousands of nodes have only a few sets of taints between them, so each set is judged once.
         classes: dict[object, int] = {}
         self.class_samples: list[Node] = []
-        """One node for each combination of taints, cordon and readiness."""
+        """One node for each combination of taints and state."""
         members = []
         for node in self.nodes:
             number = classes.setdefault(
-                (node.taints, node.cordoned, node.ready, node.name in room_unknown), len(classes)
+                (node.taints, node.cordoned, node.ready, node.state, node.name in room_unknown), len(classes)
             )
             if number == len(self.class_samples):
                 self.class_samples.append(node)

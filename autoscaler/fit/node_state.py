@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.cluster import Cluster
+from autoscaler.fit.node_health import with_refusals
 from autoscaler.fit.node_index import NodeIndex
 from autoscaler.fit.undo import UndoLog
 from autoscaler.model.kube.pod import Pod
@@ -29,9 +30,10 @@ T = TypeVar("T")
 class NodeState:
     """Allocatable, free and used amounts, by resource and node."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, now: float | None = None) -> None:
         self.cluster = cluster
-        self.index = index = NodeIndex(cluster.nodes.values(), {obj.node for obj in cluster.unreadable.values()})
+        nodes = with_refusals(cluster, cluster.planning_time() if now is None else now)
+        self.index = index = NodeIndex(nodes, {obj.node for obj in cluster.unreadable.values()})
         self.undo = UndoLog()
         self.allocatable: dict[str, list[int]] = {}
         self.free: dict[str, list[int]] = {}

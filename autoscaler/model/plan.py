@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 
 from autoscaler.model.job import JobKey
+from autoscaler.model.kube.node import NodeStateName
 from autoscaler.model.quantity import Resources
 
 Action = Literal["grow", "shrink", "hold", "skip"]
@@ -34,7 +35,9 @@ class NodePlan(msgspec.Struct, frozen=True):
     free_after: Resources = {}
     stranded: Resources = {}
     """Free devices that lack the CPU or memory to be used, before the plan."""
-    state: Literal["ready", "cordoned", "not-ready"] = "ready"
+    state: NodeStateName = "ready"
+    cause: str = ""
+    """Why it is no capacity, beside a cordon or readiness, such as `is being deleted`."""
 
 
 class Gpus(msgspec.Struct, frozen=True):

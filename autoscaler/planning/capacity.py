@@ -36,7 +36,7 @@ class Capacity:
 
     def __init__(self, cluster: Cluster, settings: Settings, now: float) -> None:
         self.cluster, self.settings, self.now = cluster, settings, now
-        self.node_state = NodeState(cluster)
+        self.node_state = NodeState(cluster, now)
         self.undo = self.node_state.undo
         self.quotas = Quotas(self.node_state)
         self.ceiling = Ceiling(self.node_state, settings.max_load_desired)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
+from autoscaler.fit import unjudged
 from autoscaler.fit.admission.template import admit_replica
 from autoscaler.fit.fit import Fit
 from autoscaler.model.job import Job
@@ -97,6 +98,11 @@ class JobState:
         counts = Counter(id(a.pod) for a in self.admitted)
         pod_sets = [PodSet(Fit(self.capacity.node_state, pods[i], growth=True), count) for i, count in counts.items()]
         return sorted(pod_sets, key=lambda pod_set: size_key(pod_set.fit.pod), reverse=True)
+
+    @cached_property
+    def unjudged(self) -> Reason | None:
+        """Why we cannot tell where its pods have room, by those that it has."""
+        return unjudged.of_workers(self.capacity.node_state, [pod for r in self.job.replicas for pod in r.pods])
 
     def step_to(self, size: int) -> list[PodSet]:
         steps = size - self.target

@@ -1,7 +1,7 @@
 """What the steps decided, as a `Plan`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from autoscaler.fit.node_state import NodeState
@@ -9,7 +9,7 @@ from autoscaler.fit.unread import unread_warning
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.plan import Action, Gpus, JobPlan, Load, NodePlan, Plan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, gpus, is_extended, resource_order
-from autoscaler.model.reasons import Reason
+from autoscaler.model.reasons import Reason, listed
 from autoscaler.model.times import format_time
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.pending.results import PendingPods, PendingResult, merged
@@ -52,7 +52,12 @@ class ResultBuilder:
             nodes=self._nodes(state.capacity.node_state),
             jobs=jobs,
             waiting=[pods.row for pods in pending],
-            warnings=[*cluster.warnings, *unreadable_warnings(cluster), *([gap] if gap else [])],
+            warnings=[
+                *cluster.warnings,
+                *unreadable_warnings(cluster),
+                *([gap] if gap else []),
+                *_node_warnings(state.capacity.node_state),
+            ],
         )
         return PlanResult(plan, pending, state)
 
@@ -91,7 +96,8 @@ class ResultBuilder:
                     allocatable,
                     free_after,
                     self._stranded.get(i, {}),
-                    "cordoned" if node.cordoned else "ready" if node.ready else "not-ready",
+                    node.state,
+                    node.cause,
                 )
             )
         return nodes
@@ -121,7 +127,7 @@ def job_plan(planned: JobState) -> JobPlan:
         reason=reason.code,
         message=reason.message,
         placements={nodes[node].name: count for node, count in sorted(placements.items())},
-        warnings=planned.warnings,
+        warnings=[*planned.warnings, *_leaving_warning(planned)],
         group=job.key.group,
         part=job.key.part,
         priority=planned.priority,
@@ -149,3 +155,19 @@ def reason_for(planned: JobState) -> Reason:
     """What set a job's target."""
     cause = planned.reasons.cause if planned.shrunk else None
     return planned.job.skip or cause or next(planned.obstacles(), _AFTER_SHRINKS)
+
+
+def _node_warnings(node_state: NodeState) -> Iterator[str]:
+    """Of the nodes that somebody must attend to. Those that are virtual, or being removed, are routine."""
+    for node in node_state.index.nodes:
+        if node.state in ("refusing-pods", "unhealthy"):
+            yield f"node {node.name} {node.cause}, so its room is not counted; cordon it until it is repaired"
+
+
+def _leaving_warning(planned: JobState) -> Iterator[str]:
+    node_state = planned.capacity.node_state
+    if len(node_state.index.failing) and not planned.job.skip:
+        nodes = node_state.cluster.nodes
+        used = {pod.node for replica in planned.job.replicas for pod in replica.pods}
+        if leaving := sorted(name for name in used if name in nodes and nodes[name].leaving):
+            yield f"it is about to lose its workers on {listed(leaving)}: {leaving[0]} {nodes[leaving[0]].cause}"

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from autoscaler.model.plan import JobPlan, Load, NodePlan, Plan, Waiting
 from autoscaler.model.quantity import CPU, MEMORY, Resources, format_resources, is_extended, resource_order
+from autoscaler.model.reasons import listed
 from autoscaler.reports.text import counted
 
 NO_JOBS = "No job has opted in. Annotate one with autoscale/max-replicas, or add a `jobs` rule to the config."
@@ -35,7 +36,9 @@ def verdict(plan: Plan, applied: bool = False) -> str:
 def scope(plan: Plan) -> str:
     """What was planned on, and when it was seen."""
     unusable = sum(not node.usable for node in plan.nodes)
-    parts = [counted(len(plan.nodes), "node") + (f" ({unusable:,} not usable)" if unusable else "")]
+    causes = [f"{node.name} {node.cause}" for node in plan.nodes if node.cause]
+    named = f": {listed(causes)}" if causes else ""
+    parts = [counted(len(plan.nodes), "node") + (f" ({unusable:,} not usable{named})" if unusable else "")]
     if amounts := stranded(plan.nodes):
         parts.append(f"{format_resources(amounts)} stranded")
     if plan.taken_at:

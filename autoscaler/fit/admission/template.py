@@ -93,7 +93,11 @@ def admit(cluster: Cluster, namespace: str, template: PodTemplate, workers: Sequ
     warnings: tuple[str, ...] = ()
     if spec.scheduler_name not in (DEFAULT_SCHEDULER, ""):
         warnings = (f"it uses the scheduler {spec.scheduler_name}, but its fit is judged by kube-scheduler's rules",)
-    return Admitted(Pod(namespace, "", labels, shape, shape.requests), refusal, warnings)
+    return Admitted(
+        Pod(namespace, "", labels, shape, shape.requests, gpu_share=template.metadata.annotations.share()),
+        refusal,
+        warnings,
+    )
 
 
 def with_priority(cluster: Cluster, pod: Pod) -> Pod:

@@ -3,12 +3,12 @@
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.podspec import Taint, Toleration
 
-_CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
+CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 def refusal(node: Node, tolerations: tuple[Toleration, ...], *, growth: bool) -> str | None:
     """A pod that exists goes wherever the scheduler lets it. Growth keeps to usable nodes, whatever it tolerates."""
-    if node.cordoned and (growth or not tolerated(_CORDON, tolerations)):
+    if node.cordoned and (growth or not tolerated(CORDON, tolerations)):
         return "unschedulable (cordoned)"
     for taint in node.taints:
         if not tolerated(taint, tolerations):
@@ -16,6 +16,8 @@ def refusal(node: Node, tolerations: tuple[Toleration, ...], *, growth: bool) ->
     # The scheduler reads no conditions: it waits for the node controller's taint, which is on its way.
     if not node.ready and (growth or not node.taints):
         return "not ready"
+    if growth and not node.usable:
+        return node.state.replace("-", " ")
     return None
 
 

@@ -1,11 +1,40 @@
 """Nodes: the fields that are read, and the value that is kept."""
 
+from typing import Literal
+
 import msgspec
 from msgspec import field
 
 from autoscaler.model.kube.meta import Fields, Labels, ObjectMeta
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import Taint
 from autoscaler.model.quantity import ResourceList, Resources, parse_list, to_units
+
+NodeStateName = Literal[
+    "ready", "cordoned", "not-ready", "deleting", "marked-for-removal", "virtual", "unhealthy", "refusing-pods"
+]
+
+_REMOVAL_TAINTS = (
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
+    "aws-node-termination-handler/spot-itn",
+    "aws-node-termination-handler/asg-lifecycle-termination",
+    "aws-node-termination-handler/scheduled-maintenance",
+    "cloud.google.com/impending-node-termination",
+    "node.cloudprovider.kubernetes.io/shutdown",
+    "node.kubernetes.io/out-of-service",
+)
+# A pod that lands on such a node is not in danger yet.
+_CANDIDATE_TAINTS = ("DeletionCandidateOfClusterAutoscaler", "aws-node-termination-handler/rebalance-recommendation")
+_VIRTUAL_LABELS = (("type", "virtual-kubelet"), ("eks.amazonaws.com/compute-type", "fargate"))
+
+
+class NodeCondition(Fields, frozen=True):
+    """One of a node's conditions, such as Ready."""
+
+    type: str = ""
+    status: str = ""
 
 
 class Node(msgspec.Struct, frozen=True, gc=False):
@@ -18,10 +47,53 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     """Only those that refuse pods."""
     cordoned: bool = False
     ready: bool = True
+    deleted: str = ""
+    """Its deletionTimestamp."""
+    removal: tuple[Taint, ...] = ()
+    """The taints, of any effect, by which a node autoscaler or a cloud says that it will go."""
+    virtual: bool = False
+    faults: tuple[NodeCondition, ...] = ()
+    """The conditions by which a health check says that it is broken, though it may be Ready."""
+    refused: tuple[Pod, ...] = ()
+    """The pods that its kubelet has kept refusing. Filled in for one plan."""
 
     @property
     def usable(self) -> bool:
-        return self.ready and not self.cordoned
+        return self.state == "ready"
+
+    @property
+    def leaving(self) -> bool:
+        return bool(self.deleted or (self.removal and any(taint.key in _REMOVAL_TAINTS for taint in self.removal)))
+
+    @property
+    def state(self) -> NodeStateName:
+        if self.cordoned or not self.ready:
+            return "cordoned" if self.cordoned else "not-ready"
+        if self.deleted or self.refused:
+            return "deleting" if self.deleted else "refusing-pods"
+        if self.faults or self.removal:
+            return "unhealthy" if self.faults else "marked-for-removal"
+        return "virtual" if self.virtual else "ready"
+
+    @property
+    def cause(self) -> str:
+        """Why it is no capacity, beside a cordon or readiness. It follows the node's name in a sentence."""
+        if self.deleted:
+            return "is being deleted"
+        if self.refused:
+            reasons = ", ".join(sorted({pod.refusal for pod in self.refused}))
+            return f"has a kubelet that refused {len(self.refused)} pods lately ({reasons})"
+        if self.faults:
+            return f"has the condition {self.faults[0].type}={self.faults[0].status}"
+        if self.removal:
+            return f"is marked for removal ({self.removal[0].key})"
+        return "is virtual" if self.virtual else ""
+
+
+class NodeMeta(ObjectMeta, frozen=True):
+    """A node's name and labels, and when its deletion was asked for."""
+
+    deletion_timestamp: str | None = None
 
 
 class NodeSpec(Fields, frozen=True):
@@ -29,13 +101,6 @@ class NodeSpec(Fields, frozen=True):
 
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
-
-
-class NodeCondition(Fields, frozen=True):
-    """One of a node's conditions, such as Ready."""
-
-    type: str = ""
-    status: str = ""
 
 
 class NodeStatus(Fields, frozen=True):
@@ -50,7 +115,7 @@ class NodeObject(Fields, frozen=True):
     """A node as the API server sends it."""
 
     kind: str = ""
-    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    metadata: NodeMeta = field(default_factory=NodeMeta)
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = field(default_factory=NodeStatus)
 
@@ -65,4 +130,15 @@ class NodeObject(Fields, frozen=True):
             taints=tuple(t for t in self.spec.taints if t.effect in ("NoSchedule", "NoExecute")),
             cordoned=self.spec.unschedulable,
             ready=all(c.status == "True" for c in status.conditions if c.type == "Ready"),
+            deleted=self.metadata.deletion_timestamp or "",
+            removal=tuple(t for t in self.spec.taints if t.key in _REMOVAL_TAINTS or t.key in _CANDIDATE_TAINTS),
+            virtual=any(self.metadata.labels.get(key) == value for key, value in _VIRTUAL_LABELS)
+            or any(t.key.startswith("virtual-kubelet.io/") and t.effect == "NoSchedule" for t in self.spec.taints),
+            faults=tuple(filter(_is_fault, status.conditions)),
         )
+
+
+def _is_fault(condition: NodeCondition) -> bool:
+    if condition.status == "True":
+        return condition.type.endswith("Unhealthy")
+    return condition.status == "False" and condition.type.endswith(("Healthy", "AcceleratedHardwareReady"))

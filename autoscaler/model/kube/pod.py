@@ -8,12 +8,15 @@ import msgspec
 from msgspec import field
 
 from autoscaler.model.kube.meta import Condition, Fields, Labels
-from autoscaler.model.kube.podspec import PodSpec, ResourceRequirements
-from autoscaler.model.kube.requests import Thousandths, largest, pod_requests
+from autoscaler.model.kube.podspec import GpuShare, PodSpec, ResourceRequirements
+from autoscaler.model.kube.requests import WHOLE_POD, Thousandths, largest, pod_requests
 from autoscaler.model.kube.shape import Shape, shape_of
 from autoscaler.model.quantity import ResourceList, Resources, parse_list
 from autoscaler.model.times import parse_time
 
+UNEXPECTED_ADMISSION_ERROR = "UnexpectedAdmissionError"
+_REFUSALS = (UNEXPECTED_ADMISSION_ERROR, "TopologyAffinityError", "SMTAlignmentError", "OutOf")
+"""How the `status.reason` of a pod starts if its kubelet could not give it what the scheduler had counted on."""
 STUCK_AFTER = 300
 """Seconds past the end of its grace period. By then the kubelet has killed any pod that it can."""
 # A message that counts nodes by cause is about nodes, whatever their taints are called.
@@ -73,6 +76,9 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     """Its gang, where an annotation names that."""
     uid: str = ""
     """Kept only while it has no node, for the Events that we leave on it."""
+    refusal: str = ""
+    """Why its node's kubelet refused it."""
+    gpu_share: GpuShare | None = None
 
     @property
     def key(self) -> PodKey:
@@ -87,7 +93,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
         return self.phase in ("Succeeded", "Failed")
 
 
-class PodAnnotations(Fields, frozen=True):
+class PodAnnotations(GpuShare, frozen=True):
     """The annotations of a pod that planning reads."""
 
     deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
@@ -127,6 +133,9 @@ class PodStatus(Fields, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     nominated_node_name: str = ""
+    reason: str = ""
+    resources: ResourceRequirements | None = None
+    allocated_resources: ResourceList = {}
 
 
 class PodObject(Fields, frozen=True):
@@ -188,6 +197,8 @@ class PodObject(Fields, frozen=True):
             queued,
             meta.annotations.volcano_group or meta.annotations.kai_group or meta.annotations.koordinator_group,
             "" if self.spec.node_name else meta.uid,
+            refusal=status.reason if status.phase == "Failed" and status.reason.startswith(_REFUSALS) else "",
+            gpu_share=meta.annotations.share(),
         )
 
 
@@ -199,7 +210,7 @@ def _grace_end(text: str) -> float:
 
 
 def _resized(spec: PodSpec, status: PodStatus, infeasible: bool) -> dict[str, Thousandths]:
-    """The charge for each running container whose status differs from its spec."""
+    """The charge for each running container whose status differs from its spec, and for a pod-level request."""
     resized = {}
     running = spec.containers
     if spec.init_containers:
@@ -218,4 +229,10 @@ def _resized(spec: PodSpec, status: PodStatus, infeasible: bool) -> dict[str, Th
                     parse_list(state.resources.requests, where + "resources.requests"),
                     parse_list(state.allocated_resources, where + "allocatedResources"),
                 )
+    if spec.resources and spec.resources.requests and status.resources:
+        resized[WHOLE_POD] = largest(
+            {} if infeasible else parse_list(spec.resources.requests, "resources.requests"),
+            parse_list(status.resources.requests, "status.resources.requests"),
+            parse_list(status.allocated_resources, "status.allocatedResources"),
+        )
     return resized

@@ -190,6 +190,10 @@ class GpuShare(Fields, frozen=True):
     gpu_fraction: str = field(default="", name="gpu-fraction")
     gpu_memory: str = field(default="", name="gpu-memory")
 
+    def share(self) -> "GpuShare | None":
+        """Without any other annotations, or None if the pod asks for no share."""
+        return GpuShare(self.gpu_fraction, self.gpu_memory) if self.gpu_fraction or self.gpu_memory else None
+
 
 class TemplateMeta(ObjectMeta, frozen=True):
     """A pod template's labels, and the annotations that planning reads."""

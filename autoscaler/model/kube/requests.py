@@ -8,6 +8,8 @@ from autoscaler.model.kube.podspec import Container, PodSpec, ResourceRequiremen
 from autoscaler.model.quantity import CPU, MEMORY, ResourceList, Resources, parse_list, to_units
 
 Thousandths = dict[str, int]
+WHOLE_POD = "/"
+"""Among the resized containers, the pod's own `resources`. No container can have this name."""
 
 
 def total(*parts: Mapping[str, int]) -> dict[str, int]:
@@ -53,7 +55,7 @@ def pod_total(spec: PodSpec, side: str = "requests", resized: Mapping[str, Thous
     """The containers' total, or the pod's own figure, plus overhead. No limit stays no limit."""
     amounts = container_total(spec, side, resized)
     if spec.resources:
-        pod_level = parse_list(getattr(spec.resources, side), f"resources.{side}")
+        pod_level = resized.get(WHOLE_POD) or parse_list(getattr(spec.resources, side), f"resources.{side}")
         amounts |= {name: amount for name, amount in pod_level.items() if is_pod_level(name)}
     overhead = parse_list(spec.overhead, "overhead")
     return total(amounts, overhead if side == "requests" else {n: a for n, a in overhead.items() if amounts.get(n)})

@@ -1,13 +1,17 @@
 """All that can stop a growth. To add an obstacle, write one function of the type `Obstacle`, and list it here."""
 
 from autoscaler.planning.job_state import Obstacle
-from autoscaler.planning.obstacles import holds, room
+from autoscaler.planning.obstacles import failing_nodes, holds, room, unjudged
 
 OBSTACLES: tuple[Obstacle, ...] = (
     holds.workload,
     holds.admission,
     holds.controller,
     holds.unschedulable,
+    unjudged.resources,
+    unjudged.added_rules,
+    unjudged.shared_gpus,
+    failing_nodes.failing_node,
     holds.cooldown,
     room.pods_at_once,
     room.node_fit,

@@ -71,5 +71,5 @@ def of_replicas(
         whole=True,
         may_take=not above_minimum,
         above_minimum=above_minimum,
-        refusal=next((admitted.refusal for admitted in planned.admitted if due and admitted.refusal), None),
+        refusal=next((admitted.refusal for admitted in planned.admitted if due and admitted.refusal), planned.unjudged),
     )

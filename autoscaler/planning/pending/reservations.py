@@ -93,6 +93,8 @@ class Reservations:
         return Reason("no-node-fits", self._capacity.misfit(demand.least, "") or "its pods have no room together")
 
     def give_up(self, demand: Demand, reason: Reason) -> None:
+        if demand.planned and (reason.code == "failing-node" or reason == demand.planned.unjudged):
+            demand.planned.reasons.hold(reason)
         _hold(demand, f"{'some workers' if demand.above_minimum else 'its minimum'} must wait: {reason.message}")
         if demand.may_take and not demand.refusal:
             reason = Reason(reason.code, f"{reason.message}; no job can shrink enough to help")

@@ -1,7 +1,12 @@
 """Steps 2 and 4: jobs come down to their maximum, and the cluster to its ceiling."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from msgspec.structs import replace
+
+from autoscaler.fit.node_state import NodeState
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.pending.queue import PendingQueue
 from autoscaler.planning.reclaim.constraints import Constraints
@@ -27,7 +32,7 @@ def come_down_to_ceiling(state: PlanState, pending: PendingQueue) -> None:
 def _lower_load(state: PlanState) -> bool:
     """Returns whether any job shrank."""
     ceiling = state.capacity.ceiling
-    with state.after_terminations():
+    with state.after_terminations(), _after_resizes(state.capacity.node_state):
         over = {name: ceiling.describe(name) for name in ceiling.excess()}
         reclaimer = Reclaimer(state.capacity, state.jobs)
         gave = reclaimer.reduce_excess(Constraints(math.inf), ceiling.excess, lambda j: bool(over.keys() & j.requests))
@@ -35,3 +40,19 @@ def _lower_load(state: PlanState) -> bool:
             name = next(name for name in over if name in planned.requests)
             planned.reasons.shrink(Reason("max-load", f"{name} is at {over[name]}"))
     return bool(gave)
+
+
+@contextmanager
+def _after_resizes(node_state: NodeState) -> Iterator[None]:
+    """A pod whose requests are being lowered is charged the old ones for a while. No job shrinks for that."""
+    position, moves = node_state.index.position, []
+    for pods in node_state.cluster.pods.values():
+        for pod in pods.values():
+            if pod.resized and not pod.terminating and pod.node in position:
+                lowered = {name: min(amount, pod.shape.requests.get(name, 0)) for name, amount in pod.requests.items()}
+                moves += [(pod, position[pod.node], -1), (replace(pod, requests=lowered), position[pod.node], 1)]
+    for move in moves:
+        node_state.add(*move)
+    yield
+    for pod, node, count in reversed(moves):
+        node_state.add(pod, node, -count)

@@ -23,7 +23,7 @@ from autoscaler.reports.terminal.plan import notes
 from autoscaler.reports.text import counted
 
 _MOST_NODES = 40
-_FIELDS = ("name", "usable", "state", "allocatable", "free", "stranded")
+_FIELDS = ("name", "usable", "state", "cause", "allocatable", "free", "stranded")
 
 
 def nodes_data(plan: Plan) -> dict[str, Any]:

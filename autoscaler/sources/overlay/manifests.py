@@ -175,7 +175,7 @@ def _apply_pod(cluster: Cluster, new: Pod) -> bool:
             return cluster.add(replace(old, labels=old.labels | new.labels))
         _remove(cluster, [old])
     admitted = admit(cluster, new.namespace, PodTemplate(TemplateMeta(labels=new.labels), new.shape.spec)).pod
-    return cluster.add(replace(admitted, name=new.name, node=new.node, owner=new.owner))
+    return cluster.add(replace(admitted, name=new.name, gpu_share=new.gpu_share, node=new.node, owner=new.owner))
 
 
 def _remove(cluster: Cluster, pods: list[Pod]) -> None:

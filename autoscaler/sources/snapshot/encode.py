@@ -5,12 +5,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from autoscaler.model.kube.meta import ApiResource, Condition, ObjectMeta
-from autoscaler.model.kube.node import Node, NodeCondition, NodeObject, NodeSpec, NodeStatus
+from autoscaler.model.kube.meta import ApiResource, Condition
+from autoscaler.model.kube.node import Node, NodeCondition, NodeMeta, NodeObject, NodeSpec, NodeStatus
 from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
 from autoscaler.model.kube.pod import STUCK_AFTER, ContainerStatus, Pod, PodAnnotations, PodMeta, PodObject, PodStatus
-from autoscaler.model.kube.podspec import ResourceRequirements
-from autoscaler.model.kube.requests import largest
+from autoscaler.model.kube.podspec import GpuShare, ResourceRequirements
+from autoscaler.model.kube.requests import WHOLE_POD, largest
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.quantity import CPU, ResourceList, is_bytes, parse_list
 from autoscaler.model.times import format_time
@@ -42,11 +42,11 @@ def encode(obj: Object) -> dict[str, Any]:
 
 def _node(node: Node) -> NodeObject:
     return NodeObject(
-        metadata=ObjectMeta(node.name, labels=node.labels),
-        spec=NodeSpec(node.cordoned, node.taints),
+        metadata=NodeMeta(node.name, labels=node.labels, deletion_timestamp=node.deleted or None),
+        spec=NodeSpec(node.cordoned, node.taints + tuple(t for t in node.removal if t not in node.taints)),
         status=NodeStatus(
             allocatable={name: _quantity(name, amount) for name, amount in node.allocatable.items()},
-            conditions=(NodeCondition("Ready", str(node.ready)),),
+            conditions=(NodeCondition("Ready", str(node.ready)), *node.faults),
         ),
     )
 
@@ -63,6 +63,7 @@ def _quantity(resource: str, amount: int) -> str:
 
 def _pod(pod: Pod) -> PodObject:
     spec, resized = pod.shape.spec, pod.resized or {}
+    share = pod.gpu_share or GpuShare()
     conditions = []
     if pod.ready:
         conditions.append(Condition("Ready", "True", last_transition_time=pod.ready_since))
@@ -72,22 +73,29 @@ def _pod(pod: Pod) -> PodObject:
             Condition("PodScheduled", str(bool(pod.node) and not (reason or message)), reason, "", message)
         )
     # A container is charged less than its spec asks only while the node refuses the resize.
-    for container in spec.containers + spec.init_containers:
-        charge = resized.get(container.name)
-        if charge is not None and largest(charge, parse_list(container.resources.requests, "")) != charge:
+    asked = {c.name: c.resources for c in spec.containers + spec.init_containers} if resized else {}
+    for name, charge in resized.items():
+        own = spec.resources if name == WHOLE_POD else asked.get(name)
+        if own and largest(charge, parse_list(own.requests, "")) != charge:
             conditions.append(Condition("PodResizePending", "True", "Infeasible"))
             break
 
     statuses = [ContainerStatus(restart_count=pod.restarts)] if pod.restarts else []
+    pod_level = None
     for name, charge in sorted(resized.items()):
         requests: ResourceList = {resource: f"{amount}m" for resource, amount in charge.items()}
-        statuses.append(ContainerStatus(name, resources=ResourceRequirements(requests)))
+        if name == WHOLE_POD:
+            pod_level = ResourceRequirements(requests)
+        else:
+            statuses.append(ContainerStatus(name, resources=ResourceRequirements(requests)))
     return PodObject(
         metadata=PodMeta(
             name=pod.name,
             namespace=pod.namespace,
             labels=pod.labels,
-            annotations=PodAnnotations(pod.deletion_cost, pod.completion_index, pod.group),
+            annotations=PodAnnotations(
+                share.gpu_fraction, share.gpu_memory, pod.deletion_cost, pod.completion_index, pod.group
+            ),
             uid=pod.uid,
             owner_references=(pod.owner,) if pod.owner else (),
             creation_timestamp=pod.created or None,
@@ -99,5 +107,7 @@ def _pod(pod: Pod) -> PodObject:
             conditions=tuple(conditions),
             container_statuses=tuple(statuses),
             nominated_node_name=pod.nominated_node,
+            reason=pod.refusal,
+            resources=pod_level,
         ),
     )

@@ -106,7 +106,8 @@ class _Reader:
             if workload_name(workload) in proposed:
                 cluster.add(replace(workload, proposed=True))
         cluster.taken_at = max((parse_time(record.taken_at) for record in records), default=None)
-        if cluster.taken_at is None:
+        cluster.undated = cluster.taken_at is None
+        if cluster.undated:
             # The file may be old, so a grace period that is long over by our clock does not show a pod to be stuck.
             now = int(cluster.planning_time())
             for pod in [pod for pod in cluster.terminating.values() if pod.stuck_at < now + _A_WHILE]:

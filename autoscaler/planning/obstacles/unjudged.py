@@ -1,0 +1,83 @@
+"""What stops a job from growing because we cannot tell whether a new worker would run."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from autoscaler.fit.node_index import Positions
+from autoscaler.fit.node_state import NodeState
+from autoscaler.model.kube.shape import Shape
+from autoscaler.model.reasons import Reason, listed
+from autoscaler.planning.job_state import JobState, StepCheck
+
+_TPU = "google.com/tpu"
+# Set by NVIDIA's GPU feature discovery, and by GKE.
+_SHARING_LABELS = (
+    "nvidia.com/gpu.sharing-strategy",
+    "nvidia.com/gpu.replicas",
+    "cloud.google.com/gke-gpu-sharing-strategy",
+    "cloud.google.com/gke-max-shared-clients-per-gpu",
+)
+_NOT_SHARED = ("", "none", "0", "1")
+
+
+def resources(planned: JobState) -> Reason | StepCheck | None:
+    reason = planned.unjudged
+    if not reason or any(pod.gpu_share for replica in planned.job.replicas for pod in replica.pods):
+        return reason
+    # Room that nodes do list is real. Only the lack of it is in doubt.
+    return lambda size: [reason for _ in planned.misfit(size)]
+
+
+def added_rules(planned: JobState) -> Reason | None:
+    """Its workers have rules that the template lacks, and that differ from pod to pod or select on such a label."""
+    pods = [admitted.pod for admitted in planned.admitted]
+    expected = max((len(_topology_keys(pod.shape)) for pod in pods), default=0)
+    shapes = {pod.shape for replica in planned.job.replicas for pod in replica.pods}
+    if keys := sorted({key for found in map(_topology_keys, shapes) if len(found) > expected for key in found}):
+        message = f"its pods are given placement rules on {listed(keys)}, and those of the next are not known"
+        return Reason("cannot-judge", message)
+    if not expected and sum(_TPU in pod.requests for pod in pods) > 1:
+        return Reason("cannot-judge", "each replica needs one whole TPU slice, which is not modelled")
+    return None
+
+
+def shared_gpus(planned: JobState) -> Reason | StepCheck | None:
+    """A node lists each time slice as a GPU, so more workers could mean more turns on the same card."""
+    node_state = planned.capacity.node_state
+    shared = node_state.shared(_nodes_with_shared_gpus)
+    fits = [fit for fit, _ in planned.pod_sets if len(shared) and any(map(_is_gpu, fit.pod.requests))]
+    if not fits:
+        return None
+    if all(_asks_for_sharing(fit.pod.shape) for fit in fits):
+        planned.warnings.append("it asks for shared GPUs, so more workers may not mean more cards")
+        return None
+
+    def check(size: int) -> Iterator[Reason]:
+        for fit in fits:
+            if names := [node_state.index.nodes[node].name for node in fit.feasible_among(shared).tolist()]:
+                fix = "select nodes with whole GPUs, or select these by their sharing label"
+                yield Reason("cannot-judge", f"the GPUs of {listed(names)} are time slices or other shares; {fix}")
+
+    # Such a node may be full now, and get room from a shrink later in the plan.
+    return next(check(planned.target), check)
+
+
+def _is_gpu(resource: str) -> bool:
+    return resource.startswith("nvidia.com/")
+
+
+def _topology_keys(shape: Shape) -> list[str]:
+    return [term.topology_key for term in shape.affinity + shape.anti_affinity] + [c.topology_key for c in shape.spread]
+
+
+def _asks_for_sharing(shape: Shape) -> bool:
+    return any(name.endswith(".shared") for name in shape.requests) or any(
+        value.endswith("-SHARED") or (key in _SHARING_LABELS and value not in _NOT_SHARED)
+        for key, value in shape.spec.node_selector.items()
+    )
+
+
+def _nodes_with_shared_gpus(node_state: NodeState) -> Positions:
+    labelled = (item for key in _SHARING_LABELS for item in node_state.index.by_label(key).items())
+    return np.array(sorted({n for value, nodes in labelled if value not in _NOT_SHARED for n in nodes}), dtype=np.intp)
