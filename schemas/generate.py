@@ -76,6 +76,7 @@ RULE = dict.fromkeys(RULE_SETTINGS, SCALAR) | {
         "Its speed at some sizes.", any_of(map_of({"type": "number", "exclusiveMinimum": 0}), TEXT)
     ),
     "restart_cost": ref("duration"),
+    "enforce": described("A job's annotations may narrow this rule, and never override it.", SWITCH),
 }
 # What each parser accepts. A form that is not listed here accepts anything, and leaves the check to its parser.
 FORMS = {
@@ -92,6 +93,10 @@ FORMS = {
     "policy": {"enum": list(POLICIES)},
     "namespaces": any_of(list_of(matching("[a-z0-9]([-a-z0-9]*[a-z0-9])?")), TEXT),
     "labels": map_of(SCALAR),
+    "amounts": map_of({"type": ["string", "number"]}),
+    "weight": any_of({"type": "number", "exclusiveMinimum": 0}, TEXT),
+    "team-key": any_of({"const": "namespace"}, record({"label": TEXT}, required=["label"])),
+    "namespace-patterns": any_of(list_of(PATTERN), TEXT),
     "rule": record(RULE, **any_of(*({"required": [key]} for key in SELECTORS))),
 }
 

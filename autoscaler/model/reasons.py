@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 GrowthLimit = Literal[
     # A job grows no further, or a pod has no room.
     "admission", "at-max", "cannot-judge", "cooldown", "gated", "max-load", "no-node-fits", "peak", "quota",
-    "small-gain", "failing-node", "terminating-pods", "volume", "workers-pending",
+    "small-gain", "failing-node", "team-limit", "terminating-pods", "volume", "workers-pending",
 ]
 ShrinkCause = Literal["above-max", "make-room", "max-load", "rebalance", "taken-back", "withdrawn"]
 Code = Literal[

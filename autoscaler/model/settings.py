@@ -23,6 +23,7 @@ def written_as(form: str) -> Meta:
 
 Duration = Annotated[float, written_as("duration")]
 Share = Annotated[Fraction, written_as("share")]
+Amounts = Annotated[dict[str, int], written_as("amounts")]
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,42 @@ class JobRule:
     labels: LabelSelector = field(default_factory=LabelSelector)
     annotations: Mapping[str, str] = field(default_factory=dict)
     """Its settings, as annotations less the `autoscale/` prefix. A job's own annotations win."""
+    enforce: bool = False
+    """A job's annotations may narrow these settings, and never override them."""
+
+
+@dataclass(frozen=True)
+class TeamShare:
+    """What one team is owed."""
+
+    namespaces: Annotated[tuple[str, ...], written_as("namespace-patterns")] = ()
+    """Its namespaces, with * for any text. By default, the one of the team's name."""
+    weight: Annotated[float, written_as("weight")] = 1
+    """Its share beside that of other teams."""
+    guaranteed: Amounts = field(default_factory=dict)
+    """It gets this much first. What it does not use is lent, and comes back by a shrink."""
+    limit: Amounts = field(default_factory=dict)
+    """No growth takes it past this."""
+
+    def __post_init__(self) -> None:
+        for name, amount in self.guaranteed.items():
+            if amount > self.limit.get(name, amount):
+                raise ValueError(f"it is guaranteed more {name} than its limit")
+
+
+@dataclass(frozen=True)
+class TeamSettings:
+    """How pods are grouped into teams, and what each is owed."""
+
+    by: Annotated[str, written_as("team-key")] = ""
+    """`namespace`, or `{label: KEY}`."""
+    shares: dict[str, TeamShare] = field(default_factory=dict)
+    """By team. One that is not listed has weight 1."""
+
+    def __post_init__(self) -> None:
+        claims = [name for share in self.shares.values() for name in share.namespaces]
+        if twice := [name for name in claims if claims.count(name) > 1]:
+            raise ValueError(f"namespace {twice[0]} is given to two teams")
 
 
 @dataclass(frozen=True)
@@ -72,6 +109,8 @@ class Settings:
     """Where jobs are managed; everywhere, if there are none."""
     jobs: Annotated[tuple[Annotated[JobRule, written_as("rule")], ...], Meta(title="rule")] = ()
     """The first rule that matches a job applies. The job's own annotations win over it."""
+    teams: TeamSettings | None = None
+    """Shares room among teams, and only then among a team's jobs."""
     kinds: tuple[KindSpec, ...] = ()
     """Workload kinds of your own."""
 

@@ -9,8 +9,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from autoscaler.model.kube.workload import Workload
-from autoscaler.model.settings import Settings
+from autoscaler.model.settings import JobRule, Settings
 from autoscaler.model.times import parse_duration, parse_time
+from autoscaler.workloads.enforcement import within_rule, written
 
 PREFIX = "autoscale/"
 LAST_RESIZE = PREFIX + "last-resize"
@@ -43,6 +44,8 @@ class JobOptions(NamedTuple):
     """Its maximum is a rule's."""
     errors: tuple[str, ...] = ()
     unknown: tuple[str, ...] = ()
+    overruled: tuple[str, ...] = ()
+    """What its annotations ask, and a rule with `enforce` does not allow."""
 
 
 def _whole(text: str, least: int = 1) -> int:
@@ -124,10 +127,10 @@ def options_of(workload: Workload, settings: Settings) -> JobOptions:
     rule = _rule(workload, meta.get("labels", {}), settings)
     if not own and rule is None:
         return _NO_OPTIONS
-    return _parse(own, None if rule is None else tuple(rule.items()))
+    return _parse(own, None if rule is None else tuple(rule.annotations.items()), bool(rule and rule.enforce))
 
 
-def _rule(workload: Workload, labels: Mapping[str, str], settings: Settings) -> Mapping[str, str] | None:
+def _rule(workload: Workload, labels: Mapping[str, str], settings: Settings) -> JobRule | None:
     for rule in settings.jobs:
         if (
             fnmatchcase(workload.resource.kind, rule.kind)
@@ -135,12 +138,12 @@ def _rule(workload: Workload, labels: Mapping[str, str], settings: Settings) -> 
             and fnmatchcase(workload.name, rule.name)
             and rule.labels.matches(labels)
         ):
-            return rule.annotations
+            return rule
     return None
 
 
 @lru_cache(maxsize=256)
-def _parse(own: tuple[tuple[str, str], ...], rule: tuple[tuple[str, str], ...] | None) -> JobOptions:
+def _parse(own: tuple[tuple[str, str], ...], rule: tuple[tuple[str, str], ...] | None, enforce: bool) -> JobOptions:
     given = {name: (text, f"{name} in the jobs rule") for name, text in rule or ()}
     given |= {key.removeprefix(PREFIX): (text, key) for key, text in own}
     values: dict[str, Any] = {}
@@ -156,12 +159,21 @@ def _parse(own: tuple[tuple[str, str], ...], rule: tuple[tuple[str, str], ...] |
             values[name.replace("-", "_")] = ANNOTATIONS[name](text)
         except ValueError as error:
             errors.append(complaint(where, error))
+    ruled = {name.replace("-", "_"): ANNOTATIONS[name](text) for name, text in rule or () if enforce}
+    overruled = {name: value for name, value in within_rule(values, ruled).items() if value != values.get(name)}
+    notes = [
+        f'{where} asks for "{text[:40]}", but the jobs rule enforces {written(overruled[name.replace("-", "_")])}'
+        for name, (text, where) in sorted(given.items())
+        if name.replace("-", "_") in overruled and where.startswith(PREFIX)
+    ]
+    values |= overruled
     asked = rule is not None or "max-replicas" in given or "enabled" in given
     values.pop("last_resize", None)
     return JobOptions(
         **values,
         opted_in=asked and values.get("enabled") is not False,
-        from_rule="max-replicas" in given and not given["max-replicas"][1].startswith(PREFIX),
+        from_rule="max_replicas" in overruled or not given.get("max-replicas", ("", PREFIX))[1].startswith(PREFIX),
+        overruled=tuple(notes),
         errors=tuple(errors),
         unknown=tuple(unknown),
     )

@@ -182,7 +182,11 @@ def _job(
         controlled = other_controller(kind, part.workload, hpa, queued, reading.resizable)
         skip = paused or part.skip or limits.skip or controlled or _unsafe(part, options) or in_pods
     # What makes it unsafe is among them, so that a gate on warnings trips too.
-    warnings = [*options.unknown, *limits.warnings, *(h.message for h in part.hazards)] if part.running else []
+    warnings = (
+        [*options.unknown, *options.overruled, *limits.warnings, *(h.message for h in part.hazards)]
+        if part.running
+        else []
+    )
     if skip and skip.code == "invalid":
         warnings.append("it is skipped as invalid")
     elif not skip and in_kueue(part.workload, queued):

@@ -27,7 +27,7 @@ def check_rule_kinds(settings: Settings) -> None:
 
 def read_rule(entry: Any) -> JobRule:
     """Opts in the jobs that match all of its selectors."""
-    fields = known_keys(entry, (*SELECTORS, *RULE_SETTINGS))
+    fields = known_keys(entry, (*SELECTORS, *RULE_SETTINGS, "enforce"))
     # Leaving a selector out widens the rule, so that must never happen by accident.
     for key, value in entry.items():
         if fold(key) in SELECTORS and value in (None, "", {}):
@@ -40,15 +40,17 @@ def read_rule(entry: Any) -> JobRule:
             if key in RULE_SETTINGS:
                 text = rule["annotations"][RULE_SETTINGS[key]] = _annotation(key, value)
                 ANNOTATIONS[RULE_SETTINGS[key]](text)
+            elif key == "enforce":
+                rule[key] = ANNOTATIONS["enabled"](scalar(plain(value)))
             else:
-                rule[key] = _selector(value) if key == "labels" else _pattern(key, value)
+                rule[key] = _selector(value) if key == "labels" else read_pattern(key, value)
     low, high = (rule["annotations"].get(name) for name in ("min-replicas", "max-replicas"))
     if low and high and int(low) > int(high):
         raise ValueError(f"min_replicas ({low}) is above max_replicas ({high})")
     return JobRule(**rule)
 
 
-def _pattern(key: str, value: Any) -> str:
+def read_pattern(key: str, value: Any) -> str:
     pattern = scalar(value)
     if key != "kind" and not re.fullmatch(r"[a-z0-9.*?!\[\]-]+", pattern):
         advice = "give the namespace under its own key" if "/" in pattern else "use lower case, with * for any text"

@@ -7,12 +7,12 @@ from fractions import Fraction
 from typing import Any, get_type_hints
 
 from autoscaler.model.errors import InputError
-from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
+from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended, thousandths, to_units
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.model.times import parse_duration
 from autoscaler.planning.policies import POLICIES
 from autoscaler.sources.config.reader import read, scalar
-from autoscaler.sources.config.rules import check_rule_kinds, read_labels, read_rule
+from autoscaler.sources.config.rules import check_rule_kinds, read_labels, read_pattern, read_rule
 from autoscaler.sources.config.suggest import describe, error_context, known_keys, unknown
 from autoscaler.sources.files.documents import load_document
 from autoscaler.sources.files.encoding import StrPath, name_of
@@ -124,6 +124,34 @@ def _namespaces(value: Any) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
 
 
+def _amounts(value: Any) -> dict[str, int]:
+    """Such as {nvidia.com/gpu: 8, cpu: 64, memory: 512Gi}."""
+    if not isinstance(value, dict):
+        raise ValueError(f"expected `resource: amount` pairs, like {{nvidia.com/gpu: 8}}; found {describe(value)}")
+    amounts: dict[str, int] = {}
+    for name, amount in value.items():
+        with error_context(str(name)):
+            amounts[_resource(str(name))] = min(thousandths(scalar(amount)), 2**72)
+    return to_units(amounts)
+
+
+def _weight(value: Any) -> float:
+    """A number above 0, such as 2 or 0.5."""
+    if not re.fullmatch(r"[0-9]{1,6}\.?[0-9]{0,6}|\.[0-9]{1,6}", text := scalar(value)) or not float(text):
+        raise ValueError(f"{describe(value)} is not a weight (write a number above 0, like 2 or 0.5)")
+    return float(text)
+
+
+def _team_key(value: Any) -> str:
+    """`namespace`, or {label: KEY}."""
+    if isinstance(value, dict):
+        if label := scalar(known_keys(value, ("label",)).get("label", "")):
+            return label
+    elif scalar(value).lower() in ("namespace", "namespaces"):
+        return ""
+    raise ValueError(f"expected `namespace` or `{{label: KEY}}`, found {describe(value)}")
+
+
 PARSERS: dict[str, Callable[[Any], Any]] = {
     "max-load": _max_load,
     "duration": _duration,
@@ -131,6 +159,10 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "share": _share,
     "namespaces": _namespaces,
     "rule": read_rule,
+    "amounts": _amounts,
+    "weight": _weight,
+    "team-key": _team_key,
+    "namespace-patterns": lambda value: tuple(dict.fromkeys(read_pattern("namespace", word) for word in _words(value))),
     "labels": read_labels,
 }
 """By the form that a setting's type names with `written_as`. Each raises ValueError."""
