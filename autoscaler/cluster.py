@@ -89,6 +89,16 @@ class Cluster:
         copy.undated = self.undated
         return copy
 
+    def replace_pods(self, pods: Iterable[Pod]) -> None:
+        """For a shallow copy: take accounts of its own, and put these pods in. Far cheaper than `copy`."""
+        self.pods = {namespace: dict(some) for namespace, some in self.pods.items()}
+        self.requested = {node: dict(amounts) for node, amounts in self.requested.items()}
+        self.waiting, self.terminating = dict(self.waiting), dict(self.terminating)
+        self.with_host_ports, self.with_anti_affinity = dict(self.with_host_ports), dict(self.with_anti_affinity)
+        self.with_claims, self._by_label = dict(self.with_claims), {}
+        for pod in pods:
+            self._add_pod(pod)
+
     def objects(self) -> Iterator[Object]:
         yield from self.nodes.values()
         yield from self.workloads.values()

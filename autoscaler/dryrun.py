@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
+from autoscaler.fit.devices.view import with_devices
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.job import Job
 from autoscaler.model.limits import NO_LIMITS, Limits
@@ -32,6 +33,7 @@ def plan_jobs(
     cluster: Cluster, jobs: Sequence[Job], settings: Settings, now: float, limits: Limits = NO_LIMITS
 ) -> PlanResult:
     """The six steps of docs/planning.md."""
+    cluster, jobs = with_devices(cluster, jobs)
     state = PlanState(Capacity(cluster, settings, now), jobs, freeze_unsure(cluster, jobs, limits))
     result, pending = ResultBuilder(state), PendingQueue(state)
 

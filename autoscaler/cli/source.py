@@ -37,7 +37,10 @@ def read_source(
 def _check_ceilings(cluster: "Cluster", settings: "Settings") -> None:
     """A misspelled device would silently have no ceiling. It is no error, for a pool may have scaled to nothing."""
     if named := settings.max_load_desired.by_resource:
-        present = sorted({name for node in cluster.nodes.values() for name in node.allocatable})
+        from autoscaler.fit.devices.view import with_devices
+        from autoscaler.fit.node_state import NodeState
+
+        present = sorted(NodeState(with_devices(cluster, [])[0]).listed)
         for name in sorted(named.keys() - present):
             match = nearest(name, present)
             advice = f" Did you mean {plain(match)}?" if match else ""

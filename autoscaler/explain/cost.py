@@ -46,7 +46,8 @@ def _running_totals(cluster: Cluster, pod: Pod, written: PodSpec) -> Iterator[tu
     built = replace(built, resources=spec.resources)
     yield "pod-level", "", pod_requests(built), "spec.resources, beyond the containers' own"
     runtime = spec.runtime_class_name
-    yield "overhead", "", pod.requests, f"from RuntimeClass {runtime}" if runtime else "as on a running worker"
+    yield "overhead", "", pod.shape.requests, f"from RuntimeClass {runtime}" if runtime else "as on a running worker"
+    yield "claims", ", ".join(claim.name for claim in spec.resource_claims), pod.requests, "devices from DRA"
 
 
 def _origin(cluster: Cluster, namespace: str, container: Container, written: PodSpec) -> str:

@@ -55,9 +55,9 @@ def _nearest(fit: Fit, nodes: Positions, helps: Mask) -> list[Miss]:
             misses.append(
                 Miss(
                     node_state.index.nodes[node].name,
-                    lacks={name: amount for name, amount in lacks.items() if amount > 0},
+                    lacks={node_state.label(name): amount for name, amount in lacks.items() if amount > 0},
                     rules=list(dict.fromkeys(reason for reason, refuses in refusals if refuses[i])),
-                    stranded={name: amount for name, amount in idle.get(node, {}).items() if name in needs},
+                    stranded={name: amount for name, amount in idle.get(node, {}).items() if name in fit.pod.requests},
                     shrinking_helps=bool(helps[i]),
                 )
             )

@@ -7,7 +7,7 @@ import msgspec
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.quantity import Resources
 
-CostSource = Literal["container", "sidecar", "init-peak", "pod-level", "overhead"]
+CostSource = Literal["container", "sidecar", "init-peak", "pod-level", "overhead", "claims"]
 ChangeKind = Literal[
     "opt-in", "unpause", "cooldown", "max", "step", "ceiling", "quota", "uncordon", "request", "toleration", "selector"
 ]

@@ -9,6 +9,7 @@ from autoscaler.fit import unjudged
 from autoscaler.fit.check import Check
 from autoscaler.fit.eligible import eligible
 from autoscaler.fit.filters import (
+    dynamic_resources,
     node_ports,
     pod_affinity,
     pod_anti_affinity,
@@ -37,6 +38,7 @@ _AFTER_RESOURCES: tuple[Filter, ...] = (
     topology_spread.checks,
     pod_affinity.checks,
     pod_anti_affinity.checks,
+    dynamic_resources.checks,
 )
 
 
@@ -46,13 +48,16 @@ class Fit:
     def __init__(self, node_state: NodeState, pod: Pod, *, growth: bool) -> None:
         """`growth` is for a pod that we would add; otherwise it exists, or its controller is about to make it."""
         self.node_state, self.pod = node_state, pod
+        self.eligible = eligible(node_state, pod, growth)
         self.blocked = (
-            _blocked(pod) or volume_binding.blocked(node_state.cluster, pod) or unjudged.of_pod(node_state, pod)
+            _blocked(pod)
+            or dynamic_resources.blocked(node_state, pod, self.eligible.nodes)
+            or volume_binding.blocked(node_state.cluster, pod)
+            or unjudged.of_pod(node_state, pod)
         )
         """Why no amount of room would get the pod bound, or why we cannot tell. Callers look at this first."""
         self.keeps_room = not self.blocked or self.blocked.code == "cannot-judge"
         """A pod that we cannot judge may be on its way to a node."""
-        self.eligible = eligible(node_state, pod, growth)
         self.needs = Needs(node_state, pod)
         self._early = [check for checks in _BEFORE_RESOURCES for check in checks(node_state, pod)]
         self._own = self._early + [check for checks in _AFTER_RESOURCES for check in checks(node_state, pod)]
@@ -174,8 +179,6 @@ class Fit:
 
 def _blocked(pod: Pod) -> Reason | None:
     spec = pod.shape.spec
-    if spec.resource_claims:
-        return Reason("cannot-judge", "it asks for devices through resourceClaims (DRA), which are not modelled")
     if spec.scheduling_gates:
         return Reason("gated", f"it waits on scheduling gate {spec.scheduling_gates[0].name}")
     if pod.shape.too_many_rules:

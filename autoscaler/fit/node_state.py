@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.cluster import Cluster
+from autoscaler.fit.devices.free import FreeDevices
+from autoscaler.fit.devices.view import devices_of
 from autoscaler.fit.node_health import with_refusals
 from autoscaler.fit.node_index import NodeIndex
 from autoscaler.fit.undo import UndoLog
 from autoscaler.model.kube.pod import Pod
-from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
+from autoscaler.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
 
 HUGE = 2**62
 """Arrays hold amounts clamped to this, since a valid quantity can overflow 64 bits."""
@@ -51,15 +53,51 @@ class NodeState:
         self._weights: dict[str, float] = {}
         self._shared: dict[object, Any] = {}
         self._trackers: list[Tracker] = []
-        for resource in sorted({CPU, MEMORY, PODS}.union(*(node.allocatable for node in index.nodes))):
+        devices = devices_of(cluster)
+        self.devices = FreeDevices(devices) if devices else None
+        self.listed = set(devices.names.resources if devices else ()).union(*(n.allocatable for n in index.nodes))
+        """The resources that some node has."""
+        for resource in sorted(self.listed | {CPU, MEMORY, PODS}):
             self.count(resource)
+        for node in range(len(index)):
+            for resource, amount in self.devices.amounts(node) if self.devices else ():
+                self._set_free(resource, node, amount)
+
+    def lists(self, node: str, resource: str) -> bool:
+        """Whether a node has a resource, from its kubelet or from DRA."""
+        position = self.index.position[node]
+        return resource in self.index.nodes[position].allocatable or bool(
+            self.devices and resource in self.devices.devices.names.on_node[position]
+        )
+
+    def needs(self, pod: Pod) -> Resources:
+        """What a node must have free for the pod."""
+        return self.devices.needs(pod) if self.devices else pod.requests
+
+    def takes(self, pod: Pod, node: int, resource: str) -> int:
+        """How much a pod on this node takes of something that another needs."""
+        if resource == PODS:
+            return 1
+        return self.devices.takes(pod, node, resource) if self.devices else pod.requests.get(resource, 0)
+
+    def label(self, resource: str) -> str:
+        """What messages call something that a pod needs."""
+        wants = self.devices.devices.requests.get(resource) if self.devices else None
+        return wants.label if wants else resource
 
     def count(self, resource: str) -> None:
         """Start to keep a resource's accounts. A node that does not list it has none."""
         if resource in self.free:
             return
+        if self.devices and (wants := self.devices.devices.requests.get(resource)):
+            # Room for one kind of claim. Its devices count for load under their own names.
+            self.allocatable[resource], self.free[resource] = self.devices.follow(wants)
+            self.free_array[resource] = np.array(self.free[resource], dtype=np.int64)
+            return
         nodes, requested = self.index.nodes, self.cluster.requested
         allocatable = self.allocatable[resource] = [node.allocatable.get(resource, 0) for node in nodes]
+        if self.devices:
+            allocatable[:] = [amount or self.devices.allocatable(resource, i) for i, amount in enumerate(allocatable)]
         taken = [requested[node.name].get(resource, 0) if node.name in requested else 0 for node in nodes]
         free = self.free[resource] = [a - t for a, t in zip(allocatable, taken, strict=True)]
         clamped = free if max(map(abs, free), default=0) < HUGE else [_clamp(amount) for amount in free]
@@ -91,18 +129,24 @@ class NodeState:
         for resource, amount in (*pod.requests.items(), (PODS, 1)):
             if resource not in self.free:
                 self.count(resource)
-            free = self.free[resource]
-            before = free[node]
-            after = free[node] = before - count * amount
-            self.free_array[resource][node] = after if -HUGE < after < HUGE else _clamp(after)
+            self._set_free(resource, node, self.free[resource][node] - count * amount)
+        if self.devices:
+            for resource, amount in self.devices.move(pod, node, count):
+                self._set_free(resource, node, amount)
+        self.moves.append((pod, node, count))
+        for tracker in self._trackers:
+            tracker.update(pod, node, count)
+
+    def _set_free(self, resource: str, node: int, after: int) -> None:
+        free = self.free[resource]
+        before, free[node] = free[node], after
+        self.free_array[resource][node] = after if -HUGE < after < HUGE else _clamp(after)
+        if resource in self.used:
             taken = (before if before > 0 else 0) - (after if after > 0 else 0)
             if self._usable[node]:
                 self.used[resource] += taken
             if weight := self._weights[resource]:
                 self.packing_score[node] -= taken * weight
-        self.moves.append((pod, node, count))
-        for tracker in self._trackers:
-            tracker.update(pod, node, count)
 
 
 def _clamp(amount: int) -> int:

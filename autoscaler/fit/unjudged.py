@@ -14,7 +14,7 @@ def of_pod(node_state: NodeState, pod: Pod) -> Reason | None:
         name = "gpu-fraction" if pod.gpu_share.gpu_fraction else "gpu-memory"
         return Reason("cannot-judge", f"it asks for part of a GPU by the annotation {name}, which is not modelled")
     for resource in pod.requests:
-        if resource not in node_state.shared(_listed) and is_extended(resource):
+        if resource not in node_state.listed and is_extended(resource):
             if resource in node_state.shared(_requested):
                 return _counted_elsewhere(pod, resource, "no node lists, though running pods have it")
             if pod.shape.spec.scheduler_name not in (DEFAULT_SCHEDULER, ""):
@@ -30,7 +30,11 @@ def of_workers(node_state: NodeState, workers: Sequence[Pod]) -> Reason | None:
             return of_pod(node_state, pod)
         if node := nodes.get(pod.node):
             for resource in pod.requests:
-                if resource not in node.allocatable and is_extended(resource):
+                if (
+                    resource not in node.allocatable
+                    and is_extended(resource)
+                    and not node_state.lists(node.name, resource)
+                ):
                     return _counted_elsewhere(
                         pod, resource, f"its worker on {node.name} has and that node does not list"
                     )
@@ -41,10 +45,6 @@ def _counted_elsewhere(pod: Pod, resource: str, evidence: str) -> Reason:
     scheduler = pod.shape.spec.scheduler_name
     counter = "a DRA driver or a scheduler extender" if scheduler in (DEFAULT_SCHEDULER, "") else f"{scheduler} or DRA"
     return Reason("cannot-judge", f"it asks for {resource}, which {evidence}; {counter} may keep count of it")
-
-
-def _listed(node_state: NodeState) -> set[str]:
-    return set[str]().union(*(node.allocatable for node in node_state.index.nodes))
 
 
 def _requested(node_state: NodeState) -> set[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from autoscaler.cluster import Cluster
+from autoscaler.model.kube.dra import DEVICE_KINDS
 from autoscaler.model.kube.objects import FIELDS
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.shape import Shape
@@ -21,6 +22,7 @@ _KINDS: dict[str, tuple[str, Callable[[Shape], object]]] = {
     "RuntimeClass": ("runtime classes", lambda shape: shape.spec.runtime_class_name),
     "PersistentVolumeClaim": ("volumes", lambda shape: shape.claims),
     "PersistentVolume": ("volumes", lambda shape: shape.claims),
+    **dict.fromkeys(DEVICE_KINDS, ("devices", lambda shape: shape.spec.resource_claims)),
     "Namespace": ("namespace selectors", _selects_namespaces),
 }
 _PLURALS = {resource.kind: resource.plural for resource in FIELDS}

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Mapping
 from decimal import ROUND_UP, Context, Decimal
+from fractions import Fraction
 from functools import lru_cache
 
 Quantity = str | int | float
@@ -30,15 +31,22 @@ _ROUNDING_UP = Context(prec=200, rounding=ROUND_UP, traps=[])
 @lru_cache(maxsize=8192, typed=True)
 def thousandths(quantity: Quantity) -> int:
     """Round up to thousandths, as the API server does. Raises ValueError for anything that it would refuse."""
+    value = exact(quantity)
+    if value < 0:
+        raise ValueError(f"{quantity!r} is negative")
+    return math.ceil(value * 1000)
+
+
+def exact(quantity: Quantity) -> Fraction:
+    """Its value, to the billionth that Kubernetes keeps. Raises ValueError if it is no quantity."""
     form = _FORM.fullmatch(str(quantity).strip())
     if not form:
         raise ValueError(f"{quantity!r} is not a quantity (write it like 500m, 2 or 16Gi)")
     number, binary, exponent, decimal = form.groups()
     value = _ROUNDING_UP.create_decimal(f"{number}e{exponent or _DECIMAL[decimal or '']}")
-    if value < 0:
-        raise ValueError(f"{quantity!r} is negative")
-    most = (2**63 - 1 if binary else _MOST) * 1000
-    return math.ceil(min(_ROUNDING_UP.multiply(value, _BINARY.get(binary, 1) * 1000), Decimal(most)))
+    most = (2**63 - 1 if binary else _MOST) * 10**9
+    billionths = math.ceil(min(_ROUNDING_UP.multiply(value.copy_abs(), _BINARY.get(binary, 1) * 10**9), Decimal(most)))
+    return Fraction(-billionths if value < 0 else billionths, 10**9)
 
 
 def parse_list(quantities: Mapping[str, Quantity], field: str) -> dict[str, int]:

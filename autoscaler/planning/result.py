@@ -37,7 +37,7 @@ class ResultBuilder:
         self._state, self._max_load = state, state.capacity.settings.max_load_desired
         node_state = state.capacity.node_state
         self._used = dict(node_state.used)
-        self._free = {name: list(amounts) for name, amounts in node_state.free.items()}
+        self._free = {name: list(amounts) for name, amounts in node_state.free.items() if name in self._used}
         self._stranded = stranded(node_state, [a.pod for planned in state.all_jobs for a in planned.admitted])
 
     def build(self, results: list[PendingResult]) -> PlanResult:
@@ -86,7 +86,7 @@ class ResultBuilder:
         for i, node in enumerate(node_state.index.nodes):
             allocatable, free, free_after = {}, {}, {}
             for name, capacity, before, after in columns:
-                if name in node.allocatable or before[i]:
+                if name in node.allocatable or before[i] or capacity[i]:
                     allocatable[name], free[name], free_after[name] = capacity[i], before[i], after[i]
             nodes.append(
                 NodePlan(

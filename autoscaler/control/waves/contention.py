@@ -50,13 +50,19 @@ class Contender:
             return math.inf
         if not (shared := self.nodes & victim.nodes):
             return 0
-        needs, each = self.fit.needs.amounts, victim.most
+        each = victim.most
         if not clash:
-            each = min(each, max([-(-needs.get(name, 0) // size) for name, size in victim.fit.needs.amounts.items()]))
+            each = min(each, max([-(-self._takes(name) // size) for name, size in victim.fit.needs.amounts.items()]))
         # Each shared node adds at least one to the sum below, which is dear to work out.
         if count * each <= shared.bit_count():
             return count * each
         return min(count * each, int(np.minimum(victim.room, self.room * each).sum()))
+
+    def _takes(self, resource: str) -> int:
+        devices = self.fit.node_state.devices
+        if devices and resource in devices.devices.requests:
+            return devices.most_taken(self.fit.pod, resource)
+        return self.fit.needs.amounts.get(resource, 0)
 
     def _clashes_with(self, other: "Contender") -> bool:
         return self.ruled and any(map(self.fit.resolved_by_removing, other.pods))
@@ -85,7 +91,9 @@ class Contention:
         if ruled and not keys and fit.resolved_by_removing(pod):
             room = np.minimum(room, 1)
 
-        alike = (shape, pod.namespace, *sorted(pod.labels.items())) if ruled else tuple(sorted(pod.requests.items()))
+        alike = (
+            (shape, pod.namespace, *sorted(pod.labels.items())) if ruled else tuple(sorted(fit.needs.amounts.items()))
+        )
         known = self._contenders.get((alike, room.tobytes()))
         if known is None:
             # Where the rules choose the domain, only the poorest one can be counted on.

@@ -1,9 +1,11 @@
 """ResourceQuota. The API server enforces it when a pod is created, so its symptom is a missing pod."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
+from autoscaler.fit.devices.quota import claim_usage, counts_claims
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.admission import ResourceQuota, ScopeRequirement
 from autoscaler.model.kube.pod import Pod
@@ -53,7 +55,10 @@ class Charge(NamedTuple):
 class _Ledger:
     """The quotas of one namespace."""
 
-    def __init__(self, quotas: list[ResourceQuota], pods: Iterable[Pod]) -> None:
+    def __init__(
+        self, quotas: list[ResourceQuota], pods: Iterable[Pod], claims: Callable[[Shape], Thousandths]
+    ) -> None:
+        self._claims = claims
         self._costs: dict[Shape, _Cost] = {}
         # The spec, since the status lags behind an edit, and a file may have none.
         self._quotas = [
@@ -80,6 +85,9 @@ class _Ledger:
             spec, usage = shape.spec, _usage(shape.spec)
             limits = [limit for quota, limits in self._quotas if _in_scope(quota, spec) for limit in limits]
             amounts = [(limit, usage[limit.key]) for limit in limits if usage.get(limit.key)]
+            if claims := self._claims(shape):
+                unscoped = (limit for quota, some in self._quotas if counts_claims(quota) for limit in some)
+                amounts += [(limit, claims[limit.key]) for limit in unscoped if claims.get(limit.key)]
             self._costs[shape] = _Cost(amounts, _unstated(limits, spec))
         return self._costs[shape]
 
@@ -138,7 +146,8 @@ class Quotas:
         namespace = pod.namespace
         if namespace not in self._ledgers:
             pods = self._node_state.cluster.pods.get(namespace, {})
-            self._ledgers[namespace] = _Ledger(self.by_namespace[namespace], pods.values())
+            claims = partial(claim_usage, self._node_state.cluster, namespace)
+            self._ledgers[namespace] = _Ledger(self.by_namespace[namespace], pods.values(), claims)
         return self._ledgers[namespace].cost(pod.shape)
 
 

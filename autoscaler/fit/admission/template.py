@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.fit.admission import limit_range
+from autoscaler.fit.devices.view import devices_of
 from autoscaler.model.job import Job
 from autoscaler.model.kube.admission import LimitRange, PriorityClass, RuntimeClass
 from autoscaler.model.kube.meta import Labels
@@ -93,11 +94,9 @@ def admit(cluster: Cluster, namespace: str, template: PodTemplate, workers: Sequ
     warnings: tuple[str, ...] = ()
     if spec.scheduler_name not in (DEFAULT_SCHEDULER, ""):
         warnings = (f"it uses the scheduler {spec.scheduler_name}, but its fit is judged by kube-scheduler's rules",)
-    return Admitted(
-        Pod(namespace, "", labels, shape, shape.requests, gpu_share=template.metadata.annotations.share()),
-        refusal,
-        warnings,
-    )
+    pod = Pod(namespace, "", labels, shape, shape.requests, gpu_share=template.metadata.annotations.share())
+    devices = devices_of(cluster)
+    return Admitted(devices.counted(pod) if devices else pod, refusal, warnings)
 
 
 def with_priority(cluster: Cluster, pod: Pod) -> Pod:

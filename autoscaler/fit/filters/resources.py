@@ -13,7 +13,8 @@ class Needs:
     """A pod's requests, beside the free amounts that they are compared with."""
 
     def __init__(self, node_state: NodeState, pod: Pod) -> None:
-        self.amounts = {resource: min(amount, HUGE + 1) for resource, amount in pod.requests.items()} | {PODS: 1}
+        self._label, needs = node_state.label, node_state.needs(pod)
+        self.amounts = {resource: min(amount, HUGE + 1) for resource, amount in needs.items()} | {PODS: 1}
         for resource in self.amounts:
             node_state.count(resource)
         self._free = [(node_state.free_array[resource], amount) for resource, amount in self.amounts.items()]
@@ -33,7 +34,7 @@ class Needs:
     def tally(self, at: At) -> dict[str, int]:
         """Like the scheduler, this counts a node once for each resource that it lacks."""
         return {
-            "Too many pods" if resource == PODS else f"Insufficient {resource}": int(
+            "Too many pods" if resource == PODS else f"Insufficient {self._label(resource)}": int(
                 np.count_nonzero(free[at] < amount)
             )
             for resource, (free, amount) in zip(self.amounts, self._free, strict=True)

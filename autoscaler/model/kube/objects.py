@@ -1,6 +1,8 @@
 """The kinds that planning reads beside workloads, and the fields that it reads of each."""
 
 from autoscaler.model.kube.admission import LimitRange, Namespace, PriorityClass, ResourceQuota, RuntimeClass
+from autoscaler.model.kube.dra.claims import ResourceClaim, ResourceClaimTemplate
+from autoscaler.model.kube.dra.slices import DeviceClass, ResourceSlice
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.node import Node, NodeObject
 from autoscaler.model.kube.pod import Pod, PodObject
@@ -16,6 +18,10 @@ Auxiliary = (
     | ResourceQuota
     | PersistentVolume
     | PersistentVolumeClaim
+    | DeviceClass
+    | ResourceSlice
+    | ResourceClaim
+    | ResourceClaimTemplate
     | PodGroup
     | VolcanoQueue
 )
@@ -37,6 +43,10 @@ FIELDS: dict[ApiResource, type[NodeObject | PodObject | Auxiliary]] = {
     ApiResource("v1", "PersistentVolumeClaim", "persistentvolumeclaims"): PersistentVolumeClaim,
     ApiResource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False): PriorityClass,
     ApiResource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False): RuntimeClass,
+    ApiResource("resource.k8s.io/v1", "DeviceClass", "deviceclasses", namespaced=False): DeviceClass,
+    ApiResource("resource.k8s.io/v1", "ResourceSlice", "resourceslices", namespaced=False): ResourceSlice,
+    ApiResource("resource.k8s.io/v1", "ResourceClaim", "resourceclaims"): ResourceClaim,
+    ApiResource("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates"): ResourceClaimTemplate,
     ApiResource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"): PodGroup,
     ApiResource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups"): VolcanoPodGroup,
     ApiResource("scheduling.run.ai/v2alpha2", "PodGroup", "podgroups"): KaiPodGroup,

@@ -159,6 +159,14 @@ class GroupReference(Fields, frozen=True):
     pod_group_name: str = ""
 
 
+class PodResourceClaim(Fields, frozen=True):
+    """A ResourceClaim that a pod shares, or the template of one that is its own."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Fields, frozen=True):
     """What a pod requests, and its rules on where it may run."""
 
@@ -178,7 +186,7 @@ class PodSpec(Fields, frozen=True):
     runtime_class_name: str = ""
     scheduler_name: str = DEFAULT_SCHEDULER
     scheduling_gates: tuple[Named, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
     active_deadline_seconds: Int64 | None = None
     workload_ref: GroupReference | None = None
     scheduling_group: GroupReference | None = None

@@ -1,7 +1,7 @@
 """All that can stop a growth. To add an obstacle, write one function of the type `Obstacle`, and list it here."""
 
 from autoscaler.planning.job_state import Obstacle
-from autoscaler.planning.obstacles import failing_nodes, holds, room, unjudged
+from autoscaler.planning.obstacles import failing_nodes, holds, room, shared_claims, unjudged
 
 OBSTACLES: tuple[Obstacle, ...] = (
     holds.workload,
@@ -15,6 +15,7 @@ OBSTACLES: tuple[Obstacle, ...] = (
     holds.cooldown,
     room.pods_at_once,
     room.node_fit,
+    shared_claims.consumers,
     room.quota,
     room.ceiling,
     room.scheduler_choice,

@@ -140,7 +140,17 @@ class _Fits:
 
     def likeness(self, pod: Pod, job: Job | None = None) -> object:
         labels = frozenset(item for item in pod.labels.items() if item[0] in self._read) if self._read else None
-        return pod.namespace, pod.shape, labels, pod.exists, pod.gpu_share, gang_of(pod), self.doubts.of(pod, job)
+        devices = self._node_state.devices and self._node_state.devices.devices.of(pod)
+        return (
+            pod.namespace,
+            pod.shape,
+            devices,
+            labels,
+            pod.exists,
+            pod.gpu_share,
+            gang_of(pod),
+            self.doubts.of(pod, job),
+        )
 
     def of(self, pod: Pod, job: Job | None = None) -> Fit:
         key = self.likeness(pod, job)

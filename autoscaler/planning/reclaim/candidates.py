@@ -32,7 +32,8 @@ class Candidates:
         self._on_node: dict[int, list[int]] = {}
         self._in_the_way: dict[tuple[Fit, int], Mask] = {}
         nodes: list[int] = []
-        resources = {PODS}
+        devices = capacity.node_state.devices
+        resources = {PODS, *(devices.devices.requests if devices else ())}
         for donor in donors:
             counts = Counter(node for replica in donor.replicas for _, node in replica.held)
             resources.update(*{id(pod.requests): pod.requests for s in donor.replicas for pod, _ in s.held}.values())
@@ -72,6 +73,7 @@ class Candidates:
     def _walk(self, donor: JobState) -> Iterator[tuple[int, int, int, list[int]]]:
         """In order of removal: a node, the sure and the best-case size, and all that is then freed there."""
         freed: dict[int, list[int]] = {}
+        takes = self._capacity.node_state.takes
         nothing, minimum = [0] * len(self._resources), donor.job.minimum
         for start, end in ties(donor.replicas, donor.target):
             if end <= minimum:
@@ -80,7 +82,7 @@ class Candidates:
             for replica in donor.replicas[start:end]:
                 here: dict[int, list[int]] = {}
                 for pod, node in replica.held:
-                    amounts = [1 if name == PODS else pod.requests.get(name, 0) for name in self._resources]
+                    amounts = [takes(pod, node, name) for name in self._resources]
                     here[node] = _plus(here[node], amounts) if node in here else amounts
                 for node, amounts in here.items():
                     by_node.setdefault(node, []).append(amounts)

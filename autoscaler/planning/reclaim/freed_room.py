@@ -1,7 +1,6 @@
 """How many pods of one kind the removal of replicas makes room for, by amounts alone. The node state is not changed."""
 
 from autoscaler.fit.fit import Fit
-from autoscaler.model.quantity import PODS
 from autoscaler.planning.replicas import PlannedReplica
 
 
@@ -22,7 +21,7 @@ class FreedRoom:
                     self._free[node] = {name: self._node_state.free[name][node] for name in self._needs}
                 gain -= self._room(node)
                 for name in self._needs:
-                    self._free[node][name] += sign * (1 if name == PODS else pod.requests.get(name, 0))
+                    self._free[node][name] += sign * self._node_state.takes(pod, node, name)
                 gain += self._room(node)
         return gain
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
 from autoscaler.model.gc_pause import no_garbage_collection
+from autoscaler.model.kube.dra import DEVICE_KINDS
 from autoscaler.model.kube.meta import Key
 from autoscaler.model.kube.objects import PODS, Object
 from autoscaler.model.kube.pod import Pod
@@ -97,6 +98,8 @@ class _Reader:
     def finish(self) -> Cluster:
         cluster, records = self.cluster, self._records
         known = self._known.union(*(record.read for record in records))
+        if "ResourceSlice" in known:  # A dump of a cluster whose devices are all free has no claim to show.
+            known |= set(DEVICE_KINDS).difference(*(record.unread for record in records))
         for kind in sorted(OPTIONAL_KINDS.union(*(record.unread for record in records)) - known):
             cluster.unread[kind] = min((r.unread[kind] for r in records if kind in r.unread), default=NOT_SAVED)
 

@@ -106,7 +106,7 @@ class Servers(Processes):
             "--leader-elect=false",
             "--kube-api-qps=5000",
             "--kube-api-burst=5000",
-            "--controllers=job,deployment,replicaset,statefulset,garbagecollector,resourcequota",
+            "--controllers=job,deployment,replicaset,statefulset,garbagecollector,resourcequota,resourceclaim-controller",
         )
 
     def _write(self, name: str, content: Any) -> Path:

@@ -1,0 +1,172 @@
+"""The devices of a cluster, and those that a class or a request selects.
+
+A set of one node's devices is an integer, with a bit for each. Nodes are numbered in name order, as in `NodeIndex`.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from autoscaler.cluster import Cluster
+from autoscaler.fit.devices.expression import NO_LIBRARY, Content, contents, expression, verdict
+from autoscaler.fit.node_index import Mask, Positions
+from autoscaler.model.kube.dra.slices import Device, DeviceAttribute, DeviceClass, DeviceSelector, ResourceSlice
+from autoscaler.model.kube.podspec import Toleration
+
+DeviceId = tuple[str, str, str]
+"""Driver, pool and name."""
+
+_BUDGET = 5_000_000
+"""For the selectors of one namespace, or of one class, in the unit of `Expression.cost`."""
+_LOOK = 10
+"""The cost of gathering what a selector reads of one device."""
+
+
+class CannotJudgeError(Exception):
+    """Why there is no telling which devices a claim would get."""
+
+
+class Selected(NamedTuple):
+    """The devices that some selectors pick."""
+
+    devices: Mask
+    failing: dict[int, str]
+    """The nodes on which a selector fails, with the error. That ends the scheduler's attempt for the whole pod."""
+
+
+class Inventory:
+    """Every device of every whole pool, node by node, and then those that are on no one node."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.nodes = [cluster.nodes[name] for name in sorted(cluster.nodes)]
+        self.position = {node.name: i for i, node in enumerate(self.nodes)}
+        self.classes = {name: found for (_, name), found in cluster.all(DeviceClass).items()}
+        self.incomplete: dict[int, str] = {}
+        self.invalid: dict[int, str] = {}
+        """The nodes of such pools, each with the cause. Their devices are left out."""
+        self.place: dict[DeviceId, tuple[int, int]] = {}
+        """The node and the bit of each device that has a node."""
+        by_node = self._by_node(cluster.all(ResourceSlice).values())
+        self.devices = [device for some in by_node for device in some]
+        self._starts = [0, *accumulate(map(len, by_node[:-1]))]
+        self.node_of: Positions = np.repeat(np.arange(len(by_node)), [len(some) for some in by_node])
+        self.local: Mask = self.node_of < len(self.nodes)
+        self.exclusive = self._where(
+            not (d.consumes_counters or d.allow_multiple_allocations or d.binding_conditions) for _, d in self.devices
+        )
+        """Those that are simply free or taken."""
+        self._tainted = [i for i, (_, device) in enumerate(self.devices) if device.taints]
+        self._contents: dict[frozenset[str] | None, tuple[list[Content], Positions]] = {}
+        self._spent, self._charged = Counter[str](), set[object]()
+        self._of_class: dict[str, Selected | str] = {}
+        self._groups: dict[str, list[tuple[int, ...]]] = {}
+
+    def bits(self, devices: Mask) -> list[int]:
+        """The same devices, as a set for each node."""
+        digits = (devices.astype(np.uint8) + ord("0")).tobytes()
+        return [int(digits[start:end][::-1] or b"0", 2) for start, end in pairwise(self._starts)]
+
+    def of_class(self, name: str) -> Selected:
+        if name not in self.classes:
+            raise CannotJudgeError(f"DeviceClass {name} does not exist")
+        if name not in self._of_class:
+            every = Selected(np.ones(len(self.devices), dtype=np.bool_), {})
+            try:
+                self._of_class[name] = self.narrow(every, self.classes[name].spec.selectors, f"DeviceClass {name}")
+            except CannotJudgeError as error:
+                self._of_class[name] = str(error)
+        if isinstance(found := self._of_class[name], str):
+            raise CannotJudgeError(found)
+        return found
+
+    def narrow(self, selected: Selected, selectors: Iterable[DeviceSelector], owner: str) -> Selected:
+        """Each selector sees only the devices that passed those before it. `owner` pays for the work."""
+        devices, failing = selected.devices, dict(selected.failing)
+        for text in (selector.cel.expression for selector in selectors):
+            if not devices.any():
+                break
+            parsed = expression(text)
+            self._spend(owner, parsed.reads, _LOOK * len(self.devices))
+            distinct, number_of = self._distinct(parsed.reads)
+            numbers = np.flatnonzero(np.bincount(number_of[devices])).tolist()
+            self._spend(owner, (text, *numbers), parsed.cost * len(numbers))
+            passes, errors = np.zeros(len(distinct), dtype=np.bool_), {}
+            for number in numbers:
+                if (result := verdict(text, distinct[number])) == NO_LIBRARY:
+                    raise CannotJudgeError(NO_LIBRARY)
+                if isinstance(result, str):
+                    errors[number] = f"a CEL selector fails on a device ({result[:200]})"
+                passes[number] = result is True
+            for i in np.flatnonzero(devices & np.isin(number_of, list(errors))).tolist() if errors else ():
+                if not self.local[i]:
+                    raise CannotJudgeError(errors[number_of[i]])
+                failing.setdefault(int(self.node_of[i]), errors[number_of[i]])
+            devices = devices & passes[number_of]
+        return Selected(devices, failing)
+
+    def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
+        mask = np.ones(len(self.devices), dtype=np.bool_)
+        for i in self._tainted:
+            taints = (taint for taint in self.devices[i][1].taints if taint.effect in ("NoSchedule", "NoExecute"))
+            mask[i] = all(any(toleration.tolerates(taint) for toleration in tolerations) for taint in taints)
+        return mask
+
+    def groups(self, attribute: str, owner: str) -> list[tuple[int, ...]]:
+        """For each node, the sets of devices that agree on an attribute."""
+        self._spend(owner, attribute, _LOOK * len(self.devices))
+        if attribute not in self._groups:
+            domain, _, name = attribute.partition("/")
+            self._groups[attribute] = []
+            for start, end in pairwise(self._starts):
+                groups: dict[DeviceAttribute, int] = {}
+                for i, (driver, device) in enumerate(self.devices[start:end]):
+                    if value := device.attributes.get(attribute) or (driver == domain and device.attributes.get(name)):
+                        groups[value] = groups.get(value, 0) | 1 << i
+                self._groups[attribute].append(tuple(groups.values()))
+        return self._groups[attribute]
+
+    def _spend(self, owner: str, work: object, cost: int) -> None:
+        """Work that another has paid for costs the same, so that no verdict depends on another namespace."""
+        if (owner, work) not in self._charged:
+            if self._spent[owner] + cost > _BUDGET:
+                raise CannotJudgeError(f"the selectors of {owner} would take too long to evaluate")
+            self._spent[owner] += cost
+            self._charged.add((owner, work))
+
+    def _distinct(self, reads: frozenset[str] | None) -> tuple[list[Content], Positions]:
+        if reads not in self._contents:
+            numbers: dict[Content, int] = {}
+            number_of = [numbers.setdefault(content, len(numbers)) for content in contents(self.devices, reads)]
+            self._contents[reads] = list(numbers), np.array(number_of, dtype=np.intp)
+        return self._contents[reads]
+
+    def _where(self, flags: Iterable[bool]) -> Mask:
+        return np.fromiter(flags, dtype=np.bool_, count=len(self.devices))
+
+    def _by_node(self, slices: Iterable[ResourceSlice]) -> list[list[tuple[str, Device]]]:
+        pools: dict[tuple[str, str], list[ResourceSlice]] = {}
+        for found in sorted(slices, key=lambda found: found.metadata.name):
+            pools.setdefault((found.spec.driver, found.spec.pool.name), []).append(found)
+        by_node: list[list[tuple[str, Device]]] = [[] for _ in range(len(self.nodes) + 1)]
+        for (driver, pool), members in pools.items():
+            generation = max(member.spec.pool.generation for member in members)
+            specs = [member.spec for member in members if member.spec.pool.generation == generation]
+            listed = [(device.node_name or spec.node_name, device) for spec in specs for device in spec.devices]
+            repeats = len({device.name for _, device in listed}) < len(listed)
+            if repeats or len(specs) != specs[0].pool.resource_slice_count:
+                cause = f"pool {pool} of {driver} " + ("lists a device twice" if repeats else "is incomplete")
+                names = {spec.node_name for spec in specs}
+                nodes = [self.position[name] for name in names if name in self.position]
+                broken = self.invalid if repeats else self.incomplete
+                broken |= dict.fromkeys(range(len(self.nodes)) if "" in names else nodes, cause)
+                continue
+            for name, device in listed:
+                if not name:
+                    by_node[-1].append((driver, device))
+                elif (node := self.position.get(name)) is not None:
+                    self.place[driver, pool, device.name] = node, 1 << len(by_node[node])
+                    by_node[node].append((driver, device))
+        return by_node
