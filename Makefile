@@ -36,8 +36,10 @@ bench: $(VENV)/.dev-installed
 
 # The planner against the real kube-scheduler, on random clusters.
 CASES ?= 2000
+DEVICE_CASES ?= 1000
 differential: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.fit.differential $(CASES)
+	$(BIN)/python -m tests.fit.devices.differential $(DEVICE_CASES)
 
 # The JSON schemas, from the types in the code.
 schemas: $(VENV)/.runtime-installed

@@ -25,12 +25,12 @@ class Result(NamedTuple):
         return f"seed {self.seed}: promised {self.promised}, bound {self.bound} ({self.why})"
 
 
-def run(live, seeds):
+def run(live, seeds, kind=Case):
     results = []
     for start in range(0, len(seeds), BATCH):
         live.reset()
         live.kubelet.pause()
-        results += _batch(live, [Case(seed) for seed in seeds[start : start + BATCH]])
+        results += _batch(live, [kind(seed) for seed in seeds[start : start + BATCH]])
     return results
 
 
@@ -75,11 +75,11 @@ def _batch(live, cases):
     return [Result(c.seed, p, n, line.message) for c, p, n, line in zip(cases, promises, counts, lines, strict=True)]
 
 
-def main(count=2000, first=0):
+def main(count=2000, first=0, kind=Case, least_equal=EQUAL):
     results = []
     with ControlPlane() as live:
         for start in range(first, first + count, BATCH):
-            batch = run(live, range(start, min(start + BATCH, first + count)))
+            batch = run(live, range(start, min(start + BATCH, first + count)), kind)
             results += batch
             for result in batch:
                 if result.bound != result.promised:
@@ -92,7 +92,7 @@ def main(count=2000, first=0):
         f"{sum(result.promised for result in results)} pods promised: "
         f"{equal} equal ({equal / count:.2%}), {count - equal - over} promised fewer, {over} promised more"
     )
-    return int(over > 0 or equal < EQUAL * count)
+    return int(over > 0 or equal < least_equal * count)
 
 
 if __name__ == "__main__":

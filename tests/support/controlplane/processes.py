@@ -2,9 +2,12 @@
 
 import random
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.controlplane.binaries import find_binary
@@ -39,6 +42,15 @@ class Processes:
         process = self.running.pop(name)
         process.kill()
         process.wait()
+
+    @contextmanager
+    def paused(self, name: str) -> Iterator[None]:
+        """The program lags for as long as the block lasts."""
+        self.running[name].send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.running[name].send_signal(signal.SIGCONT)
 
     def check(self) -> None:
         """Raises, with the end of its log, if a program has exited."""
