@@ -26,6 +26,7 @@ _FLAGS = {
     "policy": "--policy",
     "min_gain": "--min-gain",
     "restart_cost": "--restart-cost",
+    "probation": "--probation",
     "namespaces": "--namespace",
 }
 _OPTIONS: dict[str, Option] = {
@@ -60,6 +61,11 @@ _OPTIONS: dict[str, Option] = {
     ),
     "restart_cost": click.option(
         "--restart-cost", metavar="DURATION", help="What a resize costs a job.  [default: 30s]"
+    ),
+    "probation": click.option(
+        "--probation",
+        metavar="DURATION",
+        help="How long a growth has to prove itself; 0s turns it off.  [default: 10m]",
     ),
 }
 

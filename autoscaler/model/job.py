@@ -8,8 +8,11 @@ from typing import NamedTuple
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.kube.workload import WorkloadKey
+from autoscaler.model.observed.record import NO_RECORD, Curve, Record
 from autoscaler.model.reasons import Reason
 
+OVERDUE = 900
+"""Seconds past its finish time after which that says nothing of a job."""
 _SETTLING = 60  # In restart costs, so that evening out small differences takes under 2% of a job's time.
 
 
@@ -78,9 +81,15 @@ class Job:
     cooldown: float = 0
     last_resize: float | None = None
     created: float | None = None
-    throughput: tuple[tuple[int, float], ...] = ()
-    """Sizes, ascending, and the speed at each."""
+    throughput: Curve = ()
+    """Its speed as declared. In a plan's state, this is what is expected, with the measured speeds in it."""
+    observed_throughput: Curve = ()
     restart_cost: float = 0
+    finishes_at: float | None = None
+    """At its present size, by its owner's word or our measure. See `time_left`."""
+    record: Record = NO_RECORD
+    troubled: tuple[Pod, ...] = ()
+    """The workers that may be unhealthy, with those that have failed."""
     warnings: tuple[str, ...] = ()
 
     @property
@@ -101,6 +110,12 @@ class Job:
         if not self.cooldown or self.last_resize is None:
             return float("-inf")
         return self.last_resize + _SETTLING * self.restart_cost
+
+    def time_left(self, now: float) -> float | None:
+        """Seconds until it finishes at its present size. None if that is not known, or is long overdue."""
+        if self.finishes_at is None or now > self.finishes_at + OVERDUE:
+            return None
+        return max(self.finishes_at - now, 0)
 
     def size_above(self, size: int) -> int | None:
         i = bisect_right(self.sizes, size)

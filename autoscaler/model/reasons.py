@@ -8,8 +8,9 @@ GrowthLimit = Literal[
     # A job grows no further, or a pod has no room.
     "admission", "at-max", "cannot-judge", "cooldown", "gated", "max-load", "no-node-fits", "peak", "quota",
     "small-gain", "failing-node", "team-limit", "terminating-pods", "volume", "workers-pending",
+    "measuring", "regressed", "unhealthy",
 ]
-ShrinkCause = Literal["above-max", "make-room", "max-load", "rebalance", "taken-back", "withdrawn"]
+ShrinkCause = Literal["above-max", "make-room", "max-load", "rebalance", "regressed", "taken-back", "withdrawn"]
 Code = Literal[
     GrowthLimit, ShrinkCause,
     # A job is skipped.

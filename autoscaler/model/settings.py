@@ -8,7 +8,7 @@ notation of its own is `written_as` a form, whose parser is in `sources.config.s
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -91,6 +91,60 @@ class TeamSettings:
 
 
 @dataclass(frozen=True)
+class PrometheusSettings:
+    """Where `watch` asks for speed and progress. Each query gives one series for each `namespace` and `pod`."""
+
+    url: Annotated[str, written_as("url")]
+    query: str = ""
+    """Work a second, such as samples or tokens. A job's pods are added up."""
+    progress_query: str = ""
+    """The share of the work that is done, from 0 to 1."""
+    token_file: str = ""
+    """A file with a bearer token. It is read again for each query."""
+    ca_file: str = ""
+    """The certificates to trust, in place of the system's."""
+
+    def __post_init__(self) -> None:
+        if not self.query and not self.progress_query:
+            raise ValueError("it needs query or progress_query")
+
+
+@dataclass(frozen=True)
+class LogPattern:
+    """One kind of progress line."""
+
+    pattern: Annotated[str, written_as("log-pattern")]
+    """A regular expression with named groups. For speed: `speed` in work a second; `batch` with `seconds` or
+    `milliseconds`; or `work`, a running total. For progress: `step` with `total`."""
+    per: Literal["job", "worker", "gpu"] = "job"
+    """Whose speed the line gives."""
+
+
+@dataclass(frozen=True)
+class SpeedSettings:
+    """How `watch --apply` measures each job's speed and progress."""
+
+    settle: Duration = 180
+    """After a resize, samples count only from this long after all workers are Ready."""
+    logs: bool = False
+    """Read known progress lines from pod logs."""
+    patterns: Annotated[tuple[LogPattern, ...], Meta(title="pattern")] = ()
+    """Further progress lines, which are tried before the known ones."""
+    prometheus: PrometheusSettings | None = None
+
+    def __post_init__(self) -> None:
+        if self.patterns and not self.logs:
+            raise ValueError("patterns need `logs: true`")
+        if not self.logs and not self.prometheus:
+            raise ValueError("it needs `logs: true` or `prometheus`")
+
+    @property
+    def interval(self) -> float:
+        """Seconds between samples."""
+        return min(max(self.settle / 12, 0.5), 15)
+
+
+@dataclass(frozen=True)
 class Settings:
     """Every key of the config file, with its default."""
 
@@ -105,6 +159,10 @@ class Settings:
     """Running workers move to another job only if that job gains at least this share."""
     restart_cost: Duration = 30
     """What a resize costs a job that does not say."""
+    probation: Duration = 600
+    """How long a growth has to prove itself. 0s turns that off."""
+    speed: SpeedSettings | None = None
+    """Off unless given."""
     namespaces: Annotated[tuple[str, ...], written_as("namespaces")] = ()
     """Where jobs are managed; everywhere, if there are none."""
     jobs: Annotated[tuple[Annotated[JobRule, written_as("rule")], ...], Meta(title="rule")] = ()

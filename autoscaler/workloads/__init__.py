@@ -4,13 +4,14 @@ from autoscaler.workloads.annotations import ANNOTATIONS
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.jobs import find_jobs
 from autoscaler.workloads.other_controllers import FIELD_MANAGER
-from autoscaler.workloads.patch import Patch, is_outdated, resize_patch, size_writer
+from autoscaler.workloads.patch import Patch, annotation_patch, is_outdated, resize_patch, size_writer
 
 __all__ = [
     "ANNOTATIONS",
     "FIELD_MANAGER",
     "Catalog",
     "Patch",
+    "annotation_patch",
     "find_jobs",
     "is_outdated",
     "resize_patch",

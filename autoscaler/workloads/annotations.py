@@ -15,6 +15,11 @@ from autoscaler.workloads.enforcement import within_rule, written
 
 PREFIX = "autoscale/"
 LAST_RESIZE = PREFIX + "last-resize"
+FINISHES_AT = PREFIX + "finishes-at"
+OBSERVED_THROUGHPUT = PREFIX + "observed-throughput"
+RECORD = PREFIX + "record"
+RECORDED = (LAST_RESIZE, FINISHES_AT, OBSERVED_THROUGHPUT, RECORD)
+"""Those that we write. Each is guarded in every patch and kept by `--with`, and no `jobs` rule can give it."""
 LARGEST = 2**31 - 1
 # Beyond these, the arithmetic of times and speeds overflows.
 _LONGEST = 100 * 365 * 86400
@@ -122,8 +127,8 @@ def options_of(workload: Workload, settings: Settings) -> JobOptions:
     """The first rule that matches applies, and the job's own annotations win over it."""
     meta = workload.body["metadata"]
     annotations = meta.get("annotations", {})
-    # Without the one that differs from job to job, many jobs share a parse.
-    own = tuple(item for item in annotations.items() if item[0].startswith(PREFIX) and item[0] != LAST_RESIZE)
+    # Without those that differ from job to job, many jobs share a parse.
+    own = tuple(item for item in annotations.items() if item[0].startswith(PREFIX) and item[0] not in RECORDED)
     rule = _rule(workload, meta.get("labels", {}), settings)
     if not own and rule is None:
         return _NO_OPTIONS
@@ -152,7 +157,7 @@ def _parse(own: tuple[tuple[str, str], ...], rule: tuple[tuple[str, str], ...] |
     for name, (text, where) in sorted(given.items()):
         if name not in ANNOTATIONS:
             if len(unknown) < _MOST_UNKNOWN:
-                near = difflib.get_close_matches(name[:63], ANNOTATIONS, 1, 0.5)
+                near = difflib.get_close_matches(name[:63], [*ANNOTATIONS, "finishes-at"], 1, 0.5)
                 unknown.append(f"{where[:100]} is not known" + (f"; did you mean {PREFIX}{near[0]}?" if near else ""))
             continue
         try:

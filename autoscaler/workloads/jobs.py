@@ -22,6 +22,7 @@ from autoscaler.workloads.launchers.hazards import hazards, launcher_limit
 from autoscaler.workloads.other_controllers import KUEUE_QUOTA, OtherControllers, in_kueue, other_controller
 from autoscaler.workloads.part import Limit, Objects, Part
 from autoscaler.workloads.pod_finder import PodFinder
+from autoscaler.workloads.recorded import read_recorded
 
 _NOT_MANAGED = Reason("not-opted-in", "it has not opted in")
 _PAUSED = Reason("paused", f"it is paused; remove {PREFIX}paused to have it managed again")
@@ -98,11 +99,14 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
             finder.succeeded(reading.kind, part, found[0]) if found else []
             for part, found in zip(parts, pods, strict=True)
         ]
+        failed = [finder.failed(reading.kind, part) for part in parts]
         # Lists compare by identity first, so this costs next to nothing for pods that have not changed.
-        if reading.inputs != (inputs := (pods, hpa, queued, strays, done)):
+        if reading.inputs != (inputs := (pods, hpa, queued, strays, done, failed)):
+            current = [_with_succeeded(reading.kind, part, ended) for part, ended in zip(parts, done, strict=True)]
+            each = zip(current, pods, strays, failed, strict=True)
             reading.jobs = tuple(
-                _job(workload, reading, _with_succeeded(reading.kind, part, ended), limits, found, hpa, queued, stray)
-                for (part, limits), found, stray, ended in zip(reading.parts, pods, strays, done, strict=True)
+                _job(workload, reading, part, limits, found, hpa, queued, stray, crashed)
+                for (_, limits), (part, found, stray, crashed) in zip(reading.parts, each, strict=True)
             )
             reading.inputs = inputs
         jobs += reading.jobs
@@ -158,6 +162,7 @@ def _job(
     hpa: str,
     queued: bool,
     stray: Reason | None,
+    failed: list[Pod],
 ) -> Job:
     kind, options, settings = reading.kind, reading.options, reading.settings
     live: dict[str, Any] = {"templates": part.templates}
@@ -166,6 +171,7 @@ def _job(
         workers, *fixed = (kind.live(part, found) for found in pods)
         live["replicas"], live["surplus"] = kind.rank(part, workers)
         live["templates"] = kind.next_templates(part, workers)
+        live["troubled"] = (*(pod for pod in workers if pod.trouble and pod.node), *failed)
         due: list[PodTemplate] = []
         for (_, template, expected), found in zip(part.fixed, fixed, strict=True):
             if template and part.replenished:
@@ -191,6 +197,8 @@ def _job(
         warnings.append("it is skipped as invalid")
     elif not skip and in_kueue(part.workload, queued):
         warnings.append(KUEUE_QUOTA)
+    recorded = read_recorded(part.body["metadata"].get("annotations", {}), kind.listed_as(part))
+    costs = (recorded.record.restart_cost, options.restart_cost, settings.restart_cost)
     resource = workload.resource
     return Job(
         key=JobKey(workload.namespace, workload.name, resource.kind, resource.group, kind.listed_as(part)),
@@ -205,8 +213,11 @@ def _job(
         last_resize=part.last_resize,
         created=_created(workload),
         throughput=options.throughput,
-        restart_cost=settings.restart_cost if options.restart_cost is None else options.restart_cost,
-        warnings=tuple(warnings),
+        observed_throughput=recorded.observed_throughput,
+        restart_cost=next(cost for cost in costs if cost is not None),
+        finishes_at=recorded.finishes_at,
+        record=recorded.record,
+        warnings=(*warnings, *recorded.warnings),
         **live,
     )
 

@@ -5,7 +5,7 @@ The uid covers a recreated object and the generation its whole spec. What else a
 field: labels, our annotations, an owner, and the signs of finishing in its status.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,7 +13,7 @@ import msgspec
 from autoscaler.model.job import JobKey
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
-from autoscaler.workloads.annotations import ANNOTATIONS, LAST_RESIZE, PREFIX, options_of
+from autoscaler.workloads.annotations import ANNOTATIONS, LAST_RESIZE, PREFIX, RECORDED, options_of
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.metadata import KUEUE_ELASTIC
 from autoscaler.workloads.fields.paths import Body, Steps, follow, steps
@@ -21,9 +21,13 @@ from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.other_controllers import other_writer
 from autoscaler.workloads.part import Objects, Part
 
+Annotations = Mapping[str, str | None]
+"""By their full names, which are in RECORDED. None removes one."""
+_ANNOTATIONS: Steps = ("metadata", "annotations")
+
 
 class Patch(NamedTuple):
-    """The URL path and the body of a request that resizes a job."""
+    """The URL path and the body of a request that resizes or annotates a job."""
 
     path: str
     content_type: str
@@ -31,22 +35,40 @@ class Patch(NamedTuple):
 
 
 def resize_patch(
-    cluster: Objects, settings: Settings, key: JobKey, target: int, removes: Sequence[str], now: float
+    cluster: Objects,
+    settings: Settings,
+    key: JobKey,
+    target: int,
+    removes: Sequence[str],
+    now: float,
+    annotations: Mapping[str, str | None] = {},
 ) -> Patch:
     """`removes` names the pods that go, for a kind that lets us pick. Raises KeyError for a job that is not there."""
     kind, part = _locate(cluster, settings, key)
-    workload = part.workload
-    operations = list(_guards(kind, part))
-    writes = [
-        *kind.writes(part, target, removes, cluster),
-        (("metadata", "annotations", LAST_RESIZE), format_time(now)),
-    ]
+    writes = kind.writes(part, target, removes, cluster)
+    return _patch(kind, part, writes, {LAST_RESIZE: format_time(now), **annotations})
+
+
+def annotation_patch(cluster: Objects, settings: Settings, key: JobKey, annotations: Annotations) -> Patch:
+    """Guarded like a resize, for what was learnt of a job holds only for the job as it was read."""
+    return _patch(*_locate(cluster, settings, key), (), annotations)
+
+
+def _patch(kind: Kind, part: Part, changes: Iterable[tuple[Steps, Any]], annotations: Annotations) -> Patch:
+    workload, present = part.workload, follow(part.body, _ANNOTATIONS)
+    operations, writes = list(_guards(kind, part)), list(changes)
+    if present is None:
+        writes.append((_ANNOTATIONS, {}))
     for path, value in writes:
         # `add` makes no parents, so a missing one is written whole. A guard has seen to it that it is still missing.
         known = _known(workload.body, path)
         for step in reversed(path[len(known) :]):
             value = {step: value}
         operations.append({"op": "add", "path": _pointer(known), "value": value})
+    for name, value in annotations.items():
+        if value != (present or {}).get(name):
+            place = {"path": _pointer((*_ANNOTATIONS, name))}
+            operations.append({"op": "remove", **place} if value is None else {"op": "add", **place, "value": value})
     url = workload.resource.path(workload.namespace, workload.name)
     return Patch(url, "application/json-patch+json", msgspec.json.encode(operations))
 
@@ -82,7 +104,7 @@ def _guards(kind: Kind, part: Part) -> Iterator[Body]:
     body, spec = part.body, kind.spec
     paths: list[Steps] = [("metadata", field) for field in ("uid", "generation", "labels", "deletionTimestamp")]
     paths += [("metadata", "annotations", PREFIX + name) for name in ANNOTATIONS]
-    paths.append(("metadata", "annotations", KUEUE_ELASTIC))
+    paths += [("metadata", "annotations", name) for name in (*RECORDED, KUEUE_ELASTIC)]
     if "ownerReferences" not in body["metadata"]:
         paths.append(("metadata", "ownerReferences"))
     # Conditions are a list in no set order, which a test cannot search. Resizing a finished job starts no pod.

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.kind import Kind
@@ -15,7 +16,7 @@ class PodFinder:
     def __init__(self, cluster: Objects) -> None:
         self._cluster = cluster
         self._by_owner: dict[str, dict[tuple[str, str], list[Pod]]] = {}
-        self._succeeded: dict[str, dict[tuple[str, str], list[Pod]]] = {}
+        self._finished: dict[tuple[str, str], dict[tuple[str, str], list[Pod]]] = {}
 
     def find(self, kind: Kind, part: Part) -> list[list[Pod]]:
         """Its workers, then the pods of each fixed part. Terminating pods are among them."""
@@ -35,17 +36,27 @@ class PodFinder:
             return []
         if sum(not pod.terminating for pod in workers) >= part.size * len(part.templates):
             return []
-        if namespace not in self._succeeded:
-            index = self._succeeded[namespace] = defaultdict(list)
+        return self._ended(kind, part, part.selector, "Succeeded")
+
+    def failed(self, kind: Kind, part: Part) -> list[Pod]:
+        """Its workers that have crashed, and are kept only for their logs."""
+        if not part.running or part.selector is None or part.workload.namespace not in self._cluster.finished:
+            return []
+        return [pod for pod in self._ended(kind, part, part.selector, "Failed") if pod.trouble]
+
+    def _ended(self, kind: Kind, part: Part, selector: LabelSelector, phase: str) -> list[Pod]:
+        namespace = part.workload.namespace
+        if (namespace, phase) not in self._finished:
+            index = self._finished[namespace, phase] = defaultdict(list)
             for pod in self._cluster.finished[namespace].values():
-                if pod.phase == "Succeeded":
+                if pod.phase == phase:
                     for label in pod.labels.items():
                         index[label].append(pod)
                     if pod.owner:
                         index["", f"{pod.owner.kind}/{pod.owner.name}"].append(pod)
-        by_label = self._succeeded[namespace]
-        pools = [by_label.get(label, []) for label in part.selector.match_labels.items()]
-        found = [pod for pod in min(pools, key=len, default=[]) if part.selector.matches(pod.labels)]
+        by_label = self._finished[namespace, phase]
+        pools = [by_label.get(label, []) for label in selector.match_labels.items()]
+        found = [pod for pod in min(pools, key=len, default=[]) if selector.matches(pod.labels)]
         if not found and kind.owns_pods:
             found = by_label.get(("", f"{kind.spec.kind}/{part.workload.name}"), [])
         return kind.live(part, found)

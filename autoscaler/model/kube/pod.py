@@ -11,6 +11,7 @@ from autoscaler.model.kube.meta import Condition, Fields, Labels
 from autoscaler.model.kube.podspec import GpuShare, PodSpec, ResourceRequirements
 from autoscaler.model.kube.requests import WHOLE_POD, Thousandths, largest, pod_requests
 from autoscaler.model.kube.shape import Shape, shape_of
+from autoscaler.model.observed.containers import ContainerStatus, Trouble, trouble_of
 from autoscaler.model.quantity import ResourceList, Resources, parse_list
 from autoscaler.model.times import parse_time
 
@@ -79,6 +80,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     refusal: str = ""
     """Why its node's kubelet refused it."""
     gpu_share: GpuShare | None = None
+    trouble: Trouble | None = None
 
     @property
     def key(self) -> PodKey:
@@ -116,15 +118,6 @@ class PodMeta(Fields, frozen=True):
     uid: str = ""
 
 
-class ContainerStatus(Fields, frozen=True):
-    """A container's restarts, and the resources that it has been given."""
-
-    name: str = ""
-    restart_count: int = 0
-    resources: ResourceRequirements | None = None
-    allocated_resources: ResourceList = {}
-
-
 class PodStatus(Fields, frozen=True):
     """A pod's status."""
 
@@ -153,11 +146,16 @@ class PodObject(Fields, frozen=True):
         except ValueError as error:
             raise ValueError(f"spec.{error}") from None
         ready, ready_since, unschedulable, infeasible = False, "", False, False
-        seen = queued = False
+        seen = queued = disrupted = False
+        unready_since = None
         for condition in status.conditions:
             if condition.type == "Ready":
                 if condition.status == "True":
                     ready, ready_since = True, condition.last_transition_time
+                elif condition.status == "False":
+                    unready_since = condition.last_transition_time
+            elif condition.type == "DisruptionTarget":
+                disrupted = condition.status == "True"
             elif condition.type == "PodScheduled":
                 seen, unschedulable = True, condition.status == "False" and condition.reason == "Unschedulable"
                 queued = condition.status == "False" and bool(_QUEUED.match(condition.message))
@@ -167,6 +165,10 @@ class PodObject(Fields, frozen=True):
         for container in status.container_statuses:
             if container.restart_count > restarts:
                 restarts = container.restart_count
+        trouble = None
+        # A pod that was evicted, preempted or refused did not fail by a fault of its own.
+        if (restarts or not ready) and not (status.phase == "Failed" and (disrupted or status.reason)):
+            trouble = trouble_of(status.container_statuses + status.init_container_statuses, unready_since)
         owner = None
         for reference in meta.owner_references:
             if reference.controller or owner is None:
@@ -199,6 +201,7 @@ class PodObject(Fields, frozen=True):
             "" if self.spec.node_name else meta.uid,
             refusal=status.reason if status.phase == "Failed" and status.reason.startswith(_REFUSALS) else "",
             gpu_share=meta.annotations.share(),
+            trouble=trouble,
         )
 
 

@@ -13,6 +13,7 @@ from autoscaler.model.times import parse_duration
 from autoscaler.planning.policies import POLICIES
 from autoscaler.sources.config.reader import read, scalar
 from autoscaler.sources.config.rules import check_rule_kinds, read_labels, read_pattern, read_rule
+from autoscaler.sources.config.speed import read_log_pattern, read_url
 from autoscaler.sources.config.suggest import describe, error_context, known_keys, unknown
 from autoscaler.sources.files.documents import load_document
 from autoscaler.sources.files.encoding import StrPath, name_of
@@ -159,6 +160,8 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "share": _share,
     "namespaces": _namespaces,
     "rule": read_rule,
+    "url": read_url,
+    "log-pattern": read_log_pattern,
     "amounts": _amounts,
     "weight": _weight,
     "team-key": _team_key,

@@ -14,7 +14,7 @@ from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.quantity import parse_list
 from autoscaler.workloads import Catalog
-from autoscaler.workloads.annotations import LAST_RESIZE, PREFIX
+from autoscaler.workloads.annotations import FINISHES_AT, PREFIX, RECORDED
 from autoscaler.workloads.fields.paths import Body, Steps, follow, get, steps
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.other_controllers import has_kueue_gate
@@ -101,8 +101,12 @@ def _keep_from(live: Body, body: Body, kind: Kind) -> None:
     if "annotations" in metadata:
         metadata["annotations"] = {k: v for k, v in metadata["annotations"].items() if not k.startswith(PREFIX)}
     body["metadata"] = merged(metadata, body["metadata"])
-    if last_resize := live["metadata"].get("annotations", {}).get(LAST_RESIZE):
-        body["metadata"]["annotations"][LAST_RESIZE] = last_resize
+    for name in RECORDED:
+        # The owner may give a finish time in the manifest.
+        if (value := live["metadata"].get("annotations", {}).get(name)) and (
+            name != FINISHES_AT or name not in body["metadata"]["annotations"]
+        ):
+            body["metadata"]["annotations"][name] = value
     if "status" in live:
         body["status"] = live["status"]
 

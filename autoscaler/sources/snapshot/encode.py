@@ -8,10 +8,11 @@ from msgspec.structs import replace
 from autoscaler.model.kube.meta import ApiResource, Condition
 from autoscaler.model.kube.node import Node, NodeCondition, NodeMeta, NodeObject, NodeSpec, NodeStatus
 from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
-from autoscaler.model.kube.pod import STUCK_AFTER, ContainerStatus, Pod, PodAnnotations, PodMeta, PodObject, PodStatus
+from autoscaler.model.kube.pod import STUCK_AFTER, Pod, PodAnnotations, PodMeta, PodObject, PodStatus
 from autoscaler.model.kube.podspec import GpuShare, ResourceRequirements
 from autoscaler.model.kube.requests import WHOLE_POD, largest
 from autoscaler.model.kube.workload import Workload
+from autoscaler.model.observed.containers import ContainerStatus
 from autoscaler.model.quantity import CPU, ResourceList, is_bytes, parse_list
 from autoscaler.model.times import format_time
 
@@ -67,6 +68,8 @@ def _pod(pod: Pod) -> PodObject:
     conditions = []
     if pod.ready:
         conditions.append(Condition("Ready", "True", last_transition_time=pod.ready_since))
+    elif pod.trouble and pod.trouble.unready:
+        conditions.append(Condition("Ready", "False", last_transition_time=pod.trouble.unready_since))
     if pod.seen_by_scheduler:
         reason, message = "Unschedulable" * pod.unschedulable, "held by its queue" * pod.queued
         conditions.append(
@@ -81,6 +84,10 @@ def _pod(pod: Pod) -> PodObject:
             break
 
     statuses = [ContainerStatus(restart_count=pod.restarts)] if pod.restarts else []
+    init_statuses: list[ContainerStatus] = []
+    if pod.trouble and (worst := pod.trouble.as_status()) != ContainerStatus():
+        # The restarts of an init container do not count as the pod's.
+        (init_statuses if worst.restart_count > pod.restarts else statuses).append(worst)
     pod_level = None
     for name, charge in sorted(resized.items()):
         requests: ResourceList = {resource: f"{amount}m" for resource, amount in charge.items()}
@@ -106,6 +113,7 @@ def _pod(pod: Pod) -> PodObject:
             phase=pod.phase,
             conditions=tuple(conditions),
             container_statuses=tuple(statuses),
+            init_container_statuses=tuple(init_statuses),
             nominated_node_name=pod.nominated_node,
             reason=pod.refusal,
             resources=pod_level,

@@ -1,0 +1,54 @@
+"""What `watch` remembers of a job, in its `autoscale/record` annotation. Times are seconds since 1970."""
+
+from typing import Annotated
+
+import msgspec
+
+Curve = tuple[tuple[int, float], ...]
+"""Sizes, ascending, and the speed at each."""
+
+_Size = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+_Time = Annotated[float, msgspec.Meta(ge=0, lt=2**33)]
+
+
+class Probation(msgspec.Struct, frozen=True):
+    """A job's last growth. It stays after the probation is over, for removing it would take a write."""
+
+    before: _Size = msgspec.field(name="from")
+    after: _Size = msgspec.field(name="to")
+    at: _Time
+
+
+class Regression(msgspec.Struct, frozen=True):
+    """The last growth that was undone, and the back-off that followed."""
+
+    before: _Size = msgspec.field(name="from")
+    after: _Size = msgspec.field(name="to")
+    until: _Time
+    times: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 1
+    slower: bool = False
+    """If false, the job was unhealthy."""
+
+
+class Measuring(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Where a job's speed comes from, so that speeds in two units are never compared."""
+
+    source: Annotated[str, msgspec.Meta(max_length=100)]
+    since: _Time
+    every_worker: bool = False
+    """Each worker reports its own share, so a sum that lacks one is no sample."""
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """All that is remembered of one resizable part, beside its speeds and its finish time."""
+
+    part: str = ""
+    growth: Probation | None = None
+    regressed: Regression | None = None
+    measuring: Measuring | None = None
+    restart_cost: Annotated[float, msgspec.Meta(ge=0, le=86400)] | None = None
+    finishes_at: _Time | None = None
+    """What we last wrote to `autoscale/finishes-at`. Any other value there is the owner's."""
+
+
+NO_RECORD = Record()

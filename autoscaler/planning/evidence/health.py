@@ -1,0 +1,121 @@
+"""Whether a job's workers crash or stay unready. What a pod does not say counts as fine."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from autoscaler.model.job import Job
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.observed.containers import CRASH_LOOP, Trouble
+from autoscaler.model.times import format_time, parse_time
+
+PATIENCE = 300
+"""Seconds for which a worker may be unready after it, or the last of its peers, has started."""
+_RESTARTING = 0.4
+"""For this share of that time after a resize, a worker that exits is taken to restart for the resize."""
+_MANY_RESTARTS = 3
+_SHORT_RUN = 600
+"""After a longer run the kubelet too forgets a container's earlier crashes."""
+_RECOVERY = 300
+"""Seconds without a crash after which a job is healthy again. Between crashes, a worker with no probe is Ready."""
+_REPLACEMENT = 900
+"""A Job's controller waits for up to ten minutes before it replaces a worker that keeps failing."""
+
+
+class Symptom(NamedTuple):
+    """One sign of ill health, and when it counts."""
+
+    start: float
+    end: float
+    onset: float | None
+    """When the trouble began, if the pods tell."""
+    message: str
+
+
+def symptoms(job: Job, patience: float = PATIENCE) -> list[Symptom]:
+    """Past, present and to come if the pods stay as they are."""
+    if not job.troubled:
+        return []
+    resized = -math.inf if job.last_resize is None else job.last_resize
+    restarted = resized + patience * _RESTARTING
+    running = [(pod, pod.trouble) for pod in job.troubled if pod.trouble and not pod.finished]
+    return [
+        *(found for pod, trouble in running for found in _crashes(pod, trouble, resized, restarted)),
+        *_failures(job, resized, restarted),
+        *_unready(job, running, resized, patience),
+    ]
+
+
+def present(found: list[Symptom], now: float) -> list[Symptom]:
+    return [symptom for symptom in found if symptom.start <= now < symptom.end]
+
+
+def ready_at(job: Job) -> float | None:
+    """When the last of its workers became Ready. None while one is missing, starting or unready."""
+    pods = [pod for replica in job.replicas for pod in replica.pods]
+    if not pods or any(replica.due for replica in job.replicas):
+        return None
+    if any(pod.phase != "Running" or (pod.trouble and pod.trouble.unready) for pod in pods):
+        return None
+    return _time(max(pod.ready_since for pod in pods)) or 0
+
+
+def _crashes(pod: Pod, trouble: Trouble, resized: float, restarted: float) -> Iterator[Symptom]:
+    """Of a container that its kubelet restarts."""
+    began, ended = map(_time, trouble.failed_run or ("", ""))
+    repeated = trouble.restarts >= _MANY_RESTARTS
+    short = began is not None and ended is not None and ended - began < _SHORT_RUN
+    # The Ready condition of such a pod keeps changing, so its last run may tell of an earlier onset.
+    times = (_time(trouble.unready_since), began if repeated and short else None)
+    onset = min(filter(None, times), default=ended)
+    restarts = f"{trouble.restarts} restart{'s' * (trouble.restarts != 1)}"
+    if trouble.waiting == CRASH_LOOP:
+        start = -math.inf if repeated else restarted
+        yield Symptom(start, math.inf, onset, f"worker {pod.name} is in {CRASH_LOOP}, after {restarts}")
+    elif repeated and short and ended is not None and not resized <= ended < restarted:
+        yield Symptom(-math.inf, ended + _RECOVERY, onset, f"worker {pod.name} keeps crashing, with {restarts}")
+
+
+def _failures(job: Job, resized: float, restarted: float) -> Iterator[Symptom]:
+    """Of pods that are replaced. One crash takes down all workers at once, so only that of a replacement counts."""
+    runs = sorted(
+        (ended, _time(pod.trouble.failed_run[0] if pod.trouble.failed_run else "") or created, created, pod.name)
+        for pod in job.troubled
+        if pod.finished and pod.trouble and (created := _time(pod.created))
+        if (ended := _time(pod.trouble.failed_run[1] if pod.trouble.failed_run else pod.trouble.unready_since))
+    )
+    if not runs:
+        return
+    ended, began, created, name = runs[-1]
+    earlier = [end for end, *_ in runs[:-1] if created - _REPLACEMENT <= end <= created]
+    if earlier and ended - began < _SHORT_RUN:
+        whole = ready_at(job) is not None
+        if not (whole and resized <= ended < restarted):
+            end = ended + (_RECOVERY if whole else _REPLACEMENT)
+            start = restarted if resized <= earlier[0] else -math.inf
+            yield Symptom(start, end, earlier[0], f"its workers keep failing: {name} did at {format_time(ended)}")
+
+
+def _unready(job: Job, running: list[tuple[Pod, Trouble]], resized: float, patience: float) -> Iterator[Symptom]:
+    workers = [pod for replica in job.replicas for pod in replica.pods if pod.node]
+    unready = [(pod, trouble) for pod, trouble in running if trouble.unready]
+    # A worker may be unready only because it waits for peers: one that pulls its image, or those of its minimum.
+    starting = any(pod.phase == "Pending" and not (pod.trouble and pod.trouble.waiting) for pod in workers)
+    if starting or (job.sizes and len(workers) < job.minimum * len(job.templates)):
+        unready = [(pod, trouble) for pod, trouble in unready if trouble.waiting]
+    times = [(since, pod.name, t) for pod, t in unready if (since := _time(t.unready_since) or _time(pod.created))]
+    if not times:
+        return
+    since, name, trouble = min(times)
+    starts = (pod.trouble.started if pod.trouble else "" if pod.restarts else pod.ready_since for pod in workers)
+    start = max(since, resized, -math.inf if trouble.waiting else _time(max(starts)) or -math.inf) + patience
+    state = f"is in {trouble.waiting}" if trouble.waiting else f"has been unready since {format_time(since)}"
+    ready = len(workers) - sum(trouble.unready for _, trouble in running)
+    yield Symptom(start, math.inf, since, f"{ready}/{len(workers)} workers are Ready: {name} {state}")
+
+
+def _time(text: str) -> float | None:
+    try:
+        return parse_time(text) if text else None
+    except ValueError:
+        return None
