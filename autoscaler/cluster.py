@@ -196,7 +196,7 @@ class Cluster:
             _list(self.with_host_ports, pod, sign)
         if shape.anti_affinity:
             _list(self.with_anti_affinity, pod, sign)
-        if shape.claims:
+        if shape.has_volumes:
             _list(self.with_claims, pod, sign)
 
         requested = self.requested.get(pod.node)

@@ -17,6 +17,7 @@ from autoscaler.explain.subject import find_subject
 from autoscaler.explain.suggestions import bounds, template
 from autoscaler.explain.suggestions.bisection import Bisection, plans_allowed, search, single
 from autoscaler.explain.suggestions.what_if import Change, Shares, WhatIf
+from autoscaler.fit.fit import Fit
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration, format_time
@@ -64,6 +65,12 @@ def _pods(at: NextStep) -> Iterator[WorkerPod]:
     fits = {id(fit.pod): fit for fit, _ in planned.pod_sets}
     counts = Counter(id(admitted.pod) for admitted in planned.admitted)
     pods = {id(a.pod): (a.pod, written.spec) for a, written in zip(planned.admitted, templates, strict=True)}
+    # A claim that a shrink left behind ties the next worker to some nodes.
+    fits |= {
+        id(a.pod): Fit(planned.capacity.node_state, planned.pod_at(planned.target, i), growth=True)
+        for i, a in enumerate(planned.admitted)
+        if planned.job.own_claims
+    }
     for key, (pod, spec) in pods.items():
         nodes = None if fits[key].blocked else survey(fits[key])
         yield WorkerPod(counts[key], pod.requests, cost(planned.capacity.cluster, pod, spec), nodes)

@@ -46,3 +46,5 @@ class Check(NamedTuple):
     """Whether taking such a pod away could help. None if shrinking never would."""
     constraint: AntiAffinity | SelfAffinity | EvenSpread | None = None
     """How the place of one such pod binds the next, if it does."""
+    room: Callable[[At], NDArray[np.int64]] | None = None
+    """How many such pods each node takes, if the rule counts something that they use up."""

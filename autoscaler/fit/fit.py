@@ -11,6 +11,7 @@ from autoscaler.fit.eligible import eligible
 from autoscaler.fit.filters import (
     dynamic_resources,
     node_ports,
+    node_volume_limits,
     pod_affinity,
     pod_anti_affinity,
     taints,
@@ -20,6 +21,7 @@ from autoscaler.fit.filters import (
 )
 from autoscaler.fit.filters.resources import Needs
 from autoscaler.fit.guarantee.count import attaching, budget, guaranteed_count
+from autoscaler.fit.guarantee.storage import storage_limit
 from autoscaler.fit.guarantee.worst_case import ARRAY_STEPS
 from autoscaler.fit.node_health import would_fail
 from autoscaler.fit.node_index import At, Mask, Positions
@@ -34,6 +36,7 @@ Filter = Callable[[NodeState, Pod], Iterable[Check]]
 _BEFORE_RESOURCES: tuple[Filter, ...] = (node_ports.checks,)
 _AFTER_RESOURCES: tuple[Filter, ...] = (
     volume_restrictions.checks,
+    node_volume_limits.checks,
     volume_binding.checks,
     topology_spread.checks,
     pod_affinity.checks,
@@ -52,7 +55,7 @@ class Fit:
         self.blocked = (
             _blocked(pod)
             or dynamic_resources.blocked(node_state, pod, self.eligible.nodes)
-            or volume_binding.blocked(node_state.cluster, pod)
+            or volume_binding.blocked(node_state, pod, growth=growth)
             or unjudged.of_pod(node_state, pod)
         )
         """Why no amount of room would get the pod bound, or why we cannot tell. Callers look at this first."""
@@ -160,21 +163,26 @@ class Fit:
 
         None if all `wanted` are sure, or if every choice gives the count at which `place` stops.
         """
-        if not (self.rules or self.pod.shape.claims):
+        if not (self.rules or self.pod.shape.has_volumes):
             return None
         attached = attaching(self.node_state, self.pod, self.rules)
         if attached and attached[0] < wanted:
             return attached  # At most one pod, which is as sure as it is feasible.
-        if not len(self.feasible()) or not (limit := guaranteed_count(self.node_state, self.pod, self.rules, wanted)):
+        if not len(self.feasible()):
             return None
-        count, cause = limit
+        limits = [storage_limit(self.node_state, self.pod, self.rules, wanted)]
+        if limit := guaranteed_count(self.node_state, self.pod, self.rules, wanted):
+            message = f"no node is sure to fit one more: with {limit[1]}, it depends on which nodes the scheduler picks"
+            limits.append((limit[0], Reason("no-node-fits", message)))
+        if not any(limits):
+            return None
+        count, reason = min(filter(None, limits))
         if self.node_state.shared(budget).spend(count * ARRAY_STEPS):
             with self.node_state.undo.trial():
                 self.place(count)
                 if not len(self.feasible()):
                     return count, Reason("no-node-fits", self.refusal("one more"))
-        message = f"no node is sure to fit one more: with {cause}, it depends on which nodes the scheduler picks"
-        return count, Reason("no-node-fits", message)
+        return count, reason
 
 
 def _blocked(pod: Pod) -> Reason | None:

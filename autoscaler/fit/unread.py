@@ -20,9 +20,12 @@ _KINDS: dict[str, tuple[str, Callable[[Shape], object]]] = {
     "LimitRange": ("limit ranges", lambda shape: True),
     "PriorityClass": ("priorities", lambda shape: shape.spec.priority_class_name),
     "RuntimeClass": ("runtime classes", lambda shape: shape.spec.runtime_class_name),
-    "PersistentVolumeClaim": ("volumes", lambda shape: shape.claims),
-    "PersistentVolume": ("volumes", lambda shape: shape.claims),
+    "PersistentVolumeClaim": ("volumes", lambda shape: shape.claims or shape.claim_templates),
+    "PersistentVolume": ("volumes", lambda shape: shape.claims or shape.claim_templates),
     **dict.fromkeys(DEVICE_KINDS, ("devices", lambda shape: shape.spec.resource_claims)),
+    "CSIDriver": ("storage capacity", lambda shape: shape.claim_templates),
+    "CSINode": ("attach limits", lambda shape: shape.claim_templates),
+    "VolumeAttachment": ("attach limits", lambda shape: shape.claim_templates),
     "Namespace": ("namespace selectors", _selects_namespaces),
 }
 _PLURALS = {resource.kind: resource.plural for resource in FIELDS}

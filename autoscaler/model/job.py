@@ -50,6 +50,22 @@ class Replica(NamedTuple):
     """Lower ranks are removed first. Among equal ranks the order is not known."""
 
 
+class OwnClaims(NamedTuple):
+    """How the claims that come from `volumeClaimTemplates` are named."""
+
+    volumes: tuple[str, ...]
+    name: str
+    """Of the StatefulSet or LeaderWorkerSet."""
+    first_ordinal: int = 0
+    in_order: bool = False
+    """Each pod is made only once those before it are Ready."""
+
+    def names(self, replica: int, pod: int) -> dict[str, str]:
+        """By volume. A leader is pod 0, and its workers are a StatefulSet that is named after it."""
+        owner = f"{self.name}-{self.first_ordinal + replica}" + (f"-{pod}" if pod else "")
+        return {volume: f"{volume}-{owner}" for volume in self.volumes}
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     """One resizable part of a workload, as it was observed."""
@@ -64,6 +80,7 @@ class Job:
     """One for each pod of a replica, with the labels that its controller adds. Equal pods share one object."""
     replicas: tuple[Replica, ...] = ()
     """`size` of them, sorted by rank. Empty for a job that is finished or suspended, or cannot be read."""
+    own_claims: OwnClaims | None = None
     picks_pods: bool = False
     """The resize names the pods that go, so the planner may choose any; rank is then only a preference."""
     surplus: tuple[Pod, ...] = ()

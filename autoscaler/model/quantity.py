@@ -71,7 +71,7 @@ def is_extended(resource: str) -> bool:
 
 
 def is_bytes(resource: str) -> bool:
-    return resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")
+    return resource in (MEMORY, "ephemeral-storage", "storage") or resource.startswith("hugepages-")
 
 
 def devices(amounts: Mapping[str, int]) -> int:

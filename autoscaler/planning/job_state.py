@@ -8,6 +8,7 @@ from itertools import islice
 from autoscaler.fit import unjudged
 from autoscaler.fit.admission.template import admit_replica
 from autoscaler.fit.fit import Fit
+from autoscaler.fit.volumes.ordinals import with_claims
 from autoscaler.model.job import Job
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.requests import total
@@ -42,6 +43,7 @@ class JobState:
         self.needed = job.minimum if job.sizes else 0
         """The size that others give way for: its minimum, or that of a gang which has yet to start."""
         self._donors: dict[JobState, None] = {}
+        self._pod_sets_at: dict[int, list[PodSet]] = {}
 
         self.admitted = admit_replica(capacity.cluster, job)
         self.warnings = list(dict.fromkeys([*job.warnings, *(w for a in self.admitted for w in a.warnings)]))
@@ -104,16 +106,41 @@ class JobState:
         """Why we cannot tell where its pods have room, by those that it has."""
         return unjudged.of_workers(self.capacity.node_state, [pod for r in self.job.replicas for pod in r.pods])
 
+    def pod_at(self, index: int, template: int) -> Pod:
+        """One pod of the replica at this index. Replicas differ only by the claims that a shrink left behind."""
+        pod, own = self.admitted[template].pod, self.job.own_claims
+        return with_claims(self.capacity.node_state, pod, own.names(index, template)) if own else pod
+
+    def pod_sets_at(self, index: int) -> list[PodSet]:
+        if not self.job.own_claims:
+            return self.pod_sets
+        if index not in self._pod_sets_at:
+            pods = [self.pod_at(index, template) for template in range(len(self.admitted))]
+            pinned = [pod for pod, admitted in zip(pods, self.admitted, strict=True) if pod is not admitted.pod]
+            counts = Counter(map(id, pods))
+            own = [PodSet(Fit(self.capacity.node_state, pod, growth=True), 1) for pod in pinned]
+            own += [PodSet(fit, counts[id(fit.pod)]) for fit, _ in self.pod_sets if counts[id(fit.pod)]]
+            self._pod_sets_at[index] = own if pinned else self.pod_sets
+        return self._pod_sets_at[index]
+
+    def pod_sets_between(self, start: int, end: int) -> list[PodSet]:
+        """The pods of these replicas, the pinned ones first."""
+        if not self.job.own_claims:
+            return [PodSet(fit, pods * (end - start)) for fit, pods in self.pod_sets]
+        counts = Counter[Fit]()
+        for index in range(start, end):
+            counts.update(dict(self.pod_sets_at(index)))
+        return sorted(map(PodSet._make, counts.items()), key=lambda pod_set: -len(pod_set.fit.pod.shape.claims))
+
     def step_to(self, size: int) -> list[PodSet]:
-        steps = size - self.target
-        return self.pod_sets if steps == 1 else [PodSet(fit, pods * steps) for fit, pods in self.pod_sets]
+        return self.pod_sets_at(self.target) if size == self.target + 1 else self.pod_sets_between(self.target, size)
 
     def load_to(self, size: int) -> dict[str, int]:
         return {name: amount * (size - self.target) for name, amount in self.requests.items()}
 
     def grow(self, size: int) -> bool:
         """Take the whole step, or change nothing."""
-        capacity, pod_sets, steps = self.capacity, self.step_to(size), size - self.target
+        capacity, pod_sets = self.capacity, self.step_to(size)
         for check in self._checks:
             # Placing the pods is the check for fit, and is made last since it costs most.
             if check != self.misfit and any(check(size)):
@@ -121,12 +148,10 @@ class JobState:
         if (placed := capacity.place(pod_sets)) is None:
             return False
         capacity.charge(pod_sets)
-        nodes = [iter(some) for some in placed]
+        nodes = {fit: iter(some) for (fit, _), some in zip(pod_sets, placed, strict=True)}
         grown = []
-        for _ in range(steps):
-            held = [
-                (fit.pod, n) for (fit, pods), some in zip(self.pod_sets, nodes, strict=True) for n in islice(some, pods)
-            ]
+        for index in range(self.target, size):
+            held = [(fit.pod, node) for fit, pods in self.pod_sets_at(index) for node in islice(nodes[fit], pods)]
             grown.append(PlannedReplica(self._top_rank, held, [pod for pod, _ in held], chosen=True))
         self._set(size, self.replicas[: self.target] + grown if len(self.replicas) > self.target else None, grown)
         return True

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from autoscaler.cluster import Cluster
 from autoscaler.model.job import Job
 from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.storage import PersistentVolumeClaim
+from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.limits import JobLimits, Limits
 from autoscaler.model.reasons import Reason
@@ -61,10 +61,14 @@ def _bears_on(cluster: Cluster, obj: UnreadableObject, job: Job) -> bool:
         case "RuntimeClass":
             return among(spec.runtime_class_name for spec in specs if spec.runtime_class_name)
         case "PersistentVolumeClaim":
-            return among(claims)
+            own = job.own_claims
+            prefixes = tuple(f"{volume}-{own.name}-" for volume in own.volumes) if own else ()
+            return among(claims) or obj.name.startswith(prefixes)
+        case "StorageClass" | "CSIDriver" | "CSINode" | "CSIStorageCapacity" | "VolumeAttachment":
+            return any(volume.ephemeral for spec in specs for volume in spec.volumes)
         case "PersistentVolume":
             found = (cluster.all(PersistentVolumeClaim).get((job.key.namespace, name)) for name in claims)
-            return among(claim.spec.volume_name for claim in found if claim)
+            return bool(job.own_claims) or among(claim.spec.volume_name for claim in found if claim)
         case "HorizontalPodAutoscaler" if not obj.related:
             return job.key.group != "batch"  # A Job has no scale subresource.
         case "Workload" if obj.group == _KUEUE and not obj.related:

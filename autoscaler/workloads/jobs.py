@@ -205,6 +205,7 @@ def _job(
         size=part.size,
         sizes=limits.sizes,
         bounds_from=limits.source,
+        own_claims=part.own_claims,
         picks_pods=kind.picks_pods,
         skip=skip,
         no_growth=part.no_growth,

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from autoscaler.model.job import OwnClaims
 from autoscaler.model.kinds import RemovalOrder
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import PodTemplate
@@ -69,6 +70,7 @@ class Part:
     selector: LabelSelector | None = None
     order: RemovalOrder = "unknown"
     first_index: int = 0
+    own_claims: OwnClaims | None = None
     limits: list[Limit] = field(default_factory=list)
     fixed: list[Fixed] = field(default_factory=list)
     launch: Launch | None = None

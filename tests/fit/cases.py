@@ -196,7 +196,11 @@ class Case:
         mode = self.pick("ReadWriteMany", "ReadWriteMany", "ReadOnlyMany", "ReadWriteOncePod")
         self.policies.append(manifests.volume(self.name, *terms, labels=labels))
         if self.chance(0.95):
-            self.policies.append(manifests.claim(self.name, mode, namespace=self.name, bound=self.chance(0.95)))
+            # A class that no volume has, or the binder would give an unbound claim that of another case.
+            bound = self.chance(0.95)
+            self.policies.append(
+                manifests.claim(self.name, mode, namespace=self.name, bound=bound, storageClassName="none")
+            )
         return manifests.mounts(self.name)
 
     def _add_quota(self):

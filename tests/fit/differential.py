@@ -75,7 +75,7 @@ def _batch(live, cases):
     return [Result(c.seed, p, n, line.message) for c, p, n, line in zip(cases, promises, counts, lines, strict=True)]
 
 
-def main(count=2000, first=0, kind=Case, least_equal=EQUAL):
+def main(count=2000, first=0, kind=Case, least_equal=EQUAL, run=run):
     results = []
     with ControlPlane() as live:
         for start in range(first, first + count, BATCH):

@@ -41,7 +41,7 @@ WORKER = "spec.pytorchReplicaSpecs.Worker"
 JOBSET_JOB = "spec.replicatedJobs.1.template.spec"
 FAILURE_RULES = "spec.podFailurePolicy.rules"
 GATED = {"spec.template.spec.schedulingGates": [{"name": "kueue.x-k8s.io/elastic-job"}]}
-CLAIMS = [{"metadata": {"name": "data"}}]
+CLAIMS = [{}]  # As the first release saved them.
 
 
 def condition(type, status="True"):

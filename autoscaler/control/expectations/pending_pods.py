@@ -47,7 +47,7 @@ class PendingPodExpectations:
         """Call it with every plan."""
         placed = [pods for pods in pending if pods.row.status != "unplaceable"]
         counts = Counter[tuple[Receiver, str]]()
-        for key, _, row in placed:
+        for key, _, row, _ in placed:
             counts[key, row.status] += row.count
         groups: dict[tuple[Receiver, str], tuple[int, float]] = {}
         for pods in placed:
@@ -58,7 +58,7 @@ class PendingPodExpectations:
         self._groups = groups
         late = [pods for pods in placed if now >= groups[pods.key, pods.row.status][1]]
         # Workers above a job's minimum are taken back instead.
-        for _, pod, row in late:
+        for _, pod, row, _ in late:
             if row.reason == "fits" and not row.above_minimum and pod.exists and pod.key not in self._ignored_until:
                 until = format_time(self._ignore(cluster, pod, now))
                 self._warn(pod, _DID_NOT_BIND, f"it had room and did not bind; no job shrinks for it until {until}")

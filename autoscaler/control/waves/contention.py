@@ -11,7 +11,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from autoscaler.fit.filters.node_volume_limits import attachments
 from autoscaler.fit.fit import Fit
+from autoscaler.fit.guarantee.count import room_on
+from autoscaler.fit.guarantee.storage import limited_classes
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.pod import Pod
 
@@ -42,17 +45,19 @@ class Contender:
     def __post_init__(self) -> None:
         self.nodes = int.from_bytes(np.packbits(self.room > 0).tobytes())
         self.most = int(self.room.max(initial=0))
+        self.needs = self.fit.needs.amounts | attachments(self.fit.node_state, self.fit.pod)
+        self.storage = limited_classes(self.fit.node_state, self.fit.pod)
 
     def harm(self, count: int, victim: "Contender") -> float:
         """The most of the victim's slots that `count` of these pods can destroy."""
         clash = self._clashes_with(victim) or victim._clashes_with(self)
-        if clash and (self.by_domain or victim.by_domain):
+        if self.storage & victim.storage or (clash and (self.by_domain or victim.by_domain)):
             return math.inf
         if not (shared := self.nodes & victim.nodes):
             return 0
         each = victim.most
         if not clash:
-            each = min(each, max([-(-self._takes(name) // size) for name, size in victim.fit.needs.amounts.items()]))
+            each = min(each, max([-(-self._takes(name) // size) for name, size in victim.needs.items()]))
         # Each shared node adds at least one to the sum below, which is dear to work out.
         if count * each <= shared.bit_count():
             return count * each
@@ -62,7 +67,7 @@ class Contender:
         devices = self.fit.node_state.devices
         if devices and resource in devices.devices.requests:
             return devices.most_taken(self.fit.pod, resource)
-        return self.fit.needs.amounts.get(resource, 0)
+        return self.needs.get(resource, 0)
 
     def _clashes_with(self, other: "Contender") -> bool:
         return self.ruled and any(map(self.fit.resolved_by_removing, other.pods))
@@ -85,14 +90,17 @@ class Contention:
         nodes = fit.eligible.nodes
         room = np.zeros(len(index), dtype=np.int64)
         # A node that a spread refuses now may be the very one that a later pod needs.
-        room[nodes] = fit.needs.room(nodes) * fit.passes_rules(nodes, after_shrinking=bool(keys))
+        room[nodes] = room_on(self._node_state, pod, fit.rules, nodes) * fit.passes_rules(
+            nodes, after_shrinking=bool(keys)
+        )
         if not room.any():
             room[[index.position[name] for name in planned]] = 1
         if ruled and not keys and fit.resolved_by_removing(pod):
             room = np.minimum(room, 1)
 
+        apart = ruled or attachments(self._node_state, pod) or limited_classes(self._node_state, pod)
         alike = (
-            (shape, pod.namespace, *sorted(pod.labels.items())) if ruled else tuple(sorted(fit.needs.amounts.items()))
+            (shape, pod.namespace, *sorted(pod.labels.items())) if apart else tuple(sorted(fit.needs.amounts.items()))
         )
         known = self._contenders.get((alike, room.tobytes()))
         if known is None:

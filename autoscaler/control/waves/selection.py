@@ -48,7 +48,7 @@ def next_wave(
     if shrinks := [job for job in plan.jobs if job.action == "shrink"]:
         return shrinks
     growing = [job for job in plan.jobs if job.action == "grow"]
-    in_flight = sum(row.count for _, _, row in expected if row.above_minimum)
+    in_flight = sum(row.count for _, _, row, _ in expected if row.above_minimum)
     if not growing or in_flight > _WAVE_PODS // 2:
         return []
 
@@ -57,14 +57,13 @@ def next_wave(
     for pod, node in state.leaving:
         node_state.add(pod, node, -1)
     contention = Contention(node_state)
-    for _, pod, row in expected:
+    for _, pod, row, _ in expected:
         contention.expect(contention.contender(pod, growth=False, planned=row.placements), row.count)
 
-    steps = {planned.job.key: planned.pod_sets for planned in state.jobs if planned.target > planned.job.size}
+    steps = {p.job.key: p.pod_sets_between(p.job.size, p.target) for p in state.jobs if p.target > p.job.size}
     growths = []
     for job in growing:
-        added = job.target - job.current
-        demands = [(contention.contender(fit.pod, growth=True), pods * added) for fit, pods in steps[job.key]]
+        demands = [(contention.contender(fit.pod, growth=True), pods) for fit, pods in steps[job.key]]
         growths.append(_Growth(job, demands, turns.get(job.key, 0)))
     emptying = sorted(set(going))
     wave = []

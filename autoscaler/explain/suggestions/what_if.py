@@ -55,7 +55,7 @@ class Shares:
         self.workers = {planned.job.key: with_room(planned) for planned in result.state.all_jobs}
         resizable = {planned.job.key for planned in result.state.jobs}
         self.waiting = Counter[Receiver]()
-        for key, _, row in result.pending:
+        for key, _, row, _ in result.pending:
             if row.status != "unplaceable" and key not in resizable:
                 self.waiting[key] += row.count
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from autoscaler.fit.admission import storage_quota
 from autoscaler.fit.devices.quota import claim_usage, counts_claims
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.admission import ResourceQuota, ScopeRequirement
@@ -30,7 +31,8 @@ class _Limit:
         self.used += amount
 
     def format(self, amount: int) -> str:
-        resource = self.key.removeprefix("requests.").removeprefix("limits.")
+        key = self.key.rpartition("/")[2] if storage_quota.is_storage_key(self.key) else self.key
+        resource = key.removeprefix("requests.").removeprefix("limits.")
         return format_amount(resource, to_units({resource: amount})[resource])
 
 
@@ -56,9 +58,14 @@ class _Ledger:
     """The quotas of one namespace."""
 
     def __init__(
-        self, quotas: list[ResourceQuota], pods: Iterable[Pod], claims: Callable[[Shape], Thousandths]
+        self,
+        node_state: NodeState,
+        quotas: list[ResourceQuota],
+        pods: Iterable[Pod],
+        claims: Callable[[Shape], Thousandths],
     ) -> None:
         self._claims = claims
+        self._node_state = node_state
         self._costs: dict[Shape, _Cost] = {}
         # The spec, since the status lags behind an edit, and a file may have none.
         self._quotas = [
@@ -77,6 +84,10 @@ class _Ledger:
                 # Only the status knows whether a terminating pod has outlived its grace period, and so its charge.
                 if not (terminating and limit in reported):
                     limit.add(count * amount)
+        for quota, limits in self._quotas:
+            stored = storage_quota.existing_usage(node_state, quota)
+            for limit in limits:
+                limit.add(stored[limit.key])
         for limit, amount in reported.items():
             limit.used = max(limit.used, amount)
 
@@ -90,6 +101,14 @@ class _Ledger:
                 amounts += [(limit, claims[limit.key]) for limit in unscoped if claims.get(limit.key)]
             self._costs[shape] = _Cost(amounts, _unstated(limits, spec))
         return self._costs[shape]
+
+    def with_volumes(self, cost: _Cost, shape: Shape) -> _Cost:
+        """For a pod that is yet to be made. Once its claims exist they are counted apart, and outlive it."""
+        claims, amounts = [claim for _, claim in shape.claim_templates if claim], list(cost.amounts)
+        for quota, limits in self._quotas:
+            usage = storage_quota.usage(self._node_state, quota, claims)
+            amounts += [(limit, usage[limit.key]) for limit in limits if usage[limit.key]]
+        return cost._replace(amounts=amounts)
 
 
 class Quotas:
@@ -147,8 +166,11 @@ class Quotas:
         if namespace not in self._ledgers:
             pods = self._node_state.cluster.pods.get(namespace, {})
             claims = partial(claim_usage, self._node_state.cluster, namespace)
-            self._ledgers[namespace] = _Ledger(self.by_namespace[namespace], pods.values(), claims)
-        return self._ledgers[namespace].cost(pod.shape)
+            self._ledgers[namespace] = _Ledger(self._node_state, self.by_namespace[namespace], pods.values(), claims)
+        cost = self._ledgers[namespace].cost(pod.shape)
+        if pod.shape.claim_templates and not pod.exists:
+            return self._ledgers[namespace].with_volumes(cost, pod.shape)
+        return cost
 
 
 def _usage(spec: PodSpec) -> Thousandths:

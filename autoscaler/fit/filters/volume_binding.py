@@ -1,112 +1,132 @@
-"""VolumeBinding and VolumeZone: a pod's claims must be bound, and their volumes in reach of the node."""
+"""VolumeBinding and VolumeZone: each claim needs a volume that the node can reach, whether it exists or is made."""
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from autoscaler.cluster import Cluster
 from autoscaler.fit.check import Check
-from autoscaler.fit.filters import node_affinity
-from autoscaler.fit.node_index import Mask, NodeIndex
+from autoscaler.fit.eligible import eligible
+from autoscaler.fit.filters.node_volume_limits import opened_by_detaching
+from autoscaler.fit.filters.resources import Needs
+from autoscaler.fit.node_index import At, Mask
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.meta import Labels
+from autoscaler.fit.volumes.bindings import Bindings
+from autoscaler.fit.volumes.claims import Unbound, claims_of
+from autoscaler.fit.volumes.classes import Classes
+from autoscaler.fit.volumes.existing import in_affinity, in_zones, zone_labels
+from autoscaler.fit.volumes.supply import Request, Supply
 from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.selectors import NodeSelector, NodeSelectorTerm
-from autoscaler.model.kube.storage import PersistentVolume, PersistentVolumeClaim
+from autoscaler.model.kube.storage.volume import PersistentVolume
 from autoscaler.model.reasons import Reason
 
 REASON_AFFINITY = "didn't match PersistentVolume's node affinity"
 REASON_ZONE = "had no available volume zone"
-
-# Each label, and the one that a node may have in its place.
-_ZONE_LABELS = {
-    f"{prefix}/{name}": f"topology.kubernetes.io/{name}"
-    for prefix in ("topology.kubernetes.io", "failure-domain.beta.kubernetes.io")
-    for name in ("zone", "region")
-}
+REASON_BIND = "didn't find available persistent volumes to bind"
+REASON_SPACE = "did not have enough free storage"
 
 
-def blocked(cluster: Cluster, pod: Pod) -> Reason | None:
+def blocked(node_state: NodeState, pod: Pod, *, growth: bool) -> Reason | None:
     """Why the pod's volumes keep it off every node, or why we cannot tell."""
-    for name in pod.shape.claims:
-        if reason := _unusable(cluster, pod.namespace, name):
-            return reason
-        # A pod that waits may be waiting for just this, and then no shrink would help it.
-        if pod.exists and "PersistentVolumeClaim" in cluster.unread and not _mounted(cluster, pod.namespace, name):
-            return Reason("cannot-judge", f"it may be waiting for PersistentVolumeClaim {name}, which was not read")
-    for volume in pod.shape.spec.volumes:
-        if volume.ephemeral:
-            return Reason("cannot-judge", "it has an ephemeral volume, whose provisioning is not modelled")
-        if volume.gce_persistent_disk or volume.aws_elastic_block_store or volume.iscsi or volume.rbd:
-            return Reason("cannot-judge", "it mounts a disk without a claim, which is not modelled")
+    if not pod.shape.has_volumes:
+        return None
+    claims = claims_of(node_state, pod)
+    if claims.blocked:
+        return claims.blocked
+    if pod.shape.inline_disks:
+        return Reason("cannot-judge", "it mounts a disk without a claim, which is not modelled")
+    if growth:
+        return None
+    if len(possible_domains(node_state, claims.unbound)) > 1:
+        return Reason("cannot-judge", "its volume is made before it has a node, and may be out of that node's reach")
+    opened = opened_by_detaching(node_state, pod)
+    if opened is not None:
+        # A shrink that has just freed this room must not be followed by another.
+        nodes = eligible(node_state, pod, growth=False).nodes
+        waits = opened[nodes] & Needs(node_state, pod).passes(nodes)
+        for check in checks(node_state, pod):
+            waits &= check.passes(nodes)
+        if waits.any():
+            name = node_state.index.nodes[nodes[waits][0]].name
+            return Reason("cannot-judge", f"it fits node {name} once volumes that no pod mounts are detached from it")
     return None
 
 
-def _mounted(cluster: Cluster, namespace: str, name: str) -> bool:
-    return any(pod.namespace == namespace and name in pod.shape.claims for pod in cluster.with_claims.values())
-
-
-def _unusable(cluster: Cluster, namespace: str, name: str) -> Reason | None:
-    claim = cluster.all(PersistentVolumeClaim).get((namespace, name))
-    subject = f"PersistentVolumeClaim {name}"
-    if claim is None:
-        return None if "PersistentVolumeClaim" in cluster.unread else Reason("volume", f"{subject} does not exist")
-    volume = claim.spec.volume_name
-    if claim.status.phase == "Lost":
-        return Reason("volume", f"{subject} has lost its volume")
-    if claim.metadata.deletion_timestamp:
-        return Reason("volume", f"{subject} is being deleted")
-    # The phase is set after the annotation that the scheduler reads, and a file written by hand may have only that.
-    if volume and (claim.metadata.annotations.bind_completed is not None or claim.status.phase == "Bound"):
-        if ("", volume) in cluster.all(PersistentVolume) or "PersistentVolume" in cluster.unread:
-            return None
-        return Reason("volume", f"{subject} is bound to PersistentVolume {volume}, which does not exist")
-    if volume or not claim.spec.storage_class_name:
-        return Reason("volume", f"{subject} is not bound")
-    return Reason("cannot-judge", f"{subject} is not bound yet, and its provisioning is not modelled")
+def possible_domains(node_state: NodeState, claims: list[Unbound]) -> list[Mask]:
+    """Where the volumes of Immediate classes may be made: the nodes of each choice that their provisioners have."""
+    classes, choices = node_state.shared(Classes), [np.ones(len(node_state.index), dtype=np.bool_)]
+    for _, storage_class, _ in claims:
+        if not storage_class.waits_for_pod and (domains := classes.domains(storage_class.driver)) is not None:
+            open_to = np.unique(domains[classes.allowed(storage_class) & classes.nodes_with(storage_class.driver)])
+            both = (choice & (domains == domain) for choice in choices for domain in open_to)
+            choices = list({choice.tobytes(): choice for choice in both}.values())
+    return choices
 
 
 def checks(node_state: NodeState, pod: Pod) -> list[Check]:
-    found = []
-    for name in pod.shape.claims:
-        claim = node_state.cluster.all(PersistentVolumeClaim).get((pod.namespace, name))
-        volume = node_state.cluster.all(PersistentVolume).get(("", claim.spec.volume_name)) if claim else None
-        if volume:
-            found += _reach(node_state, volume)
+    if not pod.shape.has_volumes:
+        return []
+    claims = claims_of(node_state, pod)
+    found = [check for volume in claims.bound for check in _reach(node_state, volume)]
+    if claims.unbound:
+        for unbound in claims.unbound:
+            if unbound.selected_node:
+                selected = node_state.index.everywhere == node_state.index.position.get(unbound.selected_node, -1)
+                found.append(Check(REASON_BIND, selected.__getitem__))
+            elif unbound.name:
+                found.append(_follows_first_pod(node_state, pod.namespace, unbound))
+        for supply, some in node_state.shared(Bindings).by_class(claims.unbound).items():
+            found += _supplied(node_state, pod.namespace, supply, some)
     return found
 
 
+def _supplied(
+    node_state: NodeState, namespace: str, supply: Supply, claims: list[tuple[Unbound, Request]]
+) -> list[Check]:
+    allowed = node_state.shared(Classes).allowed(claims[0][0].storage_class)
+    if not supply.limited:
+        return [] if allowed.all() else [Check(REASON_BIND, allowed.__getitem__)]
+    named = node_state.shared(Bindings).named
+    own = tuple(request for unbound, request in claims if not unbound.name)
+
+    def passes(at: At) -> Mask:
+        # A volume that is being made may be missing from the capacity already.
+        wanted = tuple(r for u, r in claims if not u.selected_node and (namespace, u.name) not in named)
+        return supply.room(wanted, at) > 0
+
+    def room(at: At) -> NDArray[np.int64]:
+        return supply.room(own, at)
+
+    if not supply.has_capacity:
+        return [Check(REASON_BIND, passes, room=room)]
+    return [Check(REASON_BIND, lambda at: allowed[at] | passes(at)), Check(REASON_SPACE, passes, room=room)]
+
+
+def _follows_first_pod(node_state: NodeState, namespace: str, unbound: Unbound) -> Check:
+    """The first pod that mounts a claim decides where its volume is."""
+    named, everywhere = node_state.shared(Bindings).named, node_state.index.everywhere
+    domains = node_state.shared(Classes).domains(unbound.storage_class.driver)
+
+    def passes(at: At) -> Mask:
+        if (binding := named.get((namespace, unbound.name))) is None:
+            return np.ones(len(everywhere[at]), dtype=np.bool_)
+        same = everywhere if domains is None else domains
+        mask: Mask = same[at] == same[binding.node]
+        return mask
+
+    return Check(REASON_AFFINITY, passes)
+
+
 def _reach(node_state: NodeState, volume: PersistentVolume) -> list[Check]:
-    required = volume.spec.node_affinity.required if volume.spec.node_affinity else None
-    zones = {key: value for key, value in volume.metadata.labels.items() if key in _ZONE_LABELS}
-    known, key = node_state.shared(_known), msgspec.msgpack.encode((required, zones))
+    nodes, zones = in_affinity(node_state, volume), zone_labels(volume)
+    known, key = node_state.shared(_known), (id(nodes), msgspec.msgpack.encode(zones))
     if key not in known:
-        masks = {REASON_AFFINITY: _affinity(node_state.index, required), REASON_ZONE: _zones(node_state.index, zones)}
+        masks = {
+            REASON_AFFINITY: np.isin(node_state.index.everywhere, nodes),
+            REASON_ZONE: in_zones(node_state.index, zones),
+        }
         known[key] = [Check(reason, mask.__getitem__) for reason, mask in masks.items() if not mask.all()]
     return known[key]
 
 
-def _known(node_state: NodeState) -> dict[bytes, list[Check]]:
+def _known(node_state: NodeState) -> dict[tuple[int, bytes], list[Check]]:
     return {}
-
-
-def _affinity(index: NodeIndex, required: NodeSelector | None) -> Mask:
-    """The scheduler gives this match no node name, so `matchFields` always pass."""
-    if required is None or any(t.match_fields and not t.match_expressions for t in required.node_selector_terms):
-        return np.ones(len(index), dtype=np.bool_)
-    by_labels = NodeSelector(tuple(NodeSelectorTerm(term.match_expressions) for term in required.node_selector_terms))
-    mask = np.zeros(len(index), dtype=np.bool_)
-    mask[node_affinity.matching(index, {}, by_labels)] = True
-    return mask
-
-
-def _zones(index: NodeIndex, zones: Labels) -> Mask:
-    if not zones:
-        return np.ones(len(index), dtype=np.bool_)
-    allowed = {key: value.split("__") for key, value in zones.items()}
-
-    def reaches(labels: Labels) -> bool:
-        return labels.keys().isdisjoint(_ZONE_LABELS) or all(
-            labels.get(key, labels.get(_ZONE_LABELS[key])) in values for key, values in allowed.items()
-        )
-
-    return np.array([reaches(node.labels) for node in index.nodes], dtype=np.bool_)

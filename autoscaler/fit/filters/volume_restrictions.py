@@ -10,7 +10,7 @@ from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology.domains import PodsByNode
 from autoscaler.model.kube.meta import Key
 from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.storage import PersistentVolumeClaim
+from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
 from autoscaler.model.reasons import Reason
 
 REASON = "unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"

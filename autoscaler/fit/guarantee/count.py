@@ -31,7 +31,7 @@ def attaching(node_state: NodeState, pod: Pod, rules: Sequence[Check]) -> tuple[
         return None
     # A node that only this plan has filled may still be free when the scheduler looks.
     planned = list({node for moved, node, count in node_state.moves if count > 0 and not moved.node})
-    nodes = _allowed(node_state, pod, [rule for rule in rules if not isinstance(rule.constraint, EvenSpread)])
+    nodes = allowed_nodes(node_state, pod, [rule for rule in rules if not isinstance(rule.constraint, EvenSpread)])
     nodes = nodes[Needs(node_state, pod).passes(nodes) | np.isin(nodes, planned)]
     limits = (volume_restrictions.sure_to_attach(node_state, pod, name, nodes) for name in names)
     return min(filter(None, limits), default=None) if len(nodes) else None
@@ -42,7 +42,7 @@ def guaranteed_count(node_state: NodeState, pod: Pod, rules: Sequence[Check], wa
     apart = list(dict.fromkeys(rule.constraint.topology for rule in rules if isinstance(rule.constraint, AntiAffinity)))
     spreads = [rule.constraint for rule in rules if isinstance(rule.constraint, EvenSpread)]
     together = [rule.constraint for rule in rules if isinstance(rule.constraint, SelfAffinity)]
-    one_count = _order_is_moot(apart, spreads)
+    one_count = order_is_moot(apart, spreads)
     if one_count and not (together or spreads):
         return None
     # The scheduler has yet to place the job's waiting workers too. It may put them elsewhere, or not yet at all.
@@ -58,9 +58,9 @@ def guaranteed_count(node_state: NodeState, pod: Pod, rules: Sequence[Check], wa
         if one_count and not (first or guessed or (waiting and spreads)):
             return None
 
-        if first and not Needs(node_state, pod).passes(_allowed(node_state, pod, rules)).any():
+        if first and not Needs(node_state, pod).passes(allowed_nodes(node_state, pod, rules)).any():
             return 0, "pod affinity"
-        nodes = _allowed(
+        nodes = allowed_nodes(
             node_state, pod, [rule for rule in rules if not isinstance(rule.constraint, EvenSpread | SelfAffinity)]
         )
         with node_state.undo.trial():
@@ -72,7 +72,7 @@ def guaranteed_count(node_state: NodeState, pod: Pod, rules: Sequence[Check], wa
                 if isinstance(rule.constraint, SelfAffinity) and rule.constraint.first() == first:
                     nodes = nodes[rule.passes(nodes)]
         total = min(wanted + waiting, _MOST)
-        nodes, choices = _choices(nodes, np.minimum(Needs(node_state, pod).room(nodes), total), apart, spreads)
+        nodes, choices = _choices(nodes, np.minimum(room_on(node_state, pod, rules, nodes), total), apart, spreads)
 
     node_state.shared(budget).next_job()
     if first:
@@ -98,7 +98,7 @@ def guaranteed_count(node_state: NodeState, pod: Pod, rules: Sequence[Check], wa
     return (max(sure - waiting, 0), " and ".join(filter(causes.get, causes))) if sure < total else None
 
 
-def _order_is_moot(apart: list[Topology], spreads: list[EvenSpread]) -> bool:
+def order_is_moot(apart: list[Topology], spreads: list[EvenSpread]) -> bool:
     """The usual case: at most one key to spread over, inside whose domains those of any anti-affinity nest."""
     over = {spread.topology for spread in spreads}
     return len(over) <= 1 and (
@@ -139,12 +139,21 @@ def _take_off(node_state: NodeState, moved: list[Moved]) -> int:
     return sum(count for _, _, count in places)
 
 
-def _allowed(node_state: NodeState, pod: Pod, rules: Sequence[Check]) -> Positions:
+def allowed_nodes(node_state: NodeState, pod: Pod, rules: Sequence[Check]) -> Positions:
     """As the scheduler sees it: a pod that tolerates a cordon may go where we would plan none."""
     nodes = eligible(node_state, pod, growth=False).nodes
     for rule in rules:
         nodes = nodes[rule.passes(nodes)]
     return nodes
+
+
+def room_on(node_state: NodeState, pod: Pod, rules: Sequence[Check], nodes: Positions) -> Amounts:
+    """How many such pods each node has room for."""
+    room = Needs(node_state, pod).room(nodes)
+    for rule in rules:
+        if rule.room:
+            room = np.minimum(room, rule.room(nodes))
+    return room
 
 
 def _unbound(pod: Pod) -> bool:

@@ -7,7 +7,9 @@ from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.node import Node, NodeObject
 from autoscaler.model.kube.pod import Pod, PodObject
 from autoscaler.model.kube.pod_groups import KaiPodGroup, PodGroup, VolcanoPodGroup, VolcanoQueue
-from autoscaler.model.kube.storage import PersistentVolume, PersistentVolumeClaim
+from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
+from autoscaler.model.kube.storage.provisioning import CSIDriver, CSINode, CSIStorageCapacity, StorageClass
+from autoscaler.model.kube.storage.volume import PersistentVolume, VolumeAttachment
 from autoscaler.model.kube.workload import Workload
 
 Auxiliary = (
@@ -18,6 +20,11 @@ Auxiliary = (
     | ResourceQuota
     | PersistentVolume
     | PersistentVolumeClaim
+    | StorageClass
+    | CSIDriver
+    | CSINode
+    | CSIStorageCapacity
+    | VolumeAttachment
     | DeviceClass
     | ResourceSlice
     | ResourceClaim
@@ -41,6 +48,11 @@ FIELDS: dict[ApiResource, type[NodeObject | PodObject | Auxiliary]] = {
     ApiResource("v1", "ResourceQuota", "resourcequotas"): ResourceQuota,
     ApiResource("v1", "PersistentVolume", "persistentvolumes", namespaced=False): PersistentVolume,
     ApiResource("v1", "PersistentVolumeClaim", "persistentvolumeclaims"): PersistentVolumeClaim,
+    ApiResource("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False): StorageClass,
+    ApiResource("storage.k8s.io/v1", "CSIDriver", "csidrivers", namespaced=False): CSIDriver,
+    ApiResource("storage.k8s.io/v1", "CSINode", "csinodes", namespaced=False): CSINode,
+    ApiResource("storage.k8s.io/v1", "CSIStorageCapacity", "csistoragecapacities"): CSIStorageCapacity,
+    ApiResource("storage.k8s.io/v1", "VolumeAttachment", "volumeattachments", namespaced=False): VolumeAttachment,
     ApiResource("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", namespaced=False): PriorityClass,
     ApiResource("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", namespaced=False): RuntimeClass,
     ApiResource("resource.k8s.io/v1", "DeviceClass", "deviceclasses", namespaced=False): DeviceClass,

@@ -3,9 +3,11 @@
 import re
 
 from msgspec import field
+from msgspec.structs import force_setattr
 
 from autoscaler.model.kube.meta import Fields, Int32, Int64, Labels, ObjectMeta
 from autoscaler.model.kube.selectors import LabelSelector, NodeSelector
+from autoscaler.model.kube.storage.claim import ClaimTemplate
 from autoscaler.model.quantity import ResourceList
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -132,16 +134,27 @@ class Present(Fields, frozen=True):
     """A field of which only the presence matters."""
 
 
+class EphemeralVolumeSource(Fields, frozen=True):
+    """The claim that is made for each pod. Snapshots of the first release lack it."""
+
+    volume_claim_template: ClaimTemplate | None = None
+
+
 class Volume(Fields, frozen=True):
     """A pod's volume, if it is of a type that limits where the pod may run."""
 
-    # The name is left out: the service account token's is random, and would make every pod's spec unique.
+    name: str = ""
     persistent_volume_claim: ClaimVolumeSource | None = None
-    ephemeral: Present | None = None
+    ephemeral: EphemeralVolumeSource | None = None
     gce_persistent_disk: Present | None = None
     aws_elastic_block_store: Present | None = None
     iscsi: Present | None = None
     rbd: Present | None = None
+
+    def __post_init__(self) -> None:
+        # The name of the service account token's is random, and would make every pod's spec unique.
+        if not (self.persistent_volume_claim or self.ephemeral):
+            force_setattr(self, "name", "")
 
 
 class Named(Fields, frozen=True):

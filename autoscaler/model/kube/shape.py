@@ -36,6 +36,11 @@ class Shape:
             if port.host_port > 0
         )
         self.claims = tuple(v.persistent_volume_claim.claim_name for v in spec.volumes if v.persistent_volume_claim)
+        self.claim_templates = tuple((v.name, v.ephemeral.volume_claim_template) for v in spec.volumes if v.ephemeral)
+        self.inline_disks = any(
+            v.gce_persistent_disk or v.aws_elastic_block_store or v.iscsi or v.rbd for v in spec.volumes
+        )
+        self.has_volumes = bool(self.claims or self.claim_templates or self.inline_disks)
 
         # Of the rules below, only the required ones: the others never refuse a node.
         rules = spec.affinity

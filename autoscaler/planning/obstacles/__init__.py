@@ -1,7 +1,7 @@
 """All that can stop a growth. To add an obstacle, write one function of the type `Obstacle`, and list it here."""
 
 from autoscaler.planning.job_state import Obstacle
-from autoscaler.planning.obstacles import failing_nodes, holds, room, shared_claims, unjudged
+from autoscaler.planning.obstacles import failing_nodes, holds, room, shared_claims, unjudged, volumes
 
 OBSTACLES: tuple[Obstacle, ...] = (
     holds.workload,
@@ -14,10 +14,12 @@ OBSTACLES: tuple[Obstacle, ...] = (
     failing_nodes.failing_node,
     holds.cooldown,
     room.pods_at_once,
+    volumes.left_over_claims,
     room.node_fit,
     shared_claims.consumers,
     room.quota,
     room.ceiling,
     room.scheduler_choice,
+    volumes.pinned_order,
 )
 """In the order in which they are reported. Those that hold a job at any size come before those that check a step."""

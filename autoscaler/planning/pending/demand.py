@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from autoscaler.fit.fit import Fit
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet, size_key
 from autoscaler.planning.job_reasons import Receiver
@@ -30,6 +31,8 @@ class Demand:
     """Why room would not help."""
     names: dict[Fit, str] = field(default_factory=dict)
     """What to call the pods of a fixed part, such as a head, where the job has the name of its workers' part."""
+    pods: list[Pod] = field(default_factory=list)
+    """Those of its pods that exist."""
 
     def __post_init__(self) -> None:
         self.refusal = self.refusal or next((fit.blocked for fit, _ in self.pod_sets if fit.blocked), None)
@@ -69,6 +72,7 @@ def of_replicas(
         planned=planned,
         replicas=replicas,
         whole=True,
+        pods=[pod for replica in replicas for pod in replica.pods if not pod.node],
         may_take=not above_minimum,
         above_minimum=above_minimum,
         refusal=next((admitted.refusal for admitted in planned.admitted if due and admitted.refusal), planned.unjudged),

@@ -27,7 +27,7 @@ def gather(state: PlanState) -> tuple[list[Demand], list[Demand]]:
     claimed: set[PodKey] = set()
     for pod in sorted(filter(fits.nominated, state.capacity.cluster.waiting.values()), key=lambda pod: pod.key):
         claimed.add(pod.key)
-        nominated.append(Demand(pod.key, [PodSet(fits.own(pod), 1)], _owner(pod)))
+        nominated.append(Demand(pod.key, [PodSet(fits.own(pod), 1)], _owner(pod), pods=[pod]))
     for planned in state.all_jobs:
         demands += _of_job(planned, fits, claimed)
 
@@ -46,7 +46,7 @@ def _of_pods(pods: list[Pod], fits: "_Fits") -> Iterator[Demand]:
         alike.setdefault(fits.likeness(pod), []).append(pod)
     for same in alike.values():
         first = min(same, key=lambda pod: pod.name)
-        yield Demand(first.key, [PodSet(fits.own(first), len(same))], _owner(first))
+        yield Demand(first.key, [PodSet(fits.own(first), len(same))], _owner(first), pods=same)
 
 
 def _of_gang(name: str, pods: list[Pod], fits: "_Fits") -> Iterator[Demand]:
@@ -58,7 +58,9 @@ def _of_gang(name: str, pods: list[Pod], fits: "_Fits") -> Iterator[Demand]:
         yield from _of_pods(pods, fits)
         return
     first, counts = min(pods, key=lambda pod: pod.name), Counter(map(fits.of, pods[:needed]))
-    demand = Demand(first.key, [PodSet(*item) for item in reversed(counts.items())], _owner(first), whole=True)
+    demand = Demand(
+        first.key, [PodSet(*item) for item in reversed(counts.items())], _owner(first), whole=True, pods=pods[:needed]
+    )
     if needed > len(pods) and not demand.refusal:
         demand.refusal = Reason("cannot-judge", f"its gang {name} needs {needed} pods at once, and has {len(pods)}")
     yield demand
@@ -97,15 +99,19 @@ def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Dema
     if not fixed and all(pod.node for r in job.replicas for pod in r.pods) and not any(r.due for r in job.replicas):
         return []
     templates = [fits.of(admitted.pod, job) for admitted in planned.admitted]
-    for replica, observed in zip(planned.replicas, reversed(job.replicas), strict=True):
-        replica.unplaced = claim(observed.pods) + [templates[i] for i in observed.due]
+    for index, (replica, observed) in enumerate(zip(planned.replicas, reversed(job.replicas), strict=True)):
+        missing = [fits.of(planned.pod_at(index, i), job) if job.own_claims else templates[i] for i in observed.due]
+        replica.unplaced = claim(observed.pods) + missing
     planned.has_pending = True
     unplaced = {*fixed, *(fit for replica in planned.replicas for fit in replica.unplaced)}
     if doubts := sorted(fits.doubted[fit] for fit in unplaced if fit in fits.doubted):
         planned.reasons.hold(Reason("workers-pending", f"one of its pods may never bind: {doubts[0]}"))
     planned.needed = max(job.minimum, _gang_size(planned, fixed, fits.doubts.gangs))
     core = [replica for replica in planned.replicas[: planned.needed] if replica.unplaced]
-    return [replace(of_replicas(planned, core, fixed), names=names)] if core or fixed else []
+    if not (core or fixed):
+        return []
+    demand = of_replicas(planned, core, fixed)
+    return [replace(demand, names=names, pods=demand.pods + [pod for pod in job.fixed_pods if not pod.node])]
 
 
 def _gang_size(planned: JobState, fixed: list[Fit], gangs: Gangs) -> int:
@@ -146,7 +152,7 @@ class _Fits:
             pod.shape,
             devices,
             labels,
-            pod.exists,
+            pod.name if pod.shape.claim_templates else pod.exists,  # An ephemeral claim is named after its pod.
             pod.gpu_share,
             gang_of(pod),
             self.doubts.of(pod, job),

@@ -31,6 +31,8 @@ class PendingPods(NamedTuple):
     key: Receiver
     pod: Pod
     row: Waiting
+    members: Sequence[Pod] = ()
+    """The pods that it may be about. Those that are alike can be split over rows, and then each row has them all."""
 
 
 def merged(results: Iterable[PendingResult], index: NodeIndex) -> list[PendingPods]:
@@ -68,4 +70,5 @@ def _merge(results: list[PendingResult], index: NodeIndex) -> PendingPods:
         helped_by=helped_by,
         above_minimum=first.demand.above_minimum,
     )
-    return PendingPods(key, pod, row)
+    demands = dict.fromkeys(result.demand for result in results)
+    return PendingPods(key, pod, row, [p for demand in demands for p in demand.pods if p.requests == pod.requests])

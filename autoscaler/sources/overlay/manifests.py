@@ -15,7 +15,8 @@ from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import Object
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import PodTemplate, TemplateMeta
-from autoscaler.model.kube.storage import PersistentVolume, PersistentVolumeClaim
+from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
+from autoscaler.model.kube.storage.volume import PersistentVolume
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.quantity import PODS, parse_list
 from autoscaler.model.settings import Settings

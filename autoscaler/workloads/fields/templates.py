@@ -27,7 +27,7 @@ def trim_template(template: Any) -> Body | str:
         fields = msgspec.convert(template, PodTemplate)
     except msgspec.ValidationError:
         try:
-            fields = msgspec.convert(_without_nulls(template), PodTemplate)
+            fields = msgspec.convert(without_nulls(template), PodTemplate)
         except msgspec.ValidationError as error:
             return str(error)
     kept: Body = msgspec.json.decode(msgspec.json.encode(fields))
@@ -41,11 +41,11 @@ def trim_template(template: Any) -> Body | str:
     return kept
 
 
-def _without_nulls(value: Any) -> Any:
+def without_nulls(value: Any) -> Any:
     """YAML makes null of a key with nothing after it, and the API server takes that for absent."""
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def check_template(body: Body, path: str, entry: Entry = None) -> PodTemplate | None:

@@ -1,21 +1,18 @@
 """StatefulSet and Deployment."""
 
+from autoscaler.model.job import OwnClaims
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.pod import Owner, Pod
 from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.reasons import Reason
-from autoscaler.workloads.fields.paths import Body, count, get, items, text
+from autoscaler.workloads.fields.claims import NOT_SAVED, claim_templates, mounting, trim_claim_templates
+from autoscaler.workloads.fields.paths import Body, count, get, graft, steps, text
 from autoscaler.workloads.fields.templates import with_labels
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.part import Part
 
 ROLLOUT = Reason("rollout", "a rollout is under way; it is managed again once all its pods are of one revision")
-OWN_VOLUMES = Reason(
-    "cannot-judge",
-    "each new pod gets a volume from volumeClaimTemplates, and which nodes can reach it is not known; "
-    "mount a shared claim to let it grow",
-)
 _REVISION = "controller-revision-hash"
 _TEMPLATE_HASH = "pod-template-hash"
 
@@ -26,17 +23,24 @@ class StatefulSet(Kind):
     reads = (
         "spec.ordinals.start",
         "spec.podManagementPolicy",
-        "spec.volumeClaimTemplates",
         "status.currentRevision",
         "status.updateRevision",
     )
     validated = True
     owns_pods = True
 
+    def __init__(self, spec: KindSpec) -> None:
+        super().__init__(spec)
+        graft(self.kept, steps("spec.volumeClaimTemplates"), trim_claim_templates)
+
     def adjust(self, part: Part) -> None:
         part.first_index = count(part.body, "spec.ordinals.start") or 0
-        if items(part.body, "spec.volumeClaimTemplates"):
-            part.no_growth = OWN_VOLUMES
+        claims = claim_templates(part.body, "spec.volumeClaimTemplates")
+        if "" in claims:
+            part.no_growth = NOT_SAVED
+        elif claims:
+            part.templates = tuple(mounting(template, claims) for template in part.templates)
+            part.own_claims = OwnClaims(tuple(claims), part.workload.name, part.first_index, _is_ordered(part))
         if part.launch and _is_ordered(part):
             part.warn("its pods start one at a time, and each may restart training; set podManagementPolicy: Parallel")
 

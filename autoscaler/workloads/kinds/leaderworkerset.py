@@ -3,17 +3,22 @@
 import re
 from itertools import count, takewhile
 
+from msgspec.structs import replace
+
+from autoscaler.model.job import OwnClaims
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.storage.claim import ClaimTemplate
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Reason
+from autoscaler.workloads.fields.claims import NOT_SAVED, claim_templates, mounting, trim_claim_templates
 from autoscaler.workloads.fields.metadata import LWS_EXCLUSIVE
-from autoscaler.workloads.fields.paths import Body, get, items, text
+from autoscaler.workloads.fields.paths import Body, get, graft, steps, text
 from autoscaler.workloads.fields.status import CONDITIONS
 from autoscaler.workloads.fields.templates import like_newest
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.kinds.apps import OWN_VOLUMES, ROLLOUT
+from autoscaler.workloads.kinds.apps import ROLLOUT
 from autoscaler.workloads.part import Limit, Objects, Part
 from autoscaler.workloads.removal import ReplicaPods
 
@@ -35,11 +40,26 @@ def _rollout_floor(body: Body) -> list[Limit]:
     return []
 
 
+def _mount_claims(part: Part) -> None:
+    # Its controller passes on only a claim's class, size and modes.
+    claims = {
+        name: ClaimTemplate(spec=replace(claim.spec, selector=None, volume_name="", volume_attributes_class_name=""))
+        for name, claim in claim_templates(part.body, f"{_GROUP}.volumeClaimTemplates").items()
+    }
+    if "" in claims:
+        part.no_growth = NOT_SAVED
+    elif claims and part.order == "unknown":
+        part.no_growth = Reason("cannot-judge", "with groupIdentity: Hash, its next pods' claims are not known")
+    elif claims:
+        leader, worker = (mounting(template, claims) for template in (part.templates[0], part.templates[-1]))
+        part.templates = (leader,) + (worker,) * (len(part.templates) - 1)
+        part.own_claims = OwnClaims(tuple(claims), part.workload.name)
+
+
 class LeaderWorkerSet(Kind):
     """A LeaderWorkerSet, of which one replica is a leader and its workers."""
 
     reads = (
-        f"{_GROUP}.volumeClaimTemplates",
         "spec.groupIdentity",
         f"{_ROLLING}.maxUnavailable",
         f"{_ROLLING}.maxSurge",
@@ -47,6 +67,10 @@ class LeaderWorkerSet(Kind):
     conditions = ("UpdateInProgress",)
     other_templates = (_LEADER,)
     kueue = "per-pod"
+
+    def __init__(self, spec: KindSpec) -> None:
+        super().__init__(spec)
+        graft(self.kept, steps(f"{_GROUP}.volumeClaimTemplates"), trim_claim_templates)
 
     def children(self, workload: Workload, cluster: Objects) -> tuple[Workload, ...]:
         """The StatefulSets of its workers, which name a leader pod as their owner."""
@@ -65,8 +89,7 @@ class LeaderWorkerSet(Kind):
         part.templates = (leader, *part.templates[1:])
         if get(body, CONDITIONS):
             part.refuse(*ROLLOUT)
-        if items(body, f"{_GROUP}.volumeClaimTemplates"):
-            part.no_growth = OWN_VOLUMES
+        _mount_claims(part)
         for key in LWS_EXCLUSIVE:
             if key in body["metadata"].get("annotations", ()):
                 part.no_growth = Reason("cannot-judge", f"{key} is not modelled; remove it to let it grow")

@@ -51,6 +51,7 @@ subjects:
 {{/* Every resource that planning reads, by API group. */}}
 {{- define "autoscale.read" -}}
 "": [limitranges, namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, resourcequotas]
+storage.k8s.io: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
 scheduling.k8s.io: [priorityclasses]
 node.k8s.io: [runtimeclasses]
 scheduling.x-k8s.io: [podgroups]

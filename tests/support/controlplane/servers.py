@@ -106,6 +106,7 @@ class Servers(Processes):
             "--leader-elect=false",
             "--kube-api-qps=5000",
             "--kube-api-burst=5000",
+            "--controllers=persistentvolume-binder,ephemeral-volume,pvc-protection,pv-protection",
             "--controllers=job,deployment,replicaset,statefulset,garbagecollector,resourcequota,resourceclaim-controller",
         )
 

@@ -1,0 +1,129 @@
+"""How many replicas are sure to run when their volumes tie them to different nodes.
+
+A pod that may go anywhere can take the only room that a pinned one has, for the scheduler takes them in any order.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autoscaler.fit.check import AntiAffinity, EvenSpread, SelfAffinity
+from autoscaler.fit.filters.node_volume_limits import room_if_unshared
+from autoscaler.fit.fit import Fit
+from autoscaler.fit.guarantee.count import allowed_nodes, guaranteed_count, room_on
+from autoscaler.fit.guarantee.storage import limited_classes, storage_limit
+from autoscaler.fit.node_index import Positions
+from autoscaler.fit.volumes.claims import claims_of
+
+
+@dataclass(eq=False)
+class _Reach:
+    """The new pods that can use the same nodes."""
+
+    nodes: Positions
+    room: NDArray[np.int64]
+    """By node, for all nodes."""
+    bits: int
+    mixes: bool
+    """Whether room alone decides how it fares beside pods with another reach."""
+    picks_domain: bool
+    """Whether the scheduler's choice for one of them bears on the pods of other nodes."""
+    most: int
+    """How many are sure if there are no others."""
+    stored: int
+    """How many there is storage for."""
+    pods: int = 0
+    rivals: dict["_Reach", Positions] = field(default_factory=dict)
+    """Those that can use some of its nodes, and which."""
+
+    def is_safe(self) -> bool:
+        if self.pods > self.most:
+            return False
+        lost = sum(min(rival.pods, int(self.room[shared].sum())) for rival, shared in self.rivals.items())
+        return not self.rivals or self.pods + lost <= min(int(self.room.sum()), self.stored)
+
+
+def sure_replicas(replicas: Iterable[Sequence[tuple[Fit, int]]], wanted: int, *, in_order: bool) -> int:
+    """Of these replicas, each some pods and their counts, how many from the first on cannot strand each other.
+
+    Whether they have room at all is for placing them to show. `wanted` is the number of pods in all.
+    If they are made `in_order`, a pod can lose its room only to those before it.
+    """
+    known: dict[Fit, _Reach] = {}
+    reaches: dict[object, _Reach] = {}
+    sure = 0
+    for replica in replicas:
+        for fit, pods in replica:
+            if fit.blocked:
+                return sure
+            if fit not in known:
+                nodes = allowed_nodes(fit.node_state, fit.pod, [r for r in fit.rules if not (r.constraint or r.room)])
+                key = nodes.tobytes(), len(claims_of(fit.node_state, fit.pod).unbound)
+                if key not in reaches:
+                    new = _reach(fit, nodes, wanted)
+                    if not all(_meet(new, other) for other in reaches.values()):
+                        return sure
+                    reaches[key] = new
+                known[fit] = reaches[key]
+                # Pods with different volumes, or a leader and its workers: the room of the one that has least.
+                known[fit].room[nodes] = np.minimum(known[fit].room[nodes], _room(fit, nodes, wanted))
+            reach = known[fit]
+            reach.pods += pods
+            if not all(some.is_safe() for some in (reach, *(() if in_order else reach.rivals))):
+                return sure
+        sure += 1
+    return sure
+
+
+def _room(fit: Fit, nodes: Positions, wanted: int) -> NDArray[np.int64]:
+    room = np.minimum(
+        room_on(fit.node_state, fit.pod, fit.rules, nodes), room_if_unshared(fit.node_state, fit.pod, nodes)
+    )
+    for rule in fit.rules:
+        if isinstance(rule.constraint, AntiAffinity):
+            room = np.minimum(room, rule.passes(nodes))
+    return room.clip(max=wanted)
+
+
+def _reach(fit: Fit, nodes: Positions, wanted: int) -> _Reach:
+    node_state, pod = fit.node_state, fit.pod
+    mask = np.isin(node_state.index.everywhere, nodes)
+    constraints = [rule.constraint for rule in fit.rules if rule.constraint]
+    # An anti-affinity by node is only a limit on each node's room.
+    wide = [c for c in constraints if not (isinstance(c, AntiAffinity) and c.topology.total == len(mask))]
+    topologies = {c.topology for c in wide if not isinstance(c, SelfAffinity)}
+    one_domain = len(topologies) == 1 and all(len(np.unique(t.domain_of[nodes])) <= 1 for t in topologies)
+    unbound = claims_of(node_state, pod).unbound
+    immediate, stored = any(not u.storage_class.waits_for_pod for u in unbound), wanted
+    if limited_classes(node_state, pod):
+        with node_state.undo.trial():
+            stored = sum(count for _, count in fit.place(wanted))
+    storage = storage_limit(node_state, pod, fit.rules, wanted)
+    limits = [guaranteed_count(node_state, pod, fit.rules, wanted), storage]
+    # A spread lets pods into their one domain as other pinned pods fill theirs, which placing them shows.
+    spreads = any(isinstance(c, EvenSpread) for c in wide)
+    forced = one_domain and not any(isinstance(c, SelfAffinity) for c in wide)
+    return _Reach(
+        nodes,
+        mask * wanted,
+        int.from_bytes(np.packbits(mask).tobytes()),
+        mixes=not (wide or immediate),
+        stored=min(stored, storage[0] if storage else wanted),
+        picks_domain=bool(wide) and not forced,
+        most=wanted
+        if forced and spreads and not storage
+        else min((limit[0] for limit in limits if limit), default=wanted),
+    )
+
+
+def _meet(new: _Reach, other: _Reach) -> bool:
+    """Whether the two can be judged together."""
+    if new.picks_domain or other.picks_domain:
+        return False
+    if not new.bits & other.bits:
+        return True
+    shared = np.intersect1d(new.nodes, other.nodes, assume_unique=True)
+    new.rivals[other] = other.rivals[new] = shared
+    return new.mixes and other.mixes

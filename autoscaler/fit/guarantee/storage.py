@@ -1,0 +1,165 @@
+"""How many more pods are sure to get their volumes, whichever nodes the scheduler picks."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from autoscaler.fit.check import AntiAffinity, Check, EvenSpread, SelfAffinity
+from autoscaler.fit.filters import node_volume_limits
+from autoscaler.fit.filters.volume_binding import possible_domains
+from autoscaler.fit.guarantee.count import allowed_nodes, guaranteed_count, order_is_moot, room_on
+from autoscaler.fit.node_index import Positions
+from autoscaler.fit.node_state import NodeState
+from autoscaler.fit.topology.domains import nested
+from autoscaler.fit.volumes.bindings import Bindings
+from autoscaler.fit.volumes.claims import Unbound, claims_of
+from autoscaler.fit.volumes.classes import Classes
+from autoscaler.fit.volumes.supply import Request, Supply
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.reasons import Reason
+
+Limit = tuple[int, Reason]
+_DEPENDS = "whether one more gets its volume depends on which nodes the scheduler picks"
+_HALF_MADE = "one more could get only some of its volumes, which would tie it to nodes that have no storage left"
+_IMMEDIATE = (
+    "its volumes are made before its pods have nodes, and one more could be made where there is no room; "
+    "use a StorageClass with volumeBindingMode: WaitForFirstConsumer"
+)
+
+
+def storage_limit(node_state: NodeState, pod: Pod, rules: Sequence[Check], wanted: int) -> Limit | None:
+    """A count below `wanted`. None if all are sure, or if every choice gives the count at which `Fit.place` stops."""
+    if not pod.shape.has_volumes or not (claims := claims_of(node_state, pod).unbound):
+        return None
+    limits = [*_shared(node_state, pod, claims), *_immediate(node_state, pod, rules, claims, wanted)]
+    supplies = node_state.shared(Bindings).by_class([unbound for unbound in claims if not unbound.name])
+    if any(supply.limited for supply in supplies):
+        with node_state.undo.trial():
+            # The scheduler has yet to place the job's waiting workers too, and may put them elsewhere.
+            waiting = _take_off_waiting(node_state, pod)
+            for count, message in _scarce(node_state, pod, rules, supplies, wanted + waiting, len(claims) > 1):
+                limits.append((max(count - waiting, 0), Reason("volume", message)))
+    return min((limit for limit in limits if limit[0] < wanted), default=None)
+
+
+def limited_classes(node_state: NodeState, pod: Pod) -> set[str]:
+    """The classes of which the pod needs a volume, and which can run out."""
+    if not pod.shape.has_volumes:
+        return set()
+    classes = (unbound.storage_class for unbound in claims_of(node_state, pod).unbound)
+    return {found.metadata.name for found in classes if node_state.shared(Bindings).supply(found).limited}
+
+
+def _shared(node_state: NodeState, pod: Pod, claims: list[Unbound]) -> Iterator[Limit]:
+    for unbound in claims:
+        domains = node_state.shared(Classes).domains(unbound.storage_class.driver)
+        if unbound.name and (domains is None or domains.any() or unbound.selected_node):
+            first = (pod.namespace, unbound.name) not in node_state.shared(Bindings).named
+            message = f"which nodes reach PersistentVolumeClaim {unbound.name} is known only once it is bound"
+            yield int(first), Reason("volume", message)
+
+
+def _immediate(
+    node_state: NodeState, pod: Pod, rules: Sequence[Check], claims: list[Unbound], wanted: int
+) -> Iterator[Limit]:
+    """Every new volume may be made in the same domain, whichever has least room."""
+    choices = possible_domains(node_state, claims)
+    if len(choices) == 1 and choices[0].all():
+        return
+    if not choices:
+        yield 0, Reason("volume", "no node that its StorageClass allows has the class's driver")
+    nodes = allowed_nodes(node_state, pod, rules)
+    for choice in choices:
+        sure = int(room_on(node_state, pod, rules, nodes[choice[nodes]]).clip(max=wanted).sum())
+        if any(rule.constraint for rule in rules):
+            inside = [*rules, Check("", choice.__getitem__)]
+            sure = min(sure, _under_constraints(node_state, pod, inside, wanted) if len(choices) == 1 else 1)
+        yield sure, Reason("volume", _IMMEDIATE)
+
+
+def _under_constraints(node_state: NodeState, pod: Pod, rules: Sequence[Check], wanted: int) -> int:
+    if limit := guaranteed_count(node_state, pod, rules, wanted):
+        return limit[0]
+    with node_state.undo.trial():
+        for count in range(wanted):
+            nodes = allowed_nodes(node_state, pod, rules)
+            if not len(nodes := nodes[room_on(node_state, pod, rules, nodes) > 0]):
+                return count
+            node_state.add(pod, int(nodes[0]))
+    return wanted
+
+
+def _take_off_waiting(node_state: NodeState, pod: Pod) -> int:
+    moves = [
+        (other, node, count)
+        for other, node, count in node_state.moves
+        if other.shape.has_volumes and not other.node
+        if (other.namespace, other.requests) == (pod.namespace, pod.requests)
+        if pod.labels.items() <= other.labels.items()
+    ]
+    net: dict[tuple[int, int], tuple[Pod, int]] = {}
+    for other, node, count in moves:
+        net[id(other), node] = other, net.get((id(other), node), (other, 0))[1] + count
+    for (_, node), (other, count) in net.items():
+        if count > 0:
+            node_state.add(other, node, -count)
+    return sum(max(count, 0) for _, count in net.values())
+
+
+def _scarce(
+    node_state: NodeState,
+    pod: Pod,
+    rules: Sequence[Check],
+    supplies: dict[Supply, list[tuple[Unbound, Request]]],
+    wanted: int,
+    several: bool,
+) -> Iterator[tuple[int, str]]:
+    """No storage runs out before the smallest does, so that many are sure where the order matters."""
+    nodes = allowed_nodes(node_state, pod, [rule for rule in rules if not (rule.constraint or rule.room)])
+    room = room_on(node_state, pod, node_volume_limits.checks(node_state, pod), nodes).clip(max=wanted)
+    for rule in rules:
+        if isinstance(rule.constraint, AntiAffinity):
+            room = np.minimum(room, np.where(rule.constraint.topology.keyed[nodes], rule.passes(nodes), room))
+    nodes, room = nodes[room > 0], room[room > 0]
+    shared: list[tuple[Positions, int]] = []
+    for supply, claims in supplies.items():
+        if not supply.limited:
+            continue
+        requests, groups = tuple(request for _, request in claims), supply.group_of[nodes]
+        left = supply.room(requests, nodes)
+        overlap = _overlap(supply, groups, requests)
+        demand = wanted if overlap else np.bincount(groups, room)[groups].clip(max=wanted)
+        if several and supply.has_capacity:
+            # The scheduler weighs each claim alone, so it also picks nodes that have storage for only some.
+            short = (left < demand) & (supply.room(requests[-1:], nodes) > 0)
+            if short.any():
+                yield int(left[short].min()), _HALF_MADE
+        if (short := (left > 0) & (left < demand)).any():
+            if overlap:
+                yield int(left[short].min()), _DEPENDS
+            elif len(np.unique(groups[short])) < short.sum():  # What one node alone reaches is part of its room.
+                shared.append((np.where(short, groups, len(supply.groups) + nodes), int(left[short].min())))
+    if len(shared) > 1 or (shared and not _one_count(rules, shared[0][0], nodes)):
+        yield min(least for _, least in shared), _DEPENDS
+
+
+def _overlap(supply: Supply, groups: Positions, requests: tuple[Request, ...]) -> bool:
+    """Whether nodes that differ in what they reach compete for some of it."""
+    present = set(groups.tolist())
+    suitable = set().union(*(request.volumes for request in requests))
+    sources = {
+        s for n in present for s in (*supply.groups[n].capacities, *suitable.intersection(supply.groups[n].volumes))
+    }
+    return any(source.left > 0 and len(present.intersection(source.groups)) > 1 for source in sources)
+
+
+def _one_count(rules: Sequence[Check], groups: Positions, nodes: Positions) -> bool:
+    """Whether the groups of nodes that share storage nest with the domains of the pod's other rules."""
+    apart = [rule.constraint.topology for rule in rules if isinstance(rule.constraint, AntiAffinity)]
+    spreads = [rule.constraint for rule in rules if isinstance(rule.constraint, EvenSpread)]
+    return (
+        not any(isinstance(rule.constraint, SelfAffinity) for rule in rules)
+        and order_is_moot(apart, spreads)
+        and all(nested(groups, t.domain_of[nodes]) or nested(t.domain_of[nodes], groups) for t in apart)
+        and all(nested(groups, spread.topology.domain_of[nodes]) for spread in spreads)
+    )

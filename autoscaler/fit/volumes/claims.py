@@ -1,0 +1,166 @@
+"""A pod's claims, sorted by what the scheduler will do about each."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from autoscaler.fit.admission import storage_quota
+from autoscaler.fit.node_state import NodeState
+from autoscaler.fit.volumes.classes import Classes
+from autoscaler.fit.volumes.existing import Unclaimed, in_affinity, suits
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.storage.claim import ClaimTemplate, PersistentVolumeClaim
+from autoscaler.model.kube.storage.provisioning import CSIDriver, StorageClass
+from autoscaler.model.kube.storage.volume import PersistentVolume
+from autoscaler.model.reasons import Reason
+
+
+class Unbound(NamedTuple):
+    """A claim that has no volume yet."""
+
+    claim: ClaimTemplate
+    storage_class: StorageClass
+    name: str
+    """Empty if every such pod gets a claim of its own."""
+
+    @property
+    def selected_node(self) -> str:
+        return self.claim.metadata.annotations.selected_node
+
+
+@dataclass
+class PodClaims:
+    """The volumes that a pod has, and those that it has yet to get."""
+
+    bound: list[PersistentVolume] = field(default_factory=list)
+    unbound: list[Unbound] = field(default_factory=list)
+    blocked: Reason | None = None
+    """Why they keep it off every node, or why we cannot tell."""
+
+
+def claims_of(node_state: NodeState, pod: Pod) -> PodClaims:
+    known = node_state.shared(_known)
+    key = pod.namespace, pod.shape, pod.name if pod.shape.claim_templates else pod.exists
+    if key not in known:
+        known[key] = _Reader(node_state, pod).read()
+    return known[key]
+
+
+def _known(node_state: NodeState) -> dict[object, PodClaims]:
+    return {}
+
+
+class _Reader:
+    """One pod's claims, as far as they have been looked up."""
+
+    def __init__(self, node_state: NodeState, pod: Pod) -> None:
+        self._node_state, self._cluster, self._pod = node_state, node_state.cluster, pod
+        self._claims, self._classes = self._cluster.all(PersistentVolumeClaim), node_state.shared(Classes)
+        self._found = PodClaims()
+        self._new: list[ClaimTemplate] = []
+
+    def read(self) -> PodClaims:
+        shape = self._pod.shape
+        reasons = [self._named(name) for name in dict.fromkeys(shape.claims)]
+        reasons += [self._own(volume, template) for volume, template in shape.claim_templates]
+        if self._new and not self._pod.node:
+            reasons.append(storage_quota.out_of_range(self._cluster, self._pod.namespace, self._new))
+            if self._pod.exists:  # Planning charges the quota for pods that do not.
+                reasons.append(storage_quota.refusal(self._node_state, self._pod.namespace, self._new))
+        # What is sure to stop it comes before what may.
+        self._found.blocked = min(filter(None, reasons), key=lambda r: r.code == "cannot-judge", default=None)
+        return self._found
+
+    def _named(self, name: str) -> Reason | None:
+        if claim := self._claims.get((self._pod.namespace, name)):
+            return self._existing(claim)
+        if "PersistentVolumeClaim" not in self._cluster.unread:
+            return Reason("volume", f"PersistentVolumeClaim {name} does not exist")
+        # A pod that waits may be waiting for just this, and then no shrink would help it.
+        if self._pod.exists and not self._pod.node and not self._mounted(name):
+            return Reason("cannot-judge", f"it may be waiting for PersistentVolumeClaim {name}, which was not read")
+        return None
+
+    def _mounted(self, name: str) -> bool:
+        users = self._cluster.with_claims.values()
+        return any(pod.namespace == self._pod.namespace and name in pod.shape.claims for pod in users)
+
+    def _own(self, volume: str, template: ClaimTemplate | None) -> Reason | None:
+        pod = self._pod
+        if template is None:
+            return Reason("cannot-judge", "the claim template of its ephemeral volume is not in the snapshot")
+        if pod.exists:
+            name = f"{pod.name}-{volume}"
+            if claim := self._claims.get((pod.namespace, name)):
+                owners = claim.metadata.owner_references
+                if not any((owner.kind, owner.name) == ("Pod", pod.name) for owner in owners):
+                    return Reason("volume", f"PersistentVolumeClaim {name} was not created for this pod")
+                return self._existing(claim)
+            if "PersistentVolumeClaim" in self._cluster.unread:
+                return Reason("cannot-judge", f"it may be waiting for PersistentVolumeClaim {name}, which was not read")
+        self._new.append(template)
+        subject = f"the claim for its volume {volume}"
+        if template.spec.volume_name:
+            return Reason("cannot-judge", f"{subject} names PersistentVolume {template.spec.volume_name}")
+        return self._unbound(template, subject)
+
+    def _existing(self, claim: PersistentVolumeClaim) -> Reason | None:
+        subject, name = f"PersistentVolumeClaim {claim.metadata.name}", claim.spec.volume_name
+        volume = self._cluster.all(PersistentVolume).get(("", name))
+        if volume and claim.bound:
+            self._found.bound.append(volume)
+        if claim.status.phase == "Lost":
+            return Reason("volume", f"{subject} has lost its volume")
+        if claim.metadata.deletion_timestamp:
+            return Reason("volume", f"{subject} is being deleted")
+        if not claim.bound:
+            return Reason("volume", f"{subject} is not bound") if name else self._unbound(claim, subject)
+        if volume or "PersistentVolume" in self._cluster.unread:
+            return None
+        return Reason("volume", f"{subject} is bound to PersistentVolume {name}, which does not exist")
+
+    def _unbound(self, claim: ClaimTemplate, subject: str) -> Reason | None:
+        exists, unread = isinstance(claim, PersistentVolumeClaim), self._cluster.unread
+        class_name, storage_class = self._classes.name_for(claim), self._classes.of(claim)
+        if storage_class is None:
+            # The API server gives a claim the default class, so one that exists and has none gets none.
+            if "StorageClass" in unread and (class_name or (claim.class_name is None and not exists)):
+                return self._not_read(subject, "StorageClass")
+            if class_name:
+                return Reason("volume", f"{subject} needs StorageClass {class_name}, which does not exist")
+            storage_class = StorageClass()
+        if exists and not storage_class.waits_for_pod:
+            return Reason("volume", f"{subject} is not bound")
+
+        if volume := self._node_state.shared(Unclaimed).reserved(self._pod.namespace, claim, class_name):
+            self._found.bound.append(volume)
+            return None
+        self._found.unbound.append(Unbound(claim, storage_class, claim.metadata.name if exists else ""))
+        driver = self._cluster.all(CSIDriver).get(("", storage_class.driver))
+        if driver and driver.spec.storage_capacity and "CSIStorageCapacity" in unread:
+            return self._not_read(subject, "CSIStorageCapacity")
+        if not storage_class.driver and "PersistentVolume" in unread:
+            return self._not_read(subject, "PersistentVolume")
+        if storage_class.driver and claim.spec.selector:
+            return Reason("cannot-judge", f"{subject} has a selector, which most provisioners refuse")
+        return None if storage_class.waits_for_pod else self._immediate(claim, storage_class, subject)
+
+    def _immediate(self, claim: ClaimTemplate, storage_class: StorageClass, subject: str) -> Reason | None:
+        """Such a claim gets its volume with no regard for its pod."""
+        node_state, name = self._node_state, storage_class.metadata.name
+        volumes = [v for v in node_state.shared(Unclaimed).available.get(name, ()) if suits(v, claim.spec)]
+        if not (volumes or storage_class.driver):
+            whose = f"StorageClass {name} makes none" if name else "it has no StorageClass"
+            return Reason("volume", f"no PersistentVolume suits {subject}, and {whose}")
+        if any(len(in_affinity(node_state, volume)) < len(node_state.index) for volume in volumes) or (
+            storage_class.driver and self._classes.domains(storage_class.driver) is None
+        ):
+            return Reason(
+                "cannot-judge",
+                f"{subject} is bound before its pod has a node, and which nodes will reach it is not known; "
+                "use a StorageClass with volumeBindingMode: WaitForFirstConsumer",
+            )
+        return None
+
+    def _not_read(self, subject: str, kind: str) -> Reason:
+        cause = self._cluster.unread[kind]
+        return Reason("cannot-judge", f"{subject} is not bound yet, and no {kind} could be read ({cause})")

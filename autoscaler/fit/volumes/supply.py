@@ -1,0 +1,166 @@
+"""What is left of one storage class: available volumes, and the capacity for new ones.
+
+The scheduler subtracts no capacity, so it sends ten claims to storage that holds one. Here each takes its share.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from autoscaler.fit.filters import node_affinity
+from autoscaler.fit.node_index import At, Positions
+from autoscaler.fit.node_state import NodeState
+from autoscaler.fit.volumes.classes import UNLIMITED, Classes
+from autoscaler.fit.volumes.existing import Unclaimed, in_affinity, suits
+from autoscaler.model.kube.selectors import NodeSelector, NodeSelectorTerm
+from autoscaler.model.kube.storage.claim import ClaimSpec
+from autoscaler.model.kube.storage.provisioning import CSIDriver, CSIStorageCapacity, StorageClass
+from autoscaler.model.quantity import thousandths
+
+
+@dataclass(eq=False)
+class Source:
+    """One available volume, or one CSIStorageCapacity."""
+
+    left: int
+    """1 or 0 for a volume, and thousandths of a byte for a capacity."""
+    groups: list[int]
+    largest: int | None = None
+    """The most that one new volume may have, if the driver says."""
+
+
+@dataclass(eq=False)
+class Request:
+    """A claim's size, and the available volumes that suit it. Claims that are alike share one."""
+
+    size: int
+    volumes: set[Source]
+
+
+class NodeGroup(NamedTuple):
+    """What some nodes reach, and all reach alike."""
+
+    volumes: list[Source]
+    """Smallest first."""
+    capacities: list[Source]
+    provisions: bool
+
+
+Taken = list[tuple[Source, int]]
+
+
+class Supply:
+    """The sources of one class, and its nodes grouped by those that they reach."""
+
+    def __init__(self, node_state: NodeState, storage_class: StorageClass) -> None:
+        cluster, name = node_state.cluster, storage_class.metadata.name
+        self._volumes = [(Source(1, []), v) for v in node_state.shared(Unclaimed).available.get(name, ())]
+        reported = [c for _, c in sorted(cluster.all(CSIStorageCapacity).items()) if c.storage_class_name == name]
+        driver = cluster.all(CSIDriver).get(("", storage_class.driver))
+        self.has_capacity = driver.spec.storage_capacity if driver else bool(reported and "CSIDriver" in cluster.unread)
+        self.limited = self.has_capacity or bool(self._volumes)
+        """If not, only `allowedTopologies` matter."""
+
+        # Many volumes have one affinity, so nodes are told apart by those and not by volumes.
+        reaches: dict[int, tuple[Positions, list[Source]]] = {}
+        for source, volume in self._volumes:
+            nodes = in_affinity(node_state, volume)
+            reaches.setdefault(id(nodes), (nodes, []))[1].append(source)
+        places = list(reaches.values())
+        places += [(_served(node_state, c), [_capacity(c)]) for c in reported if self.has_capacity]
+        reached: list[list[int]] = [[] for _ in node_state.index.nodes]
+        for place, (nodes, _) in enumerate(places):
+            for node in nodes.tolist():
+                reached[node].append(place)
+        allowed = node_state.shared(Classes).allowed(storage_class).tolist()
+        numbers: dict[tuple[bool, tuple[int, ...]], int] = {}
+        keys = zip(allowed, map(tuple, reached), strict=True)
+        self.group_of: Positions = np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
+
+        order = {source: i for i, (source, _) in enumerate(self._volumes)}
+        self.groups: list[NodeGroup] = []
+        for (provisions, some), number in numbers.items():
+            sources = [source for place in some for source in places[place][1] if provisions or source in order]
+            for source in sources:
+                source.groups.append(number)
+            volumes = sorted((source for source in sources if source in order), key=order.__getitem__)
+            self.groups.append(NodeGroup(volumes, [source for source in sources if source not in order], provisions))
+
+        self._requests: dict[bytes, Request] = {}
+        self._room: dict[tuple[Request, ...], tuple[NDArray[np.int64], set[int]]] = {}
+        """For a pod's requests: the room of each group, and the groups for which that is out of date."""
+
+    def request(self, claim: ClaimSpec) -> Request:
+        if (key := msgspec.msgpack.encode(claim)) not in self._requests:
+            self._requests[key] = Request(claim.size, {source for source, v in self._volumes if suits(v, claim)})
+        return self._requests[key]
+
+    def room(self, requests: tuple[Request, ...], at: At) -> NDArray[np.int64]:
+        """How many pods with these requests, smallest first, each node has storage for if no other node takes any."""
+        if requests not in self._room:
+            self._room[requests] = np.zeros(len(self.groups), dtype=np.int64), set(range(len(self.groups)))
+        room, stale = self._room[requests]
+        while stale:
+            number = stale.pop()
+            room[number] = min(self._group_room(self.groups[number], requests), UNLIMITED)
+        return room[self.group_of[at]]
+
+    def take(self, request: Request, node: int, *, provision: bool) -> Taken:
+        """As the scheduler chooses: the smallest volume that suits, unless told to `provision`, or else a new one."""
+        group = self.groups[self.group_of[node]]
+        volume = None if provision else next(_free(group, request), None)
+        # Where several capacities cover a node, there is no telling which one the driver draws on.
+        taken = [(volume, 1)] if volume else [(capacity, request.size) for capacity in group.capacities]
+        self.change(taken, -1)
+        return taken
+
+    def change(self, taken: Taken, sign: int) -> None:
+        for source, amount in taken:
+            source.left += sign * amount
+            for _, stale in self._room.values():
+                stale.update(source.groups)
+
+    def _group_room(self, group: NodeGroup, requests: Sequence[Request]) -> int:
+        free = [_free(group, request) for request in requests]
+        used: set[Source] = set()
+        pods = spent = 0
+        while requests:
+            new = []
+            for request, volumes in zip(requests, free, strict=True):
+                if volume := next((volume for volume in volumes if volume not in used), None):
+                    used.add(volume)
+                else:
+                    new.append(request.size)
+            more = self._new_volumes(group, new, spent) if new else 1
+            if not more or len(new) == len(requests):
+                return pods + more
+            pods, spent = pods + 1, spent + sum(new)
+        return UNLIMITED
+
+    def _new_volumes(self, group: NodeGroup, sizes: list[int], spent: int) -> int:
+        """How many times over volumes of these sizes can be made."""
+        if not (group.provisions and self.has_capacity):
+            return UNLIMITED * group.provisions
+        able = (c for c in group.capacities if c.largest is None or c.largest >= max(sizes))
+        return max((max(capacity.left - spent, 0) // max(sum(sizes), 1) for capacity in able), default=0)
+
+
+def _free(group: NodeGroup, request: Request) -> Iterator[Source]:
+    return (volume for volume in group.volumes if volume.left > 0 and volume in request.volumes)
+
+
+def _capacity(reported: CSIStorageCapacity) -> Source:
+    largest = None if reported.maximum_volume_size is None else thousandths(reported.maximum_volume_size)
+    # With only a largest size, one such volume is all that is known to fit.
+    return Source((largest or 0) if reported.capacity is None else thousandths(reported.capacity), [], largest)
+
+
+def _served(node_state: NodeState, reported: CSIStorageCapacity) -> Positions:
+    if (selector := reported.node_topology) is None:
+        return node_state.index.everywhere[:0]
+    terms = NodeSelector((NodeSelectorTerm(selector.match_expressions),)) if selector.match_expressions else None
+    return node_affinity.matching(node_state.index, selector.match_labels, terms)
