@@ -46,6 +46,9 @@ class _LoopCollector(Collector):
         )
         if loop.state == "active" and (plan := reconciler.plan):
             yield from _of_plan(plan)
+            unjudged = {(namespace,): count for namespace, count in reconciler.unjudged.by_namespace.items()}
+            text = "Pods that cannot be judged, and wait while jobs are above their minimums."
+            yield _gauge("unjudged_pods", text, unjudged, "namespace")
 
 
 def _of_plan(plan: Plan) -> Iterator[Metric]:

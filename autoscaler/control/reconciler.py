@@ -11,6 +11,7 @@ from autoscaler.control.events import EventRecorder
 from autoscaler.control.expectations.growth import GrowthExpectations
 from autoscaler.control.expectations.pending_pods import PendingPodExpectations
 from autoscaler.control.timing import Timing
+from autoscaler.control.unjudged_pods import UnjudgedPods
 from autoscaler.control.waves.sequence import Waves
 from autoscaler.control.writer import Writer
 from autoscaler.dryrun import plan_jobs, replan_times
@@ -45,12 +46,14 @@ class Reconciler:
         self._decisions, self._back_offs = DecisionLog(), BackOffs(timing.back_off)
         self._events, self._bind_timeout = EventRecorder(api, settings, clock), timing.bind_timeout
         self._pending_pods = PendingPodExpectations(timing, self._back_offs.memory, self._events.warn_pod)
+        self.unjudged = UnjudgedPods(self._events.warn_pod)
         self.writer = Writer(api, informer, settings, self._back_offs, self._events, clock)
 
     def recall(self) -> None:
         """On taking the lead: take up what earlier processes learnt, from the Events that they left."""
         past = self._events.recall()
         self.writer.recall(past)
+        self.unjudged.recall(past or ())
         self._pending_pods.recall(self._informer.cluster, past or ())
 
     def reconcile(self, may_write: Callable[[], bool] | None) -> list[JobPlan]:
@@ -74,6 +77,9 @@ class Reconciler:
             wave = self.waves.choose(result, expected, self.growths.open)
         # Compared with the time that the plan was made for, so that a timer which ran out since then still fires.
         self.wake_at = min((deadline for deadline in self._deadlines(result) if deadline > now), default=math.inf)
+        self.unjudged.planned(result, limits.ignored_pods, dry_run=not may_write)
+        if self.unjudged.behind:
+            self.wake_at = now
         if not may_write or not wave or now < self.writer.resume_at:
             return []
         self.wake_at = now

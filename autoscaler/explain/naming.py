@@ -77,7 +77,7 @@ def _advice(cluster: Cluster, name: str, named: list[Workload], known: list[Work
         close = [n for n in names if wanted.startswith(f"{n}-")] if is_pod else []
         close = close or get_close_matches(wanted, names, n=3) or [n for n in names if len(wanted) > 2 and wanted in n]
         near = near or [w for w in pool if w.name in close]
-    said = " (that is a pod)" if is_pod else ""
+    said = f" (that is a pod: ask about pod/{name})" if is_pod else ""
     if len(near) == 1:
         return f"{said}; did you mean {_names(near)[0]}?"
     if near:

@@ -65,7 +65,8 @@ def test_an_unknown_name_suggests_near_ones(manifests, name, end):
 
 def test_a_pods_name_leads_to_its_job():
     manifests = running(["n"], 1, 4)
-    assert refusal(manifests, manifests[1]["metadata"]["name"]).endswith("(that is a pod); did you mean default/w?")
+    name = manifests[1]["metadata"]["name"]
+    assert refusal(manifests, name).endswith(f"(that is a pod: ask about pod/{name}); did you mean default/w?")
 
 
 @pytest.mark.parametrize("name", ["", "/", "ml/", "a/b/c/d", "bert:", ":gpu"])

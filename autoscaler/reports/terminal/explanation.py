@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
-from autoscaler.explain.result import Cost, Explanation, Loss, Miss, Suggestion, WorkerPod
+from autoscaler.explain.result import Cost, Explanation, Loss, Miss, Nodes, Suggestion, WorkerPod
 from autoscaler.model.quantity import CPU, PODS, format_amount, format_resources, resource_order
 from autoscaler.model.reasons import listed
 from autoscaler.planning.policies.policy import policy_named
@@ -28,7 +28,7 @@ def explanation_table(answer: Explanation) -> RenderableType:
     )
 
 
-def _line(label: str, text: str, style: str = "bold") -> Labelled:
+def labelled_line(label: str, text: str, style: str = "bold") -> Labelled:
     return Labelled(label.ljust(_LABEL), text, style)
 
 
@@ -47,23 +47,25 @@ def _decision(answer: Explanation, several: bool) -> Iterator[RenderableType]:
     yield styled("")
     if job.min is not None:
         allowed = f"{job.min:,} to {job.max:,}" + (f" in steps of {answer.step}" if answer.step > 1 else "")
-        yield _line("Bounds", f"{', '.join(map(str, answer.sizes)) or allowed}, from {answer.bounds_from}")
+        yield labelled_line("Bounds", f"{', '.join(map(str, answer.sizes)) or allowed}, from {answer.bounds_from}")
     if job.priority:
-        yield _line("Priority", str(job.priority))
+        yield labelled_line("Priority", str(job.priority))
     if several:
-        yield _line("A worker", f"is {sum(pod.count for pod in answer.pods)} pods: {format_resources(job.requests)}")
+        yield labelled_line(
+            "A worker", f"is {sum(pod.count for pod in answer.pods)} pods: {format_resources(job.requests)}"
+        )
     if job.placements:
-        yield _line("Room on", listed([f"{node} ({count})" for node, count in job.placements.items()]))
+        yield labelled_line("Room on", listed([f"{node} ({count})" for node, count in job.placements.items()]))
     if answer.takes_from:
-        yield _line("Takes from", _losses(answer.takes_from))
+        yield labelled_line("Takes from", losses(answer.takes_from))
     if job.removes:
-        yield _line("Removes", listed(job.removes))
+        yield labelled_line("Removes", listed(job.removes))
     first = "Why" if job.action in ("skip", "shrink") else "Stopped by"
     for number, obstacle in enumerate(answer.obstacles):
         label = first if number == 0 else "Also" if number == 1 else ""
-        yield _line(label, f"{obstacle.message} ({obstacle.reason})")
+        yield labelled_line(label, f"{obstacle.message} ({obstacle.reason})")
     if _shows_speed(answer) and (speed := _speed(answer)):
-        yield _line("Expected", speed)
+        yield labelled_line("Expected", speed)
 
 
 def _cost(pod: WorkerPod, name: str) -> Iterator[RenderableType]:
@@ -88,6 +90,10 @@ def _nodes(pod: WorkerPod, name: str) -> Iterator[RenderableType]:
     if (nodes := pod.nodes) is None:
         return
     yield styled(f"After the plan, {nodes.fit:,}/{nodes.total:,} nodes fit one more {name or 'worker'}.", "bold")
+    yield from node_tally(nodes)
+
+
+def node_tally(nodes: Nodes) -> Iterator[RenderableType]:
     for label, tally in (
         ("No room now", nodes.no_room_now),
         ("Shrinking would not help", nodes.shrinking_would_not_help),
@@ -132,7 +138,7 @@ def _changes(answer: Explanation) -> Iterator[RenderableType]:
 
 def _suggestion(answer: Explanation, found: Suggestion) -> str:
     speed = f" ({_faster(found.speedup)})" if _shows_speed(answer) and found.speedup is not None else ""
-    prices = [f"at the expense of {_losses(found.takes_from)}"] if found.takes_from else []
+    prices = [f"at the expense of {losses(found.takes_from)}"] if found.takes_from else []
     if found.replaces:
         prices.append(f"changing the template replaces its {counted(found.replaces, 'running worker')}")
     return "; ".join([found.message + speed, *prices])
@@ -158,5 +164,5 @@ def _faster(gain: float) -> str:
     return f"{percent(abs(gain))} {'faster' if gain > 0 else 'slower'}" if gain else "no faster"
 
 
-def _losses(losses: Sequence[Loss]) -> str:
+def losses(losses: Sequence[Loss]) -> str:
     return listed([f"{loss.name} ({change(loss.before, loss.after)})" for loss in losses])

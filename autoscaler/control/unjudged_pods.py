@@ -1,0 +1,59 @@
+"""Tells the owner of a pod that we cannot judge that no job will shrink for it. Each pod is told once."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+
+from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.planning.result import PlanResult
+from autoscaler.sources.kube.events import PastWarning
+
+log = logging.getLogger(__name__)
+
+_CANNOT_JUDGE = "CannotJudge"
+_EACH_ROUND = 50
+"""So that a burst of such pods keeps no resize waiting."""
+
+
+class UnjudgedPods:
+    """The pods that wait unjudged while jobs are above their minimums, and those that have been told."""
+
+    def __init__(self, warn: Callable[[Pod, str, str], None]) -> None:
+        """`warn` leaves an Event on a pod."""
+        self.by_namespace = Counter[str]()
+        self.behind = False
+        """Whether some have yet to be told."""
+        self._warn = warn
+        self._told: set[tuple[PodKey, str]] = set()
+
+    def recall(self, past: Iterable[PastWarning]) -> None:
+        self._told |= {(PodKey(w.key.namespace, w.key.name), w.uid) for w in past if w.reason == _CANNOT_JUDGE}
+
+    def planned(self, result: PlanResult, ignored: Collection[PodKey], *, dry_run: bool) -> None:
+        """The `ignored` pods have had an Event of their own."""
+        waiting = result.state.capacity.cluster.waiting
+        self._told = {(key, uid) for key, uid in self._told if key in waiting and waiting[key].uid == uid}
+        spare = any(planned.job.size > planned.job.minimum for planned in result.state.jobs)
+        found = {
+            pod.key: (pod, pods.row.message)
+            for pods in result.pending
+            if spare and pods.row.reason == "cannot-judge" and not pods.row.above_minimum
+            for pod in pods.members
+            # One that seems to have room may be about to bind.
+            if pod.unschedulable or pods.row.status == "unplaceable"
+        }
+        self.by_namespace = Counter(key.namespace for key in found)
+        new = [
+            key for key, (pod, _) in sorted(found.items()) if (key, pod.uid) not in self._told and key not in ignored
+        ]
+        self.behind = len(new) > _EACH_ROUND
+        for key in new[:_EACH_ROUND]:
+            pod, why = found[key]
+            self._told.add((key, pod.uid))
+            message = (
+                f"elastic jobs are above their minimums, but none shrinks for this pod: {why}. "
+                f"See `autoscale explain pod/{key}`."
+            )
+            log.warning("Pod %s cannot be judged: %s", key, message)
+            if not dry_run:
+                self._warn(pod, _CANNOT_JUDGE, message)
