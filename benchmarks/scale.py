@@ -22,6 +22,7 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.clusters import daemon_cluster, odd_jobs, training_cluster, write_dump
+from benchmarks.devices import with_dra
 from tests.support.controlplane import ControlPlane
 
 AUTOSCALE = str(Path(sys.executable).with_name("autoscale"))
@@ -118,6 +119,12 @@ class Cases:
         yield against("anti-affinity and spread on every job / without", rules, plain, 3)
         yield against("full, 1,000 pods need shrinks / the first row", shrinks, plain, 3)
 
+    def devices(self) -> Iterator[Row]:
+        dump = write_dump(self._folder / "devices.json", with_dra(training_cluster(NODES)))
+        plain, devices = best(self._repeats, self._large, self._fill(dump))
+        yield against("40,000 GPUs as DRA devices / from a device plugin", devices, plain, 3)
+        yield within("its memory", devices, 1536)
+
     def odd(self) -> Iterator[Row]:
         dump = self._dump(1000, full=True, pods_a_node=8)
         plain = self._plan("--snapshot", dump, expect=lambda plan: len(plan["jobs"]) == 200)
@@ -206,7 +213,7 @@ def _for_a_real_server(manifests: Iterator[dict]) -> Iterator[dict]:
         yield manifest
 
 
-CASES = ("snapshot", "live", "daemons", "watch", "hard", "odd", "tenfold", "yaml", "start")
+CASES = ("snapshot", "live", "daemons", "watch", "hard", "devices", "odd", "tenfold", "yaml", "start")
 
 
 @click.command(help="Runs every case unless some are named. Exits 1 if a target is missed.")

@@ -44,6 +44,11 @@ class ClaimUsers:
             for name in names:
                 self.users.setdefault((pod.namespace, name), []).append(pod)
 
+    def is_idle(self, claim: ResourceClaim) -> bool:
+        """The scheduler takes such a claim's allocation back if a pod cannot run where it is."""
+        users = self.users.get((claim.metadata.namespace, claim.metadata.name), [])
+        return not (claim.status.reserved_for or any(pod.node for pod in users))
+
     def holder(self, claim: ResourceClaim) -> Holder:
         """Neither, for a claim that several pods share: no one shrink is sure to free it."""
         meta = claim.metadata

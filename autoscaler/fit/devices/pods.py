@@ -144,6 +144,8 @@ class Devices:
                     claims.append(claim)
                 elif allocation := claim.status.allocation:
                     reach += [allocation.node_selector] if allocation.node_selector and not pod.node else []
+                    if pod.exists and entry.resource_claim_name and self.claims.is_idle(claim):
+                        unjudged = f"no pod uses ResourceClaim {claim.metadata.name}, so it may be allocated anew"
                 else:
                     claims.append(claim.spec.devices)
                     users = self.claims.users.get((pod.namespace, claim.metadata.name), [])

@@ -69,6 +69,8 @@ class PodRequests:
         classes = [one.device_class_name for one in every] + [names.extended[resource] for resource, _ in extended]
         self.label = f"{' and '.join(dict.fromkeys(classes))} devices"
         """What messages call `resource`."""
+        if len(extended) == 1 and not every:
+            self.label = extended[0][0]
         self.size = max(self.size, 1)
         self.on_node = self._on_nodes()
         self.allocator = Allocator()

@@ -33,9 +33,8 @@ class Needs:
 
     def tally(self, at: At) -> dict[str, int]:
         """Like the scheduler, this counts a node once for each resource that it lacks."""
-        return {
-            "Too many pods" if resource == PODS else f"Insufficient {self._label(resource)}": int(
-                np.count_nonzero(free[at] < amount)
-            )
-            for resource, (free, amount) in zip(self.amounts, self._free, strict=True)
-        }
+        lacking: dict[str, Mask] = {}
+        for resource, (free, amount) in zip(self.amounts, self._free, strict=True):
+            reason = "Too many pods" if resource == PODS else f"Insufficient {self._label(resource)}"
+            lacking[reason] = (free[at] < amount) | lacking.get(reason, False)
+        return {reason: int(np.count_nonzero(mask)) for reason, mask in lacking.items()}

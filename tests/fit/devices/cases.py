@@ -47,7 +47,12 @@ class DeviceCase(Case):
             self.policies.append(dra.resource_slice(name, dra.gpus(8, 10), self.driver, part=9))
         if taken := [one["name"] for one in devices if self.chance(0.15)]:
             holder = dra.claim(name, self._exactly("gpu", len(taken)), namespace=self.pick(*self.namespaces))
-            self.policies.append(dra.allocated(holder, name, taken, driver=self.driver))
+            holder = dra.allocated(holder, name, taken, driver=self.driver)
+            # In use, as an allocated claim is for all but a moment. The controller leaves a consumer that is no pod.
+            holder["status"]["reservedFor"] = [
+                {"apiGroup": "example.com", "resource": "users", "name": "x", "uid": "x"}
+            ]
+            self.policies.append(holder)
 
     def _exactly(self, kind, count=1, *selectors, **fields):
         return dra.exactly(count, *selectors, of=self.name_of[kind], **fields)

@@ -176,6 +176,7 @@ def test_an_extended_resource_comes_from_the_plugin_or_else_from_devices_and_cou
     nodes = node("a"), resource_slice("a", gpus(4)), node("b", gpu=2)
     made = plan(device_class(extended=True), *nodes, train, *pods, made_by_scheduler)
     assert (made.jobs[0].gpus, made.jobs[0].placements) == (Gpus(2, 6), {"a": 2, "b": 2})
+    assert made.jobs[0].message == f"0/2 nodes fit one more: 2 Insufficient {GPU}"
     assert (made.load[GPU].allocatable, made.load[GPU].before) == (6, 2 / 6)
 
 
@@ -195,6 +196,13 @@ def test_a_shared_claim_counts_once_and_keeps_its_pods_on_its_node_up_to_its_lim
     shared = allocated(claim("one"), "b", ["gpu-0"], [worker["metadata"]["name"] for worker in pods])
     made = plan(node("a"), node("b"), resource_slice("b", gpus(2)), shared, train, *pods)
     assert (made.jobs[0].placements, made.load[WHOLE].after) == ({"b": 254}, 0.5)
+
+
+def test_nobody_shrinks_to_get_a_pod_to_a_claim_that_the_scheduler_may_move():
+    train, idle = job("train", 2, 1, 2, cpu=450), allocated(claim("one"), "a", ["gpu-0"])
+    web = pod("web", cpu=200, **claims(shared=["one"]))
+    made = plan(node("a"), resource_slice("a", gpus(1)), idle, train, *workers(train, "aa"), web)
+    assert (made.jobs[0].target, made.waiting[0].reason) == (2, "cannot-judge")
 
 
 def test_a_job_shrinks_until_the_very_devices_that_a_pod_selects_are_free():
