@@ -37,9 +37,11 @@ bench: $(VENV)/.dev-installed
 # The planner against the real kube-scheduler, on random clusters.
 CASES ?= 2000
 DEVICE_CASES ?= 1000
+VOLUME_CASES ?= 1000
 differential: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.fit.differential $(CASES)
 	$(BIN)/python -m tests.fit.devices.differential $(DEVICE_CASES)
+	$(BIN)/python -m tests.fit.volumes.differential $(VOLUME_CASES)
 
 # The JSON schemas, from the types in the code.
 schemas: $(VENV)/.runtime-installed

@@ -25,10 +25,21 @@ def survey(fit: Fit) -> Nodes:
         fit=len(feasible),
         no_room_now=_tally(len(full), fit.tally_of(full)),
         shrinking_would_not_help=_tally(
-            len(node_state.index) - len(eligible) + len(hopeless), fit.eligible.ruled_out + fit.tally_of(hopeless)
+            len(node_state.index) - len(eligible) + len(hopeless), fit.eligible.ruled_out + _lasting(fit, hopeless)
         ),
         nearest=[] if len(feasible) else _nearest(fit, refusing, helps),
     )
+
+
+def _lasting(fit: Fit, nodes: Positions) -> Counter[str]:
+    """A node that a rule closes for good counts under that rule, though it may be full as well."""
+    counts = Counter[str]()
+    for check in fit.rules:
+        if not check.resolved_by_removing:
+            passing = nodes[check.passes(nodes)]
+            counts[check.reason] += len(nodes) - len(passing)
+            nodes = passing
+    return counts + fit.tally_of(nodes)
 
 
 def _tally(nodes: int, reasons: Counter[str]) -> NodeCount:

@@ -10,7 +10,7 @@ from autoscaler.explain.pod.naming import names_a_pod
 from autoscaler.model.errors import InputError
 from autoscaler.model.settings import Settings
 from tests.fit.manifests import cluster_of, mounts, zoned
-from tests.support import storage
+from tests.support import dra, storage
 from tests.support.builders import job, pod, workers
 
 BERT, PAUSED = job("bert", 2, max=2, gpu=1), job("vit", 2, max=4, gpu=1, annotations={"autoscale/paused": "true"})
@@ -32,6 +32,15 @@ def test_it_names_the_shrink_and_who_holds_room_on_the_nodes_that_the_pod_could_
     assert (answer.state, answer.reason) == ("waiting", "make-room")
     assert [(loss.name, loss.after) for loss in answer.shrinks] == [("default/bert", 1)]
     assert [(h.name, h.reason) for h in answer.holders] == [("default/bert", "make-room"), ("default/vit", "paused")]
+    assert answer.nodes.shrinking_would_not_help.reasons == {"didn't find available persistent volumes to bind": 1}
+
+
+def test_it_names_who_holds_devices_from_dra():
+    holder = pod("holder", "a1", **dra.claims("t"))
+    devices = [dra.device_class(), dra.resource_slice("a1", dra.gpus(1)), dra.claim_template("t")]
+    answer = ask("pod/next", devices, holder, dra.claim_of(holder, ["gpu-0"]), pod("next", **dra.claims("t")))
+    assert answer.reason == "no-node-fits"
+    assert [(h.name, *h.requests.values()) for h in answer.holders] == [("default/holder", 1)]
 
 
 def test_a_pod_for_which_nobody_can_shrink():

@@ -75,11 +75,11 @@ def _batch(live, cases):
     return [Result(c.seed, p, n, line.message) for c, p, n, line in zip(cases, promises, counts, lines, strict=True)]
 
 
-def main(count=2000, first=0, kind=Case, least_equal=EQUAL, run=run):
+def main(count=2000, first=0, kind=Case, least_equal=EQUAL, run=run, batch_size=BATCH):
     results = []
     with ControlPlane() as live:
-        for start in range(first, first + count, BATCH):
-            batch = run(live, range(start, min(start + BATCH, first + count)), kind)
+        for start in range(first, first + count, batch_size):
+            batch = run(live, range(start, min(start + batch_size, first + count)), kind)
             results += batch
             for result in batch:
                 if result.bound != result.promised:

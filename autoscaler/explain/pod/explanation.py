@@ -20,8 +20,9 @@ from autoscaler.workloads import find_jobs
 
 def explain_pod(cluster: Cluster, settings: Settings, now: float, name: str) -> PodExplanation:
     """`name` is `pod/[NAMESPACE/]NAME`. Raises InputError unless it names one pod."""
-    pod = with_priority(cluster, find_pod(cluster, settings, name))
     result = plan_jobs(cluster, find_jobs(cluster, settings)[0], settings, now)
+    cluster = result.state.capacity.cluster  # In which a pod's requests include its devices.
+    pod = with_priority(cluster, find_pod(cluster, settings, name))
     plan, jobs, state = result.plan, _jobs_by_pod(result.state), _state(pod)
     own = jobs.get(pod.key)
     job = next((listed for listed in plan.jobs if own and listed.key == own.job.key), None)

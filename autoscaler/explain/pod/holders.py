@@ -6,33 +6,30 @@ from collections.abc import Mapping
 from autoscaler.explain.pod.result import Holder
 from autoscaler.fit.fit import Fit
 from autoscaler.model.kube.pod import Pod, PodKey
-from autoscaler.model.quantity import PODS, devices
+from autoscaler.model.quantity import devices
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.result import reason_for
 
 
 def holders(fit: Fit, jobs: Mapping[PodKey, JobState]) -> list[Holder]:
     """Elastic jobs first, and then those that hold most."""
-    lacking, ruled = _lacking(fit)
+    node_state, (lacking, ruled) = fit.node_state, _lacking(fit)
     groups: dict[tuple[str, str, bool], list[Pod]] = defaultdict(list)
-    for pods in fit.node_state.cluster.pods.values():
+    holds: dict[PodKey, dict[str, int]] = {}
+    for pods in node_state.cluster.pods.values():
         for pod in pods.values():
-            if (short := lacking.get(pod.node)) is None:
-                continue
-            if (
-                PODS in short
-                or not short.isdisjoint(pod.requests)
-                or (pod.node in ruled and fit.resolved_by_removing(pod))
-            ):
-                groups[*_owner(pod, jobs.get(pod.key)), pod.terminating].append(pod)
+            if pod.node in lacking:
+                node = node_state.index.position[pod.node]
+                taken = ((name, node_state.takes(pod, node, name)) for name in lacking[pod.node])
+                holds[pod.key] = {node_state.label(name): amount for name, amount in taken if amount}
+                if holds[pod.key] or (pod.node in ruled and fit.resolved_by_removing(pod)):
+                    groups[*_owner(pod, jobs.get(pod.key)), pod.terminating].append(pod)
     found = []
     for (kind, name, terminating), some in groups.items():
-        held = Counter[str]()
-        for pod in some:
-            held.update({resource: n for resource, n in pod.requests.items() if resource in lacking[pod.node]})
+        held = dict(sorted(sum((Counter(holds[pod.key]) for pod in some), Counter[str]()).items()))
         planned = jobs.get(some[0].key)
         why = ("terminating-pods", "they are terminating") if terminating else _why(planned, fit.pod)
-        found.append((planned is None, -devices(held), -len(some), Holder(kind, name, len(some), dict(held), *why)))
+        found.append((planned is None, -devices(held), -len(some), Holder(kind, name, len(some), held, *why)))
     return [holder for *_, holder in sorted(found, key=lambda entry: (entry[:3], entry[3].name, entry[3].reason))]
 
 

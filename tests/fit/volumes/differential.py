@@ -85,4 +85,4 @@ def run(live, seeds, kind=VolumeCase):
 
 if __name__ == "__main__":
     count, first = [*map(int, sys.argv[1:]), 0][:2] if sys.argv[1:] else (1000, 0)
-    sys.exit(differential.main(count, first, VolumeCase, EQUAL, run))
+    sys.exit(differential.main(count, first, VolumeCase, EQUAL, run, batch_size=125))
