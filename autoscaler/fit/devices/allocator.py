@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 UNLIMITED = 2**31
 _MOST_PODS = 128
-_STEPS, _FEW_STEPS, _STEPS_IN_ALL = 20_000, 300, 200_000
+_STEPS, _FEW_STEPS, _STEPS_IN_ALL = 20_000, 300, 50_000
 """For one count, for one past the budget, and the budget of one kind of pod. Not times, so that a plan repeats."""
 
 
@@ -48,6 +48,7 @@ class Allocator:
     def __init__(self) -> None:
         self._left, self._steps = _STEPS_IN_ALL, 0
         self._alike: list[int] = []
+        self._counts: dict[NodeRequests, dict[int, int]] = {}
 
     def sure(self, own: NodeRequests, free: int, planned: Planned = ()) -> int:
         """How many more pods get their devices, at the least."""
@@ -64,7 +65,7 @@ class Allocator:
                 for _ in range(count):
                     # Where it finds none, it might have come first and taken any.
                     states = {a for s in states for a in set(self._outcomes(other, s)) or [s & ~other.devices]}
-            known: dict[int, int] = {}
+            known = self._counts.setdefault(own, {})
             return max(min(self._count(own, state, known) for state in states) - placed, 0)
         # Each device that another pod takes costs at most one of ours.
         taken = sum(other.most * count for other, count in others)

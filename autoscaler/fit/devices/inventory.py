@@ -19,8 +19,8 @@ from autoscaler.model.kube.podspec import Toleration
 DeviceId = tuple[str, str, str]
 """Driver, pool and name."""
 
-_BUDGET = 5_000_000
-"""For the selectors of one namespace, or of one class, in the unit of `Expression.cost`."""
+_BUDGET = 10_000_000
+"""For the requests and selectors of one namespace, or of one class, in the unit of `Expression.cost`."""
 _LOOK = 10
 """The cost of gathering what a selector reads of one device."""
 
@@ -89,10 +89,10 @@ class Inventory:
             if not devices.any():
                 break
             parsed = expression(text)
-            self._spend(owner, parsed.reads, _LOOK * len(self.devices))
+            self.spend(owner, parsed.reads, _LOOK * len(self.devices))
             distinct, number_of = self._distinct(parsed.reads)
             numbers = np.flatnonzero(np.bincount(number_of[devices])).tolist()
-            self._spend(owner, (text, *numbers), parsed.cost * len(numbers))
+            self.spend(owner, (text, *numbers), parsed.cost * len(numbers))
             passes, errors = np.zeros(len(distinct), dtype=np.bool_), {}
             for number in numbers:
                 if (result := verdict(text, distinct[number])) == NO_LIBRARY:
@@ -116,7 +116,7 @@ class Inventory:
 
     def groups(self, attribute: str, owner: str) -> list[tuple[int, ...]]:
         """For each node, the sets of devices that agree on an attribute."""
-        self._spend(owner, attribute, _LOOK * len(self.devices))
+        self.spend(owner, attribute, _LOOK * len(self.devices))
         if attribute not in self._groups:
             domain, _, name = attribute.partition("/")
             self._groups[attribute] = []
@@ -128,11 +128,11 @@ class Inventory:
                 self._groups[attribute].append(tuple(groups.values()))
         return self._groups[attribute]
 
-    def _spend(self, owner: str, work: object, cost: int) -> None:
+    def spend(self, owner: str, work: object, cost: int) -> None:
         """Work that another has paid for costs the same, so that no verdict depends on another namespace."""
         if (owner, work) not in self._charged:
             if self._spent[owner] + cost > _BUDGET:
-                raise CannotJudgeError(f"the selectors of {owner} would take too long to evaluate")
+                raise CannotJudgeError(f"the requests and selectors of {owner} would take too long to evaluate")
             self._spent[owner] += cost
             self._charged.add((owner, work))
 

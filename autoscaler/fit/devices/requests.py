@@ -14,6 +14,8 @@ Extended = tuple[tuple[str, int], ...]
 
 NOT_EXCLUSIVE = "shared counters, consumable capacity or binding conditions"
 _MOST_ALTERNATIVES = 64
+_NODE_COST = 40
+"""Of working out what one request asks of one node, in the unit of `Expression.cost`."""
 
 
 class _Column(NamedTuple):
@@ -61,6 +63,7 @@ class PodRequests:
             raise CannotJudgeError("only some of its requests have adminAccess")
         if len(every) > _MOST_ALTERNATIVES:
             raise CannotJudgeError(f"its claims have more than {_MOST_ALTERNATIVES} requests")
+        inventory.spend(owner, (*claims, extended), len(every) * len(inventory.nodes) * _NODE_COST)
         for claim in claims:
             self._add_claim(claim)
         for resource, count in extended:

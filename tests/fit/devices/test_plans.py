@@ -132,6 +132,20 @@ def test_a_costly_selector_holds_only_its_own_job(costly):
     assert "too long" in held.message
 
 
+def test_a_namespace_that_asks_in_too_many_ways_holds_only_its_own_pods():
+    odd = [claim_template(f"t{i}", exactly(9, f"{i} >= 0"), namespace="odd") for i in range(70)]
+    odd += [pod(f"p{i}", namespace="odd", **claims(f"t{i}")) for i in range(70)]
+    objects = node("a"), resource_slice("a", gpus(4)), claim_template("t"), job("train", 1, 1, 4, **claims("t"))
+    made = plan(*objects, *odd)
+    assert (made.jobs[0].target, sum(line.reason == "cannot-judge" for line in made.waiting)) == (4, 6)
+
+
+def test_a_job_fills_a_node_with_pairs_of_a_gpu_and_the_nic_beside_it():
+    devices = [device(f"{t}-{i}", t, attributes={PCIE_ROOT: f"pci{i}"}) for t in ("gpu", "nic") for i in range(8)]
+    line = grown(devices, exactly(), exactly(of="nic"), match=PCIE_ROOT, more=[device_class("nic", "nic")])
+    assert line.target == 8
+
+
 def test_only_the_newest_generation_of_a_whole_pool_counts():
     assert grown(gpus(8), more=[resource_slice("a", gpus(2), part=1, generation=2)]).target == 2
     assert grown(gpus(8), more=[resource_slice("a", gpus(2), part=1, generation=2, slices=2)]).target == 1
