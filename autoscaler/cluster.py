@@ -213,10 +213,10 @@ class Cluster:
 
 
 def _is_evidence(pod: Pod) -> bool:
-    """A worker that has succeeded shows that its job is finishing, unless it exited because it was deleted."""
+    """A worker that has ended shows that its job is finishing or crashing, unless it ended because it was deleted."""
     if pod.refusal:
         return True
-    return pod.phase == "Succeeded" and not pod.terminating and bool(pod.labels or pod.owner)
+    return (pod.phase == "Succeeded" or bool(pod.trouble)) and not pod.terminating and bool(pod.labels or pod.owner)
 
 
 def _key(obj: Auxiliary) -> Key:

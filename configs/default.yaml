@@ -23,6 +23,11 @@ min_gain: 20%
 # What one resize costs a job that has no autoscale/restart-cost annotation.
 restart_cost: 30s
 
+# A job that is unhealthy this long after a growth, or measurably slower, goes back to its earlier size. 0s turns it off.
+probation: 10m
+
+# To measure each job's speed from Prometheus or from pod logs, give `speed`. See docs/speed.md.
+
 # Manage jobs only in these namespaces, or everywhere if there are none. Pods everywhere are always counted.
 namespaces: []
 

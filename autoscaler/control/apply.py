@@ -34,7 +34,7 @@ class Applied(NamedTuple):
 
 def carry_out(api: Api, settings: Settings, timing: Timing) -> Applied:
     """Raises ClusterError if the cluster cannot be read to begin with. Later trouble goes in `failures`."""
-    loop = Loop(api, settings, timing, apply=True)
+    loop = Loop(api, settings, timing, apply=True, measure=False)
     reconciler, first, failures = loop.reconciler, None, []
     resizes: dict[JobKey, list[JobPlan]] = defaultdict(list)
     readable = progressed = time.monotonic()

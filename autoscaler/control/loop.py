@@ -43,13 +43,14 @@ class Loop:
         *,
         apply: bool,
         lease: tuple[str, str] | None = None,
+        measure: bool = True,
         clock: Clock = time.time,
     ) -> None:
-        """`lease` is the namespace and name of the Lease to hold while writing."""
+        """`lease` is the namespace and name of the Lease to hold while writing. A short run need not `measure`."""
         self.apply = apply
         self.state: State = "reading"
         self.informer = Informer(api, settings, timing.discovery_interval, clock)
-        self.reconciler = Reconciler(api, self.informer, settings, timing, clock)
+        self.reconciler = Reconciler(api, self.informer, settings, timing, clock, measure=apply and measure)
         self.lease = Lease(api, *lease, timing.lease_duration, self.informer.wake) if lease else None
         self._server, self._clock = api.server, clock
         self._stopping = False
@@ -96,6 +97,8 @@ class Loop:
                 self._tell_of_wait()
         finally:
             self.informer.close()
+            if self.reconciler.observer:
+                self.reconciler.observer.sampler.close()
             if self.lease:
                 self.lease.release()
 

@@ -44,6 +44,11 @@ class _LoopCollector(Collector):
         yield _gauge(
             "unreadable_objects", "1 for each object that cannot be read.", unreadable, "kind", "namespace", "name"
         )
+        if observer := reconciler.observer:
+            reads = dict(observer.sampler.reads)
+            yield _counter("speed_reads", "Queries of Prometheus and reads of pod logs.", reads, "source", "outcome")
+            writes = {(outcome,): observer.writes[outcome] for outcome in ("ok", "outdated", "failed")}
+            yield _counter("observation_writes", "Writes of what was measured.", writes, "outcome")
         if loop.state == "active" and (plan := reconciler.plan):
             yield from _of_plan(plan)
             unjudged = {(namespace,): count for namespace, count in reconciler.unjudged.by_namespace.items()}

@@ -10,6 +10,8 @@ from autoscaler.control.decisions import DecisionLog
 from autoscaler.control.events import EventRecorder
 from autoscaler.control.expectations.growth import GrowthExpectations
 from autoscaler.control.expectations.pending_pods import PendingPodExpectations
+from autoscaler.control.observation.annotations import resize_annotations
+from autoscaler.control.observation.observer import Observer
 from autoscaler.control.timing import Timing
 from autoscaler.control.unjudged_pods import UnjudgedPods
 from autoscaler.control.waves.sequence import Waves
@@ -21,10 +23,11 @@ from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
+from autoscaler.planning.job_state import JobState
 from autoscaler.planning.result import PlanResult
 from autoscaler.sources.kube.client import Api
 from autoscaler.sources.kube.informer import Informer
-from autoscaler.workloads import find_jobs, resize_patch
+from autoscaler.workloads import Patch, find_jobs, resize_patch
 from autoscaler.workloads.other_controllers import HPA, KUEUE_WORKLOAD
 
 _WRITING_TIME = 1.0
@@ -34,7 +37,9 @@ _WRITING_TIME = 1.0
 class Reconciler:
     """The latest plan, and the trackers that remember what earlier rounds did."""
 
-    def __init__(self, api: Api, informer: Informer, settings: Settings, timing: Timing, clock: Clock) -> None:
+    def __init__(
+        self, api: Api, informer: Informer, settings: Settings, timing: Timing, clock: Clock, *, measure: bool
+    ) -> None:
         self.plan: Plan | None = None
         self.plans, self.planning_seconds = 0, 0.0
         self.limits: dict[JobKey, JobLimits] = {}
@@ -48,6 +53,8 @@ class Reconciler:
         self._pending_pods = PendingPodExpectations(timing, self._back_offs.memory, self._events.warn_pod)
         self.unjudged = UnjudgedPods(self._events.warn_pod)
         self.writer = Writer(api, informer, settings, self._back_offs, self._events, clock)
+        self.observer = Observer(api, informer, self.writer, settings, clock) if measure and settings.speed else None
+        self._back_off = timing.back_off
 
     def recall(self) -> None:
         """On taking the lead: take up what earlier processes learnt, from the Events that they left."""
@@ -80,21 +87,28 @@ class Reconciler:
         self.unjudged.planned(result, limits.ignored_pods, dry_run=not may_write)
         if self.unjudged.behind:
             self.wake_at = now
-        if not may_write or not wave or now < self.writer.resume_at:
+        if not may_write or now < self.writer.resume_at:
+            return []
+        if not wave:
+            if self.observer and self.observer.write(may_write, now):
+                self.wake_at = now
             return []
         self.wake_at = now
-        return list(self._write(wave, limits, may_write, now, max(_WRITING_TIME, time.monotonic() - started)))
+        return list(self._write(wave, result, limits, may_write, max(_WRITING_TIME, time.monotonic() - started)))
 
     def _observe(self, jobs: Mapping[JobKey, Job], now: float) -> Limits:
         self.writer.notice_reverts(jobs, now)
         self._back_offs.keep({key: self.writer.uid(key) for key in jobs})
         self.growths.follow(jobs, now)
+        if self.observer:
+            self.observer.observe(jobs, now)
         limits: dict[JobKey, JobLimits] = {}
         sources = (
             self._back_offs.limits(now),
             self.growths.limits(jobs, now),
             self._unguarded(jobs),
             self.limits.items(),
+            self.observer.limits(now) if self.observer else (),
         )
         for key, more in chain(*sources):
             limits[key] = limits.get(key, JobLimits()) | more
@@ -113,16 +127,18 @@ class Reconciler:
     def _deadlines(self, result: PlanResult) -> Iterator[float]:
         for tracker in (self.writer, self._back_offs, self.growths, self._pending_pods, self.waves):
             yield from tracker.deadlines()
+        yield from self.observer.deadlines() if self.observer else ()
         yield from (pod.stuck_at for pod in self._informer.cluster.terminating.values())
         yield from result.state.capacity.replan_times
         yield from replan_times((planned.job for planned in result.state.all_jobs), self._settings)
 
     def _write(
-        self, wave: list[JobPlan], limits: Limits, may_write: Callable[[], bool], now: float, budget: float
+        self, wave: list[JobPlan], result: PlanResult, limits: Limits, may_write: Callable[[], bool], budget: float
     ) -> Iterator[JobPlan]:
-        informer, until = self._informer, time.monotonic() + budget
+        informer, until, now = self._informer, time.monotonic() + budget, result.state.capacity.now
         # All are drawn up before any event is processed, so that each is guarded by what the plan saw.
-        patches = [resize_patch(informer.cluster, self._settings, j.key, j.target, j.removes, now) for j in wave]
+        planned = {state.job.key: state for state in result.state.jobs}
+        patches = [self._patch(planned[job.key], job, now) for job in wave]
         written = set()
         for job, patch in zip(wave, patches, strict=True):
             informer.process_events()
@@ -140,3 +156,9 @@ class Reconciler:
             self.waves.resized(job.key, now)
             self.growths.resized(job, now)
             yield job
+
+    def _patch(self, planned: JobState, job: JobPlan, now: float) -> Patch:
+        cluster = self._informer.cluster
+        present = cluster.workloads[job.key.workload].body["metadata"].get("annotations", {})
+        annotations = resize_annotations(planned, job, present, self._back_off)
+        return resize_patch(cluster, self._settings, job.key, job.target, job.removes, now, annotations)

@@ -25,8 +25,11 @@ _EVENT_REASONS = {
     "grow": "ScaledUp",
     "shrink": "ScaledDown",
     "taken-back": "GrowthTakenBack",
+    "regressed": "GrowthRolledBack",
     "reverted": "ResizeReverted",
 }
+_ANNOTATING_TIMEOUT = 5
+"""Seconds. A measurement can wait, and a shrink behind it cannot."""
 _PAUSES = (0.05, 0.2, 0.8, 3.2)
 """Seconds before each further try at a job's resize. The first is enough for a watch to bring a newer version."""
 
@@ -79,17 +82,12 @@ class Writer:
 
     def resize(self, job: JobPlan, patch: Patch, *, taking_back: bool) -> bool:
         """Returns whether it was made. If so, the accounts have it already."""
-        key, decoder, uid = job.key, self._informer.decoder, self.uid(job.key)
-        what = f"{describe('patch', self._informer.cluster.workloads[key.workload].resource)} {key}"
+        key, uid = job.key, self.uid(job.key)
         try:
-            answer = self._api.request(what, "PATCH", patch.path, body=patch.body, content_type=patch.content_type)
-            stored = self._api.parse(what, answer, dict[str, Any])
+            self._send(key, patch)
         except ApiError as error:
             self._failed(job, error)
             return False
-        # Some kinds are resized through a child object.
-        if resource := decoder.resource(stored["apiVersion"], stored["kind"]):
-            self._informer.record(decoder.catalog.decode(resource._replace(api_version=stored["apiVersion"]), stored))
         del self._tries[key]
         self.failures.pop(key, None)
         self.resizes[job.action, job.reason] += 1
@@ -97,9 +95,15 @@ class Writer:
         sizes = f"from {job.current} to {job.target}"
         if taking_back:
             self._set_back(key, Reason("taken-back", f"growth was taken back, {sizes}: {job.message}"))
+        elif job.action == "shrink" and job.reason == "regressed":
+            self._post(key, "regressed", f"growth was rolled back, {sizes}: {job.message}")
         else:
             self._post(key, job.action, f"resized {sizes} {explained(job)}")
         return True
+
+    def annotate(self, key: JobKey, patch: Patch) -> None:
+        """Raises ApiError."""
+        self._send(key, patch, _ANNOTATING_TIMEOUT)
 
     def notice_reverts(self, jobs: Mapping[JobKey, Job], now: float) -> None:
         """Once may be a person. Twice is a program, and fighting it would restart the job over and over."""
@@ -120,6 +124,15 @@ class Writer:
                 else:
                     log.warning("%s: %s changed its size from %d to %d.", key, who, write.size, job.size)
                 self._reverted[key] = now
+
+    def _send(self, key: JobKey, patch: Patch, timeout: float | None = None) -> None:
+        decoder = self._informer.decoder
+        what = f"{describe('patch', self._informer.cluster.workloads[key.workload].resource)} {key}"
+        answer = self._api.request(what, "PATCH", patch.path, None, patch.body, patch.content_type, timeout)
+        stored = self._api.parse(what, answer, dict[str, Any])
+        # Some kinds are resized through a child object.
+        if resource := decoder.resource(stored["apiVersion"], stored["kind"]):
+            self._informer.record(decoder.catalog.decode(resource._replace(api_version=stored["apiVersion"]), stored))
 
     def _failed(self, job: JobPlan, error: ApiError) -> None:
         key, outdated = job.key, is_outdated(error.status, error.body)
@@ -149,5 +162,5 @@ class Writer:
         self._post(key, *cause)
 
     def _post(self, key: JobKey, code: str, message: str) -> None:
-        workload, warning = self._informer.cluster.workloads[key.workload], code in ("taken-back", "reverted")
+        workload, warning = self._informer.cluster.workloads[key.workload], code not in ("grow", "shrink")
         self._events.post(reference_to(workload, key.part), _EVENT_REASONS[code], message, warning=warning)

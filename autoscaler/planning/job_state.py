@@ -16,6 +16,7 @@ from autoscaler.model.limits import JobLimits
 from autoscaler.model.quantity import CPU, MEMORY, PODS, devices
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.planning.capacity import Capacity, PodSet, size_key
+from autoscaler.planning.evidence.verdicts import as_measured, judge
 from autoscaler.planning.job_reasons import JobReasons
 from autoscaler.planning.policies.policy import policy_named
 from autoscaler.planning.replicas import PlannedReplica, PodOnNode, planned_replicas, uncertain_room
@@ -33,7 +34,10 @@ class JobState:
         self, job: Job, capacity: Capacity, obstacles: Sequence[Obstacle] = (), limits: JobLimits | None = None
     ) -> None:
         self.limits = limits or JobLimits()
-        self.job = job = self.limits.applied_to(job)
+        self.declared_throughput = job.throughput
+        self.job = job = as_measured(self.limits.applied_to(job), capacity.now)
+        self.verdicts = judge(job, capacity.settings, capacity.now)
+        capacity.replan_times += self.verdicts.replan_times
         self.capacity, self._obstacles = capacity, obstacles
         self.target = job.size
         self.cooling = capacity.now < job.cooldown_ends
@@ -49,6 +53,8 @@ class JobState:
         self.warnings = list(dict.fromkeys([*job.warnings, *(w for a in self.admitted for w in a.warnings)]))
         pods = [a.pod for a in self.admitted]
         self.priority = max((pod.shape.priority for pod in pods), default=0)
+        self.donor_priority = self.priority - 0.5 * bool(self.verdicts.unhealthy)
+        """An unhealthy job gives way before the others of its priority, whatever its score or its team's share."""
         self.requests = total({PODS: len(pods)}, *(pod.requests for pod in pods))
         """Of one replica."""
         self.policy = policy_named(capacity.settings.policy)(job, pods, capacity)

@@ -100,8 +100,8 @@ def _worth_trying(measured: Curve, sizes: Sequence[int]) -> tuple[int, float] | 
         place = bisect_right(sizes, (low + high) // 2) - 1
         if fastest not in (left, right) or high - low < max(3, low / 4) or place < 0 or sizes[place] <= low:
             continue
-        # The curve bends one way: it rises no faster than it did, and falls no slower than it goes on to.
-        slope = slopes[i - 1] * (min(slopes[i - 1] / slopes[i - 2], 1) if i > 1 and slopes[i - 2] > 0 else 1)
+        # The curve bends one way: its rise keeps slowing, and it falls no slower than it goes on to.
+        slope = slopes[i - 1] * (min(slopes[i - 1] / slopes[i - 2], 1) ** 2 if i > 1 and slopes[i - 2] > 0 else 1)
         speed = left + slope * (sizes[place] - low) if slopes[i - 1] > 0 else 0
         if i + 1 < len(slopes):
             speed = min(speed, right - slopes[i + 1] * (high - sizes[place]))

@@ -1,10 +1,11 @@
 """All that can stop a growth. To add an obstacle, write one function of the type `Obstacle`, and list it here."""
 
 from autoscaler.planning.job_state import Obstacle
-from autoscaler.planning.obstacles import failing_nodes, holds, room, shared_claims, unjudged, volumes
+from autoscaler.planning.obstacles import evidence, failing_nodes, holds, room, shared_claims, unjudged, volumes
 
 OBSTACLES: tuple[Obstacle, ...] = (
     holds.workload,
+    evidence.health,
     holds.admission,
     holds.controller,
     holds.unschedulable,
@@ -13,6 +14,9 @@ OBSTACLES: tuple[Obstacle, ...] = (
     unjudged.shared_gpus,
     failing_nodes.failing_node,
     holds.cooldown,
+    evidence.first_speed,
+    evidence.regression,
+    evidence.measured_speed,
     room.pods_at_once,
     volumes.left_over_claims,
     room.node_fit,

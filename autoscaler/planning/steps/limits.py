@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 
 from msgspec.structs import replace
 
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.reasons import Reason
+from autoscaler.planning.evidence.verdicts import past_peak
 from autoscaler.planning.pending.queue import PendingQueue
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
@@ -15,9 +17,14 @@ from autoscaler.planning.state import PlanState
 
 
 def come_down_to_maximum(state: PlanState) -> None:
+    """Or to less, where a growth is undone or a smaller size is faster."""
     for planned in state.jobs:
-        most, cause = planned.limits.max_size or (planned.job.maximum, None)
-        if planned.target > (most := planned.job.size_at_most(most) or planned.job.minimum):
+        job, rollback = planned.job, planned.verdicts.rollback
+        caps = [planned.limits.max_size, (rollback.size, rollback.reason) if rollback else None]
+        if not (rollback or planned.cooling or planned.has_pending):
+            caps.append(past_peak(job))
+        most, cause = min([*filter(None, caps), (job.maximum, None)], key=itemgetter(0))
+        if planned.target > (most := job.size_at_most(most) or job.minimum):
             planned.resize(most)
             planned.reasons.shrink(cause or Reason("above-max", f"it is above its maximum of {most}"))
 

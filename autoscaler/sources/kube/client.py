@@ -192,6 +192,16 @@ class Api:
         with self._exchange(what, method, path, query, headers, body, timeout or self.timeout) as response:
             return response.read()
 
+    def start_of(self, what: str, path: str, query: Mapping[str, str], most: int, timeout: float) -> bytes:
+        """At most this many bytes of an answer that is not JSON, within about twice the timeout."""
+        data, deadline = b"", time.monotonic() + timeout
+        with self._exchange(what, "GET", path, query, {"Accept": "*/*"}, None, timeout) as response:
+            while len(data) < most and (more := response.read1(most - len(data))):
+                data += more
+                if time.monotonic() > deadline:
+                    raise ApiError(f"could not {what}: the answer took over {timeout:g} s")
+        return data
+
     def lines(self, what: str, path: str, query: Mapping[str, str], silence: float) -> Iterator[list[bytes]]:
         """A stream's lines, in the batches in which they arrive. The first batch is empty: the stream is open."""
         with self._exchange(what, "GET", path, query, {}, None, silence) as response:

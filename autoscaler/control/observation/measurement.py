@@ -1,0 +1,90 @@
+"""One job's samples, from whichever source first gave its speed."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from autoscaler.model.job import Job
+from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.model.observed.record import Measuring
+from autoscaler.model.quantity import gpus
+from autoscaler.planning.evidence.estimator import Estimator
+from autoscaler.planning.evidence.health import ready_at
+from autoscaler.sources.speed.lines import LineSample
+
+ByPod = Mapping[PodKey, list[float]]
+
+
+class Measurement:
+    """A job as it was last seen, its estimator, and the source that its speeds are from."""
+
+    def __init__(self, job: Job, uid: str, settle: float, sources: Collection[str], now: float) -> None:
+        """`sources` are the names of those in the config. Speeds from any other are in an unknown unit."""
+        self.job, self.uid, self.since = job, uid, now
+        kept = job.record.measuring is None or job.record.measuring.source in sources
+        self.measuring = job.record.measuring if kept else None
+        self.estimator = Estimator(settle, job.observed_throughput if kept else (), job.record.restart_cost)
+        self.written = job.observed_throughput
+        """The speeds on the job, as far as we know."""
+        self.changed = not kept
+        """Whether there may be something to write."""
+        self.resized = -math.inf
+        self._progress_source = ""
+        self._see(job, now)
+
+    def see(self, job: Job, now: float) -> None:
+        if job is not self.job:
+            if job.size != self.job.size:
+                self.resized = now
+            self._see(job, now)
+
+    def add_series(self, source: str, at: float, speeds: ByPod, progress: ByPod) -> None:
+        if at < self.resized:
+            return
+        if shares := [share for pod in self.pods for share in progress.get(pod.key, ()) if share >= 0]:
+            self._add_progress(source, at, max(shares))
+        values = [value for pod in self.pods for value in speeds.get(pod.key, ())]
+        reporting = sum(any(pod.key in speeds for pod in replica.pods) for replica in self.job.replicas)
+        every_worker = reporting > 1 or bool(self.measuring and self.measuring.every_worker)
+        # A sum that lacks a worker would pass for a slower job. A job may also report through one pod alone.
+        if values and (reporting == self.job.size or not every_worker):
+            self._add_speed(source, at, sum(values))
+            if self.measuring and self.measuring.source == source and every_worker:
+                self.measuring = replace(self.measuring, every_worker=True)
+
+    def add_lines(self, at: float, samples: Sequence[LineSample], order: Sequence[str]) -> None:
+        """`order` has the names of the formats, the best first."""
+        workers = sum(len(replica.pods) for replica in self.job.replicas)
+        # Where no pod has a GPU, each is taken to run as many processes as the others.
+        devices = sum(gpus(pod.requests) for pod in self.pods) or workers
+        factors = {"job": 1, "worker": self.job.size, "gpu": devices}
+        for sample in sorted(samples, key=lambda sample: order.index(sample.format.name)):
+            if (written := at - sample.age) < self.resized:
+                continue
+            if sample.progress is not None:
+                self._add_progress(sample.format.name, written, sample.progress)
+            if sample.speed is not None:
+                self._add_speed(sample.format.name, written, sample.speed * factors[sample.format.per])
+
+    def _see(self, job: Job, now: float) -> None:
+        self.job = job
+        self.pods: list[Pod] = [*job.fixed_pods, *(pod for replica in job.replicas[::-1] for pod in replica.pods)]
+        """Its master first, if it has one, and then its workers from the oldest."""
+        ready = ready_at(job)
+        self.estimator.at_size(now, job.size, None if ready is None else max(ready, job.last_resize or 0))
+
+    def _add_speed(self, source: str, at: float, speed: float) -> None:
+        if self.measuring is None and 0 < speed < math.inf:
+            self.measuring = Measuring(source, int(at))
+        if self.measuring and self.measuring.source == source:
+            self.estimator.add_speed(at, speed)
+            self.changed = True
+
+    def _add_progress(self, source: str, at: float, done: float) -> None:
+        # A plain bar may be of anything, so it yields to any other source.
+        if self._progress_source in ("", "tqdm"):
+            self._progress_source = source
+        if self._progress_source == source:
+            self.estimator.add_progress(at, done)
+            self.changed = True

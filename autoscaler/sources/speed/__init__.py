@@ -1,0 +1,1 @@
+"""Where speed and progress are read: Prometheus, and the progress lines in pod logs."""

@@ -1,0 +1,143 @@
+import math
+import random
+
+import pytest
+
+from autoscaler.model.settings import SpeedSettings
+from autoscaler.model.times import format_time
+from autoscaler.planning.evidence.estimator import Estimator
+from autoscaler.planning.evidence.scaling import estimate
+from tests.planning.evidence.search import PEAKS_AT_6, SCALES_WELL, near_the_peak, resizes_of
+from tests.planning.world import NOW, entry, plan_of, running
+from tests.support.builders import job, node
+
+POLICIES = pytest.mark.parametrize("policy", ["fair", "throughput"])
+
+
+def run(estimator, size, start, speeds):
+    """Feeds a sample every 15 s from when the size has settled, until it is measured. Returns the time."""
+    estimator.at_size(start, size, start)
+    for i, speed in enumerate(speeds):
+        estimator.add_speed(at := estimator.settled_at + 15 * i, speed)
+        if size in dict(estimator.curve):
+            break
+    return at
+
+
+def undone_share(gain, runs=1000):
+    undone = 0
+    for seed in range(runs):
+        rng, estimator = random.Random(seed), Estimator(180)
+        at = run(estimator, 4, 0, (100 * rng.gauss(1, 0.1) for _ in range(200)))
+        run(estimator, 8, at, (100 * (1 + gain) * rng.gauss(1, 0.1) for _ in range(200)))
+        assert estimator.slower(4, 8) is not None
+        undone += estimator.slower(4, 8)
+    return undone / runs
+
+
+def test_with_10_percent_noise_under_1_percent_of_barely_good_growths_are_undone():
+    assert undone_share(0.05) < 0.01
+
+
+def test_with_10_percent_noise_a_bad_growth_is_undone():
+    assert undone_share(-0.15, 100) > 0.95
+
+
+@POLICIES
+@pytest.mark.parametrize("shape", PEAKS_AT_6)
+def test_a_job_settles_near_its_peak_in_six_resizes(shape, policy):
+    for start in (1, 2):
+        made = resizes_of(PEAKS_AT_6[shape], start, start, policy, hours=2)
+        assert made[-1][0] in near_the_peak(PEAKS_AT_6[shape]), made
+        assert len(made) <= 6, made
+
+
+@POLICIES
+@pytest.mark.parametrize("shape", SCALES_WELL)
+def test_a_job_that_scales_well_doubles_up_to_its_maximum(shape, policy):
+    assert [size for size, _ in resizes_of(SCALES_WELL[shape], 2, 0, policy, hours=1)] == [4, 8, 16]
+
+
+@pytest.mark.parametrize(
+    "speeds",
+    [[math.nan] * 100, [math.inf] * 100, [-1] * 100, [100] * 100, [10, 300] * 50, [0] * 20],
+    ids=["NaN", "infinite", "negative", "frozen since the resize", "wild", "still loading"],
+)
+def test_a_bad_signal_measures_nothing(speeds):
+    estimator = Estimator(180)
+    run(estimator, 8, run(estimator, 4, 0, [100] * 100), speeds)
+    assert estimator.curve == ((4, 100),)
+
+
+def test_a_job_that_does_no_work_after_a_growth_is_slower():
+    estimator = Estimator(180)
+    run(estimator, 8, run(estimator, 4, 0, [100] * 100), [0] * 100)
+    assert estimator.slower(4, 8)
+
+
+def test_work_that_gets_harder_moves_the_whole_curve():
+    estimator = Estimator(180, ((4, 100), (8, 180)))
+    estimator.at_size(0, 8, 0)
+    for at in range(180, 2000, 15):
+        estimator.add_speed(at, 90)
+    assert estimator.curve == ((4, 50), (8, 90))
+
+
+def test_progress_gives_the_finish_time_and_the_cost_of_a_restart():
+    estimator = Estimator(60)
+    for at in range(0, 1200, 10):
+        size = 2 if at <= 600 else 4
+        estimator.at_size(at, size, 0 if size == 2 else 620)
+        estimator.add_progress(at, (min(at, 600) + 2 * max(at - 645, 0)) / 10000)
+        estimator.add_speed(at, size * 50 + at % 20 / 10)
+        if at == 600:
+            assert estimator.finishes_at() == pytest.approx(10000)
+    assert estimator.finishes_at() == pytest.approx(645 + 4700)
+    assert estimator.restart_cost == pytest.approx(45)
+
+
+def test_a_bar_that_starts_over_gives_no_finish_time():
+    estimator = Estimator(60)
+    estimator.at_size(0, 2, 0)
+    for at in range(0, 1000, 10):
+        estimator.add_progress(at, at % 400 / 400)
+    assert estimator.finishes_at() is None
+
+
+def test_the_model_finds_a_curve_of_its_own_form_from_three_sizes_that_show_it_bend():
+    speed = PEAKS_AT_6["contention"]
+    found = estimate(tuple((n, speed(n)) for n in (2, 4, 8)), (), 16)
+    assert dict(found) == pytest.approx({n: speed(n) for n in range(1, 17)})
+
+
+def planned(size, observed=None, declared=None, ready=NOW - 9000, **settings):
+    given = {"autoscale/observed-throughput": observed, "autoscale/throughput": declared}
+    manifests = running(job("bert", size, max=16, gpu=1, annotations={k: v for k, v in given.items() if v}), "a" * size)
+    for worker in manifests[1:]:
+        worker["status"]["conditions"][0]["lastTransitionTime"] = format_time(ready)
+    found = entry(plan_of(node("a", 64, gpu=16), manifests, **settings), "bert")
+    return found.target, found.reason
+
+
+@POLICIES
+@pytest.mark.parametrize(
+    ("size", "observed", "declared", "expected"),
+    [
+        (2, "2=200", None, (4, "measuring")),
+        (4, "2=200", None, (4, "measuring")),
+        (6, "2=200 4=340 6=400 8=370", None, (6, "peak")),
+        (8, "2=200 4=340 6=400 8=385", None, (8, "peak")),
+        (8, "2=200 4=340 6=400 8=300", None, (6, "peak")),
+        (8, "4=350 8=200", "4=350 8=600", (4, "peak")),
+        (4, "4=7", "1=100 4=350 8=600", (8, "peak")),
+        (16, "1=100 2=180 4=270", None, (16, "at-max")),
+    ],
+)
+def test_measured_speed_counts_under_both_policies(size, observed, declared, expected, policy):
+    assert planned(size, observed, declared, policy=policy) == expected
+
+
+def test_a_new_job_waits_to_show_whether_it_reports_a_speed():
+    speed = SpeedSettings(logs=True)
+    assert planned(2, ready=NOW - 100, speed=speed) == (2, "measuring")
+    assert planned(2, ready=NOW - 300, speed=speed) == planned(2, ready=NOW - 100) == (16, "at-max")
