@@ -158,10 +158,11 @@ class Fit:
         head = f"0/{len(self.node_state.index)} nodes fit {what}".rstrip()
         return f"{head}: {', '.join(f'{count} {reason}' for reason, count in reasons)}" if reasons else head
 
-    def guaranteed(self, wanted: int) -> tuple[int, Reason] | None:
+    def guaranteed(self, wanted: int, *, new_volumes: bool = True) -> tuple[int, Reason] | None:
         """How many more such pods are sure to run whichever nodes the scheduler picks, and why no more.
 
         None if all `wanted` are sure, or if every choice gives the count at which `place` stops.
+        Without `new_volumes`, the limits that those set are left to the caller.
         """
         if not (self.rules or self.pod.shape.has_volumes):
             return None
@@ -170,7 +171,7 @@ class Fit:
             return attached  # At most one pod, which is as sure as it is feasible.
         if not len(self.feasible()):
             return None
-        limits = [storage_limit(self.node_state, self.pod, self.rules, wanted)]
+        limits = [storage_limit(self.node_state, self.pod, self.rules, wanted) if new_volumes else None]
         if limit := guaranteed_count(self.node_state, self.pod, self.rules, wanted):
             message = f"no node is sure to fit one more: with {limit[1]}, it depends on which nodes the scheduler picks"
             limits.append((limit[0], Reason("no-node-fits", message)))

@@ -15,7 +15,10 @@ from autoscaler.fit.fit import Fit
 from autoscaler.fit.guarantee.count import allowed_nodes, guaranteed_count, room_on
 from autoscaler.fit.guarantee.storage import limited_classes, storage_limit
 from autoscaler.fit.node_index import Positions
+from autoscaler.fit.volumes.bindings import Bindings
 from autoscaler.fit.volumes.claims import claims_of
+
+_TRIES = 1000
 
 
 @dataclass(eq=False)
@@ -25,6 +28,8 @@ class _Reach:
     nodes: Positions
     room: NDArray[np.int64]
     """By node, for all nodes."""
+    takes: NDArray[np.int64]
+    """The most of them that can land on each node."""
     bits: int
     mixes: bool
     """Whether room alone decides how it fares beside pods with another reach."""
@@ -34,6 +39,9 @@ class _Reach:
     """How many are sure if there are no others."""
     stored: int
     """How many there is storage for."""
+    groups: Positions
+    left: NDArray[np.int64]
+    """Each node's group among those that share storage, and for how many pods each group has some."""
     pods: int = 0
     rivals: dict["_Reach", Positions] = field(default_factory=dict)
     """Those that can use some of its nodes, and which."""
@@ -41,8 +49,22 @@ class _Reach:
     def is_safe(self) -> bool:
         if self.pods > self.most:
             return False
-        lost = sum(min(rival.pods, int(self.room[shared].sum())) for rival, shared in self.rivals.items())
-        return not self.rivals or self.pods + lost <= min(int(self.room.sum()), self.stored)
+        if not self.rivals:
+            return True
+        lost, lost_by_group = 0, np.zeros(len(self.left))
+        for rival, shared in self.rivals.items():
+            at_risk = np.minimum(self.room[shared], rival.takes[shared])
+            pods = min(rival.pods, rival.most_on(shared, at_risk))
+            lost += pods
+            lost_by_group += np.bincount(self.groups[shared], at_risk, len(self.left)).clip(max=pods)
+        # Where storage runs out before room does, the room that is lost costs nothing.
+        room = np.bincount(self.groups, self.room, len(self.left))
+        by_group = np.minimum(self.left, (room - lost_by_group).clip(min=0)).sum()
+        sure = max(min(int(self.room.sum()), self.stored) - lost, min(int(by_group), self.stored))
+        return self.pods <= sure
+
+    def most_on(self, nodes: Positions, room: NDArray[np.int64]) -> int:
+        return int(np.minimum(self.left, np.bincount(self.groups[nodes], room, len(self.left))).sum())
 
 
 def sure_replicas(replicas: Iterable[Sequence[tuple[Fit, int]]], wanted: int, *, in_order: bool) -> int:
@@ -69,11 +91,43 @@ def sure_replicas(replicas: Iterable[Sequence[tuple[Fit, int]]], wanted: int, *,
                 known[fit] = reaches[key]
                 # Pods with different volumes, or a leader and its workers: the room of the one that has least.
                 known[fit].room[nodes] = np.minimum(known[fit].room[nodes], _room(fit, nodes, wanted))
+                most = room_on(fit.node_state, fit.pod, fit.rules, nodes).clip(max=wanted)
+                known[fit].takes[nodes] = np.maximum(known[fit].takes[nodes], most)
             reach = known[fit]
             reach.pods += pods
             if not all(some.is_safe() for some in (reach, *(() if in_order else reach.rivals))):
                 return sure
         sure += 1
+    return sure
+
+
+def sure_in_order(fits: Sequence[Fit]) -> int:
+    """Of pods that are made one after another, how many fit whichever nodes those before them got.
+
+    It tries every choice, so in a large cluster it gives up early, with the count that it has proved by then.
+    """
+    node_state, sure, tries = fits[0].node_state, 0, 0
+    placements: set[tuple[tuple[int, int], ...]] = {()}
+    for index, fit in enumerate(fits):
+        unbound = claims_of(node_state, fit.pod).unbound
+        if (
+            fit.blocked
+            or limited_classes(node_state, fit.pod)
+            or any(not u.storage_class.waits_for_pod for u in unbound)
+        ):
+            break  # Then the choice of a node is not the only one.
+        first, following = fits.index(fit), set()
+        if (tries := tries + len(placements) * (index + 1)) > _TRIES:
+            break
+        for placement in placements:
+            with node_state.undo.trial():
+                for earlier, node in placement:
+                    node_state.add(fits[earlier].pod, node)
+                if not len(fit.feasible()):
+                    return sure
+                nodes = allowed_nodes(node_state, fit.pod, fit.rules)
+                following |= {tuple(sorted((*placement, (first, n)))) for n in nodes[fit.needs.passes(nodes)].tolist()}
+        sure, placements = index + 1, following
     return sure
 
 
@@ -97,9 +151,15 @@ def _reach(fit: Fit, nodes: Positions, wanted: int) -> _Reach:
     one_domain = len(topologies) == 1 and all(len(np.unique(t.domain_of[nodes])) <= 1 for t in topologies)
     unbound = claims_of(node_state, pod).unbound
     immediate, stored = any(not u.storage_class.waits_for_pod for u in unbound), wanted
-    if limited_classes(node_state, pod):
+    groups, left = np.zeros(len(mask), dtype=np.intp), np.array([wanted])
+    supplies = node_state.shared(Bindings).by_class(unbound) if limited_classes(node_state, pod) else {}
+    if supplies:
         with node_state.undo.trial():
             stored = sum(count for _, count in fit.place(wanted))
+    if len(supplies) == 1:
+        ((supply, claims),) = supplies.items()
+        groups, left = supply.group_of, np.zeros(len(supply.groups), dtype=np.int64)
+        left[groups] = supply.room(tuple(request for _, request in claims), slice(None)).clip(max=wanted)
     storage = storage_limit(node_state, pod, fit.rules, wanted)
     limits = [guaranteed_count(node_state, pod, fit.rules, wanted), storage]
     # A spread lets pods into their one domain as other pinned pods fill theirs, which placing them shows.
@@ -108,8 +168,11 @@ def _reach(fit: Fit, nodes: Positions, wanted: int) -> _Reach:
     return _Reach(
         nodes,
         mask * wanted,
+        np.zeros(len(mask), dtype=np.int64),
         int.from_bytes(np.packbits(mask).tobytes()),
-        mixes=not (wide or immediate),
+        groups=groups,
+        left=left,
+        mixes=not (wide or immediate or len(supplies) > 1),
         stored=min(stored, storage[0] if storage else wanted),
         picks_domain=bool(wide) and not forced,
         most=wanted

@@ -8,13 +8,14 @@ from autoscaler.fit.check import AntiAffinity, Check, EvenSpread, SelfAffinity
 from autoscaler.fit.filters import node_volume_limits
 from autoscaler.fit.filters.volume_binding import possible_domains
 from autoscaler.fit.guarantee.count import allowed_nodes, guaranteed_count, order_is_moot, room_on
+from autoscaler.fit.guarantee.worst_case import Amounts
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology.domains import nested
 from autoscaler.fit.volumes.bindings import Bindings
 from autoscaler.fit.volumes.claims import Unbound, claims_of
 from autoscaler.fit.volumes.classes import Classes
-from autoscaler.fit.volumes.supply import Request, Supply
+from autoscaler.fit.volumes.supply import Request, Supply, Taken
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.reasons import Reason
 
@@ -136,21 +137,32 @@ def _scarce(
                 yield int(left[short].min()), _HALF_MADE
         if (short := (left > 0) & (left < demand)).any():
             if overlap:
-                yield int(left[short].min()), _DEPENDS
+                alone = len(requests) == len(supplies) == 1 and not any(rule.constraint for rule in rules)
+                own = _without(overlap, supply, requests, nodes, room) if alone else 0
+                yield max(int(left[short].min()), own), _DEPENDS
             elif len(np.unique(groups[short])) < short.sum():  # What one node alone reaches is part of its room.
                 shared.append((np.where(short, groups, len(supply.groups) + nodes), int(left[short].min())))
     if len(shared) > 1 or (shared and not _one_count(rules, shared[0][0], nodes)):
         yield min(least for _, least in shared), _DEPENDS
 
 
-def _overlap(supply: Supply, groups: Positions, requests: tuple[Request, ...]) -> bool:
-    """Whether nodes that differ in what they reach compete for some of it."""
+def _overlap(supply: Supply, groups: Positions, requests: tuple[Request, ...]) -> Taken:
+    """What is left of the sources for which nodes compete that differ in what they reach."""
     present = set(groups.tolist())
     suitable = set().union(*(request.volumes for request in requests))
     sources = {
         s for n in present for s in (*supply.groups[n].capacities, *suitable.intersection(supply.groups[n].volumes))
     }
-    return any(source.left > 0 and len(present.intersection(source.groups)) > 1 for source in sources)
+    return [(s, s.left) for s in sources if s.left > 0 and len(present.intersection(s.groups)) > 1]
+
+
+def _without(contested: Taken, supply: Supply, requests: tuple[Request, ...], nodes: Positions, room: Amounts) -> int:
+    """How many pods the nodes take from the storage that no other group of nodes can reach."""
+    supply.change(contested, -1)
+    left = supply.room(requests, nodes)
+    supply.change(contested, +1)
+    _, first, groups = np.unique(supply.group_of[nodes], return_index=True, return_inverse=True)
+    return int(np.minimum(np.bincount(groups, room), left[first]).sum())
 
 
 def _one_count(rules: Sequence[Check], groups: Positions, nodes: Positions) -> bool:

@@ -48,10 +48,12 @@ def scheduler_choice(planned: JobState) -> StepCheck:
 
     def check(size: int) -> list[Reason]:
         if planned.target <= planned.job.size:  # Later on, our own placements would pass for pods that are bound.
+            # Where the next replica has its claims already, `volumes.pinned_order` counts the new ones.
+            new = planned.pod_sets_at(planned.target) is planned.pod_sets
             limits[:] = sorted(
                 (planned.target + sure[0] // pods, sure[1])
                 for fit, pods in planned.pod_sets
-                if (sure := fit.guaranteed((planned.job.maximum - planned.target) * pods))
+                if (sure := fit.guaranteed((planned.job.maximum - planned.target) * pods, new_volumes=new))
             )
         return [limits[0][1]] if limits and size > limits[0][0] else []
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from autoscaler.fit.guarantee.pinned import sure_replicas
+from autoscaler.fit.guarantee.pinned import sure_in_order, sure_replicas
 from autoscaler.fit.volumes.ordinals import unusable
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.job_state import JobState, StepCheck
@@ -49,6 +49,8 @@ def pinned_order(planned: JobState) -> StepCheck | None:
                 most = planned.target + sure_replicas(
                     replicas, len(replicas) * len(job.templates), in_order=own.in_order
                 )
+                if own.in_order and most < end:
+                    most = max(most, planned.target + sure_in_order([replica[0].fit for replica in replicas]))
         return [_IN_TURN] if size > most else []
 
     return check

@@ -163,6 +163,11 @@ def test_workers_that_start_in_order_cannot_take_the_room_of_earlier_ones():
     assert stateful(left(B, B), policy="OrderedReady").target == 6
 
 
+def test_a_worker_that_has_its_volume_is_not_held_by_where_new_ones_are_made():
+    zone_b_is_full = [storage_class(immediate=True), *DRIVERS, pod("web", "b1", gpu=2)]
+    assert (stateful(zone_b_is_full).target, stateful(zone_b_is_full, left(A, A)).target) == (1, 3)
+
+
 def test_claims_are_named_from_the_first_ordinal():
     assert stateful(left(B, B, B, first=6), first=5).placements == {"b1": 2}
 
