@@ -3,8 +3,11 @@
 A pod that may go anywhere can take the only room that a pinned one has, for the scheduler takes them in any order.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +21,8 @@ from autoscaler.fit.node_index import Positions
 from autoscaler.fit.volumes.bindings import Bindings
 from autoscaler.fit.volumes.claims import claims_of
 
-_TRIES = 1000
+# These bound the work that one job costs a plan. Later plans add the rest.
+_COMPARISONS, _TRIES = 3000, 1000
 
 
 @dataclass(eq=False)
@@ -75,9 +79,9 @@ def sure_replicas(replicas: Iterable[Sequence[tuple[Fit, int]]], wanted: int, *,
     """
     known: dict[Fit, _Reach] = {}
     reaches: dict[object, _Reach] = {}
-    sure = 0
-    for replica in replicas:
-        for fit, pods in replica:
+    sure = compared = 0
+    for replica, run in groupby(replicas):
+        for fit, _ in replica:
             if fit.blocked:
                 return sure
             if fit not in known:
@@ -93,12 +97,26 @@ def sure_replicas(replicas: Iterable[Sequence[tuple[Fit, int]]], wanted: int, *,
                 known[fit].room[nodes] = np.minimum(known[fit].room[nodes], _room(fit, nodes, wanted))
                 most = room_on(fit.node_state, fit.pod, fit.rules, nodes).clip(max=wanted)
                 known[fit].takes[nodes] = np.maximum(known[fit].takes[nodes], most)
-            reach = known[fit]
-            reach.pods += pods
-            if not all(some.is_safe() for some in (reach, *(() if in_order else reach.rivals))):
-                return sure
-        sure += 1
+        added = [(known[fit], pods) for fit, pods in replica]
+        affected = {some for reach, _ in added for some in (reach, *(() if in_order else reach.rivals))}
+        length = len(list(run))
+        count = bisect_left(range(1, length + 1), True, key=partial(_strands, added, affected))
+        for reach, pods in added:
+            reach.pods += count * pods
+        sure, compared = sure + count, compared + sum(len(reach.rivals) for reach in affected)
+        if count < length or compared > _COMPARISONS:
+            break
     return sure
+
+
+def _strands(replica: list[tuple[_Reach, int]], affected: set[_Reach], count: int) -> bool:
+    """Whether so many more such replicas could leave a pod without room."""
+    for reach, pods in replica:
+        reach.pods += count * pods
+    safe = all(reach.is_safe() for reach in affected)
+    for reach, pods in replica:
+        reach.pods -= count * pods
+    return not safe
 
 
 def sure_in_order(fits: Sequence[Fit]) -> int:
