@@ -17,6 +17,7 @@ _SCALES_WELL = 0.5
 """A step whose speed rose at least as this power of the size shows no peak, whatever a fit makes of the noise."""
 _WORTH_A_WORKER = 0.3
 """A gain within the margin is still taken if each added worker brings this share of what the others do."""
+_STRAIGHT = 0.65
 _MOST_HOPED = 1.25
 _ESTIMATES = 24
 
@@ -100,9 +101,10 @@ def _worth_trying(measured: Curve, sizes: Sequence[int]) -> tuple[int, float] | 
         place = bisect_right(sizes, (low + high) // 2) - 1
         if fastest not in (left, right) or high - low < max(3, low / 4) or place < 0 or sizes[place] <= low:
             continue
-        # The curve bends one way: its rise keeps slowing, and it falls no slower than it goes on to.
-        slope = slopes[i - 1] * (min(slopes[i - 1] / slopes[i - 2], 1) ** 2 if i > 1 and slopes[i - 2] > 0 else 1)
-        speed = left + slope * (sizes[place] - low) if slopes[i - 1] > 0 else 0
+        # Once the measurements have begun to bend, the model follows them well enough.
+        if slopes[i - 1] < _STRAIGHT * slopes[0]:
+            continue
+        speed = left + min(slopes[i - 1], slopes[0]) * (sizes[place] - low)
         if i + 1 < len(slopes):
             speed = min(speed, right - slopes[i + 1] * (high - sizes[place]))
         if speed > fastest * (1 + MARGIN):

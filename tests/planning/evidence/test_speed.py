@@ -105,7 +105,9 @@ def test_a_bar_that_starts_over_gives_no_finish_time():
 
 
 def test_the_model_finds_a_curve_of_its_own_form_from_three_sizes_that_show_it_bend():
-    speed = PEAKS_AT_6["contention"]
+    def speed(n):
+        return 1 / (1 / n + 0.05 + 0.03 * n)
+
     found = estimate(tuple((n, speed(n)) for n in (2, 4, 8)), (), 16)
     assert dict(found) == pytest.approx({n: speed(n) for n in range(1, 17)})
 
