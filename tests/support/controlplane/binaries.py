@@ -1,4 +1,4 @@
-"""Finds etcd, the Kubernetes programs and helm, and installs them from conda-forge when they are missing."""
+"""Finds etcd, the Kubernetes programs, helm and Prometheus, and installs those missing from conda-forge."""
 
 import asyncio
 import fcntl
@@ -19,7 +19,7 @@ def find_binary(name: str) -> Path:
     # KUBEBUILDER_ASSETS often has no scheduler or helm, so each program is looked for on its own.
     if (assets := os.environ.get("KUBEBUILDER_ASSETS")) and (path := Path(assets, name)).is_file():
         return path
-    prefix = _install()
+    prefix = _install(name, (name,)) if name == "prometheus" else _install(f"kubernetes-{KUBERNETES}", PACKAGES)
     if isinstance(prefix, Exception):
         raise Unavailable(
             f"could not install {name} from conda-forge ({prefix}); set KUBEBUILDER_ASSETS to a folder that holds it"
@@ -28,24 +28,24 @@ def find_binary(name: str) -> Path:
 
 
 @functools.cache
-def _install() -> Path | Exception:
+def _install(folder: str, packages: tuple[str, ...]) -> Path | Exception:
     """A failure is returned so that it is cached: an offline machine waits for the network once."""
-    prefix = CACHE / f"kubernetes-{KUBERNETES}"
+    prefix = CACHE / folder
     complete = prefix / ".complete"
     try:
         CACHE.mkdir(parents=True, exist_ok=True)
         with (CACHE / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
-                asyncio.run(_download(prefix))
+                asyncio.run(_download(prefix, packages))
                 complete.touch()
     except Exception as error:  # rattler's errors share no narrower base class
         return error
     return prefix
 
 
-async def _download(prefix: Path) -> None:
+async def _download(prefix: Path, packages: tuple[str, ...]) -> None:
     import rattler
 
-    records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
+    records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, prefix, show_progress=False)
