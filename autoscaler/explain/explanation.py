@@ -36,7 +36,7 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str, most_pl
     if planned is None or not planned.job.opted_in:
         planned = JobState(job, state.capacity)
     listed = next((found for found in plan.jobs if found.key == job.key), None) or job_plan(planned)
-    at, what_if = NextStep(subject, planned), WhatIf(cluster, settings, now, job, Shares(result))
+    at, what_if = NextStep(subject, planned), WhatIf(cluster, settings, now, planned.job, Shares(result))
     donors = [other for other in state.jobs if other.shrunk and job.key in other.reasons.receivers]
     changes, complete = _changes(at, what_if, most_plans or plans_allowed(len(cluster.nodes)))
     return Explanation(

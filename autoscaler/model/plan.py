@@ -47,6 +47,26 @@ class Gpus(msgspec.Struct, frozen=True):
     target: int
 
 
+class SpeedPoint(msgspec.Struct, frozen=True):
+    """A job's speed at one size. Once any is measured, all are in the measured unit."""
+
+    size: int
+    speed: float
+    source: Literal["measured", "declared", "estimated"]
+
+
+class LastGrowth(msgspec.Struct, frozen=True):
+    """A job's last growth, and what came of it."""
+
+    before: int
+    after: int
+    gain: float | None
+    """The share by which it was measured to be faster. Null unless both sizes were measured."""
+    undone: bool
+    probation_ends: str | None
+    """Null once it has ended."""
+
+
 class JobPlan(msgspec.Struct, frozen=True):
     """One job's size, its target, and why."""
 
@@ -77,6 +97,10 @@ class JobPlan(msgspec.Struct, frozen=True):
     gives_way_to: list[str] = []
     """The jobs and waiting pods for which it shrinks."""
     gpus: Gpus = Gpus(0, 0)
+    speeds: list[SpeedPoint] = []
+    last_growth: LastGrowth | None = None
+    finishes_at: str | None = None
+    """At its current size, where that is known."""
 
     @property
     def key(self) -> JobKey:

@@ -11,6 +11,7 @@ from autoscaler.model.plan import Action, Gpus, JobPlan, Load, NodePlan, Plan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, gpus, is_extended, resource_order
 from autoscaler.model.reasons import Reason, listed
 from autoscaler.model.times import format_time
+from autoscaler.planning.evidence.summary import last_growth_of, speed_points
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.pending.results import PendingPods, PendingResult, merged
 from autoscaler.planning.replicas import split_tie
@@ -135,6 +136,9 @@ def job_plan(planned: JobState) -> JobPlan:
         removes=sorted(removes),
         gives_way_to=planned.reasons.names() if planned.shrunk else [],
         gpus=_gpus(planned),
+        speeds=speed_points(planned),
+        last_growth=last_growth_of(planned),
+        finishes_at=None if job.finishes_at is None else format_time(job.finishes_at),
     )
 
 

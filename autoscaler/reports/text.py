@@ -2,6 +2,8 @@
 
 import re
 
+from autoscaler.model.plan import LastGrowth
+
 # Control characters, those that reorder or break a line, and those that XML or UTF-8 cannot hold.
 UNPRINTABLE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
@@ -27,3 +29,15 @@ def percent(share: float) -> str:
 
 def change(before: object, after: object) -> str:
     return str(after) if before == after else f"{before} → {after}"
+
+
+def faster(gain: float) -> str:
+    return f"{percent(abs(gain))} {'faster' if gain > 0 else 'slower'}" if gain else "no faster"
+
+
+def growth_outcome(growth: LastGrowth) -> str:
+    said = [change(growth.before, growth.after), "gain not measured" if growth.gain is None else faster(growth.gain)]
+    said += ["rolled back"] * growth.undone + [f"on probation until {growth.probation_ends}"] * bool(
+        growth.probation_ends
+    )
+    return ", ".join(said)

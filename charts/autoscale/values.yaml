@@ -28,6 +28,10 @@ logFormat: json
 # More flags for `autoscale watch`, such as --bind-timeout=5m.
 extraArgs: []
 
+# For files that the settings name, such as the token_file and ca_file of speed.prometheus.
+extraVolumes: []
+extraVolumeMounts: []
+
 metrics:
   port: 9464
   # Needs the Prometheus Operator.

@@ -65,6 +65,21 @@ def test_the_rights_follow_a_users_kinds_and_namespaces(render):
     assert rights(render(apply=True, config=config)) == to_read(SETTINGS) | to_write(SETTINGS, "ml")
 
 
+def test_it_may_read_logs_only_where_and_while_that_is_on(render):
+    def added(apply, **speed):
+        config = {"namespaces": ["ml"], "speed": speed}
+        return rights(render(apply=apply, config=config)) - to_read(Settings()) - to_write(Settings(), "ml")
+
+    assert added(True, logs=True) == {("ml", "get", "", "pods/log")}
+    assert added(False, logs=True) == added(True, logs=False) == set()
+
+
+def test_a_secret_can_be_mounted_for_prometheus(render):
+    volume, mount = {"name": "token", "secret": {"secretName": "t"}}, {"name": "token", "mountPath": "/token"}
+    spec = only("Deployment", render(extraVolumes=[volume], extraVolumeMounts=[mount]))["spec"]["template"]["spec"]
+    assert (spec["volumes"][-1], spec["containers"][0]["volumeMounts"][-1]) == (volume, mount)
+
+
 def test_a_misspelt_value_is_refused(render):
     with pytest.raises(subprocess.CalledProcessError):
         render(aply=True)

@@ -78,6 +78,7 @@ class Measurement:
         if self.measuring is None and 0 < speed < math.inf:
             self.measuring = Measuring(source, int(at))
         if self.measuring and self.measuring.source == source:
+            self.estimator.silent_when_idle = not source.startswith("prometheus")
             self.estimator.add_speed(at, speed)
             self.changed = True
 

@@ -169,8 +169,9 @@ class Observer:
             pod = _pod_to_try(pods, cursor.misses)
         if pod.name not in cursor.readers:
             cursor.readers = dict(list(cursor.readers.items())[-2 * _LIKELY_PODS :])
+        known = measurement.measuring.source if measurement.measuring else ""
         # Put last, so that the pods which are read most often keep theirs.
-        cursor.readers[pod.name] = cursor.readers.pop(pod.name, LogReader(self._formats))
+        cursor.readers[pod.name] = cursor.readers.pop(pod.name, LogReader(self._formats, known))
         since = max(cursor.read_at if pod.name == cursor.pod else -math.inf, measurement.resized)
         cursor.pod, cursor.busy = pod.name, True
         self.sampler.read(key, cursor, pod, since)

@@ -30,6 +30,8 @@ class Estimator:
     def __init__(self, settle: float, curve: Curve = (), restart_cost: float | None = None) -> None:
         """`curve` and `restart_cost` are what was measured before."""
         self.restart_cost = restart_cost
+        self.silent_when_idle = False
+        """Whether a gap in the samples means that the job did no work, as in a log."""
         self._settle, self._speeds = settle, dict(curve)
         self._size, self._ready, self._resized = 0, math.inf, math.inf
         self._working = self._measured = False
@@ -155,11 +157,12 @@ class Estimator:
         elif len(self._since_resize) > 1:
             samples = [(self._resized, speed), *self._since_resize]
             usual = median(later - earlier for (earlier, _), (later, _) in pairwise(self._since_resize))
+            silence = 3 * usual if self.silent_when_idle else math.inf
             slow = min(self._speeds.values()) / 2
             resumed = (
                 at
                 for (last, low), (at, value) in pairwise(samples)
-                if value >= slow and (low < slow or at - last > 3 * usual)
+                if value >= slow and (low < slow or at - last > silence)
             )
             cost = next((at - self._resized for at in resumed), None)
         if cost is not None and 0 < cost < _LONGEST_RESTART:

@@ -32,7 +32,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(summary=summary, change=text.change, counted=text.counted)
+_TEMPLATES.globals.update(summary=summary, change=text.change, counted=text.counted, growth_outcome=text.growth_outcome)
 _TEMPLATES.filters.update(
     assets=_assets,
     percent=text.percent,

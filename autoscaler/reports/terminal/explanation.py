@@ -10,7 +10,7 @@ from autoscaler.model.reasons import listed
 from autoscaler.planning.policies.policy import policy_named
 from autoscaler.reports.terminal.console import Labelled, Rows, sections, styled
 from autoscaler.reports.terminal.plan import notes
-from autoscaler.reports.text import change, counted, percent
+from autoscaler.reports.text import change, counted, faster, growth_outcome
 
 _LABEL = 12
 _MOST_REASONS = 8
@@ -66,6 +66,13 @@ def _decision(answer: Explanation, several: bool) -> Iterator[RenderableType]:
         yield labelled_line(label, f"{obstacle.message} ({obstacle.reason})")
     if _shows_speed(answer) and (speed := _speed(answer)):
         yield labelled_line("Expected", speed)
+    for source in ("measured", "declared"):
+        if points := [f"{point.size}={point.speed:g}" for point in job.speeds if point.source == source]:
+            yield labelled_line(source.capitalize(), " ".join(points))
+    if job.last_growth:
+        yield labelled_line("Last growth", growth_outcome(job.last_growth))
+    if job.finishes_at:
+        yield labelled_line("Finishes", f"at {job.finishes_at}, with {counted(job.current, 'worker')}")
 
 
 def _cost(pod: WorkerPod, name: str) -> Iterator[RenderableType]:
@@ -137,7 +144,7 @@ def _changes(answer: Explanation) -> Iterator[RenderableType]:
 
 
 def _suggestion(answer: Explanation, found: Suggestion) -> str:
-    speed = f" ({_faster(found.speedup)})" if _shows_speed(answer) and found.speedup is not None else ""
+    speed = f" ({faster(found.speedup)})" if _shows_speed(answer) and found.speedup is not None else ""
     prices = [f"at the expense of {losses(found.takes_from)}"] if found.takes_from else []
     if found.replaces:
         prices.append(f"changing the template replaces its {counted(found.replaces, 'running worker')}")
@@ -153,15 +160,13 @@ def _speed(answer: Explanation) -> str:
     job, speed = answer.job, answer.speed
     said = []
     if job.target != job.current and speed.plan_gain is not None:
-        said.append(f"{_faster(speed.plan_gain)} at {job.target:,} than at {job.current:,}")
+        said.append(f"{faster(speed.plan_gain)} at {job.target:,} than at {job.current:,}")
     if speed.next_gain is not None:
-        said.append(f"{_faster(speed.next_gain)} at {speed.next_size:,} than at {job.target - answer.without_room:,}")
+        said.append(f"{faster(speed.next_gain)} at {speed.next_size:,} than at {job.target - answer.without_room:,}")
     source = "assumed, as it has no autoscale/throughput" if speed.assumed else "by its autoscale/throughput"
+    if any(point.source == "measured" for point in job.speeds):
+        source = "going by its measured speeds"
     return f"{', and '.join(said)} ({source})" if said else ""
-
-
-def _faster(gain: float) -> str:
-    return f"{percent(abs(gain))} {'faster' if gain > 0 else 'slower'}" if gain else "no faster"
 
 
 def losses(losses: Sequence[Loss]) -> str:

@@ -38,9 +38,10 @@ class _Mark(NamedTuple):
 class LogReader:
     """What was last read from one pod's log, so that a line counts once and totals can be subtracted."""
 
-    def __init__(self, formats: Sequence[LineFormat]) -> None:
+    def __init__(self, formats: Sequence[LineFormat], known: str = "") -> None:
+        """`known` names the format that the job has been seen to print."""
         self._formats = formats
-        self._seen: set[str] = set()
+        self._seen = {line_format.after for line_format in formats if line_format.name == known}
         self._read: set[int] = set()
         """The hashes of the last read's lines."""
         self._marks: dict[str, _Mark] = {}

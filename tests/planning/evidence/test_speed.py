@@ -96,6 +96,17 @@ def test_progress_gives_the_finish_time_and_the_cost_of_a_restart():
     assert estimator.restart_cost == pytest.approx(45)
 
 
+@pytest.mark.parametrize(("in_a_log", "cost"), [(True, 90), (False, None)])
+def test_without_progress_a_gap_in_a_log_is_the_cost_of_a_restart(in_a_log, cost):
+    estimator = Estimator(180, ((2, 100),))
+    estimator.silent_when_idle = in_a_log
+    estimator.at_size(0, 2, 0)
+    estimator.at_size(1000, 4, 1010)
+    for at in range(1090, 2000, 15):
+        estimator.add_speed(at, 190)
+    assert estimator.restart_cost == cost
+
+
 def test_a_bar_that_starts_over_gives_no_finish_time():
     estimator = Estimator(60)
     estimator.at_size(0, 2, 0)

@@ -1,0 +1,30 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from autoscaler.cli import main
+from tests.planning.world import running
+from tests.support.builders import job, node
+
+
+@pytest.fixture
+def output(tmp_path):
+    annotations = {
+        "autoscale/observed-throughput": "2=200 4=340",
+        "autoscale/throughput": "2=20 4=40 8=60",
+        "autoscale/record": json.dumps([{"growth": {"from": 2, "to": 4, "at": 1000}}]),
+    }
+    items = [node("a", gpu=4), *running(job("bert", 4, max=16, gpu=1, annotations=annotations), "aaaa")]
+    (path := tmp_path / "cluster.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
+    return lambda *arguments: " ".join(CliRunner().invoke(main, [*arguments, f"--snapshot={path}"]).output.split())
+
+
+def test_explain_shows_the_points_and_what_the_last_growth_gained(output):
+    assert "Measured 2=200 4=340 Declared 8=510 Last growth 2 → 4, 70% faster" in output("explain", "bert")
+
+
+def test_the_page_draws_the_curve(output):
+    page = output("plan", "-o", "html")
+    assert '<circle class="measured" cx="160.0" cy="47.3" r="3.5"><title>340 with 4 workers, measured' in page
+    assert '<circle class="declared" cx="268.0" cy="12.0"' in page
