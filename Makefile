@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench differential picture schemas e2e-torch
+.PHONY: demo test lint bench differential picture schemas e2e-prometheus e2e-torch
 .NOTPARALLEL:
 
 demo: $(VENV)/.runtime-installed
@@ -50,6 +50,10 @@ schemas: $(VENV)/.runtime-installed
 # The picture in the README.
 picture: $(VENV)/.runtime-installed
 	$(BIN)/python docs/draw_plan.py
+
+# Jobs with hidden speeds find their sizes, through a real Prometheus.
+e2e-prometheus: $(VENV)/.dev-installed
+	$(BIN)/pytest -s tests/control/observation/prometheus_search.py
 
 # Resizes real torchrun processes. PyTorch is large, so it has a venv of its own.
 e2e-torch: $(VENV)/.dev-installed $(VENV)-torch/.installed

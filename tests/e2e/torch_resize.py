@@ -11,14 +11,17 @@ import subprocess
 import sys
 import threading
 import time
+from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import pytest
 import yaml
 
 from tests.support.builders import node, pod
+from tests.support.speed import pod_logs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ROUNDS = 3
@@ -37,6 +40,7 @@ class Containers:
 
     def __init__(self, folder):
         self.folder, self.running, self.lines, self.started = folder, {}, [], 0
+        self.logs = defaultdict(list)
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self.port = probe.getsockname()[1]
@@ -59,10 +63,11 @@ class Containers:
             process = subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=errors, text=True)
         self.running[name] = process
         self.started += 1
-        threading.Thread(target=self._follow, args=(process,), daemon=True).start()
+        threading.Thread(target=self._follow, args=(name, process), daemon=True).start()
 
-    def _follow(self, process):
+    def _follow(self, name, process):
         for line in process.stdout:
+            self.logs[name].append((time.time(), line.rstrip()))
             if said := re.match(r"(start|saved) step=(\d+) workers=(\d+)", line):
                 self.lines.append(Line(time.monotonic(), said[1], int(said[2]), int(said[3])))
 
@@ -139,3 +144,31 @@ def test_training_carries_on_through_growths_and_shrinks(live, tmp_path):
             f"{resize}: training stood still for {median(idle):.1f} s ({min(idle):.1f} to {max(idle):.1f}); "
             f"{median(total):.1f} s from the cause to the first checkpoint at the new size"
         )
+
+
+def test_watch_learns_the_speed_from_what_the_workers_print(live, tmp_path):
+    containers = Containers(tmp_path)
+    live.kubelet.on_start, live.kubelet.on_stop = containers.start, containers.stop
+    job = next(yaml.safe_load_all((EXAMPLES / "elastic-job.yaml").read_text()))
+    live.create_all([node("gpu-1", cpu="16", gpu=2), job])
+    # The example keeps its batch at any size, so each of its steps is the same amount of work.
+    speed = {"settle": "12s", "logs": True, "patterns": [{"pattern": r"saved step=(?P<work>\d+)"}]}
+    (config := tmp_path / "config.yaml").write_text(yaml.safe_dump({"speed": speed}))
+    command = [Path(sys.executable).with_name("autoscale"), "watch", "--apply", "--kubeconfig", live.kubeconfig]
+
+    def observed():
+        return live.get("Job", "train")["metadata"]["annotations"].get("autoscale/observed-throughput")
+
+    with pod_logs(live, lambda name: list(containers.logs[name])):
+        watch = subprocess.Popen([*command, "--config", config, "--listen", "off"])
+        try:
+            size, _, learnt = live.wait_until(observed, "a measured speed", PATIENCE).partition("=")
+        finally:
+            live.kubelet.on_start = None
+            for process in (watch, *list(containers.running.values())):
+                end(process)
+    saved = [line for line in containers.lines if line.event == "saved"]
+    first, last = saved[len(saved) // 2], saved[-1]
+    real = (last.step - first.step) / (last.at - first.at)
+    print(f"learnt {learnt} steps a second on {size} workers; the second half of the run made {real:.1f}")
+    assert (size, float(learnt)) == ("2", pytest.approx(real, rel=0.25))
