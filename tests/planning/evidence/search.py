@@ -50,3 +50,24 @@ def resizes_of(speed, start, seed, policy="fair", noise=0.05, hours=3):
             size, resized = decided.target, now
             made.append((size, decided.reason))
     return made
+
+
+def run(estimator, size, start, speeds):
+    """Feeds a sample every 15 s from when the size has settled, until it is measured. Returns the time."""
+    estimator.at_size(start, size, start)
+    for i, speed in enumerate(speeds):
+        estimator.add_speed(at := estimator.settled_at + 15 * i, speed)
+        if size in dict(estimator.curve):
+            break
+    return at
+
+
+def undone_share(gain, runs=1000):
+    undone = 0
+    for seed in range(runs):
+        rng, estimator = random.Random(seed), Estimator(180)
+        at = run(estimator, 4, 0, (100 * rng.gauss(1, 0.1) for _ in range(200)))
+        run(estimator, 8, at, (100 * (1 + gain) * rng.gauss(1, 0.1) for _ in range(200)))
+        assert estimator.slower(4, 8) is not None
+        undone += estimator.slower(4, 8)
+    return undone / runs

@@ -1,5 +1,4 @@
 import math
-import random
 
 import pytest
 
@@ -7,32 +6,11 @@ from autoscaler.model.settings import SpeedSettings
 from autoscaler.model.times import format_time
 from autoscaler.planning.evidence.estimator import Estimator
 from autoscaler.planning.evidence.scaling import estimate
-from tests.planning.evidence.search import PEAKS_AT_6, SCALES_WELL, near_the_peak, resizes_of
+from tests.planning.evidence.search import PEAKS_AT_6, SCALES_WELL, near_the_peak, resizes_of, run, undone_share
 from tests.planning.world import NOW, entry, plan_of, running
 from tests.support.builders import job, node
 
 POLICIES = pytest.mark.parametrize("policy", ["fair", "throughput"])
-
-
-def run(estimator, size, start, speeds):
-    """Feeds a sample every 15 s from when the size has settled, until it is measured. Returns the time."""
-    estimator.at_size(start, size, start)
-    for i, speed in enumerate(speeds):
-        estimator.add_speed(at := estimator.settled_at + 15 * i, speed)
-        if size in dict(estimator.curve):
-            break
-    return at
-
-
-def undone_share(gain, runs=1000):
-    undone = 0
-    for seed in range(runs):
-        rng, estimator = random.Random(seed), Estimator(180)
-        at = run(estimator, 4, 0, (100 * rng.gauss(1, 0.1) for _ in range(200)))
-        run(estimator, 8, at, (100 * (1 + gain) * rng.gauss(1, 0.1) for _ in range(200)))
-        assert estimator.slower(4, 8) is not None
-        undone += estimator.slower(4, 8)
-    return undone / runs
 
 
 def test_with_10_percent_noise_under_1_percent_of_barely_good_growths_are_undone():
