@@ -46,7 +46,7 @@ class Candidates:
         self._starts = [0, *accumulate(lengths)]
         self.node: Positions = np.array(nodes, dtype=np.intp)
         self.donor: Positions = np.repeat(np.arange(len(donors)), lengths)
-        self.priority: Column = np.array([donor.priority for donor in donors], dtype=np.float64)[self.donor]
+        self.priority: Column = np.array([donor.donor_priority for donor in donors], dtype=np.float64)[self.donor]
         self._resources = sorted(resources)
         self._table: Column = np.zeros((6 + len(resources), len(nodes)))
         self.size, self.best_case_size, self._restarts, self._lost, self._before, self._after, *freed = self._table

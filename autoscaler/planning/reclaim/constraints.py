@@ -42,10 +42,10 @@ class Constraints(NamedTuple):
     def floor(self, donor: JobState) -> int:
         """The least size that a job may be left with."""
         job = donor.job
-        if donor.priority > self.priority or donor is self.receiver:
+        if donor.donor_priority > self.priority or donor is self.receiver:
             return donor.target
         floor = job.minimum
-        if donor.priority == self.priority and self.min_donor_score > -math.inf:
+        if donor.donor_priority == self.priority and self.min_donor_score > -math.inf:
             i = bisect_left(job.sizes, self.min_donor_score, key=donor.policy.score)
             floor = job.sizes[i] if i < len(job.sizes) else donor.target
         return floor if self.restarts or donor.shrunk else max(floor, job.size)
@@ -57,7 +57,7 @@ class Constraints(NamedTuple):
 
     def cost(self, shrinks: Sequence[Shrink]) -> ShrinkCost:
         """Lower is cheaper, and one more donor never makes it cheaper. Asked before the shrinks are made."""
-        priority = max(donor.priority for donor, _, _ in shrinks)
+        priority = max(donor.donor_priority for donor, _, _ in shrinks)
         restarts = sum(size < donor.job.size <= donor.target for donor, size, _ in shrinks)
         lost = sum(donor.target - size for donor, size, _ in shrinks)
         score = min(donor.policy.score(size if self.evenly else donor.target) for donor, size, _ in shrinks)

@@ -39,7 +39,7 @@ class Reclaimer:
         self.effort = effort
         self._jobs = [donor for donor in jobs if donor.target > donor.job.minimum]
         self._numbers = {donor.job.key: number for number, donor in enumerate(self._jobs)}
-        self._priority = np.array([donor.priority for donor in self._jobs], dtype=np.float64)
+        self._priority = np.array([donor.donor_priority for donor in self._jobs], dtype=np.float64)
         # Of each donor's first step down.
         self._able, self._recent = np.zeros((2, len(self._jobs)), dtype=np.bool_)
         self._before, self._after, self._restarts = np.zeros((3, len(self._jobs)))
@@ -103,8 +103,8 @@ class Reclaimer:
     ) -> list[JobState]:
         """Shrink jobs, lowest priority and then best off first, while something is in excess and that lessens it."""
 
-        def entry(donor: JobState) -> tuple[int, float, int]:
-            return donor.priority, -donor.policy.score(donor.target), -self._numbers[donor.job.key]
+        def entry(donor: JobState) -> tuple[float, float, int]:
+            return donor.donor_priority, -donor.policy.score(donor.target), -self._numbers[donor.job.key]
 
         donors = [self._jobs[number] for number in self._able_donors(constraints).nonzero()[0].tolist()]
         heap = sorted(entry(donor) for donor in donors if might_help(donor))
@@ -162,7 +162,7 @@ class Reclaimer:
         """The cheapest for each pod in turn need not be the cheapest for all of them, so try a few other donors."""
         capacity = self._capacity
         used = {shrink.donor: shrink for shrink in best}
-        donors = self._able_donors(constraints) & (self._priority <= max(donor.priority for donor in used))
+        donors = self._able_donors(constraints) & (self._priority <= max(donor.donor_priority for donor in used))
         others = [self._jobs[number] for number in donors.nonzero()[0].tolist()]
         others.sort(key=lambda donor: (donor not in used, donor.job.minimum - donor.target))
         pool = [used.get(donor) or Shrink(donor, donor.target) for donor in others[:_GANG_DONORS]]

@@ -103,7 +103,8 @@ def _receive(reclaimer: Reclaimer, planned: JobState, targets: dict[JobState, in
     """
 
     def accept(gave: list[JobState]) -> bool:
-        if sum(moved.policy.gain(targets[moved], moved.target) for moved in (planned, *gave)) <= _ROUNDING:
+        working = [donor for donor in gave if not donor.verdicts.unhealthy]  # The others lose nothing.
+        if sum(moved.policy.gain(targets[moved], moved.target) for moved in (planned, *working)) <= _ROUNDING:
             return False
         targets.update((donor, donor.target) for donor in gave)
         return True

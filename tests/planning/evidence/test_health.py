@@ -149,3 +149,14 @@ def test_a_resize_rescales_the_finish_time_unless_it_is_long_overdue(left, expec
     (planned,) = result_of(node("a", 64, gpu=4), with_statuses(size=2, annotations=annotations)).state.jobs
     assert planned.job.finishes_at == (expected and NOW + left)
     assert after_resize(planned, 4, 300)[1] == expected
+
+
+@pytest.mark.parametrize("policy", ["fair", "throughput"])
+def test_an_unhealthy_jobs_workers_are_the_first_to_be_taken(policy):
+    sick = with_statuses(crash_loop(NOW - 10), name="sick", size=3, min=1)
+
+    def sizes(most, *others):
+        return targets(plan_of(node("a", 64, gpu=9), sick, with_statuses(size=6, max=most), *others, policy=policy))
+
+    assert sizes(6, pod("urgent", gpu=1)) == {"sick": 2, "bert": 6}
+    assert sizes(8) == {"sick": 1, "bert": 8}
