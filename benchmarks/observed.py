@@ -5,15 +5,13 @@ python -m benchmarks.observed
 
 import json
 import random
-import subprocess
 import sys
 import time
-from pathlib import Path
 from statistics import median
 
 import click
 
-from benchmarks.reaction import GPUS, TARGET, WORKER_GPUS, one_reaction
+from benchmarks.reaction import GPUS, TARGET, WORKER_GPUS, leading, one_reaction
 from tests.support.builders import job, node
 from tests.support.controlplane import ControlPlane
 from tests.support.speed import pod_logs, prometheus
@@ -42,20 +40,12 @@ def main(jobs: int, pods: int) -> None:
             # A sample every 2 s, where the default is 15, so that the pods arrive while speeds are being written.
             speed = {"settle": "24s", "logs": True, "prometheus": {"url": url, "query": "speed"}}
             (config := live.servers.directory / "autoscale.json").write_text(json.dumps({"speed": speed}))
-            command = [Path(sys.executable).with_name("autoscale"), "watch", "--apply", "--listen=off"]
-            command += [f"--config={config}", f"--kubeconfig={live.kubeconfig}"]
-            with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as watch:
-                try:
-                    if not any("Leading" in line for line in watch.stderr):
-                        raise click.ClickException("watch ended before it led")
-                    times = []
-                    for i in range(pods):
-                        time.sleep(2)
-                        times.append(one_reaction(live, f"urgent-{i}"))
-                    live.wait_until(lambda: time.sleep(2) or measured(live) >= jobs - pods, "every job's speed")
-                finally:
-                    watch.terminate()
-                    click.echo("".join(line for line in watch.stderr if " INFO " not in line), nl=False, err=True)
+            with leading(live, f"--config={config}"):
+                times = []
+                for i in range(pods):
+                    time.sleep(2)
+                    times.append(one_reaction(live, f"urgent-{i}"))
+                live.wait_until(lambda: time.sleep(2) or measured(live) >= jobs - pods, "every job's speed")
         click.echo(
             f"{pods} pods while {measured(live)} of {jobs} jobs were measured: median {median(times):.3f} s "
             f"(target under {TARGET:g} s), slowest {max(times):.3f} s"

@@ -6,7 +6,8 @@ python -m benchmarks.reaction
 import subprocess
 import sys
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -34,6 +35,22 @@ def one_reaction(live: ControlPlane, name: str) -> float:
     return seconds
 
 
+@contextmanager
+def leading(live: ControlPlane, *flags: str) -> Iterator[None]:
+    """Runs `watch --apply`, and afterwards prints its warnings."""
+    command = [Path(sys.executable).with_name("autoscale"), "watch", "--apply", "--listen=off", *flags]
+    with subprocess.Popen(
+        [*command, f"--kubeconfig={live.kubeconfig}"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as watch:
+        try:
+            if not any("Leading" in line for line in watch.stderr):
+                raise click.ClickException("watch ended before it led")
+            yield
+        finally:
+            watch.terminate()
+            click.echo("".join(line for line in watch.stderr if " INFO " not in line), nl=False, err=True)
+
+
 @click.command(help="Exits 1 if the median misses its target.")
 @click.option("--nodes", default=120, show_default=True, type=click.IntRange(20))
 @click.option("--pods", default=21, show_default=True, type=click.IntRange(1, 60), help="How many to time.")
@@ -43,17 +60,8 @@ def main(nodes: int, pods: int) -> None:
         live.create_all(node(f"gpu-{i}", 64, "512Gi", GPUS) for i in range(size * JOBS * WORKER_GPUS // GPUS))
         live.create_all(job(f"train-{i}", size, 1, size, gpu=WORKER_GPUS) for i in range(JOBS))
         live.settle()
-        command = [Path(sys.executable).with_name("autoscale"), "watch", "--apply", "--listen=off"]
-        with subprocess.Popen(
-            [*command, f"--kubeconfig={live.kubeconfig}"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        ) as watch:
-            try:
-                if not any("Leading" in line for line in watch.stderr):
-                    raise click.ClickException("watch ended before it led")
-                times = [one_reaction(live, f"urgent-{i}") for i in range(pods)]
-            finally:
-                watch.terminate()
-                click.echo("".join(line for line in watch.stderr if " INFO " not in line), nl=False, err=True)
+        with leading(live):
+            times = [one_reaction(live, f"urgent-{i}") for i in range(pods)]
     click.echo(
         f"{pods} pods on a full cluster of {nodes} nodes and {size * JOBS} workers: median {median(times):.3f} s "
         f"(target under {TARGET:g} s), slowest {max(times):.3f} s"

@@ -123,6 +123,8 @@ class Sampler:
             # The server's own words may quote the log.
             cause = "no permission to get pods/log" if error.status == 403 else f"HTTP {error.status or 'failed'}"
             self._note("logs", pod.namespace, f"No samples from the log of {pod.key}: {cause}")
+        except ValueError:  # One job's pod must not stop the loop.
+            self._note("logs", pod.namespace, f"No samples from the log of {pod.key}: its limits cannot be read")
         return LogLines(key, cursor, at, samples)
 
     def _note(self, source: str, subject: str, failure: str | None) -> None:

@@ -20,6 +20,7 @@ _WORTH_A_WORKER = 0.3
 _STRAIGHT = 0.65
 _MOST_HOPED = 1.25
 _ESTIMATES = 24
+_MOST_DECLARED = 64
 
 
 def change(measured: Curve, before: int, after: int) -> float | None:
@@ -42,7 +43,7 @@ def peak(curve: Curve, sizes: Sequence[int]) -> int:
 @lru_cache(maxsize=4096)
 def estimate(measured: Curve, declared: Curve, most: int) -> Curve:
     """The measured speeds, and estimates for other sizes up to `most`. Declared speeds give the shape, not the unit."""
-    speeds = dict(measured)
+    speeds, declared = dict(measured), _shape(declared)
     largest, between = measured[-1][0], _fit(measured, peaks=True)
     earlier = max((size for size in speeds if size * 1.3 <= largest), default=largest)
     rising = speeds[largest] / speeds[earlier] >= (largest / earlier) ** _SCALES_WELL
@@ -89,6 +90,17 @@ def planning_curve(measured: Curve, declared: Curve, sizes: Sequence[int], size:
     return tuple(
         (n, min(speed, here) if stays or (unmeasured and n < size) else speed) for n, speed in sorted(curve.items())
     )
+
+
+def thinned(curve: Curve) -> Curve:
+    """An owner may declare any number of sizes, and must not slow the plan by that."""
+    return curve[::-1][:: len(curve) // _MOST_DECLARED + 1][::-1]
+
+
+def _shape(declared: Curve) -> Curve:
+    """As shares of its fastest, kept within what can be multiplied by a measured speed."""
+    fastest = max((speed for _, speed in declared), default=1)
+    return tuple((size, max(speed / fastest, 1e-9)) for size, speed in thinned(declared))
 
 
 def _worth_trying(measured: Curve, sizes: Sequence[int]) -> tuple[int, float] | None:

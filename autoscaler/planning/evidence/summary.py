@@ -2,7 +2,7 @@
 
 from autoscaler.model.plan import LastGrowth, SpeedPoint
 from autoscaler.model.times import format_time
-from autoscaler.planning.evidence.scaling import change, estimate
+from autoscaler.planning.evidence.scaling import change, estimate, thinned
 from autoscaler.planning.job_state import JobState
 
 
@@ -10,7 +10,7 @@ def speed_points(planned: JobState) -> list[SpeedPoint]:
     """Estimates go only as far as it may grow next."""
     job, declared, measured = planned.job, dict(planned.declared_throughput), dict(planned.job.observed_throughput)
     if not measured:
-        return [SpeedPoint(size, speed, "declared") for size, speed in declared.items()]
+        return [SpeedPoint(size, speed, "declared") for size, speed in thinned(planned.declared_throughput)]
     most = max(job.size, max(measured), min(2 * max(measured), job.maximum) if job.sizes else 0)
     return [
         SpeedPoint(size, speed, "measured")

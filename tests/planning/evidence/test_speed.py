@@ -1,6 +1,8 @@
 import math
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from autoscaler.model.settings import SpeedSettings
 from autoscaler.model.times import format_time
@@ -101,12 +103,12 @@ def test_the_model_finds_a_curve_of_its_own_form_from_three_sizes_that_show_it_b
     assert dict(found) == pytest.approx({n: speed(n) for n in range(1, 17)})
 
 
-def planned(size, observed=None, declared=None, ready=NOW - 9000, **settings):
+def planned(size, observed=None, declared=None, ready=NOW - 9000, **options):
     given = {"autoscale/observed-throughput": observed, "autoscale/throughput": declared}
     manifests = running(job("bert", size, max=16, gpu=1, annotations={k: v for k, v in given.items() if v}), "a" * size)
     for worker in manifests[1:]:
         worker["status"]["conditions"][0]["lastTransitionTime"] = format_time(ready)
-    found = entry(plan_of(node("a", 64, gpu=16), manifests, **settings), "bert")
+    found = entry(plan_of(node("a", 64, gpu=16), manifests, **options), "bert")
     return found.target, found.reason
 
 
@@ -132,3 +134,22 @@ def test_a_new_job_waits_to_show_whether_it_reports_a_speed():
     speed = SpeedSettings(logs=True)
     assert planned(2, ready=NOW - 100, speed=speed) == (2, "measuring")
     assert planned(2, ready=NOW - 300, speed=speed) == planned(2, ready=NOW - 100) == (16, "at-max")
+
+
+SIZES = st.sampled_from([1, 2, 3, 4, 5, 8, 16, 17, 1000, 2**31 - 1])
+
+
+def curves(*speeds):
+    points = st.dictionaries(SIZES, st.sampled_from(speeds), max_size=5)
+    return points.map(lambda found: " ".join(f"{size}={speed}" for size, speed in found.items()))
+
+
+@settings(max_examples=100)
+@given(
+    st.sampled_from([1, 4, 16]),
+    curves(2e-30, 1, 1.5, 100, 9e29),
+    curves(1e-300, 1, 2, 1e308),
+    st.sampled_from(["fair", "throughput"]),
+)
+def test_no_speeds_that_an_owner_writes_can_stop_a_plan(size, observed, declared, policy):
+    assert 1 <= planned(size, observed, declared, policy=policy)[0] <= 16
