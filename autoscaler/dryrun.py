@@ -34,7 +34,7 @@ def plan_jobs(
 ) -> PlanResult:
     """The six steps of docs/planning.md."""
     cluster, jobs = with_devices(cluster, jobs)
-    state = PlanState(Capacity(cluster, settings, now), jobs, freeze_unsure(cluster, jobs, limits))
+    state = PlanState(Capacity(cluster, settings, now, jobs), jobs, freeze_unsure(cluster, jobs, limits))
     result, pending = ResultBuilder(state), PendingQueue(state)
 
     pending.reserve_free_room()
@@ -51,4 +51,6 @@ def replan_times(jobs: Iterable[Job], settings: Settings) -> Iterator[float]:
     """When the plan may change although the cluster has not. Some may be past."""
     for job in jobs:
         yield job.cooldown_ends
+        if settings.teams:
+            yield job.settled_at
         yield from policy_named(settings.policy).replan_times(job)

@@ -108,6 +108,8 @@ class Job:
     troubled: tuple[Pod, ...] = ()
     """The workers that may be unhealthy, with those that have failed."""
     warnings: tuple[str, ...] = ()
+    team: str = ""
+    """Given by a trace. In a cluster it follows from the settings."""
 
     @property
     def minimum(self) -> int:

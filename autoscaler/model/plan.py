@@ -101,6 +101,8 @@ class JobPlan(msgspec.Struct, frozen=True):
     last_growth: LastGrowth | None = None
     finishes_at: str | None = None
     """At its current size, where that is known."""
+    team: str | None = None
+    """Null where there are no teams."""
 
     @property
     def key(self) -> JobKey:
@@ -127,6 +129,21 @@ class Waiting(msgspec.Struct, frozen=True):
     """They are a job's own workers beyond its minimum, for which nobody gives way."""
 
 
+class TeamPlan(msgspec.Struct, frozen=True):
+    """What one team's pods request, elastic or not, before the plan and after it."""
+
+    name: str
+    weight: float
+    before: Resources
+    after: Resources
+    share: Resources = {}
+    """What it would have if every team wanted all it could get. Empty unless it is configured or has an elastic job."""
+    borrowed: Resources = {}
+    """What it has beyond its share, after the plan."""
+    guaranteed: Resources = {}
+    limit: Resources = {}
+
+
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     """What would be done to each job, and how that leaves the nodes and the waiting pods."""
 
@@ -138,6 +155,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     nodes: list[NodePlan]
     jobs: list[JobPlan]
     """Every job that opted in."""
+    teams: list[TeamPlan] = []
+    """Empty unless the settings have teams."""
     waiting: list[Waiting] = []
     warnings: list[str] = []
     """About the cluster. Each job has its own too."""

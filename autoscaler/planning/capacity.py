@@ -7,12 +7,13 @@ from autoscaler.cluster import Cluster
 from autoscaler.fit.admission.quota import Quotas
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.job import JobKey
+from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import CPU, MEMORY, devices
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.planning.ceiling import Ceiling
+from autoscaler.planning.teams.accounts import Teams
 
 
 class PodSet(NamedTuple):
@@ -32,14 +33,15 @@ def uncreated(pod_sets: Sequence[PodSet]) -> list[tuple[Pod, int]]:
 
 
 class Capacity:
-    """The nodes, quotas and ceiling as the plan has changed them so far, with the plan's settings and time."""
+    """The nodes, quotas, ceiling and teams as the plan has changed them, with the plan's settings and time."""
 
-    def __init__(self, cluster: Cluster, settings: Settings, now: float) -> None:
+    def __init__(self, cluster: Cluster, settings: Settings, now: float, jobs: Sequence[Job] = ()) -> None:
         self.cluster, self.settings, self.now = cluster, settings, now
         self.node_state = NodeState(cluster, now)
         self.undo = self.node_state.undo
         self.quotas = Quotas(self.node_state)
         self.ceiling = Ceiling(self.node_state, settings.max_load_desired)
+        self.teams = Teams(settings.teams, self.node_state, jobs) if settings.teams else None
         self.replan_times: list[float] = []
         """When something that this plan went by runs out."""
         self.searches = 0

@@ -58,6 +58,7 @@ class JobState:
         self.requests = total({PODS: len(pods)}, *(pod.requests for pod in pods))
         """Of one replica."""
         self.policy = policy_named(capacity.settings.policy)(job, pods, capacity)
+        self.team = capacity.teams.of_job.get(job.key) if capacity.teams else None
         self._tie_break = (devices(self.requests), self.requests.get(CPU, 0), self.requests.get(MEMORY, 0), job.key)
 
     def __str__(self) -> str:
@@ -71,9 +72,20 @@ class JobState:
     def may_grow(self) -> bool:
         return not (self.reasons.held or self.shrunk or self.target >= self.job.maximum or self._holds)
 
+    @property
+    def unsettled(self) -> bool:
+        """It was resized recently, and this plan does not restart it yet."""
+        return self.target == self.job.size and self.capacity.now < self.job.settled_at
+
+    @property
+    def team_score(self) -> float:
+        return self.team.score(self.requests) if self.team else 0
+
     def growth_order(self) -> tuple[object, ...]:
-        policy = self.policy
-        return -self.priority, policy.recently_resized(self.target), policy.score(self.target), *self._tie_break
+        return -self.priority, self.team_score, *self.order_in_team()
+
+    def order_in_team(self) -> tuple[object, ...]:
+        return self.policy.recently_resized(self.target), self.policy.score(self.target), *self._tie_break
 
     def next_size(self) -> int | Reason:
         return self.job.minimum if self.target < self.job.minimum else self.policy.next_size(self.target)
@@ -154,6 +166,8 @@ class JobState:
         if (placed := capacity.place(pod_sets)) is None:
             return False
         capacity.charge(pod_sets)
+        if self.team:
+            self.team.charge(self.requests, size - self.target)
         nodes = {fit: iter(some) for (fit, _), some in zip(pod_sets, placed, strict=True)}
         grown = []
         for index in range(self.target, size):
@@ -173,6 +187,8 @@ class JobState:
         for replica in replicas[min(size, self.target) : max(size, self.target)]:
             for pod, node in replica.held:
                 self.capacity.node_state.add(pod, node, sign)
+                if self.team:
+                    self.team.charge(pod.requests, sign)
             for pod in replica.charged:
                 self.capacity.quotas.charge(pod, sign)
         self._set(size, replicas)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.unread import unread_warning
 from autoscaler.model.kube.pod import Pod
-from autoscaler.model.plan import Action, Gpus, JobPlan, Load, NodePlan, Plan
+from autoscaler.model.plan import Action, Gpus, JobPlan, Load, NodePlan, Plan, TeamPlan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, gpus, is_extended, resource_order
 from autoscaler.model.reasons import Reason, listed
 from autoscaler.model.times import format_time
@@ -17,6 +17,7 @@ from autoscaler.planning.pending.results import PendingPods, PendingResult, merg
 from autoscaler.planning.replicas import split_tie
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.stranded import stranded
+from autoscaler.planning.teams.summary import team_plans
 from autoscaler.planning.unreadable import unreadable_warnings
 
 _AFTER_SHRINKS = Reason("terminating-pods", "more may fit once this plan's shrinks have happened")
@@ -52,6 +53,7 @@ class ResultBuilder:
             load=self._load(state.capacity.node_state),
             nodes=self._nodes(state.capacity.node_state),
             jobs=jobs,
+            teams=_teams(state),
             waiting=[pods.row for pods in pending],
             warnings=[
                 *cluster.warnings,
@@ -139,7 +141,16 @@ def job_plan(planned: JobState) -> JobPlan:
         speeds=speed_points(planned),
         last_growth=last_growth_of(planned),
         finishes_at=None if job.finishes_at is None else format_time(job.finishes_at),
+        team=planned.team.name if planned.team else None,
     )
+
+
+def _teams(state: PlanState) -> list[TeamPlan]:
+    capacity = state.capacity
+    if not (capacity.teams and capacity.settings.teams):
+        return []
+    elastic = {planned.team for planned in state.jobs if planned.team}
+    return team_plans(capacity.teams, capacity.node_state.total, elastic, list(capacity.settings.teams.shares))
 
 
 def _gpus(planned: JobState) -> Gpus:

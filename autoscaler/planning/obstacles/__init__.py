@@ -1,7 +1,7 @@
 """All that can stop a growth. To add an obstacle, write one function of the type `Obstacle`, and list it here."""
 
 from autoscaler.planning.job_state import Obstacle
-from autoscaler.planning.obstacles import evidence, failing_nodes, holds, room, shared_claims, unjudged, volumes
+from autoscaler.planning.obstacles import evidence, failing_nodes, holds, room, shared_claims, team_limit, unjudged, volumes
 
 OBSTACLES: tuple[Obstacle, ...] = (
     holds.workload,
@@ -19,6 +19,7 @@ OBSTACLES: tuple[Obstacle, ...] = (
     evidence.measured_speed,
     room.pods_at_once,
     volumes.left_over_claims,
+    team_limit.team_limit,
     room.node_fit,
     shared_claims.consumers,
     room.quota,

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from autoscaler.fit.fit import Fit
 from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.requests import total
+from autoscaler.model.quantity import Resources
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet, size_key
 from autoscaler.planning.job_reasons import Receiver
@@ -51,6 +53,11 @@ class Demand:
     def least(self) -> list[PodSet]:
         """The fewest of its pods that it is any use to serve."""
         return self.pod_sets if self.whole else [PodSet(self.pod_sets[0].fit, 1)]
+
+    @property
+    def requests(self) -> Resources:
+        """Of those fewest pods together."""
+        return total(*({name: n * pods for name, n in fit.needs.amounts.items()} for fit, pods in self.least))
 
     def order(self) -> tuple[object, ...]:
         """Within a priority the hardest go first, or an easy pod could take the only node that a hard one can use."""

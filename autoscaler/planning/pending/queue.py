@@ -7,6 +7,7 @@ from autoscaler.planning.pending.optional_workers import reserve_optional_worker
 from autoscaler.planning.pending.reservations import Reservations
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
+from autoscaler.planning.reclaim.team_floors import TeamRule
 from autoscaler.planning.state import PlanState
 
 
@@ -70,7 +71,8 @@ class PendingQueue:
     def _take(self, demand: Demand, reclaimer: Reclaimer) -> bool:
         if demand.refusal or not demand.may_take:
             return False
-        capacity, constraints = self._state.capacity, Constraints(demand.priority)
+        capacity, team = self._state.capacity, self._reservations.team_of(demand)
+        constraints = Constraints(demand.priority, team_rule=TeamRule.for_need(team, demand.requests) if team else None)
         with capacity.undo.trial() as trial:
             gave = reclaimer.make_room(demand.least, constraints)
             if not (demand.whole or capacity.over_quota(demand.pod_sets)):
@@ -88,7 +90,5 @@ class PendingQueue:
         if planned.target >= minimum or not planned.may_grow:
             return False
         with self._state.capacity.undo.trial():
-            reclaimer.make_room(
-                planned.step_to(minimum), Constraints(planned.priority, receiver=planned), planned.load_to(minimum)
-            )
+            reclaimer.make_room(planned.step_to(minimum), Constraints.for_minimum(planned), planned.load_to(minimum))
             return not planned.grow(minimum)

@@ -9,6 +9,7 @@ from autoscaler.planning.job_state import JobState
 from autoscaler.planning.pending.demand import Demand
 from autoscaler.planning.pending.results import PendingResult
 from autoscaler.planning.state import PlanState
+from autoscaler.planning.teams.accounts import Team
 
 _FITS = Reason("fits", "there is room, and it is reserved")
 _NOMINATED = Reason("nominated", "the scheduler has nominated a node, where its room is reserved")
@@ -29,10 +30,17 @@ class Reservations:
         """Whether the room being handed out has yet to be freed."""
         self._freed_by: dict[int, dict[JobState, None]] = {}
 
+    def team_of(self, demand: Demand) -> Team | None:
+        if not (teams := self._capacity.teams):
+            return None
+        return teams.of_job[demand.key] if isinstance(demand.key, JobKey) else teams.of_pod(demand.pod_sets[0].fit.pod)
+
     def nominate(self, demand: Demand) -> None:
         pod = demand.pod_sets[0].fit.pod
         node = self._capacity.node_state.index.position[pod.nominated_node]
         self._capacity.node_state.add(pod, node)
+        if team := self.team_of(demand):
+            team.charge(pod.requests, 1)
         self._state.awaited.add(node)
         self.results.append(PendingResult(demand, demand.pod_sets[0], "fits", _NOMINATED, [node]))
 
@@ -73,7 +81,10 @@ class Reservations:
         reason = _FITS if not future else _HELPED if helpers else _TERMINATING
         if demand.refusal:
             reason = Reason(demand.refusal.code, f"its room is reserved, but {demand.refusal.message}")
+        team = self.team_of(demand)
         for fit, nodes in nodes_of.items():
+            if team:
+                team.charge(fit.pod.requests, len(nodes))
             pod_set = PodSet(fit, len(nodes))
             self.results.append(PendingResult(demand, pod_set, "helped" if future else "fits", reason, nodes, helpers))
         demand.pod_sets = [PodSet(fit, left) for fit, pods in demand.pod_sets if (left := pods - len(nodes_of[fit]))]
@@ -97,8 +108,16 @@ class Reservations:
             demand.planned.reasons.hold(reason)
         _hold(demand, f"{'some workers' if demand.above_minimum else 'its minimum'} must wait: {reason.message}")
         if demand.may_take and not demand.refusal:
-            reason = Reason(reason.code, f"{reason.message}; no job can shrink enough to help")
+            reason = Reason(reason.code, f"{reason.message}; no job can shrink enough to help{self._team_note(demand)}")
         self.results += [PendingResult(demand, pod_set, "unplaceable", reason) for pod_set in demand.pod_sets]
+
+    def _team_note(self, demand: Demand) -> str:
+        if not (teams := self._capacity.teams) or not (team := self.team_of(demand)):
+            return ""
+        if team.excess(demand.requests):
+            return f" in team {team.name}, which it would take past its limit"
+        guaranteed = any(other.share.guaranteed for other in teams.by_name.values())
+        return " and leave the other teams what they are guaranteed" * guaranteed
 
     def _credit(self, demand: Demand, nodes: set[int], gave: Sequence[JobState]) -> list[JobKey]:
         """The jobs whose room it gets: those that shrank for it, or else those that left some over on these nodes."""

@@ -15,7 +15,8 @@ from autoscaler.fit.node_index import Mask, Positions
 from autoscaler.model.quantity import PODS
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.reclaim.constraints import Column, Constraints, ShrinkCost
+from autoscaler.planning.reclaim.constraints import Constraints, ShrinkCost
+from autoscaler.planning.reclaim.team_floors import Column
 from autoscaler.planning.replicas import ties
 
 Rows = Positions
@@ -114,9 +115,10 @@ class Candidates:
 
     def allowed(self, rows: Rows, constraints: Constraints) -> Rows:
         rows = rows[self.size[rows] > 0]
-        if constraints.restarts and constraints.min_donor_score == -math.inf:
+        if constraints.restarts and constraints.min_donor_score == -math.inf and not constraints.teams:
             return rows
-        return rows[constraints.allows(self.priority[rows], self._after[rows], self._restarts[rows])]
+        columns = self.size, self.priority, self._after, self._restarts
+        return rows[constraints.allows(self.donor[rows], *(column[rows] for column in columns))]
 
     def enough_alone(self, rows: Rows, fit: Fit) -> Rows:
         for name, amount in reversed(fit.needs.amounts.items()):
@@ -133,7 +135,7 @@ class Candidates:
     def cheaper_than(self, rows: Rows, cost: ShrinkCost, constraints: Constraints) -> Rows:
         """The rows that could be one of several in a cheaper shrink."""
         less, equal = np.zeros(len(rows), dtype=np.bool_), np.ones(len(rows), dtype=np.bool_)
-        for (column, sign), bound in zip(self._cost_columns(constraints)[:3], cost, strict=False):
+        for (column, sign), bound in zip(self._cost_columns(constraints)[:-1], cost, strict=False):
             values = sign * column[rows]
             less |= equal & (values < bound)
             equal &= values == bound
@@ -162,7 +164,8 @@ class Candidates:
         return best
 
     def _cost_columns(self, constraints: Constraints) -> list[tuple[Column, int]]:
-        return constraints.cost_terms(self.priority, self._restarts, self._lost, self._before, self._after)
+        team = constraints.teams.score[self.donor] if constraints.teams else self.priority
+        return constraints.cost_terms(self.priority, team, self._restarts, self._lost, self._before, self._after)
 
     def _last(self, rows: Rows) -> Rows:
         """Of each donor's rows on each node, the one that frees most."""

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from autoscaler.fit.node_index import Mask
+from autoscaler.fit.node_index import At, Mask
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.reclaim.team_floors import Column, TeamFloors, TeamRule
 from autoscaler.planning.replicas import PlannedReplica
 
 
@@ -23,7 +23,6 @@ class Shrink(NamedTuple):
 
 ShrinkCost = tuple[float, ...]
 T = TypeVar("T")
-Column = NDArray[np.float64]
 
 
 class Constraints(NamedTuple):
@@ -38,33 +37,61 @@ class Constraints(NamedTuple):
     receiver: JobState | None = None
     evenly: bool = False
     """Take from the best off even if that restarts more jobs, or the next plan would have to even it out."""
+    team_rule: TeamRule | None = None
+    teams: TeamFloors | None = None
+    """The reclaimer works these out, where there are teams. Scores of jobs are compared only within a team."""
+
+    @classmethod
+    def for_minimum(cls, planned: JobState) -> "Constraints":
+        rule = (
+            TeamRule.for_need(planned.team, planned.requests, planned.job.minimum - planned.target)
+            if planned.team
+            else None
+        )
+        return cls(planned.priority, receiver=planned, team_rule=rule)
+
+    @classmethod
+    def for_share(cls, planned: JobState, size: int, restarts: bool) -> "Constraints":
+        """For a growth to `size` at the expense of jobs that are better off."""
+        rule = TeamRule.for_share(planned.team, planned.requests, size - planned.target) if planned.team else None
+        return cls(planned.priority, planned.policy.min_donor_score(size), restarts, planned, True, rule)
 
     def floor(self, donor: JobState) -> int:
         """The least size that a job may be left with."""
         job = donor.job
         if donor.donor_priority > self.priority or donor is self.receiver:
             return donor.target
-        floor = job.minimum
-        if donor.donor_priority == self.priority and self.min_donor_score > -math.inf:
+        floor, foreign = job.minimum, False
+        if self.teams:
+            number = self.teams.numbers[donor]
+            floor, foreign = max(floor, int(min(self.teams.floor[number], donor.target))), self.teams.foreign[number]
+        if donor.donor_priority == self.priority and self.min_donor_score > -math.inf and not foreign:
             i = bisect_left(job.sizes, self.min_donor_score, key=donor.policy.score)
-            floor = job.sizes[i] if i < len(job.sizes) else donor.target
+            floor = max(floor, job.sizes[i]) if i < len(job.sizes) else donor.target
         return floor if self.restarts or donor.shrunk else max(floor, job.size)
 
-    def allows(self, priority: Column, score_after: Column, restarts: Column) -> Mask:
-        """`floor`, for many shrinks at once."""
-        mask: Mask = (priority < self.priority) | ((priority == self.priority) & (score_after >= self.min_donor_score))
-        return mask if self.restarts else mask & (restarts == 0)
+    def allows(self, donor: At, size: Column, priority: Column, score_after: Column, restarts: Column) -> Mask:
+        """`floor`, for many shrinks at once. `donor` has the number of each one's job."""
+        fair = score_after >= self.min_donor_score
+        mask: Mask = np.ones(len(size), dtype=np.bool_) if self.restarts else restarts == 0
+        if self.teams:
+            fair |= self.teams.foreign[donor]
+            mask &= size >= self.teams.floor[donor]
+        mask &= (priority < self.priority) | ((priority == self.priority) & fair)
+        return mask
 
     def cost(self, shrinks: Sequence[Shrink]) -> ShrinkCost:
         """Lower is cheaper, and one more donor never makes it cheaper. Asked before the shrinks are made."""
         priority = max(donor.donor_priority for donor, _, _ in shrinks)
+        team = min(float(self.teams.score[self.teams.numbers[s.donor]]) for s in shrinks) if self.teams else 0
         restarts = sum(size < donor.job.size <= donor.target for donor, size, _ in shrinks)
         lost = sum(donor.target - size for donor, size, _ in shrinks)
         score = min(donor.policy.score(size if self.evenly else donor.target) for donor, size, _ in shrinks)
-        return tuple(sign * term for term, sign in self.cost_terms(priority, restarts, lost, score, score))
+        return tuple(sign * term for term, sign in self.cost_terms(priority, team, restarts, lost, score, score))
 
-    def cost_terms(self, priority: T, restarts: T, lost: T, score: T, score_after: T) -> list[tuple[T, int]]:
+    def cost_terms(self, priority: T, team: T, restarts: T, lost: T, score: T, score_after: T) -> list[tuple[T, int]]:
         """The terms of a cost, numbers or columns of them, the weightiest first and each with its sign."""
+        first = [(priority, 1), (team, -1)] if self.teams else [(priority, 1)]
         if self.evenly:
-            return [(priority, 1), (score_after, -1), (restarts, 1), (lost, 1)]
-        return [(priority, 1), (restarts, 1), (lost, 1), (score, -1)]
+            return [*first, (score_after, -1), (restarts, 1), (lost, 1)]
+        return [*first, (restarts, 1), (lost, 1), (score, -1)]

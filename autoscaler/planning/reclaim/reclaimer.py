@@ -17,6 +17,7 @@ from autoscaler.planning.reclaim.constraints import Constraints, Shrink
 from autoscaler.planning.reclaim.extend import extend_shrink
 from autoscaler.planning.reclaim.removal_order import worst_removal_order
 from autoscaler.planning.reclaim.search import Search, least_shrinks
+from autoscaler.planning.reclaim.team_floors import DonorTeams
 
 _BUDGET = 2_000_000
 """In rows of candidates looked at: a count and not a time, so that the plan depends on its input alone."""
@@ -41,8 +42,9 @@ class Reclaimer:
         self._numbers = {donor.job.key: number for number, donor in enumerate(self._jobs)}
         self._priority = np.array([donor.donor_priority for donor in self._jobs], dtype=np.float64)
         # Of each donor's first step down.
-        self._able, self._recent = np.zeros((2, len(self._jobs)), dtype=np.bool_)
-        self._before, self._after, self._restarts = np.zeros((3, len(self._jobs)))
+        self._able, self._recent, self._unsettled = np.zeros((3, len(self._jobs)), dtype=np.bool_)
+        self._target, self._size, self._before, self._after, self._restarts = np.zeros((5, len(self._jobs)))
+        self._teams = DonorTeams(capacity.teams, self._jobs) if capacity.teams and self._jobs else None
         self._stale: set[int] = set()
         self._lost: dict[JobState, int] = {}
         """The workers that each job loses by the last shrink that was found for one pod."""
@@ -61,7 +63,7 @@ class Reclaimer:
 
         Call it in a trial, and keep that only if the pods then go in.
         """
-        capacity = self._capacity
+        capacity, constraints = self._capacity, self._with_teams(constraints)
         if not self._able_donors(constraints).any():
             return []
         with capacity.undo.trial():
@@ -83,16 +85,23 @@ class Reclaimer:
             gave += self.reduce_excess(
                 constraints, lambda: capacity.ceiling.excess(load), lambda d: bool(over.keys() & d.requests)
             )
+        if load and (team := constraints.receiver and constraints.receiver.team) and team.excess(load):
+            gave += self.reduce_excess(constraints, lambda: team.excess(load), lambda donor: donor.team is team)
+        if constraints.team_rule and not constraints.team_rule.kept_by(gave, constraints.priority):
+            return []
         return list(dict.fromkeys(gave))
 
     def extend_to_identical(self, gave: Sequence[JobState], pod_set: PodSet, constraints: Constraints) -> None:
         """Jobs that have just made room for one pod make room for more like it, while none costs more than it did."""
         fit, pods = pod_set
         # Evening out goes by turns, unless there is nobody to take turns with.
-        if pods <= _MANY_PODS or fit.rules or (constraints.evenly and self._able_donors(constraints).sum() > 1):
+        if pods <= _MANY_PODS or fit.rules:
+            return
+        if constraints.evenly and self._able_donors(self._with_teams(constraints)).sum() > 1:
             return
         for donor in gave:
-            if shrink := extend_shrink(donor, fit, pods, constraints.floor(donor), self._lost.get(donor, 0)):
+            floor = self._with_teams(constraints).floor(donor)
+            if shrink := extend_shrink(donor, fit, pods, floor, self._lost.get(donor, 0)):
                 donor.resize(shrink.size, shrink.order)
 
     def reduce_excess(
@@ -103,16 +112,21 @@ class Reclaimer:
     ) -> list[JobState]:
         """Shrink jobs, lowest priority and then best off first, while something is in excess and that lessens it."""
 
-        def entry(donor: JobState) -> tuple[float, float, int]:
-            return donor.donor_priority, -donor.policy.score(donor.target), -self._numbers[donor.job.key]
+        def entry(donor: JobState) -> tuple[float, float, float, int]:
+            number = self._numbers[donor.job.key]
+            return donor.donor_priority, -donor.team_score, -donor.policy.score(donor.target), -number
 
+        constraints = self._with_teams(constraints)
         donors = [self._jobs[number] for number in self._able_donors(constraints).nonzero()[0].tolist()]
         heap = sorted(entry(donor) for donor in donors if might_help(donor))
         self.effort += 20 * len(donors)
         gave = []
         while heap and (over := excess()):
-            donor = self._jobs[-heapq.heappop(heap)[-1]]
-            floor = constraints.floor(donor)
+            donor = self._jobs[-(popped := heapq.heappop(heap))[-1]]
+            if donor.team and entry(donor) > popped:  # Another job of its team has shrunk since.
+                heapq.heappush(heap, entry(donor))
+                continue
+            floor = (self._with_teams(constraints) if constraints.team_rule else constraints).floor(donor)
             # A pod on a cordoned or overcommitted node frees no load, but the one beneath it may.
             with self._capacity.undo.trial() as trial:
                 while not trial.kept and (size := donor.size_below(floor)):
@@ -149,7 +163,7 @@ class Reclaimer:
                 donor.resize(size, order)
             for fit, pods in pod_sets:
                 while pods := pods - sum(count for _, count in fit.place(pods)):
-                    shrinks = self._cheapest(fit, constraints)
+                    shrinks = self._cheapest(fit, self._with_teams(constraints))
                     if not shrinks:
                         return []
                     for donor, size, order in shrinks:
@@ -189,28 +203,45 @@ class Reclaimer:
         self._lost = {donor: donor.target - size for donor, size, _ in search.best or ()}
         return search.best
 
+    def _with_teams(self, constraints: Constraints) -> Constraints:
+        """With the floors that the teams' use gives as it is now."""
+        if self._teams is None:
+            return constraints
+        self._rescore()
+        receiver, settings = constraints.receiver, self._capacity.settings
+        spared = self._unsettled | bool(receiver and receiver.unsettled)
+        peer, margin = self._priority == constraints.priority, 1 + float(settings.min_gain)
+        return constraints._replace(teams=self._teams.floors(constraints.team_rule, self._target, peer, spared, margin))
+
     def _able_donors(self, constraints: Constraints) -> Mask:
         """The donors that may come down by at least one step."""
+        self._rescore()
+        donors: Mask = self._able & constraints.allows(
+            slice(None), self._size, self._priority, self._after, self._restarts
+        )
+        if (receiver := constraints.receiver) and constraints.evenly:
+            far_ahead = self._before >= _FAR_AHEAD * receiver.policy.score(receiver.target)
+            recent = self._recent | receiver.policy.recently_resized(receiver.target)
+            foreign = constraints.teams.foreign if constraints.teams else False
+            donors &= far_ahead | ~recent | foreign | (self._priority < constraints.priority)
+        if receiver and receiver.job.key in self._numbers:
+            donors[self._numbers[receiver.job.key]] = False
+        return donors
+
+    def _rescore(self) -> None:
         self._unscored.update(self._capacity.resized[self._seen :])
         self._seen = len(self._capacity.resized)
         while self._unscored:
             if (number := self._numbers.get(self._unscored.pop())) is not None:
                 donor = self._jobs[number]
                 size = donor.size_below(0)
-                self._able[number] = size is not None
+                self._able[number], self._target[number], self._size[number] = size is not None, donor.target, size or 0
                 self._restarts[number] = size is not None and size < donor.job.size <= donor.target
                 self._recent[number] = donor.policy.recently_resized(donor.target)
+                self._unsettled[number] = donor.unsettled
                 self._before[number] = donor.policy.score(donor.target)
                 self._after[number] = donor.policy.score(size) if size else -math.inf
                 self._stale.add(number)
-        donors: Mask = self._able & constraints.allows(self._priority, self._after, self._restarts)
-        if (receiver := constraints.receiver) and constraints.evenly:
-            far_ahead = self._before >= _FAR_AHEAD * receiver.policy.score(receiver.target)
-            recent = self._recent | receiver.policy.recently_resized(receiver.target)
-            donors &= far_ahead | ~recent | (self._priority < constraints.priority)
-        if receiver and receiver.job.key in self._numbers:
-            donors[self._numbers[receiver.job.key]] = False
-        return donors
 
     @cached_property
     def _candidates(self) -> Candidates:

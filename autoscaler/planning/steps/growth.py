@@ -1,6 +1,5 @@
 """Step 5: jobs grow into free room, one step at a time."""
 
-import heapq
 from collections.abc import Callable
 
 from autoscaler.model.reasons import Code, Reason
@@ -8,6 +7,7 @@ from autoscaler.planning.job_state import JobState
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.state import PlanState
+from autoscaler.planning.steps.growth_queue import GrowthQueue
 
 Accept = Callable[[list[JobState]], bool]
 ROOM_IS_COMING = Reason("terminating-pods", "it waits for room that terminating pods are freeing")
@@ -30,7 +30,7 @@ def _reach_minimums(state: PlanState) -> None:
         for planned in below:
             job = planned.job
             if not planned.grow(job.minimum):
-                take(reclaimer, planned, job.minimum, Constraints(planned.priority, receiver=planned), "make-room")
+                take(reclaimer, planned, job.minimum, Constraints.for_minimum(planned), "make-room")
                 state.await_room(planned.replicas[job.size : planned.target])
             elif coming:
                 planned.reasons.hold(ROOM_IS_COMING)
@@ -40,15 +40,13 @@ def _reach_minimums(state: PlanState) -> None:
 def fill_free_room(state: PlanState) -> None:
     jobs = state.growing()
     while jobs:
-        heap = sorted((planned.growth_order(), i) for i, planned in enumerate(jobs))
         grew = False
-        while heap:
-            planned = jobs[i := heapq.heappop(heap)[1]]
+        for planned in (queue := GrowthQueue(jobs)):
             size = planned.next_size()
             if isinstance(size, int) and planned.grow(size):
                 grew = True
                 if size < planned.job.maximum:
-                    heapq.heappush(heap, (planned.growth_order(), i))
+                    queue.again()
         # Free room only dwindles, but another job's pods can satisfy an affinity or even out a spread.
         jobs = [j for j in jobs if grew and j.may_grow and any(fit.rules for fit, _ in j.pod_sets)]
 

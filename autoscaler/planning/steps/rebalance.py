@@ -1,13 +1,12 @@
 """Step 6: when nothing more fits, workers move from better-off jobs to worse-off ones."""
 
-import heapq
-
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.steps.growth import ROOM_IS_COMING, fill_free_room, take
+from autoscaler.planning.steps.growth_queue import GrowthQueue
 
 _ROUNDING = 1e-9
 _ROUNDS = 5  # A move can open the way for another. Further rounds all but never find one.
@@ -68,7 +67,7 @@ def _keep_room_together(state: PlanState) -> None:
         size = planned.next_size()
         if grown.budget_spent or not isinstance(size, int):
             return False
-        return take(grown, planned, size, _evenly(planned, size, restarts=False), "rebalance")
+        return take(grown, planned, size, Constraints.for_share(planned, size, restarts=False), "rebalance")
 
     short = []
     for planned in sorted(state.growing(), key=JobState.growth_order):
@@ -84,40 +83,44 @@ def _keep_room_together(state: PlanState) -> None:
 
 
 def _move_workers(state: PlanState, reclaimer: Reclaimer) -> bool:
-    jobs, moved = state.growing(), False
-    targets = {planned: planned.target for planned in state.jobs}
-    heap = sorted((planned.growth_order(), i) for i, planned in enumerate(jobs))
-    while heap and not reclaimer.budget_spent:
-        i = heapq.heappop(heap)[1]
-        if jobs[i].may_grow and _receive(reclaimer, jobs[i], targets):
-            targets[jobs[i]] = jobs[i].target
-            moved = True
-            heapq.heappush(heap, (jobs[i].growth_order(), i))
+    targets, moved = {planned: planned.target for planned in state.jobs}, False
+    for planned in (queue := GrowthQueue(state.growing())):
+        if reclaimer.budget_spent:
+            break
+        if planned.may_grow and _receive(reclaimer, planned, targets):
+            targets[planned], moved = planned.target, True
+            queue.again()
     return moved
 
 
 def _receive(reclaimer: Reclaimer, planned: JobState, targets: dict[JobState, int]) -> bool:
     """A gain that is worth restarting jobs for; failing that, any gain that restarts no more of them.
 
-    `targets` are as they were before this move.
+    A team's share is owed to it, however little one job gains by it. `targets` are as they were before this move.
     """
 
     def accept(gave: list[JobState]) -> bool:
         working = [donor for donor in gave if not donor.verdicts.unhealthy]  # The others lose nothing.
-        if sum(moved.policy.gain(targets[moved], moved.target) for moved in (planned, *working)) <= _ROUNDING:
+        gain = sum(moved.policy.gain(targets[moved], moved.target) for moved in (planned, *working))
+        owed = any(donor.team is not planned.team and donor.priority == planned.priority for donor in working)
+        if gain <= _ROUNDING and not owed:
             return False
         targets.update((donor, donor.target) for donor in gave)
         return True
+
+    def takes(size: int | None, restarts: bool, only_other_teams: bool = False) -> bool:
+        if size is None:
+            return False
+        constraints = Constraints.for_share(planned, size, restarts)
+        if only_other_teams and constraints.team_rule:
+            constraints = constraints._replace(team_rule=constraints.team_rule._replace(own_team=False))
+        return take(reclaimer, planned, size, constraints, "rebalance", accept)
 
     if not isinstance(step := planned.next_size(), int):
         return False
     if reclaimer.effort and planned.grow(step):  # Into what an earlier move left over.
         return True
-    return any(
-        size is not None and take(reclaimer, planned, size, _evenly(planned, size, restarts), "rebalance", accept)
-        for size, restarts in ((planned.policy.min_useful_size(planned.target), True), (step, False))
-    )
-
-
-def _evenly(planned: JobState, size: int, restarts: bool) -> Constraints:
-    return Constraints(planned.priority, planned.policy.min_donor_score(size), restarts, planned, evenly=True)
+    useful = planned.policy.min_useful_size(planned.target)
+    if takes(useful, True) or takes(step, False):
+        return True
+    return bool(planned.team) and useful != step and takes(step, True, only_other_teams=True)

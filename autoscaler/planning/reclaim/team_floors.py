@@ -1,0 +1,105 @@
+"""How far each donor may shrink for another team, worked out for all donors at once."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from autoscaler.fit.node_index import Mask
+from autoscaler.planning.job_state import JobState
+from autoscaler.planning.teams.accounts import Requests, Team, Teams
+
+Column = NDArray[np.float64]
+_ROUNDING = 1e-9
+
+
+class TeamRule(NamedTuple):
+    """What a shrink for one team's pods may do to the other teams of the same priority."""
+
+    team: Team
+    least_score: float
+    """Another team is left with at least this."""
+    above: float = -math.inf
+    """Only teams whose score is above this give."""
+    own_team: bool = True
+    other_teams: bool = True
+    """Whose jobs may give at all."""
+
+    @classmethod
+    def for_need(cls, team: Team, requests: Requests, count: int = 1) -> "TeamRule":
+        """A pending pod or a minimum takes anything but another team's guarantee, while its own is within its limit."""
+        return cls(team, min(team.score(requests, count), 0), other_teams=not team.excess(requests, count))
+
+    @classmethod
+    def for_share(cls, team: Team, requests: Requests, count: int) -> "TeamRule":
+        """A growth leaves no team worse off than its own. Both tests are needed to rule out the move back."""
+        within = not team.excess(requests, count)
+        return cls(team, team.score(requests, count), above=team.score(requests), other_teams=within)
+
+    def kept_by(self, donors: Sequence[JobState], priority: float) -> bool:
+        """Several jobs of one team may each keep to their floor, and together take the team below it."""
+        peers = [donor for donor in donors if donor.donor_priority == priority]
+        others = ((peer.team, peer.requests) for peer in peers if peer.team and peer.team is not self.team)
+        return all(team.score(requests) >= self.least_score - _ROUNDING for team, requests in others)
+
+
+class TeamFloors(NamedTuple):
+    """For each donor, by its number: its least size, its team's score, and whether that is another team."""
+
+    floor: Column
+    score: Column
+    foreign: Mask
+    numbers: dict[JobState, int]
+
+
+class DonorTeams:
+    """The donors' teams and requests, as arrays."""
+
+    def __init__(self, teams: Teams, donors: Sequence[JobState]) -> None:
+        own = [teams.of_job[donor.job.key] for donor in donors]
+        self._teams = {team: number for number, team in enumerate(dict.fromkeys(own))}
+        self._team = np.array([self._teams[team] for team in own], dtype=np.intp)
+        self._names = list(dict.fromkeys([*teams.shared, *(n for team in self._teams for n in team.share.guaranteed)]))
+        self._numbers = {donor: number for number, donor in enumerate(donors)}
+        self._requests = self._table([donor.requests for donor in donors])
+        self._whole = self._table([team.whole for team in own])
+        self._guaranteed = self._table([team.share.guaranteed for team in own]) * (self._requests > 0)
+        self._has_guarantee = self._guaranteed.any(axis=0)
+        self._first_score = self._scores(self._table([team.before for team in self._teams])[:, self._team])
+
+    def floors(self, rule: TeamRule | None, target: Column, peer: Mask, spared: Mask, margin: float) -> TeamFloors:
+        """A `peer` has the receiver's priority. One that is `spared` gives only if its team was ahead by `margin`."""
+        use = self._table([team.use for team in self._teams])[:, self._team]
+        score = self._scores(use)
+        if rule is None:
+            return TeamFloors(np.zeros(len(target)), score, np.ones(len(target), dtype=np.bool_), self._numbers)
+        foreign = self._team != self._teams.get(rule.team, -1)
+        kept = self._guaranteed * (1 + min(rule.least_score, 0))
+        spare = np.where(self._has_guarantee, self._spare(use, kept), np.inf)
+        if rule.least_score > 0:
+            spare = np.minimum(spare, self._spare(use, self._whole * rule.least_score))
+            ours = max((rule.team.before[name] / whole for name, whole in rule.team.whole.items()), default=0)
+            spare[spared & (self._first_score < ours * margin)] = 0
+        spare[score <= rule.above] = 0
+        floor = np.where(foreign & peer, target - spare, 0)
+        floor[np.where(foreign, not rule.other_teams, not rule.own_team)] = np.inf
+        return TeamFloors(floor, score, foreign, self._numbers)
+
+    def _table(self, amounts: Sequence[Requests] | Sequence[dict[str, float]]) -> Column:
+        return np.array([[each.get(name, 0) for each in amounts] for name in self._names], dtype=np.float64)
+
+    def _scores(self, use: Column) -> Column:
+        """`Team.score`."""
+        owed = np.divide(use, self._guaranteed, out=np.zeros_like(use), where=self._guaranteed > 0).max(axis=0)
+        share = np.divide(use, self._whole, out=np.zeros_like(use), where=self._whole > 0).max(axis=0)
+        scores: Column = np.where(self._has_guarantee & (owed < 1), owed - 1, share)
+        return scores
+
+    def _spare(self, use: Column, kept: Column) -> Column:
+        """How many replicas can go while the team has at least `kept` of some one resource."""
+        over = use - kept * (1 - _ROUNDING)
+        spare = np.divide(over, self._requests, out=np.full_like(use, np.inf), where=self._requests > 0)
+        replicas: Column = np.floor(np.where((kept > 0) & (over >= 0), spare, 0).max(axis=0))
+        return replicas

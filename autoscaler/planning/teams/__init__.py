@@ -1,0 +1,1 @@
+"""Sharing room among teams, before the policy shares it among a team's jobs. Start at `accounts`."""

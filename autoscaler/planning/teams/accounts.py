@@ -1,0 +1,103 @@
+"""What each team uses as the plan changes it, and how well off that leaves it.
+
+A team's score is its dominant share over its weight. While it lacks some of its guarantee the score is negative,
+so that one order serves both. A guarantee counts only for the resources that the pod in question asks for.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from autoscaler.fit.node_state import NodeState
+from autoscaler.model.job import Job
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
+from autoscaler.model.settings import TeamSettings, TeamShare
+from autoscaler.planning.teams.membership import Membership
+
+Requests = Mapping[str, int]
+
+
+class Team:
+    """One team's settings, and the requests of its pods that have room."""
+
+    def __init__(self, name: str, share: TeamShare, node_state: NodeState, shared: Sequence[str]) -> None:
+        self.name, self.share, self._undo = name, share, node_state.undo
+        self.use = dict.fromkeys((*shared, *share.guaranteed, *share.limit), 0)
+        self.before = dict(self.use)
+        self.whole = {name: node_state.total[name] * share.weight for name in shared}
+        """The use of each resource at which its score would be 1."""
+
+    def charge(self, requests: Requests, count: int) -> None:
+        """Count pods in, or with a negative count out. Requests that name no `pods` are those of one."""
+        self._add(requests, count)
+        self._undo.record(self._add, requests, -count)
+
+    def score(self, requests: Requests, more: int = 0) -> float:
+        """With `more` such pods added. Where they complete its guarantee, that is still within it."""
+        use = self.use
+        owed = [
+            (use[n] + more * requests[n]) / most for n, most in self.share.guaranteed.items() if most and n in requests
+        ]
+        if owed and (max(owed) < 1 or (more and max(owed) == 1)):
+            return max(owed) - 1
+        return max(
+            [(use[name] + more * requests.get(name, 0)) / whole for name, whole in self.whole.items()], default=0
+        )
+
+    def excess(self, requests: Requests, count: int = 1) -> dict[str, int]:
+        """How far so many more such pods would take it past its limit."""
+        return {
+            name: over
+            for name, most in self.share.limit.items()
+            if (added := count * requests.get(name, name == PODS)) and (over := self.use[name] + added - most) > 0
+        }
+
+    def _add(self, requests: Requests, count: int) -> None:
+        for name in self.use:
+            self.use[name] += count * requests.get(name, name == PODS)
+
+
+class Teams:
+    """Every team that is configured, or has a job or a pod."""
+
+    def __init__(self, settings: TeamSettings, node_state: NodeState, jobs: Sequence[Job]) -> None:
+        self._settings, self._node_state, self._membership = settings, node_state, Membership(settings)
+        total, cluster = node_state.total, node_state.cluster
+        self.shared = [name for name in total if total[name] and (name in (CPU, MEMORY) or is_extended(name))]
+        """The resources of which shares are taken."""
+        self.by_name: dict[str, Team] = {}
+        for name in settings.shares:
+            self._named(name)
+        self.of_job = {job.key: self._named(self._membership.of_job(cluster, job)) for job in jobs}
+        self._count_pods(jobs)
+        for team in self.by_name.values():
+            team.before = dict(team.use)
+
+    def of_pod(self, pod: Pod) -> Team:
+        return self._named(self._membership.of(pod.namespace, pod.labels))
+
+    def _named(self, name: str) -> Team:
+        if name not in self.by_name:
+            share = self._settings.shares.get(name, TeamShare())
+            self.by_name[name] = Team(name, share, self._node_state, self.shared)
+        return self.by_name[name]
+
+    def _count_pods(self, jobs: Sequence[Job]) -> None:
+        """Pods that are on their way out do not count, or a team would give the same room twice."""
+        cluster, label = self._node_state.cluster, self._membership.label
+        for namespace, pods in cluster.pods.items():
+            held = [pod for pod in pods.values() if pod.node in cluster.nodes and not pod.terminating]
+            requests = {id(pod.requests): pod.requests for pod in held}
+            for (value, i), count in Counter([(pod.labels.get(label, ""), id(pod.requests)) for pod in held]).items():
+                self._named(self._membership.of(namespace, {label: value})).charge(requests[i], count)
+        for job in jobs:
+            team = self.of_job[job.key]
+            # A job's pods are its team's, even where only the job has the label.
+            own = (*job.fixed_pods, *(pod for r in job.replicas for pod in r.pods)) if label or job.team else ()
+            for pod in own:
+                if pod.node in cluster.nodes and (counted := self.of_pod(pod)) is not team:
+                    counted.charge(pod.requests, -1)
+                    team.charge(pod.requests, 1)
+            for pod in job.surplus:
+                if pod.node in cluster.nodes:
+                    self.of_pod(pod).charge(pod.requests, -1)
