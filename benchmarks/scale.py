@@ -133,6 +133,25 @@ class Cases:
             with_job = self._plan(*sources, expect=lambda plan: len(plan["jobs"]) == 201)
             yield against(f"one job with {name} / without", *best(self._repeats, with_job, plain), 3)
 
+    def teams(self) -> Iterator[Row]:
+        def labelled(manifests: Iterator[dict]) -> Iterator[dict]:
+            """The teams have from 5 jobs to 100."""
+            for manifest in manifests:
+                labels = manifest["metadata"].get("labels", {})
+                if "job" in labels:
+                    labels["team"] = f"team-{int(labels['job'].rpartition('-')[2]) ** 2 // 10_000}"
+                yield manifest
+
+        shares = {f"team-{i}": {"weight": 1 + i % 3, "guaranteed": {"nvidia.com/gpu": 100}} for i in range(100)}
+        (config := self._folder / "teams.json").write_text(
+            json.dumps({"teams": {"by": {"label": "team"}, "shares": shares}})
+        )
+        for name, full in (("to fill", False), ("in use", True)):
+            dump = write_dump(self._folder / "teams-cluster.json", labelled(training_cluster(NODES, full=full)))
+            plain = self._plan("--snapshot", dump, expect=lambda plan: not plan["teams"])
+            shared = self._plan("--snapshot", dump, "--config", config, expect=lambda plan: len(plan["teams"]) > 99)
+            yield against(f"100 teams, GPUs {name} / no teams", *best(self._repeats, shared, plain), 1.5)
+
     def tenfold(self) -> Iterator[Row]:
         large, small = best(self._repeats, self._large, self._fill(self._dump(NODES // 10)))
         yield against("5,000 nodes / 500 nodes", large, small, 12)
@@ -213,7 +232,7 @@ def _for_a_real_server(manifests: Iterator[dict]) -> Iterator[dict]:
         yield manifest
 
 
-CASES = ("snapshot", "live", "daemons", "watch", "hard", "devices", "odd", "tenfold", "yaml", "start")
+CASES = ("snapshot", "live", "daemons", "watch", "hard", "devices", "odd", "teams", "tenfold", "yaml", "start")
 
 
 @click.command(help="Runs every case unless some are named. Exits 1 if a target is missed.")

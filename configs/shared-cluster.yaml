@@ -12,7 +12,16 @@ cooldown: 15m
 
 namespaces: [research, speech, vision]
 
-# The first rule that matches a job applies, and the job's own annotations win over it.
+# Room is shared among teams first, so ten jobs get a team no more than one does.
+teams:
+  by: namespace
+  shares:
+    # It gets 64 GPUs before anybody else gets more. While it does not use them, they are lent.
+    vision: {namespaces: [vision, vision-*], weight: 2, guaranteed: {nvidia.com/gpu: 64}, limit: {nvidia.com/gpu: 160}}
+    speech: {guaranteed: {nvidia.com/gpu: 16}}
+    # Any other namespace, such as research, is a team of weight 1.
+
+# The first rule that matches a job applies. The job's own annotations win over it, unless it says enforce.
 jobs:
   # Benchmarks must keep the size that they were given.
   - name: bench-*
@@ -25,3 +34,9 @@ jobs:
     max_replicas: 20
     cooldown: 1m
     restart_cost: 0s
+
+  # A job may ask for less than this, and never for more.
+  - namespace: speech
+    kind: PyTorchJob
+    max_replicas: 8
+    enforce: true

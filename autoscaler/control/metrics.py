@@ -15,6 +15,7 @@ from prometheus_client.registry import Collector
 from autoscaler.control.loop import Loop
 from autoscaler.model.errors import InputError
 from autoscaler.model.plan import Plan
+from autoscaler.model.quantity import CPU
 from autoscaler.model.reasons import GrowthLimit, ShrinkCause
 
 _JOB = ("namespace", "kind", "name", "part")
@@ -71,6 +72,13 @@ def _of_plan(plan: Plan) -> Iterator[Metric]:
         yield _gauge(name, text, {key: size for key, size in sizes.items() if size is not None}, *_JOB)
     reasons = {(*key, job.action, job.reason): 1 for key, job in jobs.items()}
     yield _gauge("job_info", "What the plan does with a job, and why.", reasons, *_JOB, "action", "reason")
+    for name, field, text in (
+        ("team_use", "before", "What a team's pods request, in cores, bytes or devices."),
+        ("team_share", "share", "What it would have if every team wanted all it could get."),
+        ("team_borrowed", "borrowed", "What the plan leaves it beyond its share."),
+    ):
+        amounts = {(t.name, r): n / 1000 if r == CPU else n for t in plan.teams for r, n in getattr(t, field).items()}
+        yield _gauge(name, text, amounts, "team", "resource")
     waiting = Counter(dict.fromkeys([("fits",), ("helped",), ("unplaceable",)], 0))
     for line in plan.waiting:
         waiting[line.status,] += line.count

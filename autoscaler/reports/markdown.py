@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.quantity import format_resources
-from autoscaler.reports import summary
+from autoscaler.reports import summary, teams
 from autoscaler.reports.report import Report
 from autoscaler.reports.text import change, counted, percent, plain
 
@@ -16,7 +16,8 @@ _ROOM = {
     "changes": 16_000,
     "load": 2500,
     "waiting": 6000,
-    "rest": 9000,
+    "rest": 6500,
+    "teams": 2500,
     "notes": 4000,
 }
 _LONGEST = 500
@@ -72,6 +73,10 @@ def _blocks(report: Report) -> Iterator[str]:
         yield _folded(f"{counted(len(rest), 'job')} not resized", _jobs(rest, _ROOM["rest"]))
     if not jobs:
         yield summary.NO_JOBS
+
+    if shares := teams.rows(plan.teams):
+        table = _table(teams.HEADINGS, shares, len(shares), _ROOM["teams"])
+        yield _folded(counted(len({row[0] for row in shares}), "team"), table)
 
     if waiting := summary.stuck_first(plan.waiting):
         rows = (

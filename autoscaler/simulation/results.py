@@ -1,12 +1,13 @@
 """What a simulation found. These structs are `-o json`, field for field."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean
 
 import msgspec
 
+from autoscaler.planning.teams.membership import NO_TEAM
 from autoscaler.simulation.replay import Run
 
 
@@ -24,6 +25,7 @@ class JobResult(msgspec.Struct, frozen=True):
     resize_lost_s: float
     slowdown: float | None
     """Its completion time over that under `static`. Null if it never fits there."""
+    team: str = ""
 
     @property
     def completion(self) -> float:
@@ -42,6 +44,17 @@ class NeverFits(msgspec.Struct, frozen=True):
     message: str
 
 
+class TeamResult(msgspec.Struct, frozen=True):
+    """How the jobs of one team of the trace fared under one policy."""
+
+    name: str
+    jobs: int
+    mean_completion_s: float
+    completion_vs_static: float | None
+    gpu_hours: float
+    resizes_per_job: float
+
+
 class PolicyResult(msgspec.Struct, frozen=True, kw_only=True):
     """The figures are of the jobs that ran, and null if there are none to go by."""
 
@@ -57,6 +70,8 @@ class PolicyResult(msgspec.Struct, frozen=True, kw_only=True):
     worst_slowdown: float | None = None
     never_fit: list[NeverFits]
     jobs: list[JobResult]
+    teams: list[TeamResult] = []
+    """Empty unless the trace names teams."""
 
 
 class Simulation(msgspec.Struct, frozen=True, kw_only=True):
@@ -81,13 +96,12 @@ def summarize(runs: Sequence[Run], static: Sequence[Run], gpus: int, background_
         return PolicyResult(never_fit=never_fit, jobs=[])
     jobs = [_job(run, fixed) for run, fixed in pairs]
     completions = sorted(job.completion for job in jobs)
-    both = [(_completion(run), _completion(fixed)) for run, fixed in pairs if fixed.sizes]
-    gpu_seconds = sum((end - start) * size * job.gpu for job in jobs for start, end, size in job.spans())
+    gpu_seconds = _gpu_seconds(jobs)
     span = max(job.finish_s for job in jobs) - min(job.submit_s for job in jobs)
     return PolicyResult(
         mean_completion_s=fmean(completions),
         p99_completion_s=completions[math.ceil(len(jobs) * 99 / 100) - 1],
-        completion_vs_static=_ratio(sum(own for own, _ in both), sum(fixed for _, fixed in both)),
+        completion_vs_static=_against_static(pairs),
         mean_wait_s=fmean(job.start_s - job.submit_s for job in jobs),
         gpu_load=_ratio(gpu_seconds + background_gpus * span, gpus * span),
         gpu_hours=gpu_seconds / 3600,
@@ -96,13 +110,35 @@ def summarize(runs: Sequence[Run], static: Sequence[Run], gpus: int, background_
         worst_slowdown=max((job.slowdown for job in jobs if job.slowdown is not None), default=None),
         never_fit=never_fit,
         jobs=jobs,
+        teams=list(_teams(pairs)) if any(run.job.team for run in runs) else [],
     )
+
+
+def _teams(pairs: Sequence[tuple[Run, Run]]) -> Iterator[TeamResult]:
+    by_team: dict[str, list[tuple[Run, Run]]] = {}
+    for pair in pairs:
+        by_team.setdefault(pair[0].job.team or NO_TEAM, []).append(pair)
+    for name, own in sorted(by_team.items()):
+        jobs = [_job(*pair) for pair in own]
+        completion, resizes = fmean(job.completion for job in jobs), fmean(len(job.sizes) - 1 for job in jobs)
+        yield TeamResult(name, len(jobs), completion, _against_static(own), _gpu_seconds(jobs) / 3600, resizes)
+
+
+def _against_static(pairs: Sequence[tuple[Run, Run]]) -> float | None:
+    both = [(_completion(run), _completion(fixed)) for run, fixed in pairs if fixed.sizes]
+    return _ratio(sum(own for own, _ in both), sum(fixed for _, fixed in both))
+
+
+def _gpu_seconds(jobs: Sequence[JobResult]) -> float:
+    return sum((end - start) * size * job.gpu for job in jobs for start, end, size in job.spans())
 
 
 def _job(run: Run, fixed: Run) -> JobResult:
     slowdown = _ratio(_completion(run), _completion(fixed)) if fixed.sizes else None
     job = run.job
-    return JobResult(job.name, job.submit, run.sizes[0][0], run.finish, job.gpu, run.sizes, run.lost, slowdown)
+    return JobResult(
+        job.name, job.submit, run.sizes[0][0], run.finish, job.gpu, run.sizes, run.lost, slowdown, job.team
+    )
 
 
 def _completion(run: Run) -> float:

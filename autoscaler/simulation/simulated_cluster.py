@@ -13,6 +13,7 @@ from autoscaler.model.job import Job, JobKey, Replica
 from autoscaler.model.kube.podspec import Container, PodSpec, PodTemplate, ResourceRequirements, Toleration
 from autoscaler.model.quantity import CPU, MEMORY, ResourceList, is_extended
 from autoscaler.model.settings import Settings
+from autoscaler.planning.teams.membership import NO_TEAM
 from autoscaler.simulation.trace import TraceJob
 
 _NAMESPACE = "autoscale-simulation"
@@ -81,6 +82,7 @@ class Workers:
         self.size = size
         self.last_resize: float | None = None
         self._sizes, self._created, self._curve = range(job.minimum, job.maximum + 1), job.submit, job.throughput
+        self._team = job.team or NO_TEAM
         self._template = _template(job, world.gpu)
         self.pod = admit(world.cluster, _NAMESPACE, self._template).pod
         self._replicas: list[Replica] = []
@@ -97,6 +99,7 @@ class Workers:
             last_resize=self.last_resize,
             created=self._created,
             throughput=self._curve,
+            team=self._team,
             restart_cost=self._settings.restart_cost,
         )
 

@@ -16,6 +16,7 @@ from autoscaler.sources.files.encoding import StrPath, name_of, read_text
 from autoscaler.workloads import ANNOTATIONS
 
 COLUMNS = ("name", "submit_s", "work", "replicas", "min_replicas", "max_replicas", "cpu", "memory", "gpu", "throughput")
+_KNOWN = (*COLUMNS, "team")
 
 _LATEST, _LONGEST = 1e10, 1e8
 """Seconds: room for a Unix time, and for a job of three years. More than that is a wrong unit."""
@@ -44,6 +45,7 @@ class TraceJob:
     memory: str
     gpu: int
     throughput: tuple[tuple[int, float], ...]
+    team: str = ""
 
 
 def read_trace(path: StrPath) -> list[TraceJob]:
@@ -97,11 +99,11 @@ def _table(text: str, separator: str, source: str) -> list[_Row]:
     line, header = rows[start][0], [_column(cell) for cell in rows[start][1]]
     if not _named(header):
         raise InputError(f"{source}: has no header row; a trace begins with {','.join(COLUMNS)}")
-    for column in COLUMNS:
+    for column in _KNOWN:
         if header.count(column) > 1:
             raise InputError(f"{source}, line {line}: column {column} is there twice")
-        if column not in header:
-            near = nearest(column, [name for name in header if name not in COLUMNS])
+        if column not in header and column in COLUMNS:
+            near = nearest(column, [name for name in header if name not in _KNOWN])
             raise InputError(f"{source}, line {line}: no column {column}" + (f"; is {near!r} meant?" if near else ""))
     return [(line, header), *rows[start + 1 :]]
 
@@ -119,7 +121,7 @@ def _rows(text: str, separator: str, source: str) -> Iterator[_Row]:
 
 def _column(heading: str) -> str:
     letters = re.sub(r'[\s_"-]', "", heading).lower()
-    return next((column for column in COLUMNS if column.replace("_", "") == letters), heading)
+    return next((column for column in _KNOWN if column.replace("_", "") == letters), heading)
 
 
 def _named(cells: Sequence[str]) -> int:
@@ -150,6 +152,7 @@ def _job(record: dict[str, str], place: str, decimal_mark: str) -> TraceJob:
         memory=read("memory", partial(_quantity, decimal_mark)),
         gpu=read("gpu", partial(whole, least=0)),
         throughput=read("throughput", partial(_curve, decimal_mark)),
+        team=record.get("team", ""),
     )
     if job.submit > _LATEST:
         raise refuse("submit_s", f"{record['submit_s']!r} is over 300 years; give it in seconds")

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from rich.console import RenderableType
 from rich.text import Text
 
-from autoscaler.model.plan import JobPlan, Load, Waiting
+from autoscaler.model.plan import JobPlan, Load, TeamPlan, Waiting
 from autoscaler.model.quantity import format_resources, resource_order
-from autoscaler.reports import summary
+from autoscaler.reports import summary, teams
 from autoscaler.reports.baseline import Difference
 from autoscaler.reports.gates import Gate
 from autoscaler.reports.report import Report
@@ -26,6 +26,7 @@ def plan_table(report: Report, everything: bool = False) -> RenderableType:
     most_jobs, most = (None, None) if everything else (_MOST_JOBS, _MOST_OTHERS)
     return sections(
         [load_rows(plan.load if everything else summary.main_loads(plan.load)), styled(summary.scope(plan), "dim")],
+        _teams(plan.teams, most),
         _jobs(plan.jobs, most_jobs),
         _waiting(plan.waiting, most),
         _differences(report.differences or [], most_jobs),
@@ -74,6 +75,16 @@ def notes(label: str, style: str, texts: Sequence[str], most: int | None) -> Ite
 
 def _rest(items: Sequence[object], most: int | None) -> int:
     return 0 if most is None else max(len(items) - most, 0)
+
+
+def _teams(all_teams: Sequence[TeamPlan], most: int | None) -> Iterator[RenderableType]:
+    rows, found = Rows(*map(str.upper, teams.HEADINGS), right=(1, 3, 4, 5, 6, 7)), teams.rows(all_teams)
+    for row in found[:most]:
+        rows.add(row)
+    if found:
+        yield rows
+    if rest := _rest(found, most):
+        yield left_out(counted(rest, "more row"))
 
 
 def _jobs(jobs: Sequence[JobPlan], most: int | None) -> Iterator[RenderableType]:

@@ -43,6 +43,22 @@ def figures(simulation: Simulation) -> Iterator[list[str]]:
         yield [label, *("–" if value is None else show(value) for value in values)]
 
 
+TEAM_HEADINGS = ("Team", "Policy", "Jobs", "Mean completion", "Against static", "GPU-hours", "Resizes a job")
+
+
+def team_rows(simulation: Simulation) -> list[list[str]]:
+    rows = [
+        [
+            *(team.name, policy, f"{team.jobs:,}", span(team.mean_completion_s)),
+            "–" if team.completion_vs_static is None else times(team.completion_vs_static),
+            *(f"{team.gpu_hours:,.1f}", f"{team.resizes_per_job:,.1f}"),
+        ]
+        for policy, result in simulation.policies.items()
+        for team in result.teams
+    ]
+    return sorted(rows, key=lambda row: row[0])
+
+
 def scope(simulation: Simulation) -> str:
     held = f" ({simulation.background_gpus:,} held by other pods)" if simulation.background_gpus else ""
     return (
@@ -79,8 +95,12 @@ def simulation_table(simulation: Simulation, everything: bool = False) -> Render
     rows = Rows("POLICY", *simulation.policies, right=range(1, len(simulation.policies) + 1))
     for row in figures(simulation):
         rows.add(row)
+    teams, by_team = Rows(*map(str.upper, TEAM_HEADINGS), right=range(2, 7)), team_rows(simulation)
+    for row in by_team:
+        teams.add(row)
     return sections(
         [rows, styled(scope(simulation), "dim")],
+        [teams] if by_team else [],
         notes("Warning", "yellow", warnings(simulation), None if everything else _MOST),
         [styled(verdict(simulation), "bold")],
     )
