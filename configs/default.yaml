@@ -28,6 +28,8 @@ probation: 10m
 
 # To measure each job's speed from Prometheus or from pod logs, give `speed`. See docs/speed.md.
 
+# To share room by team and not by job, give `teams`. See shared-cluster.yaml.
+
 # Manage jobs only in these namespaces, or everywhere if there are none. Pods everywhere are always counted.
 namespaces: []
 

@@ -54,6 +54,7 @@ def test_every_package_that_is_imported_is_declared():
     found = re.findall(r"^ *(?:import (\w+)[\w.]*(?: as \w+)?$|from (\w+)[\w.]* import )", source, re.MULTILINE)
     imported = set(map("".join, found)) - sys.stdlib_module_names - {"autoscaler"}
     providers = packages_distributions()
-    dependencies = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
+    project = tomllib.loads((root / "pyproject.toml").read_text())["project"]
+    dependencies = project["dependencies"] + project["optional-dependencies"]["dra"]
     declared = {re.match(r"[\w-]+", dependency)[0] for dependency in dependencies}
     assert {providers[name][0].lower().replace("_", "-") for name in imported} <= declared

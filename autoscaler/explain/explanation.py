@@ -42,6 +42,7 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str, most_pl
     return Explanation(
         taken_at=plan.taken_at,
         job=listed,
+        team=next((team for team in plan.teams if team.name == listed.team), None),
         bounds_from=job.bounds_from,
         sizes=list(job.sizes) if subject.options.sizes else [],
         step=subject.options.step,

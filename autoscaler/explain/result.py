@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from autoscaler.model.plan import JobPlan
+from autoscaler.model.plan import JobPlan, TeamPlan
 from autoscaler.model.quantity import Resources
 
 CostSource = Literal["container", "sidecar", "init-peak", "pod-level", "overhead", "claims"]
@@ -109,6 +109,7 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     schema_version: int = 1
     taken_at: str | None
     job: JobPlan
+    team: TeamPlan | None
     bounds_from: str
     sizes: list[int]
     """The allowed sizes, where they are a list."""

@@ -1,8 +1,10 @@
 """Words and numbers that every format shares."""
 
 import re
+from typing import TYPE_CHECKING
 
-from autoscaler.model.plan import LastGrowth
+if TYPE_CHECKING:  # `--help` imports this file.
+    from autoscaler.model.plan import LastGrowth
 
 # Control characters, those that reorder or break a line, and those that XML or UTF-8 cannot hold.
 UNPRINTABLE = re.compile(
@@ -35,9 +37,10 @@ def faster(gain: float) -> str:
     return f"{percent(abs(gain))} {'faster' if gain > 0 else 'slower'}" if gain else "no faster"
 
 
-def growth_outcome(growth: LastGrowth) -> str:
+def growth_outcome(growth: "LastGrowth") -> str:
     said = [change(growth.before, growth.after), "gain not measured" if growth.gain is None else faster(growth.gain)]
-    said += ["rolled back"] * growth.undone + [f"on probation until {growth.probation_ends}"] * bool(
-        growth.probation_ends
-    )
+    if growth.undone:
+        said.append("rolled back")
+    if growth.probation_ends:
+        said.append(f"on probation until {growth.probation_ends}")
     return ", ".join(said)

@@ -26,7 +26,7 @@ def run(*args, env=None, **options):
     ("args", "unwanted"),
     [
         ("--help", {"numpy", "kubernetes", "rich", "yaml", "msgspec", "prometheus_client"}),
-        ("plan --demo", {"kubernetes"}),
+        ("plan --demo", {"kubernetes", "cel_expr_python"}),
         ("plan --demo -o json", {"kubernetes", "rich", "prometheus_client"}),
     ],
 )

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import autoscaler
+from autoscaler.control.metrics import _of_plan
 from tests.planning.world import running
 from tests.support.builders import GPU, job, node
 
@@ -33,6 +35,21 @@ def test_the_table_markdown_and_html_show_them(plan):
     assert f"| speech | 1 | {GPU} | 2 → 8 | 2 | 6 | - | - |" in plan("-o markdown")
     section = plan("-o html").partition('<section id="teams">')[2].partition("</section>")[0]
     assert all(text in section for text in ("speech", "vision", "2 → 8", "Borrowed"))
+
+
+def test_explain_names_the_team(autoscale, plan):
+    said = " ".join(autoscale("explain asr --snapshot cluster.json --config config.yaml").stdout.split())
+    assert f"Team speech, weight 1: 2 → 8 {GPU} (share 2, borrowed 6)" in said
+
+
+def test_the_metrics_show_them(plan):
+    families = _of_plan(autoscaler.plan(snapshot="cluster.json", config="config.yaml"))
+    samples = [s for family in families for s in family.samples if s.labels == {"team": "speech", "resource": GPU}]
+    assert {s.name: s.value for s in samples} == {
+        "autoscale_team_use": 2,
+        "autoscale_team_share": 2,
+        "autoscale_team_borrowed": 6,
+    }
 
 
 MISTAKES = {

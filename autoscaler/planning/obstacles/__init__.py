@@ -1,7 +1,16 @@
 """All that can stop a growth. To add an obstacle, write one function of the type `Obstacle`, and list it here."""
 
 from autoscaler.planning.job_state import Obstacle
-from autoscaler.planning.obstacles import evidence, failing_nodes, holds, room, shared_claims, team_limit, unjudged, volumes
+from autoscaler.planning.obstacles import (
+    evidence,
+    failing_nodes,
+    holds,
+    room,
+    shared_claims,
+    team_limit,
+    unjudged,
+    volumes,
+)
 
 OBSTACLES: tuple[Obstacle, ...] = (
     holds.workload,

@@ -8,6 +8,7 @@ from autoscaler.explain.result import Cost, Explanation, Loss, Miss, Nodes, Sugg
 from autoscaler.model.quantity import CPU, PODS, format_amount, format_resources, resource_order
 from autoscaler.model.reasons import listed
 from autoscaler.planning.policies.policy import policy_named
+from autoscaler.reports import teams
 from autoscaler.reports.terminal.console import Labelled, Rows, sections, styled
 from autoscaler.reports.terminal.plan import notes
 from autoscaler.reports.text import change, counted, faster, growth_outcome
@@ -48,6 +49,8 @@ def _decision(answer: Explanation, several: bool) -> Iterator[RenderableType]:
     if job.min is not None:
         allowed = f"{job.min:,} to {job.max:,}" + (f" in steps of {answer.step}" if answer.step > 1 else "")
         yield labelled_line("Bounds", f"{', '.join(map(str, answer.sizes)) or allowed}, from {answer.bounds_from}")
+    if answer.team:
+        yield labelled_line("Team", teams.sentence(answer.team))
     if job.priority:
         yield labelled_line("Priority", str(job.priority))
     if several:
