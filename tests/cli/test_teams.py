@@ -3,10 +3,11 @@
 import json
 from pathlib import Path
 
+import msgspec
 import pytest
 
-import autoscaler
 from autoscaler.control.metrics import _of_plan
+from autoscaler.model.plan import Plan
 from tests.planning.world import running
 from tests.support.builders import GPU, job, node
 
@@ -43,7 +44,7 @@ def test_explain_names_the_team(autoscale, plan):
 
 
 def test_the_metrics_show_them(plan):
-    families = _of_plan(autoscaler.plan(snapshot="cluster.json", config="config.yaml"))
+    families = _of_plan(msgspec.json.decode(plan("-o json"), type=Plan))
     samples = [s for family in families for s in family.samples if s.labels == {"team": "speech", "resource": GPU}]
     assert {s.name: s.value for s in samples} == {
         "autoscale_team_use": 2,
