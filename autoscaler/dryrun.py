@@ -32,10 +32,21 @@ def plan(cluster: Cluster, settings: Settings, now: float, limits: Limits = NO_L
 def plan_jobs(
     cluster: Cluster, jobs: Sequence[Job], settings: Settings, now: float, limits: Limits = NO_LIMITS
 ) -> PlanResult:
-    """The six steps of docs/planning.md."""
+    state = initial_state(cluster, jobs, settings, now, limits)
+    result = ResultBuilder(state)
+    return result.build(run_steps(state).results)
+
+
+def initial_state(
+    cluster: Cluster, jobs: Sequence[Job], settings: Settings, now: float, limits: Limits = NO_LIMITS
+) -> PlanState:
     cluster, jobs = with_devices(cluster, jobs)
-    state = PlanState(Capacity(cluster, settings, now, jobs), jobs, freeze_unsure(cluster, jobs, limits))
-    result, pending = ResultBuilder(state), PendingQueue(state)
+    return PlanState(Capacity(cluster, settings, now, jobs), jobs, freeze_unsure(cluster, jobs, limits))
+
+
+def run_steps(state: PlanState) -> PendingQueue:
+    """The steps of docs/planning.md. They leave each job's target in the state."""
+    pending = PendingQueue(state)
 
     pending.reserve_free_room()
     come_down_to_maximum(state)
@@ -44,7 +55,7 @@ def plan_jobs(
     grow(state)
     rebalance(state)
 
-    return result.build(pending.results)
+    return pending
 
 
 def replan_times(jobs: Iterable[Job], settings: Settings) -> Iterator[float]:

@@ -8,13 +8,10 @@ from autoscaler.control.observation.measurement import Measurement
 from autoscaler.model.job import Job
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.times import format_time
-from autoscaler.planning.evidence.records import after_resize
+from autoscaler.planning.evidence.records import after_resize, is_new_finish
 from autoscaler.planning.job_state import JobState
 from autoscaler.workloads.annotations import FINISHES_AT, OBSERVED_THROUGHPUT, RECORD
 from autoscaler.workloads.recorded import curve_text, record_text
-
-_SHIFT, _LEAST_SHIFT = 0.2, 120
-"""A finish time is written again once it has moved by this share of the time left, and by this many seconds."""
 
 
 def resize_annotations(
@@ -37,14 +34,7 @@ def measured_annotations(
     if estimator.curve != job.observed_throughput:
         annotations[OBSERVED_THROUGHPUT] = curve_text(estimator.curve) or None
         record = replace(record, restart_cost=estimator.restart_cost)
-    finishes_at, left = estimator.finishes_at(), job.time_left(now)
-    owners = left is not None and job.finishes_at != record.finishes_at
-    if (
-        finishes_at is not None
-        and finishes_at > now
-        and not owners
-        and (left is None or abs(finishes_at - now - left) > max(_SHIFT * left, _LEAST_SHIFT))
-    ):
+    if (finishes_at := estimator.finishes_at()) is not None and is_new_finish(job, finishes_at, now):
         annotations[FINISHES_AT] = format_time(finishes_at)
         record = replace(record, finishes_at=int(finishes_at))
     if record != job.record:

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from autoscaler.model.job import Job
 from autoscaler.model.observed.record import Probation, Record, Regression
 from autoscaler.planning.evidence.verdicts import last_growth
 from autoscaler.planning.job_state import JobState
@@ -11,6 +12,16 @@ _PROBATIONS = 3
 """The first back-off lasts at least this many, so that a job spends most of its time at a size that works."""
 _LONGEST_BACK_OFF = 86400
 _FORGOTTEN = 7 * 86400
+_SHIFT, _LEAST_SHIFT = 0.2, 120
+"""A finish time is written again once it has moved by this share of the time left, and by this many seconds."""
+
+
+def is_new_finish(job: Job, finishes_at: float, now: float) -> bool:
+    """Whether a measured finish time is worth a write. It never replaces the owner's."""
+    if (left := job.time_left(now)) is None:
+        return finishes_at > now
+    moved = abs(finishes_at - now - left) > max(_SHIFT * left, _LEAST_SHIFT)
+    return moved and finishes_at > now and job.finishes_at == job.record.finishes_at
 
 
 def after_resize(planned: JobState, target: int, back_off: float) -> tuple[Record, float | None]:
