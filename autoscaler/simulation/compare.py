@@ -17,10 +17,11 @@ def compare(
     settings: Settings,
     policies: Sequence[str],
     ended: Callable[[str], None] = lambda policy: None,
+    signals: str = "declared",
 ) -> Simulation:
     """`static` is replayed even if it is not asked for, as the yardstick. `ended` hears of each job of each replay."""
     runs = {
-        policy: replay(trace, snapshot, settings, policy, partial(ended, policy))
+        policy: replay(trace, snapshot, settings, policy, partial(ended, policy), signals)
         for policy in dict.fromkeys([STATIC, *policies])
     }
     world = SimulatedCluster(snapshot)

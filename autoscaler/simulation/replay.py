@@ -1,16 +1,20 @@
-"""One trace under one policy, from event to event: an arrival, a finish, or a timer such as a cooldown."""
+"""One trace under one policy, from event to event: an arrival, a finish, a sample, or a timer such as a cooldown."""
 
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from autoscaler.cluster import Cluster
-from autoscaler.dryrun import plan_jobs, replan_times
-from autoscaler.model.job import Job, JobKey
-from autoscaler.model.plan import JobPlan
-from autoscaler.model.settings import Settings
-from autoscaler.planning.policies.curve import expected_speed
+from autoscaler.dryrun import initial_state, replan_times, run_steps
+from autoscaler.model.job import JobKey
+from autoscaler.model.settings import Settings, SpeedSettings
+from autoscaler.planning.evidence.records import after_resize
+from autoscaler.planning.job_state import JobState
+from autoscaler.planning.state import PlanState
+from autoscaler.simulation.backlog import Backlog
+from autoscaler.simulation.run import Run
+from autoscaler.simulation.signals import SimulatedMeasurement
 from autoscaler.simulation.simulated_cluster import SimulatedCluster, Workers
 from autoscaler.simulation.trace import TraceJob
 
@@ -20,47 +24,21 @@ _ROUNDS = 100
 """Plans at one instant. A few bring it to rest; the limit only makes sure that a replay ends."""
 
 
-@dataclass
-class Run:
-    """What became of one job."""
-
-    job: TraceJob
-    sizes: list[tuple[float, int]] = field(default_factory=list)
-    """When it started and was resized, and to what."""
-    finish: float = math.inf
-    """Until it comes, when it would come at the present size."""
-    lost: float = 0
-    """Seconds for which resizes paused it."""
-    misfit: str | None = None
-    """Why it can never start."""
-    _left: float = 0
-    _resumes: float = 0
-
-    def restart(self, now: float, size: int, cost: float) -> None:
-        curve = self.job.throughput
-        if self.sizes:
-            self._left -= max(now - self._resumes, 0) * expected_speed(curve, self.sizes[-1][1])
-            # A restart that cuts another short adds only the time since that one began.
-            self.lost += now + cost - max(self._resumes, now)
-        else:
-            self._left = self.job.work
-        self._resumes = now + cost
-        self.sizes.append((now, size))
-        # Rounded, so that float error does not put a finish a hair after an arrival that it coincides with.
-        self.finish = max(round(self._resumes + self._left / expected_speed(curve, size), 6), now)
-
-
 def replay(
-    trace: Sequence[TraceJob], snapshot: Cluster, settings: Settings, policy: str, ended: Callable[[], None]
+    trace: Sequence[TraceJob],
+    snapshot: Cluster,
+    settings: Settings,
+    policy: str,
+    ended: Callable[[], None],
+    signals: str = "declared",
 ) -> list[Run]:
     """`ended` is called once for each job."""
-    replaying = _Replay(
-        SimulatedCluster(snapshot), None if policy == STATIC else replace(settings, policy=policy), settings
-    )
+    speed = (settings.speed or SpeedSettings(logs=True)) if signals == "observed" and policy != STATIC else None
+    replaying = _Replay(SimulatedCluster(snapshot), replace(settings, policy=policy, speed=speed))
     runs, arrivals = [Run(job) for job in trace], deque[tuple[Workers, Run]]()
     for number, run in enumerate(runs):
         size = run.job.replicas if policy == STATIC else run.job.minimum
-        workers = Workers(replaying.world, number, run.job, size, settings)
+        workers = Workers(replaying.world, number, run.job, size, settings, declared=signals == "declared")
         run.misfit = replaying.world.misfit(workers)
         if run.misfit:
             ended()
@@ -71,8 +49,7 @@ def replay(
         for _ in range(replaying.advance(now)):
             ended()
         while arrivals and arrivals[0][1].job.submit <= now:
-            workers, run = arrivals.popleft()
-            replaying.present[workers.key] = workers, run
+            replaying.arrive(*arrivals.popleft())
         replaying.settle()
     return runs
 
@@ -80,55 +57,84 @@ def replay(
 class _Replay:
     """The jobs that are present in a replay, and the time that it has reached."""
 
-    def __init__(self, world: SimulatedCluster, planning: Settings | None, settings: Settings) -> None:
-        self.world, self._planning, self._settings = world, planning, settings
-        self.present: dict[JobKey, tuple[Workers, Run]] = {}
-        """In order of arrival."""
+    def __init__(self, world: SimulatedCluster, settings: Settings) -> None:
+        self.world, self._settings = world, settings
+        self._runs: dict[JobKey, Run] = {}
+        self._running: dict[JobKey, Workers] = {}
+        self._measurements: dict[JobKey, SimulatedMeasurement] = {}
+        self._backlog = Backlog()
         self._now = 0.0
-        self._planned: list[Job] = []
+        self._timer = self._next_sample = math.inf
+        self._changed = False
 
     def next_event(self) -> float:
-        timers = replan_times(
-            (job for job in self._planned if job.key in self.present), self._planning or self._settings
-        )
-        finishes = (run.finish for _, run in self.present.values())
-        return min((*finishes, *(at for at in timers if at > self._now)), default=math.inf)
+        finishes = [self._runs[key].finish for key in self._running]
+        return min(*finishes, self._timer, self._next_sample) if finishes else math.inf
+
+    def arrive(self, workers: Workers, run: Run) -> None:
+        self._runs[workers.key], self._changed = run, True
+        self._backlog.add(workers)
 
     def advance(self, now: float) -> int:
         """Returns how many jobs finished."""
         self._now = now
-        finished = [key for key, (_, run) in self.present.items() if run.finish <= now]
+        finished = [key for key in self._running if self._runs[key].finish <= now]
         for key in finished:
-            self.present.pop(key)[0].shrink(0)
+            self._running.pop(key).shrink(0)
+            self._measurements.pop(key, None)
+        self._changed = bool(finished) or now >= self._timer
+        if speed := self._settings.speed:
+            for key, measurement in self._measurements.items() if now >= self._next_sample else ():
+                workers = self._running[key]
+                job, workers.job = workers.job, measurement.sample(workers.job, now)
+                self._changed |= workers.job is not job
+            self._next_sample = (now // speed.interval + 1) * speed.interval
         return len(finished)
 
     def settle(self) -> None:
         """As `watch` does: the shrinks of a plan go first, and growth comes from the plan after them."""
-        for _ in range(_ROUNDS):
-            if queue := [workers for workers, run in self.present.values() if not run.sizes]:
-                for workers in self.world.start(queue):
-                    self._restart(workers.key)
-            if not self._planning or not self.present:
+        for _ in range(_ROUNDS if self._changed else 0):
+            for workers in self.world.start(self._backlog.start):
+                self._running[workers.key] = workers
+                if speed := self._settings.speed:
+                    self._measurements[workers.key] = SimulatedMeasurement(self._runs[workers.key], speed)
+                self._restart(workers)
+            if self._settings.policy == STATIC:
                 return
-            self._planned = [workers.as_job() for workers, _ in self.present.values()]
-            planned = plan_jobs(self.world.cluster, self._planned, self._planning, self._now).plan.jobs
-            wave = [job for job in planned if job.action == "shrink"] or [
-                job for job in planned if job.action == "grow" and self.present[job.key][1].sizes
+            jobs = [planned for planned in self._plan().jobs if planned.job.key in self._running]
+            wave = [planned for planned in jobs if planned.shrunk] or [
+                planned for planned in jobs if planned.target > planned.job.size
             ]
             if not wave:
                 return
-            for job in wave:
-                self._resize(job)
+            for planned in wave:
+                self._resize(planned)
 
-    def _resize(self, planned: JobPlan) -> None:
-        workers = self.present[planned.key][0]
-        if planned.action == "grow":
-            workers.add(planned.placements)
-        else:
+    def _plan(self) -> PlanState:
+        """With as much of the backlog as could get room."""
+        shown = 2
+        while True:
+            jobs = [workers.job for workers in (*self._running.values(), *self._backlog.first(shown))]
+            run_steps(state := initial_state(self.world.cluster, jobs, self._settings, self._now))
+            last = (state.of(workers.key) for workers in self._backlog.last_shown(shown))
+            if not any(planned and planned.replicas[0].held for planned in last):
+                break
+            shown *= 4
+        times = *state.capacity.replan_times, *replan_times(jobs, self._settings)
+        self._timer = min((at for at in times if at > self._now), default=math.inf)
+        return state
+
+    def _resize(self, planned: JobState) -> None:
+        workers, nodes = self._running[planned.job.key], planned.capacity.node_state.index.nodes
+        record, finishes_at = after_resize(planned, planned.target, back_off=0)
+        if planned.shrunk:
             workers.shrink(planned.target)
-        workers.last_resize = self._now
-        self._restart(planned.key)
+        else:
+            workers.add([nodes[replica.held[0][1]].name for replica in planned.replicas[planned.job.size :]])
+        workers.job = replace(workers.job, last_resize=self._now, record=record, finishes_at=finishes_at)
+        self._restart(workers)
 
-    def _restart(self, key: JobKey) -> None:
-        workers, run = self.present[key]
-        run.restart(self._now, workers.size, self._settings.restart_cost)
+    def _restart(self, workers: Workers) -> None:
+        self._runs[workers.key].restart(self._now, workers.job.size, self._settings.restart_cost)
+        if measurement := self._measurements.get(workers.key):
+            workers.job = measurement.restarted(workers.job, self._now)

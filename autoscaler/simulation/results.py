@@ -8,7 +8,7 @@ from statistics import fmean
 import msgspec
 
 from autoscaler.planning.teams.membership import NO_TEAM
-from autoscaler.simulation.replay import Run
+from autoscaler.simulation.run import Run
 
 
 class JobResult(msgspec.Struct, frozen=True):

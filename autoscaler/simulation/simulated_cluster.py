@@ -1,7 +1,8 @@
 """The cluster of a replay. It stands in for the scheduler and for the jobs' controllers."""
 
-from collections import Counter
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -29,7 +30,7 @@ class SimulatedCluster:
         for pod in list(cluster.terminating.values()):
             cluster.remove(pod)
         self.left_out = 0
-        node_state = NodeState(cluster)
+        self._idle = node_state = NodeState(cluster)
         for pod in sorted(cluster.waiting.values(), key=lambda pod: (-pod.shape.priority, pod.created, pod.key)):
             fit = Fit(node_state, pod, growth=False)
             if not fit.blocked and (placed := fit.place(1)):
@@ -43,79 +44,76 @@ class SimulatedCluster:
         """The resource that a trace's `gpu` column asks for."""
         self.gpus, self.busy_gpus = node_state.total.get(self.gpu, 0), node_state.used.get(self.gpu, 0)
 
-    def start(self, queue: Sequence["Workers"]) -> list["Workers"]:
-        """Start, in order, each job whose workers all fit at once. Returns those."""
-        node_state, started = NodeState(self.cluster), []
-        too_many: dict[object, int] = {}
-        for workers in queue:
-            if workers.size >= too_many.get(workers.pod.shape, workers.size + 1):
-                continue
-            with node_state.undo.trial() as trial:
-                placed = Fit(node_state, workers.pod, growth=False).place(workers.size)
-                if sum(count for _, count in placed) < workers.size:
-                    too_many[workers.pod.shape] = workers.size
-                    continue
-                trial.keep()
-            started.append((workers, Counter({node_state.index.nodes[node].name: count for node, count in placed})))
-        for workers, placements in started:
-            workers.add(placements)
-        return [workers for workers, _ in started]
+    def start(self, offer: Callable[[Callable[["Workers"], bool]], list["Workers"]]) -> list["Workers"]:
+        """Start each job that is offered, if its workers all fit at once. Returns those."""
+        node_state, placements = cache(lambda: NodeState(self.cluster)), {}
+
+        def starts(workers: Workers) -> bool:
+            with node_state().undo.trial() as trial:
+                placed = Fit(node_state(), workers.pod, growth=False).place(workers.job.size)
+                placements[workers] = [node_state().index.nodes[node].name for node, n in placed for _ in range(n)]
+                if len(placements[workers]) == workers.job.size:
+                    trial.keep()
+            return trial.kept
+
+        started = offer(starts)
+        for workers in started:
+            workers.add(placements[workers])
+        return started
 
     def misfit(self, workers: "Workers") -> str | None:
-        """Why the job could not start now."""
-        fit = Fit(NodeState(self.cluster), workers.pod, growth=False)
-        fitting = sum(count for _, count in fit.place(workers.size))
-        if fitting >= workers.size:
-            return None
-        if not fitting:
-            return fit.refusal("one worker")
-        return f"it needs {workers.size:,} workers at once, and after {fitting:,}, {fit.refusal('one more')}"
+        """Why the job could not start on the cluster as it was given."""
+        with self._idle.undo.trial():
+            fit, size = Fit(self._idle, workers.pod, growth=False), workers.job.size
+            fitting = sum(count for _, count in fit.place(size))
+            if fitting >= size:
+                return None
+            if not fitting:
+                return fit.refusal("one worker")
+            return f"it needs {size:,} workers at once, and after {fitting:,}, {fit.refusal('one more')}"
 
 
 class Workers:
     """A job as a live cluster would show it, and so with nothing of its work. Its last worker goes first."""
 
-    def __init__(self, world: SimulatedCluster, number: int, job: TraceJob, size: int, settings: Settings) -> None:
-        self._cluster, self._settings = world.cluster, settings
+    def __init__(
+        self, world: SimulatedCluster, number: int, job: TraceJob, size: int, settings: Settings, *, declared: bool
+    ) -> None:
+        self._cluster = world.cluster
         # The planner breaks ties by name, which thus means by arrival.
         self.key = JobKey(_NAMESPACE, f"job-{number:09}", "Job", "batch")
-        self.size = size
-        self.last_resize: float | None = None
-        self._sizes, self._created, self._curve = range(job.minimum, job.maximum + 1), job.submit, job.throughput
-        self._team = job.team or NO_TEAM
-        self._template = _template(job, world.gpu)
-        self.pod = admit(world.cluster, _NAMESPACE, self._template).pod
+        self.likeness = job.cpu, job.memory, job.gpu, size, job.team
+        """Equal for jobs that need the same room to start."""
+        template = _template(job, world.gpu)
+        self.pod = admit(world.cluster, _NAMESPACE, template).pod
         self._replicas: list[Replica] = []
-
-    def as_job(self) -> Job:
-        due = (Replica(due=(0,), rank=-index) for index in range(len(self._replicas), self.size))
-        return Job(
+        self.job = Job(
             key=self.key,
-            size=self.size,
-            sizes=self._sizes,
-            templates=(self._template,),
-            replicas=(*self._replicas, *due)[::-1],
-            cooldown=self._settings.cooldown,
-            last_resize=self.last_resize,
-            created=self._created,
-            throughput=self._curve,
-            team=self._team,
-            restart_cost=self._settings.restart_cost,
+            size=size,
+            sizes=range(job.minimum, job.maximum + 1),
+            templates=(template,),
+            replicas=tuple(Replica(due=(0,), rank=-index) for index in reversed(range(size))),
+            cooldown=settings.cooldown,
+            created=job.submit,
+            throughput=job.throughput if declared else (),
+            team=job.team or NO_TEAM,
+            restart_cost=settings.restart_cost,
         )
 
-    def add(self, placements: dict[str, int]) -> None:
-        for node, count in placements.items():
-            for _ in range(count):
-                index = len(self._replicas)
-                pod = replace(self.pod, name=f"{self.key.name}-{index}", node=node, phase="Running", ready=True)
-                self._cluster.add(pod)
-                self._replicas.append(Replica((pod,), rank=-index))
-        self.size = len(self._replicas)
+    def add(self, nodes: Sequence[str]) -> None:
+        for index, node in enumerate(nodes, len(self._replicas)):
+            pod = replace(self.pod, name=f"{self.key.name}-{index}", node=node, phase="Running", ready=True)
+            self._cluster.add(pod)
+            self._replicas.append(Replica((pod,), rank=-index))
+        self._show()
 
     def shrink(self, size: int) -> None:
         while len(self._replicas) > size:
             self._cluster.remove(self._replicas.pop().pods[0])
-        self.size = size
+        self._show()
+
+    def _show(self) -> None:
+        self.job = dataclasses.replace(self.job, size=len(self._replicas), replicas=tuple(self._replicas[::-1]))
 
 
 def _template(job: TraceJob, gpu: str) -> PodTemplate:

@@ -1,0 +1,46 @@
+"""What really happens to a job of a trace. The planner never sees this."""
+
+import math
+from dataclasses import dataclass, field
+
+from autoscaler.planning.policies.curve import expected_speed
+from autoscaler.simulation.trace import TraceJob
+
+
+@dataclass
+class Run:
+    """What became of one job."""
+
+    job: TraceJob
+    sizes: list[tuple[float, int]] = field(default_factory=list)
+    """When it started and was resized, and to what."""
+    finish: float = math.inf
+    """Until it comes, when it would come at the present size."""
+    lost: float = 0
+    """Seconds for which resizes paused it."""
+    misfit: str | None = None
+    """Why it can never start."""
+    _left: float = 0
+    resumes: float = 0
+    """When its last restart is over."""
+
+    def restart(self, now: float, size: int, cost: float) -> None:
+        curve = self.job.throughput
+        if self.sizes:
+            self._left -= max(now - self.resumes, 0) * expected_speed(curve, self.sizes[-1][1])
+            # A restart that cuts another short adds only the time since that one began.
+            self.lost += now + cost - max(self.resumes, now)
+        else:
+            self._left = self.job.work
+        self.resumes = now + cost
+        self.sizes.append((now, size))
+        # Rounded, so that float error does not put a finish a hair after an arrival that it coincides with.
+        self.finish = max(round(self.resumes + self._left / expected_speed(curve, size), 6), now)
+
+    @property
+    def speed(self) -> float:
+        return expected_speed(self.job.throughput, self.sizes[-1][1])
+
+    def done(self, now: float) -> float:
+        """The share of its work."""
+        return 1 - (self._left - max(now - self.resumes, 0) * self.speed) / self.job.work
