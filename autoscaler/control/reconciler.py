@@ -29,6 +29,7 @@ from autoscaler.sources.kube.client import Api
 from autoscaler.sources.kube.informer import Informer
 from autoscaler.workloads import Patch, find_jobs, resize_patch
 from autoscaler.workloads.other_controllers import HPA, KUEUE_WORKLOAD
+from autoscaler.workloads.patch import stored_annotations
 
 _WRITING_TIME = 1.0
 """Seconds after which a long wave stops for a fresh plan, so that a pending pod is not kept behind it."""
@@ -159,6 +160,6 @@ class Reconciler:
 
     def _patch(self, planned: JobState, job: JobPlan, now: float) -> Patch:
         cluster = self._informer.cluster
-        present = cluster.workloads[job.key.workload].body["metadata"].get("annotations", {})
+        present = stored_annotations(cluster, self._settings, job.key)
         annotations = resize_annotations(planned, job, present, self._back_off)
         return resize_patch(cluster, self._settings, job.key, job.target, job.removes, now, annotations)

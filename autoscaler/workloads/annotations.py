@@ -18,7 +18,9 @@ LAST_RESIZE = PREFIX + "last-resize"
 FINISHES_AT = PREFIX + "finishes-at"
 OBSERVED_THROUGHPUT = PREFIX + "observed-throughput"
 RECORD = PREFIX + "record"
-RECORDED = (LAST_RESIZE, FINISHES_AT, OBSERVED_THROUGHPUT, RECORD)
+HISTORY = PREFIX + "history"
+SUBMITTED_REPLICAS = PREFIX + "submitted-replicas"
+RECORDED = (LAST_RESIZE, FINISHES_AT, OBSERVED_THROUGHPUT, RECORD, HISTORY, SUBMITTED_REPLICAS)
 """Those that we write. Each is guarded in every patch and kept by `--with`, and no `jobs` rule can give it."""
 LARGEST = 2**31 - 1
 # Beyond these, the arithmetic of times and speeds overflows.

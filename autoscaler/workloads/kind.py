@@ -12,7 +12,7 @@ from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.pod import Owner, Pod
 from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
-from autoscaler.model.kube.workload import Workload
+from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads import removal
 from autoscaler.workloads.fields.metadata import trim_metadata
@@ -96,6 +96,10 @@ class Kind:
     def children(self, workload: Workload, cluster: Objects) -> tuple[Workload, ...]:
         """The workloads that its controller makes to run it."""
         return ()
+
+    def resized_object(self, workload: Workload) -> WorkloadKey:
+        """The one that has its size, and our annotations."""
+        return workload.key
 
     def listed_as(self, part: Part) -> str:
         """Its `JobKey.part`."""

@@ -54,6 +54,12 @@ def annotation_patch(cluster: Objects, settings: Settings, key: JobKey, annotati
     return _patch(*_locate(cluster, settings, key), (), annotations)
 
 
+def stored_annotations(cluster: Objects, settings: Settings, key: JobKey) -> Mapping[str, str]:
+    """Those of the object that a resize patches, which for some kinds is a child."""
+    annotations: Mapping[str, str] = follow(_locate(cluster, settings, key)[1].body, _ANNOTATIONS) or {}
+    return annotations
+
+
 def _patch(kind: Kind, part: Part, changes: Iterable[tuple[Steps, Any]], annotations: Annotations) -> Patch:
     workload, present = part.workload, follow(part.body, _ANNOTATIONS)
     operations, writes = list(_guards(kind, part)), list(changes)

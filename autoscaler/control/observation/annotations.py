@@ -11,6 +11,7 @@ from autoscaler.model.times import format_time
 from autoscaler.planning.evidence.records import after_resize, is_new_finish
 from autoscaler.planning.job_state import JobState
 from autoscaler.workloads.annotations import FINISHES_AT, OBSERVED_THROUGHPUT, RECORD
+from autoscaler.workloads.history import history_annotations
 from autoscaler.workloads.recorded import curve_text, record_text
 
 
@@ -22,7 +23,7 @@ def resize_annotations(
     annotations = {RECORD: record_text(present, record)}
     if finishes_at is not None:
         annotations[FINISHES_AT] = format_time(finishes_at)
-    return annotations
+    return annotations | history_annotations(present, [resize], planned.capacity.now)
 
 
 def measured_annotations(

@@ -19,8 +19,11 @@ class TrainingJob(Kind):
     passive_owners = ("TrainingJob",)
     kueue = JOB.kueue
 
+    def resized_object(self, workload: Workload) -> WorkloadKey:
+        return WorkloadKey("batch", "Job", workload.namespace, f"{workload.name}-trainer")
+
     def children(self, workload: Workload, cluster: Objects) -> tuple[Workload, ...]:
-        trainer = cluster.workloads.get(WorkloadKey("batch", "Job", workload.namespace, f"{workload.name}-trainer"))
+        trainer = cluster.workloads.get(self.resized_object(workload))
         return (trainer,) if trainer else ()
 
     def parts(self, workload: Workload, children: tuple[Workload, ...], chosen: Sequence[str] | None) -> list[Part]:

@@ -1,0 +1,93 @@
+"""Reads and writes `autoscale/history` and `autoscale/submitted-replicas`."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from autoscaler.model.kube.workload import Workload
+from autoscaler.model.observed.history import History, Resize
+from autoscaler.model.plan import JobPlan
+from autoscaler.model.times import format_time
+from autoscaler.workloads.annotations import HISTORY, LARGEST, SUBMITTED_REPLICAS, complaint
+from autoscaler.workloads.kind import MOST_PARTS
+
+MOST_RESIZES, MOST_BYTES = 10, 4096
+_LONGEST_MESSAGE = 200
+_LONGEST_READ = 65536
+
+
+def history_annotations(present: Mapping[str, str], resizes: Sequence[JobPlan], now: float) -> dict[str, str]:
+    """For the patch that makes these resizes of one object. A damaged annotation is begun again."""
+    entries: list[Resize] = []
+    with suppress(ValueError):
+        entries = _resizes(present.get(HISTORY, "[]"))
+    entries += (
+        Resize(format_time(now), job.current, job.target, job.reason, job.message, job.key.part) for job in resizes
+    )
+    entries = [replace(entry, message=shortened(entry.message)) for entry in entries[-MOST_RESIZES:]]
+    while len(text := b"[" + b",\n".join(map(msgspec.json.encode, entries)) + b"]") > MOST_BYTES:
+        del entries[0]
+    first = {job.key.part: job.current for job in resizes}
+    sizes = first | dict(list(submitted_replicas(present).items())[:MOST_PARTS])
+    return {
+        HISTORY: text.decode(),
+        SUBMITTED_REPLICAS: " ".join(f"{part}={size}" if part else str(size) for part, size in sorted(sizes.items())),
+    }
+
+
+def shortened(message: str) -> str:
+    return message if len(message) <= _LONGEST_MESSAGE else message[: _LONGEST_MESSAGE - 1] + "…"
+
+
+def submitted_replicas(annotations: Mapping[str, str]) -> dict[str, int]:
+    """By part. Empty if it was never resized, or the annotation is damaged."""
+    try:
+        return _sizes(annotations.get(SUBMITTED_REPLICAS, ""))
+    except ValueError:
+        return {}
+
+
+def read_history(workload: Workload, annotations: Mapping[str, str], part: str = "") -> History:
+    """Of every part, unless one is named."""
+    resizes: list[Resize] = []
+    sizes: dict[str, int] = {}
+    warnings = []
+    try:
+        resizes = _resizes(annotations.get(HISTORY, "[]"))
+    except ValueError as error:
+        warnings.append(complaint(f"{HISTORY} cannot be read, and the next resize will begin it again", error))
+    try:
+        sizes = _sizes(annotations.get(SUBMITTED_REPLICAS, ""))
+    except ValueError as error:
+        warnings.append(complaint(f"{SUBMITTED_REPLICAS} is ignored", error))
+    return History(
+        kind=workload.resource.kind,
+        namespace=workload.namespace,
+        name=workload.name,
+        submitted_replicas={name: size for name, size in sizes.items() if part.lower() in ("", name.lower())},
+        resizes=[entry for entry in resizes if part.lower() in ("", entry.part.lower())][-MOST_RESIZES:],
+        warnings=warnings,
+    )
+
+
+def _resizes(text: str) -> list[Resize]:
+    if len(text) > _LONGEST_READ:
+        raise ValueError(f"it is longer than {_LONGEST_READ} characters")
+    try:
+        return msgspec.json.decode(text, type=list[Resize])
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+def _sizes(text: str) -> dict[str, int]:
+    if len(text) > _LONGEST_READ:
+        raise ValueError(f"it is longer than {_LONGEST_READ} characters")
+    sizes = {}
+    for word in text.replace(",", " ").split():
+        part, _, size = word.rpartition("=")
+        if not (size.isascii() and size.isdecimal() and len(size) <= 10 and int(size) <= LARGEST):
+            raise ValueError(f"{word!r} is neither a size nor PART=SIZE")
+        sizes[part] = int(size)
+    return sizes
