@@ -8,6 +8,7 @@ import click
 
 from autoscaler.cli.commands.completion import completion
 from autoscaler.cli.commands.explain import explain
+from autoscaler.cli.commands.history import history
 from autoscaler.cli.commands.nodes import nodes
 from autoscaler.cli.commands.plan import plan
 from autoscaler.cli.commands.simulate import simulate
@@ -38,6 +39,7 @@ main.add_command(plan)
 main.add_command(watch)
 main.add_command(nodes)
 main.add_command(explain)
+main.add_command(history)
 main.add_command(snapshot)
 main.add_command(simulate)
 main.add_command(completion)

@@ -80,6 +80,12 @@ def config_option(command: Command) -> Command:
     return _with_settings(command, [_OPTIONS["config"]])
 
 
+def lookup_options(command: Command) -> Command:
+    """The same with --config and --namespace, for a command that looks one job up."""
+    where = click.option("-n", "--namespace", "namespaces", multiple=True, metavar="NAME", help="The job's namespace.")
+    return _with_settings(command, [_OPTIONS["config"], where])
+
+
 def replay_options(command: Command) -> Command:
     """The same less --namespace and --policy, for a command that brings its own jobs and compares the policies."""
     return _with_settings(command, [option for key, option in _OPTIONS.items() if key not in ("namespaces", "policy")])

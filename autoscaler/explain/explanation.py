@@ -12,6 +12,7 @@ from autoscaler.dryrun import plan_jobs
 from autoscaler.explain.cost import cost
 from autoscaler.explain.next_step import NextStep
 from autoscaler.explain.nodes import survey
+from autoscaler.explain.own_object import resizes_of
 from autoscaler.explain.result import Explanation, Loss, Suggestion, WorkerPod
 from autoscaler.explain.subject import find_subject
 from autoscaler.explain.suggestions import bounds, template
@@ -51,6 +52,7 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str, most_pl
         obstacles=at.obstacles(Reason(cast(Code, listed.reason), listed.message)),
         policy=settings.policy,
         speed=at.speed(),
+        history=resizes_of(cluster, settings, job.key),
         pods=list(_pods(at)),
         changes=changes,
         plans_tried=what_if.count,

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
 from autoscaler.model.job import Job, JobKey
+from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.settings import Settings
 from autoscaler.workloads import Catalog
@@ -13,20 +14,27 @@ from autoscaler.workloads import Catalog
 _MOST_CHOICES = 20
 
 
-def find_workload(cluster: Cluster, settings: Settings, jobs: Sequence[Job], typed: str) -> Workload:
-    """Where a name fits several, one that opted in comes first, then one in the namespaces that are managed."""
+def split_name(typed: str) -> tuple[list[str], str]:
+    """The kind and namespace, as far as they are given, and the name."""
     *qualifiers, name = typed.partition(":")[0].split("/")
     if len(qualifiers) > 2 or not all((*qualifiers, name)) or typed.endswith(":"):
         raise InputError(f"{typed!r} is not a job's name; write it as [KIND/][NAMESPACE/]NAME[:PART]")
+    return qualifiers, name
+
+
+def find_workload(cluster: Cluster, settings: Settings, jobs: Sequence[Job], typed: str) -> Workload:
+    """Where a name fits several, one that opted in comes first, then one in the namespaces that are managed."""
+    qualifiers, name = split_name(typed)
     catalog = Catalog(settings.kinds)
     known = [w for key, w in sorted(cluster.workloads.items()) if catalog.kind(key.group, key.kind)]
     managed = {job.key.workload for job in jobs if job.opted_in}
 
     found = named = [w for w in known if w.name == name]
     if len(qualifiers) == 2:
-        found = [w for w in named if _is_kind(w, qualifiers[0]) and w.namespace == qualifiers[1]]
+        found = [w for w in named if is_kind(w.resource, qualifiers[0]) and w.namespace == qualifiers[1]]
     elif qualifiers:
-        found = [w for w in named if w.namespace == qualifiers[0]] or [w for w in named if _is_kind(w, qualifiers[0])]
+        found = [w for w in named if w.namespace == qualifiers[0]]
+        found = found or [w for w in named if is_kind(w.resource, qualifiers[0])]
     if not found:
         advice = _advice(cluster, name, named, known, [w for w in known if w.key in managed])
         raise InputError(f"no job is named {typed!r}{advice}")
@@ -53,9 +61,8 @@ def key_of(workload: Workload) -> JobKey:
     return JobKey(workload.namespace, workload.name, workload.resource.kind, workload.resource.group)
 
 
-def _is_kind(workload: Workload, typed: str) -> bool:
+def is_kind(resource: ApiResource, typed: str) -> bool:
     """As kubectl takes it: `job`, `Jobs` or `job.batch`."""
-    resource = workload.resource
     kind, _, group = typed.lower().partition(".")
     return kind in (resource.kind.lower(), resource.plural) and group in ("", resource.group)
 

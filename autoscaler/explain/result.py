@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from autoscaler.model.observed.history import Resize
 from autoscaler.model.plan import JobPlan, TeamPlan
 from autoscaler.model.quantity import Resources
 
@@ -122,6 +123,8 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     """The plan's reason, then all else that would stop the next step."""
     policy: str
     speed: Speed
+    history: list[Resize]
+    """Its last resizes, oldest first."""
     pods: list[WorkerPod]
     changes: list[Suggestion]
     plans_tried: int

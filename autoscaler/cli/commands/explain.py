@@ -8,6 +8,8 @@ from autoscaler.cli.output import Output, output_option, write
 from autoscaler.cli.progress import reading
 from autoscaler.cli.settings import settings_options
 from autoscaler.cli.source import Source, read_source, source_options
+from autoscaler.model.errors import ClusterError
+from autoscaler.reports.text import plain
 
 if TYPE_CHECKING:
     from autoscaler.model.settings import Settings
@@ -23,6 +25,8 @@ def explain(job: str, source: Source, settings: "Settings", outputs: list[Output
 
     Each change that is suggested has been checked by planning again. Nothing is written to the cluster.
 
+    Without the right to list nodes and pods, say what the job's own object tells.
+
     For a pod, say why it waits, who holds its room, and what the plan does about it.
 
     Where a name fits several jobs, write KIND/NAMESPACE/JOB, or JOB:PART for one of a Ray cluster's worker groups.
@@ -34,7 +38,13 @@ def explain(job: str, source: Source, settings: "Settings", outputs: list[Output
     from autoscaler.reports.terminal.explanation import explanation_table
     from autoscaler.reports.terminal.pod import pod_table
 
-    cluster = read_source(source, settings)
+    try:
+        cluster = read_source(source, settings)
+    except ClusterError as error:
+        if getattr(error, "status", None) != 403 or source.overlays:
+            raise
+        _explain_partly(job, source, settings, outputs, str(error))
+        return
     if names_a_pod(cluster, job):
         pod = explain_pod(cluster, settings, cluster.planning_time(), job)
         write(outputs, {"table": lambda: pod_table(pod), "json": lambda: to_json(pod), "yaml": lambda: to_yaml(pod)})
@@ -49,3 +59,27 @@ def explain(job: str, source: Source, settings: "Settings", outputs: list[Output
             "yaml": lambda: to_yaml(answer),
         },
     )
+
+
+def _explain_partly(typed: str, source: Source, settings: "Settings", outputs: list[Output], refusal: str) -> None:
+    from autoscaler.explain.naming import split_name
+    from autoscaler.explain.own_object import explain_partly
+    from autoscaler.reports.data import to_json, to_yaml
+    from autoscaler.reports.terminal.explanation import partial_table
+    from autoscaler.sources.kube.one_job import add_pods, read_job, scheduling_of
+
+    api, (qualifiers, name) = source.connect(), split_name(typed)
+    if qualifiers and qualifiers[0].lower() in ("pod", "pods", "po"):
+        namespace = (*qualifiers[1:], *settings.namespaces, api.namespace)[0]
+        node, said = scheduling_of(api, namespace, name)
+        state = f"is on node {node}" if node else f"has no node. Its scheduler says: {said or 'nothing yet'}"
+        unseen = f"No plan was made, so who holds its room is not known: {refusal}"
+        lines = plain(f"Pod {namespace}/{name} {state}") + f"\nWarning: {plain(unseen)}\n"
+        pod = {"schema_version": 1, "partial": True, "namespace": namespace, "name": name}
+        pod |= {"node": node, "scheduler_message": said, "warnings": [unseen]}
+        write(outputs, {"table": lambda: lines, "json": lambda: to_json(pod), "yaml": lambda: to_yaml(pod)})
+        return
+    cluster = read_job(api, settings, typed)
+    listed = [add_pods(api, settings, cluster, namespace) for namespace in {key.namespace for key in cluster.workloads}]
+    part = explain_partly(cluster, settings, cluster.planning_time(), typed, refusal, with_pods=all(listed))
+    write(outputs, {"table": lambda: partial_table(part), "json": lambda: to_json(part), "yaml": lambda: to_yaml(part)})

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
+from autoscaler.explain.own_object import PartialExplanation
 from autoscaler.explain.result import Cost, Explanation, Loss, Miss, Nodes, Suggestion, WorkerPod
 from autoscaler.model.quantity import CPU, PODS, format_amount, format_resources, resource_order
 from autoscaler.model.reasons import listed
 from autoscaler.planning.policies.policy import policy_named
 from autoscaler.reports import teams
 from autoscaler.reports.terminal.console import Labelled, Rows, sections, styled
+from autoscaler.reports.terminal.history import last_resizes
 from autoscaler.reports.terminal.plan import notes
 from autoscaler.reports.text import change, counted, faster, growth_outcome
 
@@ -25,7 +27,30 @@ def explanation_table(answer: Explanation) -> RenderableType:
         name = f"pod {chr(ord('A') + (number - 1) % 26)}" if len(answer.pods) > 1 else "pod" if several else ""
         parts += [_cost(pod, name), _nodes(pod, name)]
     return sections(
-        _decision(answer, several), *parts, notes("Warning", "yellow", answer.warnings, 10), _changes(answer)
+        _decision(answer, several),
+        last_resizes(answer.history),
+        *parts,
+        notes("Warning", "yellow", answer.warnings, 10),
+        _changes(answer),
+    )
+
+
+def partial_table(answer: PartialExplanation) -> RenderableType:
+    job, facts = answer.job, []
+    if job.min is not None:
+        facts.append(labelled_line("Bounds", f"{job.min:,} to {job.max:,}, from {answer.bounds_from}"))
+    if answer.ready is not None:
+        facts.append(labelled_line("Ready", f"{answer.ready:,} of {job.current:,}"))
+    facts += (
+        labelled_line("" if number else "Stopped by", f"{obstacle.message} ({obstacle.reason})")
+        for number, obstacle in enumerate(answer.obstacles)
+    )
+    name = f"{job.namespace}/{job.name}:{job.part}".removesuffix(":")
+    return sections(
+        [styled(f"{job.kind} {name} has {counted(job.current, 'worker')}.", "bold")],
+        facts,
+        last_resizes(answer.history),
+        notes("Warning", "yellow", answer.warnings, None),
     )
 
 

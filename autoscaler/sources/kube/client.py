@@ -126,12 +126,12 @@ class Api:
         with self._exchange(what, "GET", path, query, {"Accept-Encoding": "gzip"}, None, self.timeout, True) as answer:
             return self.parse(what, answer.read(), into)
 
-    def pages(self, resource: ApiResource) -> Iterator[Page]:
+    def pages(self, resource: ApiResource, namespace: str = "") -> Iterator[Page]:
         """One consistent list. It is whole only if the iterator ends without an error."""
         query, restarts = {"limit": str(_PAGE_SIZE)}, 0
         while True:
             try:
-                page = self.get(describe("list", resource), resource.path(), _List, query)
+                page = self.get(describe("list", resource), resource.path(namespace), _List, query)
             except ApiError as error:
                 if error.status != 410 or not query.pop("continue", None):
                     raise

@@ -1,0 +1,94 @@
+"""What a job's own object tells, with no plan: its history, and for want of the nodes, its bounds and state."""
+
+import msgspec
+
+from autoscaler.cluster import Cluster
+from autoscaler.explain.naming import find_workload
+from autoscaler.explain.result import Obstacle
+from autoscaler.explain.subject import find_subject
+from autoscaler.model.errors import InputError
+from autoscaler.model.job import JobKey
+from autoscaler.model.kube.workload import Workload
+from autoscaler.model.observed.history import History, Resize
+from autoscaler.model.reasons import listed
+from autoscaler.model.settings import Settings
+from autoscaler.model.times import format_time
+from autoscaler.workloads import Catalog, find_jobs
+from autoscaler.workloads.history import read_history
+
+
+class JobOutline(msgspec.Struct, frozen=True):
+    """The fields of a plan's job that need no plan."""
+
+    kind: str
+    namespace: str
+    name: str
+    part: str
+    min: int | None
+    max: int | None
+    current: int
+
+
+class PartialExplanation(msgspec.Struct, frozen=True, kw_only=True):
+    """`explain -o json`, for a user who may not read the whole cluster."""
+
+    schema_version: int = 1
+    partial: bool = True
+    job: JobOutline
+    bounds_from: str
+    ready: int | None
+    """Its Ready workers. Null if its pods may not be listed."""
+    obstacles: list[Obstacle]
+    history: list[Resize]
+    warnings: list[str]
+
+
+def job_history(cluster: Cluster, settings: Settings, typed: str) -> History:
+    """`typed` is `[KIND/][NAMESPACE/]NAME[:PART]`. Raises InputError unless it names one workload."""
+    workload = find_workload(cluster, settings, find_jobs(cluster, settings)[0], typed)
+    part, whole = typed.partition(":")[2], _history(cluster, settings, workload, "")
+    kind = Catalog(settings.kinds).kind(workload.resource.group, workload.resource.kind)
+    assert kind is not None
+    parts = {*whole.submitted_replicas, *(kind.listed_as(p) for p in kind.parts(workload, (), None))} - {""}
+    if part and part.lower() not in map(str.lower, parts):
+        advice = f"name {listed(sorted(parts))}, or none" if parts else "leave that out"
+        raise InputError(f"{workload.name} has no resizable part named {part!r}; {advice}")
+    return _history(cluster, settings, workload, part)
+
+
+def resizes_of(cluster: Cluster, settings: Settings, key: JobKey) -> list[Resize]:
+    return _history(cluster, settings, cluster.workloads[key.workload], key.part).resizes
+
+
+def explain_partly(
+    cluster: Cluster, settings: Settings, now: float, typed: str, refusal: str, *, with_pods: bool
+) -> PartialExplanation:
+    job = find_subject(cluster, settings, find_jobs(cluster, settings)[0], typed).job
+    obstacles = [Obstacle(*reason) for reason in (job.skip, job.no_growth) if reason]
+    if not job.skip and job.size >= job.maximum:
+        obstacles.append(Obstacle("at-max", f"at its maximum of {job.maximum:,}"))
+    if not job.skip and now < job.cooldown_ends:
+        obstacles.append(Obstacle("cooldown", f"its cooldown ends at {format_time(job.cooldown_ends)}"))
+    if (regressed := job.record.regressed) and now < regressed.until:
+        undone = f"its growth from {regressed.before:,} to {regressed.after:,} was rolled back"
+        obstacles.append(Obstacle("regressed", f"{undone}, and is not tried before {format_time(regressed.until)}"))
+    ready = sum(bool(r.pods) and not r.due and all(pod.ready for pod in r.pods) for r in job.replicas)
+    least, most = (job.minimum, job.maximum) if job.sizes else (None, None)
+    unseen = (
+        "no plan was made, so this does not show free room, quotas, other jobs or the controller's settings: "
+        f"{refusal} The chart's reader role has all that explain needs."
+    )
+    return PartialExplanation(
+        job=JobOutline(job.key.kind, job.key.namespace, job.key.name, job.key.part, least, most, job.size),
+        bounds_from=job.bounds_from,
+        ready=ready if with_pods else None,
+        obstacles=obstacles,
+        history=resizes_of(cluster, settings, job.key),
+        warnings=[*job.warnings, unseen],
+    )
+
+
+def _history(cluster: Cluster, settings: Settings, workload: Workload, part: str) -> History:
+    kind = Catalog(settings.kinds).kind(workload.resource.group, workload.resource.kind)
+    resized = cluster.workloads.get(kind.resized_object(workload), workload) if kind else workload
+    return read_history(workload, resized.body["metadata"].get("annotations", {}), part)

@@ -1,0 +1,48 @@
+"""A job's resizes, for a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+
+from autoscaler.model.observed.history import History, Resize
+from autoscaler.reports.terminal.console import Rows, sections, styled
+from autoscaler.reports.terminal.plan import notes
+from autoscaler.reports.text import change, counted
+
+_IN_EXPLAIN = 3
+
+
+def history_table(history: History) -> RenderableType:
+    name = f"{history.kind} {history.namespace}/{history.name}"
+    sizes = [counted(n, "worker") + (f" in {part}" if part else "") for part, n in history.submitted_replicas.items()]
+    if history.resizes:
+        said = f"{name} was submitted with {', '.join(sizes)}." if sizes else name
+    else:
+        said = f"{name} has no resize on record."
+    return sections(
+        [styled(said, "bold")], _rows("TIME", history.resizes), notes("Warning", "yellow", history.warnings, None)
+    )
+
+
+def last_resizes(resizes: Sequence[Resize]) -> Iterator[RenderableType]:
+    yield from _rows("LAST RESIZES", resizes[-_IN_EXPLAIN:])
+    if earlier := resizes[:-_IN_EXPLAIN]:
+        yield styled(f"`autoscale history` also shows {counted(len(earlier), 'earlier resize')}.", "dim")
+
+
+def _rows(heading: str, resizes: Sequence[Resize]) -> Iterator[RenderableType]:
+    parts = any(resize.part for resize in resizes)
+    rows = Rows(heading, *["PART"] * parts, "CHANGE", "WORKERS", sentences="WHY")
+    for resize in resizes:
+        grew = resize.after > resize.before
+        rows.add(
+            [
+                resize.time,
+                *[resize.part] * parts,
+                styled(*(("grew", "green") if grew else ("shrank", "yellow"))),
+                change(resize.before, resize.after),
+            ],
+            f"{'there was room; stopped by: ' * grew}{resize.message} ({resize.reason})",
+        )
+    if resizes:
+        yield rows

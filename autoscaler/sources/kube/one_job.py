@@ -1,0 +1,91 @@
+"""One job or pod, read with no right but to get it."""
+
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+from autoscaler.cluster import Cluster
+from autoscaler.explain.naming import is_kind, split_name
+from autoscaler.model.errors import InputError
+from autoscaler.model.kube.meta import ApiResource
+from autoscaler.model.kube.objects import PODS
+from autoscaler.model.kube.unreadable import UnreadableObject
+from autoscaler.model.reasons import listed
+from autoscaler.model.settings import Settings
+from autoscaler.sources.decode import Decoder
+from autoscaler.sources.kube.client import Api, ApiError, describe
+from autoscaler.workloads.fields.paths import items, text
+
+
+def read_job(api: Api, settings: Settings, typed: str) -> Cluster:
+    """A cluster of the workloads that the name may mean. With no namespace, it is that of `-n` or of the context."""
+    decoder, cluster = Decoder(settings), Cluster()
+    qualifiers, name = split_name(typed)
+    kinds = [r for r in api.served(decoder.catalog.resources) if decoder.catalog.kind(r.group, r.kind)]
+    usual = settings.namespaces or (api.namespace,)
+    named = [resource for resource in kinds if qualifiers and is_kind(resource, qualifiers[0])]
+    if len(qualifiers) == 2:
+        places = [(resource, qualifiers[1]) for resource in named]
+    else:
+        places = [(resource, namespace) for resource in named for namespace in usual]
+        places += [(resource, namespace) for resource in kinds for namespace in qualifiers or usual]
+    refused: list[ApiError] = []
+
+    def get(resource: ApiResource, namespace: str, name: str) -> None:
+        what = f"{describe('get', resource)} {namespace}/{name}"
+        try:
+            found = decoder.read(resource, api.request(what, "GET", _path(resource, namespace, name)))
+        except ApiError as error:
+            if error.status not in (403, 404):
+                raise
+            refused.extend([error] * (error.status == 403))
+            return
+        if isinstance(found, UnreadableObject):
+            raise InputError(f"{found} cannot be read: {found.problem}")
+        cluster.add(found)
+
+    for resource, namespace in places:
+        get(resource, namespace, name)
+    if not cluster.workloads:
+        if refused and len(refused) == len(places):
+            raise refused[0]
+        where = f" in namespace {listed(sorted({namespace for _, namespace in places}))}" if places else ""
+        among = ", among the kinds that you may get" if refused else ""
+        raise InputError(f"no job is named {typed!r}{where}{among}; write it as [KIND/][NAMESPACE/]NAME")
+    refused.clear()
+    for workload in list(cluster.workloads.values()):
+        kind = decoder.catalog.kind(workload.resource.group, workload.resource.kind)
+        if kind and (child := kind.resized_object(workload)) not in cluster.workloads:
+            get(next(r for r in kinds if (r.group, r.kind) == child[:2]), child.namespace, child.name)
+    if refused:
+        raise refused[0]
+    return cluster
+
+
+def add_pods(api: Api, settings: Settings, cluster: Cluster, namespace: str) -> bool:
+    """Returns whether those of this namespace could be listed."""
+    decoder = Decoder(settings)
+    with suppress(ApiError):
+        pods = [decoder.read(PODS, item) for page in api.pages(PODS, namespace) for item in page.items]
+        for pod in pods:
+            if not isinstance(pod, UnreadableObject):
+                cluster.add(pod)
+        return True
+    return False
+
+
+def scheduling_of(api: Api, namespace: str, name: str) -> tuple[str, str]:
+    """A pod's node, and what its scheduler last said of it. Either may be empty."""
+    what = f"{describe('get', PODS)} {namespace}/{name}"
+    try:
+        pod = api.get(what, _path(PODS, namespace, name), dict[str, Any])
+    except ApiError as error:
+        if error.status == 404:
+            raise InputError(f"no pod is named {name!r} in namespace {namespace}") from None
+        raise
+    said = (text(c, "message") for c in items(pod, "status.conditions") if text(c, "type") == "PodScheduled")
+    return text(pod, "spec.nodeName"), next(said, "")
+
+
+def _path(resource: ApiResource, namespace: str, name: str) -> str:
+    return resource.path(quote(namespace, safe=""), quote(name, safe=""))
