@@ -36,7 +36,7 @@ def test_a_resize_touches_only_the_size_and_its_annotation_and_a_second_run_writ
     apply(live.kubeconfig, "--cooldown=0s")
     after = live.get("Job", "bert")
     assert after["spec"] == before["spec"] | {"parallelism": 4, "completions": 4}
-    for name in ("last-resize", "history", "submitted-replicas"):
+    for name in ("last-resize", "record", "history", "submitted-replicas"):
         assert after["metadata"]["annotations"].pop(f"autoscale/{name}")
     assert after["metadata"]["annotations"] == before["metadata"]["annotations"]
     mark = live.audit.mark()
