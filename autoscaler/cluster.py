@@ -17,6 +17,8 @@ from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.quantity import PODS, Resources
 
+NOT_SAVED = "not in the snapshot"
+"""Why a kind is unread, where nobody was refused it."""
 A = TypeVar("A", bound=Auxiliary)
 _PodsByValue = dict[str, dict[str, Pod]]
 

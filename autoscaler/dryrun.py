@@ -12,8 +12,10 @@ from autoscaler.model.limits import NO_LIMITS, Limits
 from autoscaler.model.plan import Plan
 from autoscaler.model.settings import Settings
 from autoscaler.planning.capacity import Capacity
+from autoscaler.planning.pausing.jobs import ending_times, pauses_in, with_pauses
 from autoscaler.planning.pending.queue import PendingQueue
 from autoscaler.planning.policies.policy import policy_named
+from autoscaler.planning.reserve.step import keep_reserves
 from autoscaler.planning.result import PlanResult, ResultBuilder
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.steps.growth import grow
@@ -41,7 +43,9 @@ def initial_state(
     cluster: Cluster, jobs: Sequence[Job], settings: Settings, now: float, limits: Limits = NO_LIMITS
 ) -> PlanState:
     cluster, jobs = with_devices(cluster, jobs)
-    return PlanState(Capacity(cluster, settings, now, jobs), jobs, freeze_unsure(cluster, jobs, limits))
+    capacity, pauses = Capacity(cluster, settings, now, jobs), pauses_in(cluster, now)
+    capacity.replan_times += ending_times(jobs, pauses, settings, now)
+    return PlanState(capacity, with_pauses(jobs, pauses, settings, now), freeze_unsure(cluster, jobs, limits))
 
 
 def run_steps(state: PlanState) -> PendingQueue:
@@ -52,8 +56,10 @@ def run_steps(state: PlanState) -> PendingQueue:
     come_down_to_maximum(state)
     pending.make_room()
     come_down_to_ceiling(state, pending)
+    keep_reserves(state)
     grow(state)
     rebalance(state)
+    state.capacity.reserves.release()
 
     return pending
 

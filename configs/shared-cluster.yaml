@@ -21,6 +21,19 @@ teams:
     speech: {guaranteed: {nvidia.com/gpu: 16}}
     # Any other namespace, such as research, is a team of weight 1.
 
+# Growth leaves room for eight notebooks in working hours, so that one which starts restarts no job.
+reserve:
+  - name: notebooks
+    count: 8
+    requests: {nvidia.com/gpu: 1, cpu: 4, memory: 32Gi}
+    nodes: {pool: h100}
+    tolerations: [{key: nvidia.com/gpu, operator: Exists}]
+    when: Mon-Fri 08:00-19:00 Europe/Berlin
+
+# A job may guard a checkpoint with autoscale/hold-until, for this long at most.
+# To stop all resizes for a while, there is no setting: run `autoscale pause --for 2h`.
+max_hold: 15m
+
 # The first rule that matches a job applies. The job's own annotations win over it, unless it says enforce.
 jobs:
   # Benchmarks must keep the size that they were given.

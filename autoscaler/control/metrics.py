@@ -79,6 +79,12 @@ def _of_plan(plan: Plan) -> Iterator[Metric]:
     ):
         amounts = {(t.name, r): n / 1000 if r == CPU else n for t in plan.teams for r, n in getattr(t, field).items()}
         yield _gauge(name, text, amounts, "team", "resource")
+    paused = {("", "all"): 0} | {(p.namespace or "", "growth" if p.growth_only else "all"): 1 for p in plan.pauses}
+    yield _gauge("paused", "1 for each pause. The cluster's has no namespace.", paused, "namespace", "resizes")
+    wanted = {(reserve.name,): reserve.count * reserve.active for reserve in plan.reserves}
+    yield _gauge("reserve_pods", "Pods that a reserve is for; 0 outside its hours.", wanted, "reserve")
+    free = {(reserve.name,): reserve.before for reserve in plan.reserves}
+    yield _gauge("reserve_free_pods", "How many of them would have room.", free, "reserve")
     waiting = Counter(dict.fromkeys([("fits",), ("helped",), ("unplaceable",)], 0))
     for line in plan.waiting:
         waiting[line.status,] += line.count

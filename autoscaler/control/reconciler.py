@@ -12,6 +12,7 @@ from autoscaler.control.expectations.growth import GrowthExpectations
 from autoscaler.control.expectations.pending_pods import PendingPodExpectations
 from autoscaler.control.observation.annotations import resize_annotations
 from autoscaler.control.observation.observer import Observer
+from autoscaler.control.observation.owners import OwnerChanges
 from autoscaler.control.timing import Timing
 from autoscaler.control.unjudged_pods import UnjudgedPods
 from autoscaler.control.waves.sequence import Waves
@@ -24,6 +25,7 @@ from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.pausing.jobs import pauses_in
 from autoscaler.planning.result import PlanResult
 from autoscaler.sources.kube.client import Api
 from autoscaler.sources.kube.informer import Informer
@@ -55,19 +57,21 @@ class Reconciler:
         self.unjudged = UnjudgedPods(self._events.warn_pod)
         self.writer = Writer(api, informer, settings, self._back_offs, self._events, clock)
         self.observer = Observer(api, informer, self.writer, settings, clock) if measure and settings.speed else None
+        self._owners = OwnerChanges(informer, self.writer, settings)
         self._back_off = timing.back_off
 
     def recall(self) -> None:
         """On taking the lead: take up what earlier processes learnt, from the Events that they left."""
         past = self._events.recall()
         self.writer.recall(past)
+        self._owners.forget()
         self.unjudged.recall(past or ())
         self._pending_pods.recall(self._informer.cluster, past or ())
 
     def reconcile(self, may_write: Callable[[], bool] | None) -> list[JobPlan]:
         """Returns the resizes that were made. `may_write` is asked before each; without it this is a dry run."""
         cluster, now, started = self._informer.cluster, self._clock(), time.monotonic()
-        jobs = find_jobs(cluster, self._settings)[0]
+        jobs = self._owners.follow(find_jobs(cluster, self._settings)[0], now)
         limits = (
             self._observe({job.key: job for job in jobs}, now) if may_write else Limits(bind_timeout=self._bind_timeout)
         )
@@ -91,7 +95,7 @@ class Reconciler:
         if not may_write or now < self.writer.resume_at:
             return []
         if not wave:
-            if self.observer and self.observer.write(may_write, now):
+            if self._owners.write(may_write, now) or (self.observer and self.observer.write(may_write, now)):
                 self.wake_at = now
             return []
         self.wake_at = now
@@ -126,7 +130,7 @@ class Reconciler:
                 yield from ((key, limits) for key in jobs if resource != HPA or key.group != "batch")
 
     def _deadlines(self, result: PlanResult) -> Iterator[float]:
-        for tracker in (self.writer, self._back_offs, self.growths, self._pending_pods, self.waves):
+        for tracker in (self.writer, self._back_offs, self.growths, self._pending_pods, self.waves, self._owners):
             yield from tracker.deadlines()
         yield from self.observer.deadlines() if self.observer else ()
         yield from (pod.stuck_at for pod in self._informer.cluster.terminating.values())
@@ -145,6 +149,8 @@ class Reconciler:
             informer.process_events()
             if not informer.has_synced or not may_write() or time.monotonic() > until:
                 return
+            if pauses_in(informer.cluster, now).all != result.plan.pauses:
+                return
             # A write outdates the patches for the object's other parts.
             if patch.path in written or job.key.workload not in informer.cluster.workloads:
                 continue
@@ -156,6 +162,7 @@ class Reconciler:
             self._decisions.resized(job)
             self.waves.resized(job.key, now)
             self.growths.resized(job, now)
+            self._owners.resized(job.key, job.target, now)
             yield job
 
     def _patch(self, planned: JobState, job: JobPlan, now: float) -> Patch:

@@ -1,4 +1,4 @@
-"""Tells the owner of a pod that we cannot judge that no job will shrink for it. Each pod is told once."""
+"""Tells a pod that no job shrinks for it, as we cannot judge it or they are paused. Each pod is told once."""
 
 import logging
 from collections import Counter
@@ -10,7 +10,7 @@ from autoscaler.sources.kube.events import PastWarning
 
 log = logging.getLogger(__name__)
 
-_CANNOT_JUDGE = "CannotJudge"
+_CANNOT_JUDGE, _JOBS_PAUSED = "CannotJudge", "JobsPaused"
 _EACH_ROUND = 50
 """So that a burst of such pods keeps no resize waiting."""
 
@@ -27,7 +27,9 @@ class UnjudgedPods:
         self._told: set[tuple[PodKey, str]] = set()
 
     def recall(self, past: Iterable[PastWarning]) -> None:
-        self._told |= {(PodKey(w.key.namespace, w.key.name), w.uid) for w in past if w.reason == _CANNOT_JUDGE}
+        self._told |= {
+            (PodKey(w.key.namespace, w.key.name), w.uid) for w in past if w.reason in (_CANNOT_JUDGE, _JOBS_PAUSED)
+        }
 
     def planned(self, result: PlanResult, ignored: Collection[PodKey], *, dry_run: bool) -> None:
         """The `ignored` pods have had an Event of their own."""
@@ -43,6 +45,8 @@ class UnjudgedPods:
             if pod.unschedulable or pods.row.status == "unplaceable"
         }
         self.by_namespace = Counter(key.namespace for key in found)
+        held = {pod.key: (pod, pods.row.message) for pods in result.pending if pods.row.held_by for pod in pods.members}
+        found |= held
         new = [
             key for key, (pod, _) in sorted(found.items()) if (key, pod.uid) not in self._told and key not in ignored
         ]
@@ -54,6 +58,8 @@ class UnjudgedPods:
                 f"elastic jobs are above their minimums, but none shrinks for this pod: {why}. "
                 f"See `autoscale explain pod/{key}`."
             )
-            log.warning("Pod %s cannot be judged: %s", key, message)
+            log.warning(
+                "Pod %s %s: %s", key, "waits on paused or held jobs" if key in held else "cannot be judged", message
+            )
             if not dry_run:
-                self._warn(pod, _CANNOT_JUDGE, message)
+                self._warn(pod, _JOBS_PAUSED if key in held else _CANNOT_JUDGE, message)

@@ -104,6 +104,14 @@ class Job:
     restart_cost: float = 0
     finishes_at: float | None = None
     """At its present size, by its owner's word or our measure. See `time_left`."""
+    deadline: float | None = None
+    """When its controller stops it, done or not."""
+    hold_until: float | None = None
+    """As its owner asks. Less may be granted."""
+    by_hand: float | None = None
+    """When somebody else resized it, by its managed fields."""
+    marks: tuple[str, ...] = ()
+    """Those of its workers."""
     record: Record = NO_RECORD
     troubled: tuple[Pod, ...] = ()
     """The workers that may be unhealthy, with those that have failed."""
@@ -121,7 +129,14 @@ class Job:
 
     @property
     def cooldown_ends(self) -> float:
-        return self.last_resize + self.cooldown if self.cooldown and self.last_resize is not None else float("-inf")
+        resized = self.resized_by_hand or self.last_resize
+        return resized + self.cooldown if self.cooldown and resized is not None else float("-inf")
+
+    @property
+    def resized_by_hand(self) -> float | None:
+        """When, if its last resize was not ours."""
+        at = max(self.record.by_hand or 0, self.by_hand or 0)
+        return at if at and at >= (self.last_resize or 0) else None
 
     @property
     def settled_at(self) -> float:
@@ -135,6 +150,13 @@ class Job:
         if self.finishes_at is None or now > self.finishes_at + OVERDUE:
             return None
         return max(self.finishes_at - now, 0)
+
+    def ends_in(self, now: float) -> tuple[float, str] | None:
+        """Seconds until it finishes or is stopped, and what says so."""
+        ends = [] if (left := self.time_left(now)) is None else [(left, "autoscale/finishes-at")]
+        if self.deadline is not None and now <= self.deadline + OVERDUE:
+            ends.append((max(self.deadline - now, 0), "activeDeadlineSeconds"))
+        return min(ends, default=None)
 
     def size_above(self, size: int) -> int | None:
         i = bisect_right(self.sizes, size)

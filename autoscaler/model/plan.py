@@ -6,6 +6,7 @@ import msgspec
 
 from autoscaler.model.job import JobKey
 from autoscaler.model.kube.node import NodeStateName
+from autoscaler.model.pause import Pause
 from autoscaler.model.quantity import Resources
 
 Action = Literal["grow", "shrink", "hold", "skip"]
@@ -38,6 +39,8 @@ class NodePlan(msgspec.Struct, frozen=True):
     state: NodeStateName = "ready"
     cause: str = ""
     """Why it is no capacity, beside a cordon or readiness, such as `is being deleted`."""
+    reserved: Resources = {}
+    """What is kept for reserves, of the room that is free after the plan."""
 
 
 class Gpus(msgspec.Struct, frozen=True):
@@ -127,6 +130,8 @@ class Waiting(msgspec.Struct, frozen=True):
     """The jobs that shrink for them."""
     above_minimum: bool = False
     """They are a job's own workers beyond its minimum, for which nobody gives way."""
+    held_by: list[str] = []
+    """The paused or held jobs that could otherwise give way to them."""
 
 
 class TeamPlan(msgspec.Struct, frozen=True):
@@ -144,12 +149,36 @@ class TeamPlan(msgspec.Struct, frozen=True):
     limit: Resources = {}
 
 
+class ReservePlan(msgspec.Struct, frozen=True):
+    """One reserve, and how many of its pods would have room."""
+
+    name: str
+    count: int
+    requests: Resources
+    nodes: dict[str, str]
+    when: str | None
+    active: bool
+    """Whether the plan is within its hours. If not, no room is kept."""
+    changes_at: str | None
+    """When its hours next begin or end."""
+    before: int
+    """Once waiting pods have their room, and before any job shrinks for the reserve."""
+    after: int
+    placements: dict[str, int]
+    """Where that room is. The scheduler may leave it on other nodes."""
+    restored_by: list[str]
+    """The jobs that shrink for it."""
+    message: str
+
+
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     """What would be done to each job, and how that leaves the nodes and the waiting pods."""
 
     schema_version: int = 1
     taken_at: str | None = None
     """When the snapshot was taken, if it says."""
+    pauses: list[Pause] = []
+    """Those in force, the cluster's first."""
     load: dict[str, Load]
     """By resource. Amounts are millicores for CPU, bytes for memory and storage, and whole units for the rest."""
     nodes: list[NodePlan]
@@ -157,6 +186,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     """Every job that opted in."""
     teams: list[TeamPlan] = []
     """Empty unless the settings have teams."""
+    reserves: list[ReservePlan] = []
     waiting: list[Waiting] = []
     warnings: list[str] = []
     """About the cluster. Each job has its own too."""

@@ -9,13 +9,16 @@ GrowthLimit = Literal[
     "admission", "at-max", "cannot-judge", "cooldown", "gated", "max-load", "no-node-fits", "peak", "quota",
     "small-gain", "failing-node", "team-limit", "terminating-pods", "volume", "workers-pending",
     "measuring", "regressed", "unhealthy",
+    "held", "paused", "reserved",
 ]
-ShrinkCause = Literal["above-max", "make-room", "max-load", "rebalance", "regressed", "taken-back", "withdrawn"]
+ShrinkCause = Literal[
+    "above-max", "make-room", "max-load", "rebalance", "regressed", "reserved", "taken-back", "withdrawn",
+]
 Code = Literal[
     GrowthLimit, ShrinkCause,
     # A job is skipped.
     "bad-annotation", "deleting", "finished", "finishing", "hpa", "invalid", "kueue", "managed-elsewhere", "no-bounds",
-    "not-elastic", "not-opted-in", "not-resizable", "not-started", "owned", "paused", "ray-autoscaler", "rollout",
+    "not-elastic", "not-opted-in", "not-resizable", "not-started", "owned", "ray-autoscaler", "rollout",
     "stalled", "suspended", "unsafe", "unread",
     # A pod has room.
     "fits", "nominated",

@@ -13,8 +13,11 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from autoscaler.model.kinds import KindSpec
+from autoscaler.model.kube.podspec import Toleration
 from autoscaler.model.kube.selectors import LabelSelector
-from autoscaler.model.quantity import CPU, MEMORY, is_extended
+from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
+
+_MOST_RESERVED = 10_000
 
 
 def written_as(form: str) -> Meta:
@@ -91,6 +94,30 @@ class TeamSettings:
 
 
 @dataclass(frozen=True)
+class Reserve:
+    """Room for a number of pods of one shape, which growth leaves free."""
+
+    count: int
+    """How many pods."""
+    requests: Amounts
+    """Of each pod."""
+    nodes: Annotated[dict[str, str], written_as("labels")] = field(default_factory=dict)
+    """The labels of the nodes, as in a nodeSelector. By default, any node."""
+    tolerations: Annotated[tuple[Annotated[Toleration, written_as("toleration")], ...], Meta(title="toleration")] = ()
+    """Those of the pods. Room behind any other taint does not count."""
+    when: Annotated[str, written_as("schedule")] = ""
+    """Days, hours and zone, such as Mon-Fri 08:00-19:00 Europe/Berlin. By default, always."""
+    name: str = ""
+    """What plans call it. By default, its number in the list."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.count <= _MOST_RESERVED:
+            raise ValueError(f"count: {self.count} is not a number of pods from 1 to {_MOST_RESERVED}")
+        if not any(self.requests.values()) or PODS in self.requests:
+            raise ValueError("requests: give what one pod asks for, like {nvidia.com/gpu: 1, cpu: 4}")
+
+
+@dataclass(frozen=True)
 class PrometheusSettings:
     """Where `watch` asks for speed and progress. Each query gives one series for each `namespace` and `pod`."""
 
@@ -161,6 +188,10 @@ class Settings:
     """What a resize costs a job that does not say."""
     probation: Duration = 600
     """How long a growth has to prove itself. 0s turns that off."""
+    max_hold: Duration = 1800
+    """The most that autoscale/hold-until can ask for. 0s turns that annotation off."""
+    reserve: Annotated[tuple[Reserve, ...], Meta(title="entry")] = ()
+    """Room that growth leaves free."""
     speed: SpeedSettings | None = None
     """Off unless given."""
     namespaces: Annotated[tuple[str, ...], written_as("namespaces")] = ()
@@ -176,3 +207,6 @@ class Settings:
         names = [(kind.resource.group, kind.kind) for kind in self.kinds]
         if twice := [name for group, name in names if names.count((group, name)) > 1]:
             raise ValueError(f"{twice[0]} is given twice")
+        reserves = [reserve.name or str(number) for number, reserve in enumerate(self.reserve, 1)]
+        if twice := [name for name in reserves if reserves.count(name) > 1]:
+            raise ValueError(f"the name {twice[0]} is given twice")

@@ -46,6 +46,8 @@ class JobState:
         """Whether some of its pods have no node."""
         self.needed = job.minimum if job.sizes else 0
         """The size that others give way for: its minimum, or that of a gang which has yet to start."""
+        self.least_growth = 0
+        """An obstacle may set the least size that is worth growing to."""
         self._donors: dict[JobState, None] = {}
         self._pod_sets_at: dict[int, list[PodSet]] = {}
 
@@ -88,7 +90,8 @@ class JobState:
         return self.policy.recently_resized(self.target), self.policy.score(self.target), *self._tie_break
 
     def next_size(self) -> int | Reason:
-        return self.job.minimum if self.target < self.job.minimum else self.policy.next_size(self.target)
+        size = self.job.minimum if self.target < self.job.minimum else self.policy.next_size(self.target)
+        return max(size, self.least_growth) if isinstance(size, int) else size
 
     def holds(self) -> Iterator[Reason]:
         """What stops it at any size."""

@@ -13,8 +13,11 @@ from autoscaler.model.reasons import Reason, listed
 from autoscaler.model.times import format_time
 from autoscaler.planning.evidence.summary import last_growth_of, speed_points
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.pausing.jobs import pauses_in
+from autoscaler.planning.pausing.warnings import bypassed, unseen
 from autoscaler.planning.pending.results import PendingPods, PendingResult, merged
 from autoscaler.planning.replicas import split_tie
+from autoscaler.planning.reserve.summary import reserve_plan, reserve_warnings, reserved_by_node
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.stranded import stranded
 from autoscaler.planning.teams.summary import team_plans
@@ -50,15 +53,19 @@ class ResultBuilder:
         pending = merged(results, state.capacity.node_state.index)
         plan = Plan(
             taken_at=None if cluster.taken_at is None else format_time(cluster.taken_at),
+            pauses=pauses_in(cluster, state.capacity.now).all,
             load=self._load(state.capacity.node_state),
             nodes=self._nodes(state.capacity.node_state),
             jobs=jobs,
             teams=_teams(state),
+            reserves=[reserve_plan(room) for room in state.capacity.reserves.all],
             waiting=[pods.row for pods in pending],
             warnings=[
                 *cluster.warnings,
                 *unreadable_warnings(cluster),
                 *([gap] if gap else []),
+                *unseen(cluster, shrinks=any(planned.shrunk for planned in state.jobs)),
+                *reserve_warnings(state.capacity.reserves),
                 *_node_warnings(state.capacity.node_state),
             ],
         )
@@ -85,7 +92,7 @@ class ResultBuilder:
     def _nodes(self, node_state: NodeState) -> list[NodePlan]:
         names = sorted(self._free, key=resource_order)
         columns = [(n, node_state.allocatable[n], self._free[n], node_state.free[n]) for n in names]
-        nodes = []
+        nodes, reserved = [], reserved_by_node(self._state.capacity.reserves)
         for i, node in enumerate(node_state.index.nodes):
             allocatable, free, free_after = {}, {}, {}
             for name, capacity, before, after in columns:
@@ -101,6 +108,7 @@ class ResultBuilder:
                     self._stranded.get(i, {}),
                     node.state,
                     node.cause,
+                    dict(reserved.get(i, {})),
                 )
             )
         return nodes
@@ -108,7 +116,7 @@ class ResultBuilder:
 
 def job_plan(planned: JobState) -> JobPlan:
     job, nodes = planned.job, planned.capacity.node_state.index.nodes
-    action: Action = "skip" if job.skip else "hold"
+    action: Action = "skip" if job.skip and job.skip.code != "held" else "hold"
     placements, removes = Counter[int](), []
     if planned.target > job.size:
         action = "grow"
@@ -130,7 +138,7 @@ def job_plan(planned: JobState) -> JobPlan:
         reason=reason.code,
         message=reason.message,
         placements={nodes[node].name: count for node, count in sorted(placements.items())},
-        warnings=[*planned.warnings, *_leaving_warning(planned)],
+        warnings=[*planned.warnings, *_leaving_warning(planned), *bypassed(planned)],
         group=job.key.group,
         part=job.key.part,
         priority=planned.priority,

@@ -8,6 +8,7 @@ from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.limits import JobLimits, Limits
+from autoscaler.model.pause import CLUSTER_NAMESPACE
 from autoscaler.model.reasons import Reason
 
 _KUEUE = "kueue.x-k8s.io"
@@ -52,7 +53,7 @@ def _bears_on(cluster: Cluster, obj: UnreadableObject, job: Job) -> bool:
         case "Node":
             return among(pod.node for pod in _pods(job))
         case "Namespace":
-            return among([job.key.namespace])
+            return among([job.key.namespace, CLUSTER_NAMESPACE])
         case "ResourceQuota" | "LimitRange":
             return True
         case "PriorityClass":

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.quantity import format_resources
-from autoscaler.reports import summary, teams
+from autoscaler.reports import reserves, summary, teams
 from autoscaler.reports.report import Report
 from autoscaler.reports.text import change, counted, percent, plain
 
-# Bytes for each part's rows. Together, with five gates, they leave 8,000 for headings under GitHub's limit of 65,536.
+# Bytes for each part's rows. Together, with five gates, they leave 5,500 for headings under GitHub's limit of 65,536.
 _ROOM = {
     "gate": 1500,
     "differences": 12_000,
@@ -18,6 +18,8 @@ _ROOM = {
     "waiting": 6000,
     "rest": 6500,
     "teams": 2500,
+    "pauses": 1000,
+    "reserves": 1500,
     "notes": 4000,
 }
 _LONGEST = 500
@@ -48,6 +50,8 @@ def to_markdown(report: Report) -> str:
 def _blocks(report: Report) -> Iterator[str]:
     plan = report.plan
     mark = "❌ " if report.tripped else "✅ " if report.gates else ""
+    if pauses := summary.pauses(plan):
+        yield "**⏸️ PAUSED**\n\n" + _list(pauses, _ROOM["pauses"])
     yield f"### {mark}autoscale · {report.baseline_verdict or report.verdict}"
     yield f"{report.verdict if report.baseline_verdict else ''} {escape(summary.scope(plan))}".strip()
     for gate in report.gates:
@@ -77,6 +81,9 @@ def _blocks(report: Report) -> Iterator[str]:
     if shares := teams.rows(plan.teams):
         table = _table(teams.HEADINGS, shares, len(shares), _ROOM["teams"])
         yield _folded(counted(len({row[0] for row in shares}), "team"), table)
+
+    if kept := reserves.rows(plan.reserves):
+        yield _folded(counted(len(kept), "reserve"), _table(reserves.HEADINGS, kept, len(kept), _ROOM["reserves"]))
 
     if waiting := summary.stuck_first(plan.waiting):
         rows = (

@@ -46,6 +46,11 @@ def scope(plan: Plan) -> str:
     return ", ".join(parts) + "."
 
 
+def pauses(plan: Plan) -> list[str]:
+    """The lines that every plan begins with."""
+    return [pause.message for pause in plan.pauses]
+
+
 def stranded(nodes: Iterable[NodePlan]) -> Resources:
     total: Counter[str] = Counter()
     for node in nodes:

@@ -17,6 +17,7 @@ PREFIX = "autoscale/"
 LAST_RESIZE = PREFIX + "last-resize"
 FINISHES_AT = PREFIX + "finishes-at"
 OBSERVED_THROUGHPUT = PREFIX + "observed-throughput"
+HOLD_UNTIL = PREFIX + "hold-until"
 RECORD = PREFIX + "record"
 HISTORY = PREFIX + "history"
 SUBMITTED_REPLICAS = PREFIX + "submitted-replicas"
@@ -45,10 +46,12 @@ class JobOptions(NamedTuple):
     cooldown: float | None = None
     throughput: tuple[tuple[int, float], ...] = ()
     restart_cost: float | None = None
+    hold_until: float | None = None
 
     opted_in: bool = False
     from_rule: bool = False
     """Its maximum is a rule's."""
+    paused_by_rule: bool = False
     errors: tuple[str, ...] = ()
     unknown: tuple[str, ...] = ()
     overruled: tuple[str, ...] = ()
@@ -112,6 +115,7 @@ ANNOTATIONS: dict[str, Callable[[str], Any]] = {
     "cooldown": _duration,
     "throughput": _throughput,
     "restart-cost": _duration,
+    "hold-until": parse_time,
     "last-resize": _time,
 }
 """Each name, less the prefix, with its parser, which raises ValueError."""
@@ -180,6 +184,7 @@ def _parse(own: tuple[tuple[str, str], ...], rule: tuple[tuple[str, str], ...] |
         **values,
         opted_in=asked and values.get("enabled") is not False,
         from_rule="max_replicas" in overruled or not given.get("max-replicas", ("", PREFIX))[1].startswith(PREFIX),
+        paused_by_rule=any(name == "paused" and _switch(text) for name, text in rule or ()),
         overruled=tuple(notes),
         errors=tuple(errors),
         unknown=tuple(unknown),

@@ -14,7 +14,9 @@ from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
 from autoscaler.workloads.annotations import ANNOTATIONS, LAST_RESIZE, PREFIX, JobOptions, complaint, options_of
 from autoscaler.workloads.bounds import Bounds, bounds
+from autoscaler.workloads.by_hand import resized_by_hand
 from autoscaler.workloads.catalog import Catalog
+from autoscaler.workloads.deadline import deadline_of
 from autoscaler.workloads.fields.metadata import controller_of
 from autoscaler.workloads.hints import hints, looks_elastic
 from autoscaler.workloads.kind import Kind
@@ -26,6 +28,9 @@ from autoscaler.workloads.recorded import read_recorded
 
 _NOT_MANAGED = Reason("not-opted-in", "it has not opted in")
 _PAUSED = Reason("paused", f"it is paused; remove {PREFIX}paused to have it managed again")
+_PAUSED_BY_RULE = Reason(
+    "paused", "it is paused by a jobs rule; take `paused` out of the config to have it managed again"
+)
 
 
 @dataclass(slots=True)
@@ -172,6 +177,7 @@ def _job(
         live["replicas"], live["surplus"] = kind.rank(part, workers)
         live["templates"] = kind.next_templates(part, workers)
         live["troubled"] = (*(pod for pod in workers if pod.trouble and pod.node), *failed)
+        live["marks"] = tuple(sorted({mark for pod in workers for mark in pod.marks}))
         due: list[PodTemplate] = []
         for (_, template, expected), found in zip(part.fixed, fixed, strict=True):
             if template and part.replenished:
@@ -184,7 +190,7 @@ def _job(
     elif not part.running:
         skip = part.skip
     else:
-        paused = _PAUSED if options.paused else None
+        paused = (_PAUSED_BY_RULE if options.paused_by_rule else _PAUSED) if options.paused else None
         controlled = other_controller(kind, part.workload, hpa, queued, reading.resizable)
         skip = paused or part.skip or limits.skip or controlled or _unsafe(part, options) or in_pods
     # What makes it unsafe is among them, so that a gate on warnings trips too.
@@ -217,6 +223,9 @@ def _job(
         observed_throughput=recorded.observed_throughput,
         restart_cost=next(cost for cost in costs if cost is not None),
         finishes_at=recorded.finishes_at,
+        deadline=deadline_of(part),
+        hold_until=options.hold_until,
+        by_hand=resized_by_hand(part),
         record=recorded.record,
         warnings=(*warnings, *recorded.warnings),
         **live,

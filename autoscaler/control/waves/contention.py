@@ -41,6 +41,8 @@ class Contender:
     coming: int = 0
     loss: float = 0
     """The most slots that the other contenders' coming pods can destroy."""
+    reserve: bool = False
+    """They stand for a reserve, which the planner has checked against each growth by itself."""
 
     def __post_init__(self) -> None:
         self.nodes = int.from_bytes(np.packbits(self.room > 0).tobytes())
@@ -119,6 +121,13 @@ class Contention:
             )
         return known
 
+    def keep_free(self, pod: Pod, count: int) -> None:
+        """Room for so many of a reserve's pods must be left. Call it before anything is expected."""
+        fit, room = Fit(self._node_state, pod, growth=True), np.zeros(len(self._node_state.index), dtype=np.int64)
+        room[fit.eligible.nodes] = fit.needs.room(fit.eligible.nodes)
+        kept = Contender(fit, room, int(room.sum()), False, False, [pod], wanted=count, reserve=True)
+        self._contenders[kept] = kept
+
     def safe(self, demands: Sequence[tuple[Contender, int]]) -> bool:
         """Whether one job's pods can come now. Among themselves they are the planner's to judge."""
         for contender, count in demands:
@@ -126,7 +135,7 @@ class Contention:
             if not alone and contender.coming + count + contender.loss > contender.slots:
                 return False
         for victim in self._contenders.values():
-            if victim.wanted:
+            if victim.wanted and (victim.loss or not victim.reserve):
                 harm = sum(contender.harm(count, victim) for contender, count in demands if contender is not victim)
                 if harm and victim.wanted + victim.loss + harm > victim.slots:
                     return False

@@ -57,6 +57,8 @@ def next_wave(
     for pod, node in state.leaving:
         node_state.add(pod, node, -1)
     contention = Contention(node_state)
+    for room in state.capacity.reserves.active:
+        contention.keep_free(room.fit.pod, room.kept)
     for _, pod, row, _ in expected:
         contention.expect(contention.contender(pod, growth=False, planned=row.placements), row.count)
 

@@ -6,12 +6,28 @@ from autoscaler.model.kube.meta import Fields, Int32, Labels, ObjectMeta
 from autoscaler.model.kube.podspec import Toleration
 from autoscaler.model.quantity import ResourceList, parse_list
 
+PAUSED, PAUSE, CLUSTER_PAUSE = "autoscale/paused", "autoscale/pause", "autoscale/cluster-pause"
+
+
+class NamespaceAnnotations(Fields, frozen=True):
+    """The annotations of a Namespace that pause jobs."""
+
+    paused: str = field(default="", name=PAUSED)
+    pause: str = field(default="", name=PAUSE)
+    cluster_pause: str = field(default="", name=CLUSTER_PAUSE)
+
+
+class NamespaceMeta(ObjectMeta, frozen=True):
+    """A Namespace's name, labels and pauses."""
+
+    annotations: NamespaceAnnotations | None = None
+
 
 class Namespace(Fields, frozen=True):
     """A namespace, with the labels that selectors match."""
 
     kind: str = ""
-    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    metadata: NamespaceMeta = field(default_factory=NamespaceMeta)
 
 
 class PriorityClass(Fields, frozen=True):

@@ -1,6 +1,7 @@
 """The kinds that planning reads beside workloads, and the fields that it reads of each."""
 
 from autoscaler.model.kube.admission import LimitRange, Namespace, PriorityClass, ResourceQuota, RuntimeClass
+from autoscaler.model.kube.disruption import PodDisruptionBudget
 from autoscaler.model.kube.dra.claims import ResourceClaim, ResourceClaimTemplate
 from autoscaler.model.kube.dra.slices import DeviceClass, ResourceSlice
 from autoscaler.model.kube.meta import ApiResource
@@ -29,6 +30,7 @@ Auxiliary = (
     | ResourceSlice
     | ResourceClaim
     | ResourceClaimTemplate
+    | PodDisruptionBudget
     | PodGroup
     | VolcanoQueue
 )
@@ -39,11 +41,13 @@ Object = Node | Pod | Workload | Auxiliary
 
 NODES = ApiResource("v1", "Node", "nodes", namespaced=False)
 PODS = ApiResource("v1", "Pod", "pods")
+NAMESPACES = ApiResource("v1", "Namespace", "namespaces", namespaced=False)
 
 FIELDS: dict[ApiResource, type[NodeObject | PodObject | Auxiliary]] = {
     NODES: NodeObject,
     PODS: PodObject,
-    ApiResource("v1", "Namespace", "namespaces", namespaced=False): Namespace,
+    NAMESPACES: Namespace,
+    ApiResource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"): PodDisruptionBudget,
     ApiResource("v1", "LimitRange", "limitranges"): LimitRange,
     ApiResource("v1", "ResourceQuota", "resourcequotas"): ResourceQuota,
     ApiResource("v1", "PersistentVolume", "persistentvolumes", namespaced=False): PersistentVolume,

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec import field
 
+from autoscaler.model.kube.admission import PAUSED
+from autoscaler.model.kube.disruption import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from autoscaler.model.kube.meta import Condition, Fields, Labels
 from autoscaler.model.kube.podspec import GpuShare, PodSpec, ResourceRequirements
 from autoscaler.model.kube.requests import WHOLE_POD, Thousandths, largest, pod_requests
@@ -81,6 +83,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     """Why its node's kubelet refused it."""
     gpu_share: GpuShare | None = None
     trouble: Trouble | None = None
+    marks: tuple[str, ...] = ()
+    """Its annotations that ask for it to be left running."""
 
     @property
     def key(self) -> PodKey:
@@ -103,6 +107,19 @@ class PodAnnotations(GpuShare, frozen=True):
     volcano_group: str = field(default="", name="scheduling.k8s.io/group-name")
     kai_group: str = field(default="", name="pod-group-name")
     koordinator_group: str = field(default="", name="gang.scheduling.koordinator.sh/name")
+    do_not_disrupt: str = field(default="", name=DO_NOT_DISRUPT)
+    safe_to_evict: str = field(default="", name=SAFE_TO_EVICT)
+    paused: str = field(default="", name=PAUSED)
+
+    def marks(self) -> tuple[str, ...]:
+        if not (self.do_not_disrupt or self.safe_to_evict or self.paused):
+            return ()
+        found = {
+            DO_NOT_DISRUPT: self.do_not_disrupt not in ("", "false"),
+            SAFE_TO_EVICT: self.safe_to_evict == "false",
+            PAUSED: self.paused == "true",
+        }
+        return tuple(name for name, marked in found.items() if marked)
 
 
 class PodMeta(Fields, frozen=True):
@@ -202,6 +219,7 @@ class PodObject(Fields, frozen=True):
             refusal=status.reason if status.phase == "Failed" and status.reason.startswith(_REFUSALS) else "",
             gpu_share=meta.annotations.share(),
             trouble=trouble,
+            marks=meta.annotations.marks(),
         )
 
 

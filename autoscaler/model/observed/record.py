@@ -39,6 +39,14 @@ class Measuring(msgspec.Struct, frozen=True, omit_defaults=True):
     """Each worker reports its own share, so a sum that lacks one is no sample."""
 
 
+class Hold(msgspec.Struct, frozen=True):
+    """What was last granted of `autoscale/hold-until`. It stays once it is over, to bound the next."""
+
+    since: _Time
+    until: _Time
+    asked: _Time = 0
+
+
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """All that is remembered of one resizable part, beside its speeds and its finish time."""
 
@@ -49,6 +57,9 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     restart_cost: Annotated[float, msgspec.Meta(ge=0, le=86400)] | None = None
     finishes_at: _Time | None = None
     """What we last wrote to `autoscale/finishes-at`. Any other value there is the owner's."""
+    hold: Hold | None = None
+    by_hand: _Time | None = None
+    """When we saw that somebody else had resized it."""
 
 
 NO_RECORD = Record()

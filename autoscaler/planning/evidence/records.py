@@ -50,5 +50,7 @@ def after_resize(planned: JobState, target: int, back_off: float) -> tuple[Recor
         slowdown = expected_speed(job.throughput, job.size) / max(expected_speed(job.throughput, target), 1e-300)
         finishes_at = now + round(min(left * slowdown + job.restart_cost, 50 * 365 * 86400))
     ours = job.record.finishes_at is not None and job.record.finishes_at == job.finishes_at
-    record = replace(job.record, growth=growth, regressed=regressed, finishes_at=finishes_at if ours else None)
+    record = replace(
+        job.record, growth=growth, regressed=regressed, finishes_at=finishes_at if ours else None, by_hand=None
+    )
     return record, finishes_at

@@ -2,9 +2,11 @@
 
 from autoscaler.planning.job_state import Obstacle
 from autoscaler.planning.obstacles import (
+    ending,
     evidence,
     failing_nodes,
     holds,
+    reserved,
     room,
     shared_claims,
     team_limit,
@@ -26,9 +28,11 @@ OBSTACLES: tuple[Obstacle, ...] = (
     evidence.first_speed,
     evidence.regression,
     evidence.measured_speed,
+    ending.ending,
     room.pods_at_once,
     volumes.left_over_claims,
     team_limit.team_limit,
+    reserved.reserved,
     room.node_fit,
     shared_claims.consumers,
     room.quota,

@@ -29,4 +29,7 @@ def cooldown(planned: JobState) -> Reason | None:
     if not planned.cooling:
         return None
     job = planned.job
-    return Reason("cooldown", f"in its {format_duration(job.cooldown)} cooldown until {format_time(job.cooldown_ends)}")
+    message = f"in its {format_duration(job.cooldown)} cooldown until {format_time(job.cooldown_ends)}"
+    if job.resized_by_hand:
+        message += ", after a resize by hand; to keep that size, set autoscale/max-replicas or autoscale/paused"
+    return Reason("cooldown", message)

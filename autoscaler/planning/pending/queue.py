@@ -1,6 +1,7 @@
 """Steps 1 and 3: pending pods get their room before any job grows."""
 
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.pausing.waiting import StoppedJobs
 from autoscaler.planning.pending.demand import Demand
 from autoscaler.planning.pending.gather import gather
 from autoscaler.planning.pending.optional_workers import reserve_optional_workers, withdraw_unplaceable
@@ -64,15 +65,21 @@ class PendingQueue:
     def give_up(self) -> None:
         """What has no room by now is unplaceable."""
         with self._state.after_terminations():
+            stopped = StoppedJobs(self._state)
             for demand in self._demands:
                 if demand.pod_sets:
-                    self._reservations.give_up(demand, self._reservations.refusal(demand))
+                    takes = demand.may_take and not demand.refusal
+                    jobs = stopped.in_the_way(demand.least, self._constraints(demand)) if takes else []
+                    self._reservations.give_up(demand, self._reservations.refusal(demand), jobs)
+
+    def _constraints(self, demand: Demand) -> Constraints:
+        team = self._reservations.team_of(demand)
+        return Constraints(demand.priority, team_rule=TeamRule.for_need(team, demand.requests) if team else None)
 
     def _take(self, demand: Demand, reclaimer: Reclaimer) -> bool:
         if demand.refusal or not demand.may_take:
             return False
-        capacity, team = self._state.capacity, self._reservations.team_of(demand)
-        constraints = Constraints(demand.priority, team_rule=TeamRule.for_need(team, demand.requests) if team else None)
+        capacity, constraints = self._state.capacity, self._constraints(demand)
         with capacity.undo.trial() as trial:
             gave = reclaimer.make_room(demand.least, constraints)
             if not (demand.whole or capacity.over_quota(demand.pod_sets)):

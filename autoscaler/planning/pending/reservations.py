@@ -6,6 +6,7 @@ from autoscaler.model.job import JobKey
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.pausing.waiting import waits_on
 from autoscaler.planning.pending.demand import Demand
 from autoscaler.planning.pending.results import PendingResult
 from autoscaler.planning.state import PlanState
@@ -103,13 +104,19 @@ class Reservations:
             return reason
         return Reason("no-node-fits", self._capacity.misfit(demand.least, "") or "its pods have no room together")
 
-    def give_up(self, demand: Demand, reason: Reason) -> None:
+    def give_up(self, demand: Demand, reason: Reason, stopped: Sequence[JobState] = ()) -> None:
+        """`stopped` are the paused or held jobs that would have given way."""
         if demand.planned and (reason.code == "failing-node" or reason == demand.planned.unjudged):
             demand.planned.reasons.hold(reason)
         _hold(demand, f"{'some workers' if demand.above_minimum else 'its minimum'} must wait: {reason.message}")
-        if demand.may_take and not demand.refusal:
+        if stopped:
+            reason = Reason(reason.code, f"{reason.message}; {waits_on(stopped)}")
+        elif demand.may_take and not demand.refusal:
             reason = Reason(reason.code, f"{reason.message}; no job can shrink enough to help{self._team_note(demand)}")
-        self.results += [PendingResult(demand, pod_set, "unplaceable", reason) for pod_set in demand.pod_sets]
+        keys = [planned.job.key for planned in stopped]
+        self.results += [
+            PendingResult(demand, pod_set, "unplaceable", reason, held_by=keys) for pod_set in demand.pod_sets
+        ]
 
     def _team_note(self, demand: Demand) -> str:
         if not (teams := self._capacity.teams) or not (team := self.team_of(demand)):

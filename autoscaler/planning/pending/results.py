@@ -23,6 +23,7 @@ class PendingResult(NamedTuple):
     reason: Reason
     nodes: Sequence[int] = ()
     helped_by: Sequence[JobKey] = ()
+    held_by: Sequence[JobKey] = ()
 
 
 class PendingPods(NamedTuple):
@@ -69,6 +70,7 @@ def _merge(results: list[PendingResult], index: NodeIndex) -> PendingPods:
         placements={index.nodes[node].name: count for node, count in sorted(nodes.items())},
         helped_by=helped_by,
         above_minimum=first.demand.above_minimum,
+        held_by=sorted(map(str, first.held_by)),
     )
     demands = dict.fromkeys(result.demand for result in results)
     return PendingPods(key, pod, row, [p for demand in demands for p in demand.pods if p.requests == pod.requests])

@@ -15,6 +15,7 @@ def node_map(plan: Plan) -> dict[str, Any]:
     for name, placements in (
         *((str(job.key), job.placements) for job in plan.jobs),
         *((f"{pods.namespace}/{pods.name} (waiting)", pods.placements) for pods in plan.waiting),
+        *((f"reserve {reserve.name} (kept free)", reserve.placements) for reserve in plan.reserves),
     ):
         for node, count in placements.items():
             planned[node].append(f"+{count} {plain(name)}")

@@ -17,7 +17,7 @@ from autoscaler.reports.terminal.console import styled
 from autoscaler.reports.terminal.plan import job_rows, load_rows
 from autoscaler.reports.text import counted
 
-_LEAST_RECENT = 5
+_LEAST_RECENT, _MOST_PAUSES = 5, 3
 _COLOURS = {"grow": "green", "shrink": "yellow"}
 
 
@@ -44,6 +44,8 @@ class Dashboard(logging.Handler):
         lines = console.render_lines(self._heading(), unbounded)
         plan, height = self._loop.reconciler.plan, options.height or console.height
         if plan and self._loop.state != "standby":
+            for text in summary.pauses(plan)[:_MOST_PAUSES]:
+                lines += console.render_lines(_cut(styled(f"PAUSED: {text}", "bold red")), unbounded)
             lines += [[], *console.render_lines(load_rows(summary.main_loads(plan.load)), unbounded)]
             lines += [*console.render_lines(_waiting(plan), unbounded), []]
             room = max(height - len(lines) - _LEAST_RECENT - 2, 3)

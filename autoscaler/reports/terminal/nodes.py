@@ -19,11 +19,11 @@ from autoscaler.model.quantity import (
 )
 from autoscaler.reports import summary
 from autoscaler.reports.terminal.console import Labelled, Rows, left_out, sections, styled
-from autoscaler.reports.terminal.plan import notes
+from autoscaler.reports.terminal.plan import notes, reserve_rows
 from autoscaler.reports.text import counted
 
 _MOST_NODES = 40
-_FIELDS = ("name", "usable", "state", "cause", "allocatable", "free", "stranded")
+_FIELDS = ("name", "usable", "state", "cause", "allocatable", "free", "stranded", "reserved")
 
 
 def nodes_data(plan: Plan) -> dict[str, Any]:
@@ -31,6 +31,8 @@ def nodes_data(plan: Plan) -> dict[str, Any]:
         "schema_version": plan.schema_version,
         "taken_at": plan.taken_at,
         "nodes": [{name: getattr(node, name) for name in _FIELDS} for node in plan.nodes],
+        "pauses": plan.pauses,
+        "reserves": plan.reserves,
         "warnings": plan.warnings,
     }
 
@@ -61,7 +63,9 @@ def nodes_table(plan: Plan, everything: bool = False) -> RenderableType:
         rows.add([styled(cell, "" if node.usable else "dim") for cell in cells], remarks)
     totals = ", ".join(_shares([CPU, MEMORY, *kinds], free, allocatable)) or "nothing"
     return sections(
+        notes("PAUSED", "bold red", summary.pauses(plan), None if everything else _MOST_NODES),
         [styled("Free/allocatable on each node:", "dim"), rows, *([left_out(_tally(rest))] if rest else [])],
+        reserve_rows(plan.reserves),
         notes("Warning", "yellow", plan.warnings, None if everything else _MOST_NODES),
         [Labelled("Free on usable nodes: ", totals + ".", "bold"), styled(summary.scope(plan), "bold")],
     )
@@ -82,6 +86,9 @@ def _remarks(node: NodePlan, others: Sequence[str]) -> Iterator[str]:
         yield node.state.replace("-", " ")
     if node.stranded:
         yield f"{format_resources(node.stranded)} stranded"
+    if node.reserved:
+        coming = any(amount > node.free.get(name, 0) for name, amount in node.reserved.items())
+        yield f"{format_resources(node.reserved)} {'to be freed and ' * coming}reserved"
     if over := [name for name, amount in node.free.items() if amount < 0]:
         yield f"overcommitted on {', '.join(over)}"
     yield from _shares(others, node.free, node.allocatable)

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from rich.console import RenderableType
 from rich.text import Text
 
-from autoscaler.model.plan import JobPlan, Load, TeamPlan, Waiting
+from autoscaler.model.plan import JobPlan, Load, ReservePlan, TeamPlan, Waiting
 from autoscaler.model.quantity import format_resources, resource_order
-from autoscaler.reports import summary, teams
+from autoscaler.reports import reserves, summary, teams
 from autoscaler.reports.baseline import Difference
 from autoscaler.reports.gates import Gate
 from autoscaler.reports.report import Report
@@ -25,8 +25,10 @@ def plan_table(report: Report, everything: bool = False) -> RenderableType:
     plan = report.plan
     most_jobs, most = (None, None) if everything else (_MOST_JOBS, _MOST_OTHERS)
     return sections(
+        notes("PAUSED", "bold red", summary.pauses(plan), most),
         [load_rows(plan.load if everything else summary.main_loads(plan.load)), styled(summary.scope(plan), "dim")],
         _teams(plan.teams, most),
+        reserve_rows(plan.reserves),
         _jobs(plan.jobs, most_jobs),
         _waiting(plan.waiting, most),
         _differences(report.differences or [], most_jobs),
@@ -66,11 +68,20 @@ def job_rows(jobs: Iterable[JobPlan]) -> Rows:
     return rows
 
 
+def reserve_rows(listed: Sequence[ReservePlan]) -> Iterator[RenderableType]:
+    *headings, last = map(str.upper, reserves.HEADINGS)
+    rows = Rows(*headings, sentences=last)
+    for *cells, state in reserves.rows(listed):
+        rows.add(cells, state)
+    if listed:
+        yield rows
+
+
 def notes(label: str, style: str, texts: Sequence[str], most: int | None) -> Iterator[RenderableType]:
     for text in texts[:most]:
         yield Labelled(f"{label}: ", text, style)
     if rest := _rest(texts, most):
-        yield left_out(counted(rest, f"more {label.lower()}"))
+        yield left_out(counted(rest, f"more {label.lower().replace('paused', 'pause')}"))
 
 
 def _rest(items: Sequence[object], most: int | None) -> int:

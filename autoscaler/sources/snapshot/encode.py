@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from autoscaler.model.kube.admission import PAUSED
+from autoscaler.model.kube.disruption import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from autoscaler.model.kube.meta import ApiResource, Condition
 from autoscaler.model.kube.node import Node, NodeCondition, NodeMeta, NodeObject, NodeSpec, NodeStatus
 from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
@@ -101,7 +103,14 @@ def _pod(pod: Pod) -> PodObject:
             namespace=pod.namespace,
             labels=pod.labels,
             annotations=PodAnnotations(
-                share.gpu_fraction, share.gpu_memory, pod.deletion_cost, pod.completion_index, pod.group
+                share.gpu_fraction,
+                share.gpu_memory,
+                pod.deletion_cost,
+                pod.completion_index,
+                pod.group,
+                do_not_disrupt="true" if DO_NOT_DISRUPT in pod.marks else "",
+                safe_to_evict="false" if SAFE_TO_EVICT in pod.marks else "",
+                paused="true" if PAUSED in pod.marks else "",
             ),
             uid=pod.uid,
             owner_references=(pod.owner,) if pod.owner else (),

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Raw
 from msgspec.structs import replace
 
-from autoscaler.cluster import Cluster
+from autoscaler.cluster import NOT_SAVED, Cluster
 from autoscaler.model.errors import InputError
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.kube.dra import DEVICE_KINDS
@@ -31,7 +31,6 @@ from autoscaler.sources.files.manifests import (
 from autoscaler.sources.files.scalars import Batch
 from autoscaler.sources.snapshot.write import OPTIONAL_KINDS, Record, read_record, workload_name
 
-NOT_SAVED = "not in the snapshot"
 NO_PODS = "The snapshot has nodes but no running or waiting pods, so the cluster looks empty. Were pods saved, with -A?"
 _PROGRESS_EVERY = 2000
 _A_WHILE = 3600  # Longer than any command takes.

@@ -49,7 +49,7 @@ def trim_metadata(meta: Any, size: Steps) -> Body:
             if key.startswith(PREFIX) or key in _ANNOTATIONS
         }
     managers = [
-        {"manager": entry["manager"], "fieldsV1": owned}
+        {"manager": entry["manager"], "fieldsV1": owned} | ({"time": entry["time"]} if text(entry, "time") else {})
         for entry in items(meta, "managedFields")
         if text(entry, "manager") and (owned := _owned(get(entry, "fieldsV1"), size))
     ]

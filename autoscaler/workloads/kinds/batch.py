@@ -6,6 +6,7 @@ from typing import Any
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.selectors import LabelSelector
+from autoscaler.workloads.deadline import JOB_DEADLINE, START_TIME
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, get, items, text
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.job_spec import JOB_SPEC_FIELDS, failure_policy, floors, hostname_limit
@@ -45,6 +46,8 @@ class BatchJob(Kind):
         "spec.backoffLimit",
         "spec.backoffLimitPerIndex",
         "status.failedIndexes",
+        JOB_DEADLINE,
+        START_TIME,
         _UNCOUNTED,
         *(f"spec.{field}" for field in JOB_SPEC_FIELDS),
     )

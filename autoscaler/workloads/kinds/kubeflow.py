@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.workload import Workload
+from autoscaler.workloads.deadline import RUN_POLICY_DEADLINE, START_TIME
 from autoscaler.workloads.fields.paths import Body, count, get, text
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.job_spec import hostname_limit
@@ -37,7 +38,13 @@ def _spec(kind: str, roles: str, version: str = "v1", role_label: str = "replica
 class KubeflowJob(Kind):
     """What Kubeflow's kinds share: roles, and a `runPolicy`."""
 
-    reads: ClassVar[tuple[str, ...]] = ("spec.runPolicy.managedBy", "spec.runPolicy.backoffLimit", _MIN_AVAILABLE)
+    reads: ClassVar[tuple[str, ...]] = (
+        "spec.runPolicy.managedBy",
+        "spec.runPolicy.backoffLimit",
+        _MIN_AVAILABLE,
+        RUN_POLICY_DEADLINE,
+        START_TIME,
+    )
     controller: ClassVar[str] = "kubeflow.org/training-operator"
 
     def labels(self, patterns: Mapping[str, str], body: Body, part: str) -> dict[str, str]:

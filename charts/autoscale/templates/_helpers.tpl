@@ -54,6 +54,7 @@ subjects:
 storage.k8s.io: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
 scheduling.k8s.io: [priorityclasses]
 node.k8s.io: [runtimeclasses]
+policy: [poddisruptionbudgets]
 scheduling.x-k8s.io: [podgroups]
 scheduling.volcano.sh: [podgroups, queues]
 scheduling.run.ai: [podgroups]
