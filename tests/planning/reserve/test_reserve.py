@@ -1,0 +1,146 @@
+import itertools
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from autoscaler.control.waves.selection import next_wave
+from autoscaler.model.kube.podspec import Toleration
+from autoscaler.model.settings import Reserve
+from autoscaler.model.times import format_time, parse_time
+from autoscaler.planning.reserve.worst_case import most_lost, slots_in
+from tests.planning.world import NOW, entry, plan_of, random_world, result_of, running, targets
+from tests.support.builders import GPU, job, node, pod
+from tests.support.pauses import gpus
+
+H100 = {"pool": "h100"}
+OFFICE = "Mon-Fri 08:00-19:00 Europe/Berlin"
+OPENS = parse_time("2026-03-03T07:00:00Z")
+ONE = node("a", "96", "768Gi", gpu=16)
+
+
+def nodes(count, pool="h100", **fields):
+    return [node(f"{pool}-{i}", "96", "768Gi", gpu=8, labels={"pool": pool}, **fields) for i in range(count)]
+
+
+def small(size, name="train", **fields):
+    return running(job(name, size, 1, 16, gpu=1, **fields), ["a"] * size)
+
+
+def notebooks(count, at="a", created=NOW):
+    pods = [pod(f"nb-{at}-{i}", at, gpu=1) for i in range(count)]
+    for each in pods:
+        each["metadata"]["creationTimestamp"] = format_time(created)
+    return pods
+
+
+def test_it_is_kept_in_its_own_pool_whatever_is_free_elsewhere():
+    llama = running(job("llama", 2, 2, 8, gpu=8, nodeSelector=H100), ["h100-0", "h100-1"])
+    plan = plan_of(nodes(4), nodes(1, "t4"), llama, reserve=(gpus(4, nodes=H100),))
+    assert (entry(plan, "llama").target, entry(plan, "llama").reason) == (3, "reserved")
+    assert [(n.name, n.reserved, n.free_after[GPU]) for n in plan.nodes if n.reserved] == [("h100-2", {GPU: 4}, 8)]
+    assert plan.load[GPU].after == 24 / 40
+
+
+def test_it_goes_where_no_job_wants_to_grow():
+    llama = running(job("llama", 2, 2, 8, gpu=8, nodeSelector=H100), ["h100-0", "h100-1"])
+    plan = plan_of(nodes(4), nodes(1, "t4"), llama, reserve=(gpus(4),))
+    assert (targets(plan), plan.reserves[0].placements) == ({"llama": 4}, {"t4-0": 4})
+
+
+@pytest.mark.parametrize(("bound", "waiting", "target"), [(0, 0, 8), (3, 0, 8), (2, 1, 8), (4, 0, 4), (3, 2, 3)])
+def test_pods_use_it_with_no_shrink_until_half_is_used(bound, waiting, target):
+    plan = plan_of(ONE, small(8), notebooks(bound), notebooks(waiting, None), reserve=(gpus(8),))
+    assert (entry(plan, "train").target, entry(plan, "train").reason) == (target, "reserved")
+    assert [row.status for row in plan.waiting] == ["fits"] * waiting
+    assert (plan.reserves[0].before, plan.reserves[0].after) == (8 - bound - waiting, 16 - target - bound - waiting)
+
+
+def test_a_shrink_that_is_under_way_is_not_made_again():
+    leaving = [pod(f"old-{i}", "a", gpu=1, terminating=True) for i in range(8)]
+    assert targets(plan_of(ONE, small(8), leaving, reserve=(gpus(8),))) == {"train": 8}
+
+
+@pytest.mark.parametrize(
+    ("now", "created", "target"),
+    [(OPENS - 1, OPENS - 60, 14), (OPENS, OPENS - 60, 6), (OPENS + 60, OPENS + 30, 8), (OPENS + 11 * 3600, OPENS, 14)],
+)
+def test_it_is_made_whole_when_its_hours_begin_and_given_up_when_they_end(now, created, target):
+    result = result_of(ONE, small(8), notebooks(2, created=created), reserve=(gpus(8, when=OFFICE),), now=now)
+    assert targets(result.plan) == {"train": target}
+    assert parse_time(result.plan.reserves[0].changes_at) in result.state.capacity.replan_times
+
+
+def test_what_jobs_hold_of_it_comes_back_however_little():
+    assert targets(plan_of(ONE, small(9), reserve=(gpus(8),))) == {"train": 8}
+
+
+def test_it_counts_only_where_its_pod_would_fit():
+    taint = {"key": "dedicated", "effect": "NoSchedule"}
+    useless = [node("t", gpu=8, taints=[taint]), node("c", gpu=8, cordoned=True), node("no-cpu", "1", gpu=8)]
+    train = small(16, nodeSelector={"kubernetes.io/hostname": "a"})
+    reserve = Reserve(2, {GPU: 1, "cpu": 2000})
+    assert targets(plan_of(ONE, useless, train, reserve=(reserve,))) == {"train": 14}
+    tolerant = replace(reserve, tolerations=(Toleration("dedicated", "Exists"),))
+    assert targets(plan_of(ONE, useless, train, reserve=(tolerant,))) == {"train": 16}
+
+
+def test_one_that_no_node_could_hold_is_a_warning_and_shrinks_nothing():
+    plan = plan_of(ONE, small(16), reserve=(gpus(1, nodes={"pool": "h10"}),))
+    assert targets(plan) == {"train": 16}
+    assert plan.warnings[0].startswith("reserve 1 is for 1, and its nodes could hold 0")
+
+
+def test_no_growth_that_the_scheduler_could_send_into_it():
+    train = running(job("train", 1, 1, 8, gpu=8), ["t4-0"])
+    held = entry(plan_of(nodes(1), nodes(3, "t4"), train, reserve=(gpus(4, nodes=H100),)), "train")
+    assert (held.target, held.reason) == (1, "reserved")
+    assert "nodeSelector" in held.message
+
+
+def test_two_growths_that_could_take_it_together_are_made_in_turn():
+    jobs = [running(job(name, 1, 1, 2, gpu=8), [f"t4-{i}"]) for i, name in enumerate("ab")]
+    for reserve, wave in (((), 2), ((gpus(4, nodes=H100),), 1)):
+        result = result_of(nodes(2), nodes(4, "t4"), *jobs, reserve=reserve)
+        assert (targets(result.plan), len(next_wave(result, [], [], {}))) == ({"a": 2, "b": 2}, wave)
+
+
+def test_reserves_add_up_and_jobs_still_share_what_is_left():
+    plan = plan_of(ONE, small(9, "a"), small(1, "b"), reserve=(gpus(2), gpus(2, each=2)))
+    assert (targets(plan), [reserve.after for reserve in plan.reserves]) == ({"a": 5, "b": 5}, [2, 2])
+
+
+def test_a_minimum_may_use_it():
+    below = running(job("train", 1, 12, 16, gpu=1), ["a"])
+    assert targets(plan_of(ONE, below, reserve=(gpus(8),))) == {"train": 12}
+
+
+def test_it_is_kept_under_the_ceiling_so_that_using_it_shrinks_nothing():
+    options = {"reserve": (gpus(4),), "ceiling": {GPU: 0.75}}
+    for size, used in ((1, 0), (12, 0), (8, 1)):
+        train = entry(plan_of(ONE, small(size), notebooks(used), **options), "train")
+        assert (train.target, train.reason) == (8, "reserved")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_bound_on_lost_room_holds_for_every_placement(seed):
+    rng = random.Random(seed)
+    free = {name: np.array([rng.randint(0, 12) for _ in range(3)]) for name in "xy"}
+    needs, takes = ({name: rng.randint(1, 4) for name in "xy"} for _ in range(2))
+    room = slots_in(free, takes)
+    bound = most_lost(free, needs, takes, room)
+    for counts in itertools.product(*(range(most + 1) for most in room)):
+        left = slots_in({name: free[name] - np.array(counts) * takes[name] for name in free}, needs)
+        assert (slots_in(free, needs) - left).sum() <= bound(sum(counts))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_room_that_a_plan_reports_is_there_and_the_next_plan_keeps_it(seed):
+    world, reserve = random_world(seed, waiting=0, tidy=True), (Reserve(3, {GPU: 1, "cpu": 2000}),)
+    plan = world.plan(reserve=reserve)
+    after = world.after(plan)
+    assert sum(min(cpu // 2, gpu) for cpu, _, gpu in after.free().values()) >= plan.reserves[0].after
+    again = after.plan(reserve=reserve)
+    assert again.reserves[0].after >= plan.reserves[0].after
+    assert again.reserves[0].restored_by == []
