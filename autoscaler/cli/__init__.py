@@ -10,6 +10,7 @@ from autoscaler.cli.commands.completion import completion
 from autoscaler.cli.commands.explain import explain
 from autoscaler.cli.commands.history import history
 from autoscaler.cli.commands.nodes import nodes
+from autoscaler.cli.commands.pause import pause, resume
 from autoscaler.cli.commands.plan import plan
 from autoscaler.cli.commands.simulate import simulate
 from autoscaler.cli.commands.snapshot import snapshot
@@ -40,6 +41,8 @@ main.add_command(watch)
 main.add_command(nodes)
 main.add_command(explain)
 main.add_command(history)
+main.add_command(pause)
+main.add_command(resume)
 main.add_command(snapshot)
 main.add_command(simulate)
 main.add_command(completion)

@@ -16,7 +16,8 @@ from autoscaler.explain.own_object import resizes_of
 from autoscaler.explain.result import Explanation, Loss, Suggestion, WorkerPod
 from autoscaler.explain.subject import find_subject
 from autoscaler.explain.suggestions import bounds, template
-from autoscaler.explain.suggestions.bisection import Bisection, plans_allowed, search, single
+from autoscaler.explain.suggestions.bisection import Bisection, plans_allowed, search
+from autoscaler.explain.suggestions.pauses import release
 from autoscaler.explain.suggestions.what_if import Change, Shares, WhatIf
 from autoscaler.fit.fit import Fit
 from autoscaler.model.reasons import Code, Reason
@@ -42,8 +43,10 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str, most_pl
     changes, complete = _changes(at, what_if, most_plans or plans_allowed(len(cluster.nodes)))
     return Explanation(
         taken_at=plan.taken_at,
+        pauses=[pause for pause in plan.pauses if pause.namespace in (None, job.key.namespace)],
         job=listed,
         team=next((team for team in plan.teams if team.name == listed.team), None),
+        reserves=plan.reserves,
         bounds_from=job.bounds_from,
         sizes=list(job.sizes) if subject.options.sizes else [],
         step=subject.options.step,
@@ -81,8 +84,8 @@ def _pods(at: NextStep) -> Iterator[WorkerPod]:
 
 def _changes(at: NextStep, what_if: WhatIf, most_plans: int) -> tuple[list[Suggestion], bool]:
     planned, job = at.planned, at.planned.job
-    if job.skip:
-        return search([single(at.subject.release)] if at.subject.release else [], what_if, most_plans)
+    if job.skip or (job.no_growth and job.no_growth.code == "paused"):
+        return search(release(at), what_if, most_plans)
     if at.blocked or job.no_growth:
         return [], True
     if not planned.cooling or planned.shrunk or planned.reasons.held:

@@ -5,7 +5,8 @@ from typing import Literal
 import msgspec
 
 from autoscaler.model.observed.history import Resize
-from autoscaler.model.plan import JobPlan, TeamPlan
+from autoscaler.model.pause import Pause
+from autoscaler.model.plan import JobPlan, ReservePlan, TeamPlan
 from autoscaler.model.quantity import Resources
 
 CostSource = Literal["container", "sidecar", "init-peak", "pod-level", "overhead", "claims"]
@@ -109,8 +110,11 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
 
     schema_version: int = 1
     taken_at: str | None
+    pauses: list[Pause]
+    """Those that cover its namespace."""
     job: JobPlan
     team: TeamPlan | None
+    reserves: list[ReservePlan]
     bounds_from: str
     sizes: list[int]
     """The allowed sizes, where they are a list."""

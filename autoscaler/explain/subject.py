@@ -16,7 +16,7 @@ from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.workloads import Catalog, find_jobs
-from autoscaler.workloads.annotations import PREFIX, JobOptions, options_of
+from autoscaler.workloads.annotations import PREFIX, JobOptions, options_of, rule_for
 from autoscaler.workloads.fields.metadata import controller_of
 from autoscaler.workloads.fields.paths import text
 from autoscaler.workloads.part import Part
@@ -58,13 +58,25 @@ def find_subject(cluster: Cluster, settings: Settings, jobs: Sequence[Job], type
     if own := [job for job in jobs if job.opted_in and job.key.workload == workload.key]:
         job = find_part(own, typed)
         if options.paused:
-            release = Change("unpause", f"remove {PREFIX}paused", [_annotated(workload, {"paused": "false"})])
+            release = _unpause(settings, workload, options)
     else:
         job, release = _unmanaged(cluster, settings, workload, options, typed)
     kind = Catalog(settings.kinds).kind(job.key.group, job.key.kind)
     assert kind is not None
     parts = kind.parts(workload, kind.children(workload, cluster), options.parts)
     return Subject(job, options, next((p for p in parts if kind.listed_as(p) == job.key.part), None), release)
+
+
+def _unpause(settings: Settings, workload: Workload, options: JobOptions) -> Change:
+    own = workload.body["metadata"].get("annotations", {}).get(PREFIX + "paused", "").strip().lower() == "true"
+    steps = [f"remove {PREFIX}paused"] * (own or not options.paused_by_rule)
+    steps += ["take `paused` out of its jobs rule"] * options.paused_by_rule
+    rule = rule_for(workload, settings)
+    rules = tuple(
+        replace(r, annotations={**r.annotations, "paused": "false"}) if r is rule else r for r in settings.jobs
+    )
+    changed = replace(settings, jobs=rules) if options.paused_by_rule else None
+    return Change("unpause", ", and ".join(steps), [_annotated(workload, {"paused": "false"})], settings=changed)
 
 
 def _unmanaged(

@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -135,19 +135,19 @@ def options_of(workload: Workload, settings: Settings) -> JobOptions:
     annotations = meta.get("annotations", {})
     # Without those that differ from job to job, many jobs share a parse.
     own = tuple(item for item in annotations.items() if item[0].startswith(PREFIX) and item[0] not in RECORDED)
-    rule = _rule(workload, meta.get("labels", {}), settings)
+    rule = rule_for(workload, settings)
     if not own and rule is None:
         return _NO_OPTIONS
     return _parse(own, None if rule is None else tuple(rule.annotations.items()), bool(rule and rule.enforce))
 
 
-def _rule(workload: Workload, labels: Mapping[str, str], settings: Settings) -> JobRule | None:
+def rule_for(workload: Workload, settings: Settings) -> JobRule | None:
     for rule in settings.jobs:
         if (
             fnmatchcase(workload.resource.kind, rule.kind)
             and fnmatchcase(workload.namespace, rule.namespace)
             and fnmatchcase(workload.name, rule.name)
-            and rule.labels.matches(labels)
+            and rule.labels.matches(workload.body["metadata"].get("labels", {}))
         ):
             return rule
     return None

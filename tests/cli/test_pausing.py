@@ -47,7 +47,12 @@ def test_explain_names_each_pause_that_has_to_end(autoscale, source):
 
 @pytest.mark.parametrize(
     ("flags", "said"),
-    [("--for tomorrow", "--for: 'tomorrow'"), ("--for 0s", "like 90s"), ("-n ''", "--namespace: ''"), (f"--reason {'x' * 201}", "may have 200")],
+    [
+        ("--for tomorrow", "--for: 'tomorrow'"),
+        ("--for 0s", "like 90s"),
+        ("-n ''", "--namespace: ''"),
+        (f"--reason {'x' * 201}", "may have 200"),
+    ],
 )
 def test_a_bad_pause_is_refused_before_any_request(autoscale, flags, said):
     assert said in autoscale(f"pause {flags} --kubeconfig absent.yaml", status=2).stderr

@@ -34,6 +34,7 @@ def explain_pod(cluster: Cluster, settings: Settings, now: float, name: str) -> 
     wants_room = fit and fit.keeps_room and not (rows and all(row.reason == "fits" for row in rows))
     return PodExplanation(
         taken_at=plan.taken_at,
+        pauses=plan.pauses,
         namespace=pod.namespace,
         name=pod.name,
         state=state,
@@ -46,6 +47,7 @@ def explain_pod(cluster: Cluster, settings: Settings, now: float, name: str) -> 
         waiting=rows,
         shrinks=[Loss(str(other.key), other.current, other.target) for other in plan.jobs if str(other.key) in helpers],
         holders=holders(fit, jobs) if fit and wants_room else [],
+        reserves=plan.reserves if state == "waiting" else [],
         nodes=survey(fit) if fit and not fit.blocked else None,
         warnings=plan.warnings,
     )

@@ -5,7 +5,8 @@ from typing import Literal
 import msgspec
 
 from autoscaler.explain.result import Loss, Nodes
-from autoscaler.model.plan import JobPlan, Waiting
+from autoscaler.model.pause import Pause
+from autoscaler.model.plan import JobPlan, ReservePlan, Waiting
 from autoscaler.model.quantity import Resources
 
 PodState = Literal["waiting", "assigned", "running", "terminating", "finished"]
@@ -29,6 +30,7 @@ class PodExplanation(msgspec.Struct, frozen=True, kw_only=True):
 
     schema_version: int = 1
     taken_at: str | None
+    pauses: list[Pause] = []
     namespace: str
     name: str
     state: PodState
@@ -45,6 +47,7 @@ class PodExplanation(msgspec.Struct, frozen=True, kw_only=True):
     shrinks: list[Loss] = []
     """The jobs that give way to it."""
     holders: list[Holder] = []
+    reserves: list[ReservePlan] = []
     nodes: Nodes | None = None
     """As they are before the plan. Null unless it waits, and its fit can be judged."""
     warnings: list[str]

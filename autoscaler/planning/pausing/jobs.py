@@ -57,4 +57,5 @@ def _cut_short(hold: Hold | None, asked: float, max_hold: float, now: float) -> 
         return f"{HOLD_UNTIL} is ignored: {limit}"
     if now < hold.until:
         return f"{HOLD_UNTIL} asks for {format_time(asked)}, and is cut short: {limit}"
-    return f"{HOLD_UNTIL} is ignored: {limit}, and it is used up. A new value counts from {format_time(next_hold_at(hold))}"
+    again = format_time(next_hold_at(hold))
+    return f"{HOLD_UNTIL} is ignored: {limit}, and it is used up. A new value counts from {again}"

@@ -9,7 +9,7 @@ from autoscaler.explain.result import Cost, Explanation, Loss, Miss, Nodes, Sugg
 from autoscaler.model.quantity import CPU, PODS, format_amount, format_resources, resource_order
 from autoscaler.model.reasons import listed
 from autoscaler.planning.policies.policy import policy_named
-from autoscaler.reports import teams
+from autoscaler.reports import reserves, teams
 from autoscaler.reports.terminal.console import Labelled, Rows, sections, styled
 from autoscaler.reports.terminal.history import last_resizes
 from autoscaler.reports.terminal.plan import notes
@@ -27,6 +27,7 @@ def explanation_table(answer: Explanation) -> RenderableType:
         name = f"pod {chr(ord('A') + (number - 1) % 26)}" if len(answer.pods) > 1 else "pod" if several else ""
         parts += [_cost(pod, name), _nodes(pod, name)]
     return sections(
+        notes("PAUSED", "bold red", [pause.message for pause in answer.pauses], None),
         _decision(answer, several),
         last_resizes(answer.history),
         *parts,
@@ -76,6 +77,7 @@ def _decision(answer: Explanation, several: bool) -> Iterator[RenderableType]:
         yield labelled_line("Bounds", f"{', '.join(map(str, answer.sizes)) or allowed}, from {answer.bounds_from}")
     if answer.team:
         yield labelled_line("Team", teams.sentence(answer.team))
+    yield from (labelled_line("Reserve", reserves.sentence(reserve)) for reserve in answer.reserves if reserve.active)
     if job.priority:
         yield labelled_line("Priority", str(job.priority))
     if several:

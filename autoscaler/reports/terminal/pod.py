@@ -8,6 +8,7 @@ from autoscaler.explain.pod.result import PodExplanation
 from autoscaler.model.plan import Waiting
 from autoscaler.model.quantity import format_resources
 from autoscaler.model.reasons import listed
+from autoscaler.reports import reserves
 from autoscaler.reports.terminal.console import Labelled, sections, styled
 from autoscaler.reports.terminal.explanation import labelled_line, losses, node_tally
 from autoscaler.reports.terminal.plan import notes
@@ -17,7 +18,13 @@ _MOST_HOLDERS = 8
 
 
 def pod_table(answer: PodExplanation) -> RenderableType:
-    return sections(_summary(answer), _nodes(answer), _holders(answer), notes("Warning", "yellow", answer.warnings, 10))
+    return sections(
+        notes("PAUSED", "bold red", [pause.message for pause in answer.pauses], 10),
+        _summary(answer),
+        _nodes(answer),
+        _holders(answer),
+        notes("Warning", "yellow", answer.warnings, 10),
+    )
 
 
 def _summary(answer: PodExplanation) -> Iterator[RenderableType]:
@@ -45,6 +52,7 @@ def _summary(answer: PodExplanation) -> Iterator[RenderableType]:
         yield labelled_line("Why" if row.status == "unplaceable" else "Plan", f"{share}{row.message} ({row.reason})")
         if row.placements:
             yield labelled_line("Room on", _places(row))
+    yield from (labelled_line("Reserve", reserves.sentence(reserve)) for reserve in answer.reserves)
     if answer.shrinks:
         yield labelled_line("Shrinks", losses(answer.shrinks))
     elif answer.waiting and all(row.status == "unplaceable" for row in answer.waiting):

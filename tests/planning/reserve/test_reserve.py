@@ -53,7 +53,7 @@ def test_it_goes_where_no_job_wants_to_grow():
 def test_pods_use_it_with_no_shrink_until_half_is_used(bound, waiting, target):
     plan = plan_of(ONE, small(8), notebooks(bound), notebooks(waiting, None), reserve=(gpus(8),))
     assert (entry(plan, "train").target, entry(plan, "train").reason) == (target, "reserved")
-    assert [row.status for row in plan.waiting] == ["fits"] * waiting
+    assert [row.status for row in plan.waiting for _ in range(row.count)] == ["fits"] * waiting
     assert (plan.reserves[0].before, plan.reserves[0].after) == (8 - bound - waiting, 16 - target - bound - waiting)
 
 
@@ -100,9 +100,9 @@ def test_no_growth_that_the_scheduler_could_send_into_it():
 
 
 def test_two_growths_that_could_take_it_together_are_made_in_turn():
-    jobs = [running(job(name, 1, 1, 2, gpu=8), [f"t4-{i}"]) for i, name in enumerate("ab")]
+    jobs = [running(job(name, 1, 1, 2, gpu=8), [f"a10-{i}"]) for i, name in enumerate("ab")]
     for reserve, wave in (((), 2), ((gpus(4, nodes=H100),), 1)):
-        result = result_of(nodes(2), nodes(4, "t4"), *jobs, reserve=reserve)
+        result = result_of(nodes(2), nodes(4, "a10"), *jobs, reserve=reserve)
         assert (targets(result.plan), len(next_wave(result, [], [], {}))) == ({"a": 2, "b": 2}, wave)
 
 
