@@ -46,7 +46,7 @@ def resizes(live: ControlPlane, user: str | None = None) -> list[tuple[str, int]
     return [
         (write.name, step["value"])
         for write in live.audit.writes(user)
-        if write.verb == "patch" and write.status == 200
+        if write.verb == "patch" and write.status == 200 and isinstance(write.body, list)
         for step in write.body
         if step["op"] == "add" and step["path"] in ("/spec/parallelism", "/spec/replicas")
     ]

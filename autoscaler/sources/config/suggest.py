@@ -14,9 +14,8 @@ def fold(key: str) -> str:
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_fold = {fold(name): name for name in known}
-    matches = get_close_matches(fold(word), by_fold, n=1, cutoff=cutoff)
-    if not matches and len(fold(word)) > 2:
-        matches = [name for name in by_fold if name.startswith(fold(word))]
+    begun = [name for name in by_fold if len(fold(word)) > 2 and name.startswith(fold(word))]
+    matches = get_close_matches(fold(word), begun or by_fold, n=1, cutoff=0 if begun else cutoff)
     return by_fold[matches[0]] if matches else None
 
 
