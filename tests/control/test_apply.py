@@ -85,7 +85,7 @@ def test_a_write_never_lands_on_a_job_that_was_changed_or_made_again_since_it_wa
             act()
 
     meddling, proxy.intercept = {"remade": remake, "edited": edit}, meddle
-    apply(proxy.kubeconfig)
+    apply(proxy.kubeconfig, "--cooldown=0s")  # The edit is a resize by hand, which would start one.
     assert sorted(resizes(live)) == [("edited", 3), ("remade", 2)]
     assert [write.status for write in live.audit.writes() if write.verb == "patch"].count(422) >= 2
 
