@@ -257,6 +257,7 @@ def test_only_the_workers_that_did_not_bind_are_taken_back(live, run, clock):
     running.until(lambda: [growth.unbound for growth in list(growths.values())] == [2], "the binding to be seen")
     clock.advance(3600)
     running.until(lambda: len(resizes(live)) > 1, "the growth to be taken back")
+    running.rounds(1)  # Until then, the plan is the one that took it back.
     assert "backing off until" in running.until_reason("stuck", "taken-back").message
     assert resizes(live) == [("stuck", 4), ("stuck", 2)]
 

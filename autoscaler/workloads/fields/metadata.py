@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from autoscaler.workloads.annotations import PREFIX
+from autoscaler.workloads.annotations import LAST_RESIZE, PREFIX
 from autoscaler.workloads.fields.paths import Body, Steps, get, items, plain, text
 
 KUEUE_ELASTIC = "kueue.x-k8s.io/elastic-job"
@@ -48,8 +48,11 @@ def trim_metadata(meta: Any, size: Steps) -> Body:
             for key, value in meta["annotations"].items()
             if key.startswith(PREFIX) or key in _ANNOTATIONS
         }
+    # A manager's time moves with each of its edits. It tells of a resize by hand only beside one of ours.
+    timed = LAST_RESIZE in kept.get("annotations", ())
     managers = [
-        {"manager": entry["manager"], "fieldsV1": owned} | ({"time": entry["time"]} if text(entry, "time") else {})
+        {"manager": entry["manager"], "fieldsV1": owned}
+        | ({"time": at} if timed and (at := text(entry, "time")) else {})
         for entry in items(meta, "managedFields")
         if text(entry, "manager") and (owned := _owned(get(entry, "fieldsV1"), size))
     ]
