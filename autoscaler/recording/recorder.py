@@ -1,0 +1,147 @@
+"""Turns samples into rows. A row is written when something changes, so a cluster at rest costs next to nothing."""
+
+import math
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from autoscaler.model.settings import Settings
+from autoscaler.recording.samples import ClusterSample, JobFacts, JobSample, ResizeSample
+from autoscaler.recording.store import SessionStart, Statement, Store
+
+MAX_AGE = 30 * 86400
+_HEARTBEAT, _LOAD_EVERY, _NODES_EVERY, _RETRY_AFTER, _DROP_EVERY = 5, 10, 60, 60, 3600
+_DECISIONS_A_SECOND, _DECISIONS_AT_ONCE = 1, 5000
+"""On a busy cluster every plan can change every job's target or reason. Beyond this, those changes take turns."""
+
+_INSERT_JOB = f"INSERT OR REPLACE INTO jobs (id, {', '.join(JobFacts._fields)}) VALUES (?{', ?' * len(JobFacts._fields)})"
+_DROP_OLD = (
+    *(f"DELETE FROM {table} WHERE until < ?" for table in ("sessions", "sizes", "waits", "load")),
+    "UPDATE sessions SET since = ?1 WHERE since < ?1",
+    "DELETE FROM resizes WHERE time < ?",
+    "DELETE FROM nodes WHERE (hour + 1) * 3600 < ?",
+)
+
+
+class Recorder:
+    """The rows that are open in the present session, each with the time at which it began."""
+
+    def __init__(self, path: str, settings: Settings, *, applied: bool, max_age: float = MAX_AGE) -> None:
+        self.store, self._max_age = Store(path), max_age
+        self._run = applied, settings.policy, settings.cooldown, settings.restart_cost
+        self._batch: list[Statement | SessionStart] = []
+        self._sample: ClusterSample | None = None
+        self._began: float | None = None
+        self._now = -math.inf
+        self._forget()
+
+    def record(self, now: float, sample: ClusterSample, resizes: Iterable[ResizeSample] = ()) -> None:
+        """Call it with each plan, and between plans with the last sample, to say that it still holds."""
+        if self.store.superseded or (self.store.failure and now < (self._began or -math.inf) + _RETRY_AFTER):
+            return
+        if self._began is None or self.store.failure:
+            self._forget()
+            self._began = self._now = now
+            self._batch.append(SessionStart(now, *self._run))
+        self._allowance = min(self._allowance + (now - self._now) * _DECISIONS_A_SECOND, _DECISIONS_AT_ONCE)
+        self._now = now
+        if sample is not self._sample:
+            self._sample = sample
+            self._compare_jobs(sample)
+            self._compare_waiting(sample)
+        while self._delayed and self._allowance >= 1:
+            self._allowance -= 1
+            self._open_size(job := next(iter(self._delayed)), sample.jobs[job])
+        for resize in resizes:
+            self._add("INSERT INTO resizes VALUES (?, ?, ?, ?, ?, ?, ?)", now, *resize)
+        self._sample_cluster(sample)
+        if self._is_due("heartbeat", _HEARTBEAT) or self._batch:
+            self._send()
+
+    def pause(self) -> None:
+        """Nothing is known from the last sample to the next."""
+        if self._began is not None and not self.store.failure:
+            self._send()
+        self._began = None
+
+    def close(self) -> None:
+        self.pause()
+        self.store.close()
+
+    def _forget(self) -> None:
+        self._sample = None
+        self._jobs: dict[int, tuple[float, JobSample]] = {}
+        self._facts: dict[int, JobFacts] = {}
+        self._waits: dict[int, float] = {}
+        self._load: tuple[float, tuple[float, ...]] = (0, ())
+        self._delayed: dict[int, None] = {}
+        self._allowance = float(_DECISIONS_AT_ONCE)
+        self._due: dict[str, float] = {}
+
+    def _compare_jobs(self, sample: ClusterSample) -> None:
+        for job in self._jobs.keys() - sample.jobs.keys():
+            self._close_size(job)
+            del self._facts[job]
+            self._add("UPDATE jobs SET ended = ? WHERE id = ?", self._now, job)
+        for job, seen in sample.jobs.items():
+            if self._facts.get(job) != seen.facts:
+                self._facts[job] = seen.facts
+                self._add(_INSERT_JOB, job, *seen.facts)
+            written = self._jobs.get(job)
+            if not written or written[1].holding != seen.holding:
+                self._open_size(job, seen)
+            elif written[1].decision != seen.decision:
+                self._delayed[job] = None
+            else:
+                self._delayed.pop(job, None)
+
+    def _open_size(self, job: int, seen: JobSample) -> None:
+        self._close_size(job)
+        self._jobs[job] = self._now, seen
+        row = (job, self._now, *seen.holding, *seen.decision)
+        self._add("INSERT OR REPLACE INTO sizes VALUES (?, ?, NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)", *row)
+
+    def _close_size(self, job: int) -> None:
+        self._delayed.pop(job, None)
+        if written := self._jobs.pop(job, None):
+            self._add("UPDATE sizes SET until = ? WHERE job = ? AND since = ?", self._now, job, written[0])
+
+    def _compare_waiting(self, sample: ClusterSample) -> None:
+        for pod in self._waits.keys() - sample.waiting.keys():
+            self._add("UPDATE waits SET until = ? WHERE pod = ? AND since = ?", self._now, pod, self._waits.pop(pod))
+        for pod in sample.waiting.keys() - self._waits.keys():
+            self._waits[pod] = self._now
+            self._add("INSERT OR REPLACE INTO waits VALUES (?, ?, NULL, ?, ?, ?)", pod, self._now, *sample.waiting[pod])
+
+    def _sample_cluster(self, sample: ClusterSample) -> None:
+        if self._is_due("load", _LOAD_EVERY):
+            extra = sum(job.holding.extra_gpus for job in sample.jobs.values())
+            load = (*sample.load, extra, sum(job.decision.planned_gpus for job in sample.jobs.values()))
+            if load != self._load[1]:
+                self._add("UPDATE load SET until = ? WHERE since = ?", self._now, self._load[0])
+                self._add("INSERT OR REPLACE INTO load VALUES (?, NULL, ?, ?, ?, ?, ?, ?)", self._now, *load)
+                self._load = self._now, load
+        if self._is_due("nodes", _NODES_EVERY):
+            groups = sample.nodes()
+            free = sum(group.nodes * (group.gpus - group.held_gpus) for group in groups)
+            packed = zlib.compress(msgspec.json.encode(groups))
+            self._add("INSERT OR REPLACE INTO nodes VALUES (?, ?, ?)", int(self._now // 3600), free, packed)
+
+    def _send(self) -> None:
+        self._add("UPDATE sessions SET until = ? WHERE id = (SELECT max(id) FROM sessions)", self._now)
+        if self._is_due("drop", min(_DROP_EVERY, self._max_age / 10)):
+            for statement in _DROP_OLD:
+                self._add(statement, self._now - self._max_age)
+            self._add("DELETE FROM jobs WHERE NOT EXISTS (SELECT 1 FROM sizes WHERE job = id)")
+        self.store.send(self._batch)
+        self._batch = []
+
+    def _is_due(self, task: str, interval: float) -> bool:
+        if due := self._now >= self._due.get(task, -math.inf):
+            self._due[task] = self._now + interval
+        return due
+
+    def _add(self, sql: str, *values: Any) -> None:
+        self._batch.append((sql, values))
