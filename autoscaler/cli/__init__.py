@@ -12,6 +12,7 @@ from autoscaler.cli.commands.history import history
 from autoscaler.cli.commands.nodes import nodes
 from autoscaler.cli.commands.pause import pause, resume
 from autoscaler.cli.commands.plan import plan
+from autoscaler.cli.commands.report import report
 from autoscaler.cli.commands.simulate import simulate
 from autoscaler.cli.commands.snapshot import snapshot
 from autoscaler.cli.commands.watch import watch
@@ -44,5 +45,6 @@ main.add_command(history)
 main.add_command(pause)
 main.add_command(resume)
 main.add_command(snapshot)
+main.add_command(report)
 main.add_command(simulate)
 main.add_command(completion)

@@ -10,11 +10,13 @@ import time
 from collections.abc import Generator
 from typing import Literal
 
+from autoscaler.control.gains.accounts import GainAccounts
 from autoscaler.control.reconciler import Reconciler
 from autoscaler.control.timing import Timing
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
+from autoscaler.recording.recorder import Recorder
 from autoscaler.sources.kube.client import Api
 from autoscaler.sources.kube.informer import Informer
 from autoscaler.sources.kube.lease import Lease
@@ -44,6 +46,7 @@ class Loop:
         apply: bool,
         lease: tuple[str, str] | None = None,
         measure: bool = True,
+        recorder: Recorder | None = None,
         clock: Clock = time.time,
     ) -> None:
         """`lease` is the namespace and name of the Lease to hold while writing. A short run need not `measure`."""
@@ -51,6 +54,8 @@ class Loop:
         self.state: State = "reading"
         self.informer = Informer(api, settings, timing.discovery_interval, clock)
         self.reconciler = Reconciler(api, self.informer, settings, timing, clock, measure=apply and measure)
+        self.gains = GainAccounts(settings, clock, recorder, applied=apply)
+        self.reconciler.on_plan = self.gains.planned
         self.lease = Lease(api, *lease, timing.lease_duration, self.informer.wake) if lease else None
         self._server, self._clock = api.server, clock
         self._stopping = False
@@ -90,10 +95,13 @@ class Loop:
                 active = self.state == "active"
                 due = self._wait(self.reconciler.wake_at if active else math.inf)
                 self._update_state()
+                if self.state != "active":
+                    self.gains.pause()
+                made = None
                 if self.state == "active" and (due or not active) and not self._stopping:
-                    yield self.reconciler.reconcile(self._may_write if self.apply else None)
-                else:
-                    yield None
+                    made = self.reconciler.reconcile(self._may_write if self.apply else None)
+                self.gains.went_on(made or ())
+                yield made
                 self._tell_of_wait()
         finally:
             self.informer.close()

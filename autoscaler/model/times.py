@@ -21,6 +21,17 @@ def parse_duration(text: str) -> float:
     return sum((float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text)), 0.0)
 
 
+def parse_age(text: str) -> float:
+    """A duration that may also have weeks and days, as in `7d` or `1w12h`."""
+    hours = re.sub(
+        r"([0-9]{1,5}(?:\.[0-9]+)?)([wd])", lambda n: f"{float(n[1]) * (168 if n[2] == 'w' else 24):f}h", text
+    )
+    try:
+        return parse_duration(hours)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a duration (write it like 30d, 12h or 1h30m)") from None
+
+
 def format_duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)

@@ -11,12 +11,13 @@ from autoscaler.model.settings import Settings
 from autoscaler.recording.samples import ClusterSample, JobFacts, JobSample, ResizeSample
 from autoscaler.recording.store import SessionStart, Statement, Store
 
-MAX_AGE = 30 * 86400
 _HEARTBEAT, _LOAD_EVERY, _NODES_EVERY, _RETRY_AFTER, _DROP_EVERY = 5, 10, 60, 60, 3600
 _DECISIONS_A_SECOND, _DECISIONS_AT_ONCE = 1, 5000
 """On a busy cluster every plan can change every job's target or reason. Beyond this, those changes take turns."""
 
-_INSERT_JOB = f"INSERT OR REPLACE INTO jobs (id, {', '.join(JobFacts._fields)}) VALUES (?{', ?' * len(JobFacts._fields)})"
+_INSERT_JOB = (
+    f"INSERT OR REPLACE INTO jobs (id, {', '.join(JobFacts._fields)}) VALUES (?{', ?' * len(JobFacts._fields)})"
+)
 _DROP_OLD = (
     *(f"DELETE FROM {table} WHERE until < ?" for table in ("sessions", "sizes", "waits", "load")),
     "UPDATE sessions SET since = ?1 WHERE since < ?1",
@@ -28,7 +29,7 @@ _DROP_OLD = (
 class Recorder:
     """The rows that are open in the present session, each with the time at which it began."""
 
-    def __init__(self, path: str, settings: Settings, *, applied: bool, max_age: float = MAX_AGE) -> None:
+    def __init__(self, path: str, settings: Settings, *, applied: bool, max_age: float) -> None:
         self.store, self._max_age = Store(path), max_age
         self._run = applied, settings.policy, settings.cooldown, settings.restart_cost
         self._batch: list[Statement | SessionStart] = []
@@ -37,11 +38,22 @@ class Recorder:
         self._now = -math.inf
         self._forget()
 
+    def _forget(self) -> None:
+        self._sample = None
+        self._jobs: dict[int, tuple[float, JobSample]] = {}
+        self._facts: dict[int, JobFacts] = {}
+        self._waits: dict[int, float] = {}
+        self._load: tuple[float, tuple[float, ...]] = (0, ())
+        self._delayed: dict[int, None] = {}
+        self._allowance: float = _DECISIONS_AT_ONCE
+        self._due: dict[str, float] = {}
+
     def record(self, now: float, sample: ClusterSample, resizes: Iterable[ResizeSample] = ()) -> None:
         """Call it with each plan, and between plans with the last sample, to say that it still holds."""
-        if self.store.superseded or (self.store.failure and now < (self._began or -math.inf) + _RETRY_AFTER):
+        failed = self.store.failure
+        if self._began is not None and failed and (self.store.superseded or now < self._began + _RETRY_AFTER):
             return
-        if self._began is None or self.store.failure:
+        if self._began is None or failed:
             self._forget()
             self._began = self._now = now
             self._batch.append(SessionStart(now, *self._run))
@@ -69,16 +81,6 @@ class Recorder:
     def close(self) -> None:
         self.pause()
         self.store.close()
-
-    def _forget(self) -> None:
-        self._sample = None
-        self._jobs: dict[int, tuple[float, JobSample]] = {}
-        self._facts: dict[int, JobFacts] = {}
-        self._waits: dict[int, float] = {}
-        self._load: tuple[float, tuple[float, ...]] = (0, ())
-        self._delayed: dict[int, None] = {}
-        self._allowance = float(_DECISIONS_AT_ONCE)
-        self._due: dict[str, float] = {}
 
     def _compare_jobs(self, sample: ClusterSample) -> None:
         for job in self._jobs.keys() - sample.jobs.keys():

@@ -109,7 +109,7 @@ class Store:
                     session = _begin(db, statement)
                 else:
                     db.execute(*statement)
-        self._session = session
+        self._session, self.superseded = session, False
 
     def _drop(self, cause: str) -> None:
         # It is opened afresh, for somebody may have moved the file away to make room.

@@ -5,18 +5,18 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING
 
 import click
 
 from autoscaler.cli.logs import line_handlers, live_view, logging_to
-from autoscaler.cli.output import Option
+from autoscaler.cli.output import Option, writable
 from autoscaler.cli.settings import settings_options
 from autoscaler.cli.source import Source, cluster_options
 from autoscaler.control.timing import Timing
 from autoscaler.model.errors import InputError
-from autoscaler.model.times import format_duration, parse_duration
+from autoscaler.model.times import format_duration, parse_age
 
 if TYPE_CHECKING:
     from autoscaler.control.loop import Loop
@@ -28,10 +28,10 @@ _LEASE = re.compile(r"(?:([a-z0-9](?:[-a-z0-9]*[a-z0-9])?)/)?([a-z0-9](?:[-.a-z0
 log = logging.getLogger(__name__)
 
 
-def _duration_option(flag: str, default: float, least: float, text: str) -> Option:
+def _duration_option(flag: str, default: float | str, least: float, text: str) -> Option:
     def parse(_ctx: click.Context, _param: click.Parameter, value: str) -> float:
         try:
-            seconds = parse_duration(value)
+            seconds = parse_age(value)
         except ValueError as error:
             raise click.BadParameter(str(error)) from None
         if seconds < least:
@@ -41,7 +41,7 @@ def _duration_option(flag: str, default: float, least: float, text: str) -> Opti
     return click.option(
         flag,
         metavar="DURATION",
-        default=format_duration(default),
+        default=default if isinstance(default, str) else format_duration(default),
         show_default=True,
         envvar=f"AUTOSCALE_{flag.removeprefix('--').replace('-', '_').upper()}",
         callback=parse,
@@ -95,6 +95,15 @@ bind_timeout_option = _duration_option(
     callback=_lease,
     help="With --apply, write only while holding this Lease. The namespace defaults to the context's or the pod's.",
 )
+@click.option(
+    "--record",
+    metavar="FILE",
+    type=click.Path(readable=False),
+    envvar="AUTOSCALE_RECORD",
+    callback=lambda _ctx, _param, value: None if value is None else writable(value),
+    help="Add sizes, decisions and load to this SQLite file, for `report` and `simulate`. It works in a dry run too.",
+)
+@_duration_option("--record-max-age", "30d", 1, "Drop what is older than this from the recording.")
 @_duration_option("--lease-duration", _DEFAULTS.lease_duration, 1, "How long a dead leader keeps the Lease.")
 @bind_timeout_option
 @_duration_option("--back-off", _DEFAULTS.back_off, 1, "Leave a job alone for this long after its first setback.")
@@ -107,6 +116,8 @@ def watch(
     log_format: str | None,
     listen: tuple[str, int] | None,
     lease: tuple[str, str] | None,
+    record: str | None,
+    record_max_age: float,
     request_timeout: float,
     **timing: float,
 ) -> None:
@@ -114,18 +125,20 @@ def watch(
 
     \b
     Examples:
-      autoscale watch
+      autoscale watch --record autoscale.db
       autoscale watch --apply -n ml --log-format json
     """
     with ExitStack() as stack:
         # Until there is a loop to stop, nothing has been begun that needs finishing.
         stack.enter_context(_on_signals(lambda: sys.exit(0)))
         from autoscaler.control.loop import Loop
+        from autoscaler.recording.recorder import Recorder
 
         api = source.connect()
         api.timeout = request_timeout
         held = (lease[0] or api.namespace, lease[1]) if apply and lease else None
-        loop = Loop(api, settings, Timing(**timing), apply=apply, lease=held)
+        recorder = Recorder(record, settings, applied=apply, max_age=record_max_age) if record else None
+        loop = Loop(api, settings, Timing(**timing), apply=apply, lease=held, recorder=recorder)
         stack.enter_context(_on_signals(loop.stop))
         if log_format is None and sys.stdout.isatty():
             stack.enter_context(live_view(loop, api.context or api.server))
@@ -133,6 +146,9 @@ def watch(
             stack.enter_context(logging_to(*line_handlers(log_format or "text")))
         if not apply:
             log.info("This is a dry run: nothing is written without --apply.")
+        if recorder:
+            stack.enter_context(closing(recorder))
+            log.info("Recording to %s.", record)
         if listen:
             _serve(stack, loop, *listen)
         loop.run()

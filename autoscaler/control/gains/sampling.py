@@ -62,8 +62,9 @@ class PlanSampler:
             known, old = earlier.get(key, (0, job))
             if not self._applied and known == number and old.size != job.size and old.last_resize != job.last_resize:
                 for entry in read_history(workload, annotations, key.part).resizes[-1:]:
-                    cause = entry.reason[:40], entry.message
-                    resizes.append(self._resize(key, old.size, job.size, listed.gpus.current, *cause))
+                    if (entry.before, entry.after) == (old.size, job.size):
+                        cause = entry.reason[:40], entry.message
+                        resizes.append(self._resize(key, old.size, job.size, listed.gpus.current, *cause))
         nodes = partial(_node_groups, plan.nodes, [job for _, job in self._jobs.values()])
         return ClusterSample(jobs, self._waiting_pods(result), _load(plan), nodes), resizes
 

@@ -1,0 +1,1 @@
+"""`report`, in each format but JSON."""

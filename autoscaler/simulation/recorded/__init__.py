@@ -1,0 +1,1 @@
+"""`simulate` on a recording of `watch`."""
