@@ -97,7 +97,8 @@ def compare_recorded(
         [_assumption(exponent, result) for exponent, result in results.items() if assumed],
     )
     fields = msgspec.structs.asdict(results[DEFAULT_EXPONENT])
-    return RecordedSimulation(**fields | {"warnings": [*fields["warnings"], *recording.warnings]}, curves=curves)
+    fields["warnings"] = [*fields["warnings"], *recording.warnings]
+    return RecordedSimulation(**fields, curves=curves)
 
 
 def _assumption(exponent: float, simulation: Simulation) -> Assumption:

@@ -25,7 +25,7 @@ def cluster_of(groups: Sequence[NodeGroup], settings: Settings) -> Cluster:
     """One pod on each node stands for all the other pods there."""
 
     def manifests() -> Iterator[dict[str, Any]]:
-        for number, group in enumerate(group for group in groups for _ in range(group.nodes)):
+        for number, group in enumerate(alike for alike in groups for _ in range(alike.nodes)):
             metadata = {"name": f"node-{number:05}", "namespace": "other-pods"}
             allocatable = _amounts(group.millicores, group.memory, group.gpus) | {"pods": str(group.pods)}
             yield {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"allocatable": allocatable}}
