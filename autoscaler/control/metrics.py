@@ -12,6 +12,7 @@ from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollecto
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from autoscaler.control.gains.metrics import gain_series
 from autoscaler.control.loop import Loop
 from autoscaler.model.errors import InputError
 from autoscaler.model.plan import Plan
@@ -50,6 +51,8 @@ class _LoopCollector(Collector):
             yield _counter("speed_reads", "Queries of Prometheus and reads of pod logs.", reads, "source", "outcome")
             writes = {(outcome,): observer.writes[outcome] for outcome in ("ok", "outdated", "failed")}
             yield _counter("observation_writes", "Writes of what was measured.", writes, "outcome")
+        for series in gain_series(loop.gains):
+            yield (_counter if series.is_counter else _gauge)(series.name, series.text, series.samples, *series.labels)
         if loop.state == "active" and (plan := reconciler.plan):
             yield from _of_plan(plan)
             unjudged = {(namespace,): count for namespace, count in reconciler.unjudged.by_namespace.items()}

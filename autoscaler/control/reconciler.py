@@ -49,6 +49,7 @@ class Reconciler:
         """The caller's own."""
         self.wake_at = math.inf
         """When to reconcile again even if nothing changes. It may be past."""
+        self.on_plan: Callable[[PlanResult], None] = lambda result: None
         self.growths, self.waves = GrowthExpectations(timing.bind_timeout), Waves(timing)
         self._informer, self._settings, self._clock = informer, settings, clock
         self._decisions, self._back_offs = DecisionLog(), BackOffs(timing.back_off)
@@ -80,6 +81,7 @@ class Reconciler:
         self.plans += 1
         self.planning_seconds += time.monotonic() - started
         self._decisions.planned(result.plan, dry_run=not may_write)
+        self.on_plan(result)
 
         wave = []
         if may_write:

@@ -51,6 +51,8 @@ def open_for_writing(path: str, busy_timeout: float) -> sqlite3.Connection:
     """Makes the file if it is missing or empty. Raises InputError if it is something else, or sqlite3.Error."""
     if Path(path).exists() and not Path(path).is_file():
         raise InputError(f"{path}: is not a regular file")
+    if Path(path).exists() and Path(path).stat().st_size == 1:
+        raise _foreign(path, "not SQLite")  # SQLite would take it for empty, and write over it.
     db = _connect(path, "rwc", busy_timeout)
     try:
         with _damage_as_input_error(path), db:
@@ -77,6 +79,7 @@ def reading_recording(path: str) -> Iterator[sqlite3.Connection]:
     try:
         # Not read-only, for SQLite must undo what a killed writer left half done.
         with _damage_as_input_error(path), closing(_connect(path, "rw", _BUSY_TIMEOUT)) as db:
+            db.execute("PRAGMA temp_store = MEMORY")  # The chart's pod has no folder for temporary files.
             db.execute("BEGIN")
             _check(db, path)
             yield db

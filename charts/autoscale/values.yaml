@@ -37,6 +37,28 @@ metrics:
   # Needs the Prometheus Operator.
   podMonitor: false
   podMonitorLabels: {}
+  # files/alerts.yaml as a PrometheusRule. Needs the Prometheus Operator.
+  alerts: false
+  alertLabels: {}
+  # files/dashboard.json in a ConfigMap, with the label that Grafana's sidecar looks for.
+  dashboard: false
+  dashboardLabels: {grafana_dashboard: "1"}
+
+# Keep a recording on a volume, for `autoscale report` and `autoscale simulate`. It works without `apply`, and needs
+# `replicas: 1`. The claim outlives an uninstall.
+recording:
+  enabled: false
+  maxAge: 30d
+  size: 2Gi
+  storageClassName: "" # The cluster's default.
+  existingClaim: "" # Use this claim, and make none.
+
+# A ClusterRole for people, with which `plan`, `explain`, `nodes`, `history` and `snapshot` work. It can write nothing,
+# but shows the specs of all pods and jobs, their environment variables included.
+reader:
+  enabled: false
+  # Who is bound to it, such as {kind: Group, name: researchers}.
+  subjects: []
 
 resources:
   requests: {cpu: 100m, memory: 256Mi}

@@ -24,9 +24,9 @@ def make_loop(live, clock, caplog):
     """Keywords are those of `Timing`."""
     caplog.set_level(logging.INFO, "autoscaler")
 
-    def make(kubeconfig=None, *, apply=True, cooldown=0, lease=None, settings=None, **timing):
+    def make(kubeconfig=None, *, apply=True, cooldown=0, lease=None, settings=None, recorder=None, **timing):
         api, settings = connect(kubeconfig or live.kubeconfig, None), settings or Settings(cooldown=cooldown)
-        return Loop(api, settings, Timing(**timing), apply=apply, lease=lease, clock=clock)
+        return Loop(api, settings, Timing(**timing), apply=apply, lease=lease, recorder=recorder, clock=clock)
 
     return make
 

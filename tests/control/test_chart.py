@@ -109,3 +109,40 @@ def test_watch_works_with_the_charts_arguments_and_service_account(live, render,
     watch.until_logged("Released the lease")
     assert size(live, "bert", "ml") == 3
     assert [request for request in live.audit.requests(account.user) if request.status == 403] == []
+
+
+def test_the_recording_is_on_a_volume_that_the_pod_may_write_and_needs_no_right(render):
+    rendered = render(recording={"enabled": True})
+    spec = only("Deployment", rendered)["spec"]["template"]["spec"]
+    (container,) = spec["containers"]
+    assert f"--record={container['volumeMounts'][-1]['mountPath']}/recording.db" in container["args"]
+    claim = only("PersistentVolumeClaim", rendered)["metadata"]["name"]
+    assert spec["volumes"][-1]["persistentVolumeClaim"] == {"claimName": claim}
+    assert spec["securityContext"]["fsGroup"] == spec["securityContext"]["runAsGroup"]
+    assert rights(rendered) == rights(render(recording=None, reader=None))
+    assert "kind: PersistentVolumeClaim" not in render(recording={"enabled": True, "existingClaim": "mine"})
+    with pytest.raises(subprocess.CalledProcessError):
+        render(recording={"enabled": True}, replicas=2)
+
+
+@pytest.mark.parametrize(("apply", "count"), [(True, 2), (False, 1)])
+def test_the_alerts_and_the_dashboard_are_the_files_that_are_tested(render, apply, count):
+    manifests = list(yaml.safe_load_all(render(apply=apply, metrics={"alerts": True, "dashboard": True})))
+    (rules,) = (manifest["spec"] for manifest in manifests if manifest["kind"] == "PrometheusRule")
+    assert rules["groups"] == yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][:count]
+    (board,) = (m["data"] for m in manifests if "grafana_dashboard" in m["metadata"]["labels"])
+    assert json.loads(board["autoscale.json"]) == json.loads((CHART / "files/dashboard.json").read_text())
+
+
+def test_a_reader_can_explain_and_see_history_and_can_write_nothing(live, render, spawn):
+    given(live, node("a", gpu=4), job("bert", 1, max=8, gpu=1))
+    live.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ops"}})
+    user = live.kubeconfig_for()
+    reader = {"enabled": True, "subjects": [{"kind": "User", "name": user.user}]}
+    rendered = render(reader=reader, recording={"enabled": True}, metrics={"dashboard": True}, replicas=0)
+    assert {verb for _, verb, _, _ in rights(rendered)} == {"get", "list", "watch"}
+    live.kubectl("apply", "--filename=-", input=rendered)
+    for command in ("explain", "history"):
+        process = spawn(user, command, "default/bert")
+        assert process.wait() == 0, process.log
+    assert [request for request in live.audit.requests(user.user) if request.status == 403] == []

@@ -7,7 +7,16 @@ from click.testing import CliRunner
 from autoscaler.cli import main
 from autoscaler.model.settings import Settings
 from autoscaler.recording.recorder import Recorder
-from autoscaler.recording.samples import ClusterSample, Decision, Holding, JobFacts, JobSample, LoadSample, NodeGroup, row_id
+from autoscaler.recording.samples import (
+    ClusterSample,
+    Decision,
+    Holding,
+    JobFacts,
+    JobSample,
+    LoadSample,
+    NodeGroup,
+    row_id,
+)
 
 START, HOUR, DAY = 1_767_225_600, 3600, 86400
 """The start is 2026-01-01T00:00:00Z."""

@@ -47,19 +47,30 @@ def serving(answer, certificate=None):
 
 
 @contextmanager
-def prometheus(metrics, interval="50ms"):
+def prometheus(metrics):
     """Scrapes the text that `metrics` returns. Gives its URL once it has."""
-    processes, scraped = Processes(), threading.Event()
-    (port,) = free_ports(1)
+    with serving(lambda _: (200, metrics())) as target, prometheus_of(target) as url:
+        yield url
+
+
+@contextmanager
+def prometheus_of(target):
+    """Scrapes that port of 127.0.0.1. Gives its URL once it has."""
+    processes, (port,) = Processes(), free_ports(1)
+    url = f"http://127.0.0.1:{port}"
+
+    def scraped():
+        processes.check()
+        with suppress(OSError), urllib.request.urlopen(f"{url}/api/v1/query?query=up") as answer:
+            return json.load(answer)["data"]["result"]
+
     try:
-        with serving(lambda _: (200, scraped.set() or metrics())) as target:
-            scrape = {"job_name": "jobs", "static_configs": [{"targets": [f"127.0.0.1:{target}"]}]}
-            config = {"global": {"scrape_interval": interval}, "scrape_configs": [scrape]}
-            (processes.directory / "prometheus.yml").write_text(json.dumps(config))
-            processes.start("prometheus", f"--web.listen-address=127.0.0.1:{port}")
-            wait_until(lambda: processes.check() or scraped.is_set(), "the first scrape")
-            urllib.request.urlopen(f"http://127.0.0.1:{port}/-/ready").close()
-            yield f"http://127.0.0.1:{port}"
+        scrape = {"job_name": "jobs", "static_configs": [{"targets": [f"127.0.0.1:{target}"]}]}
+        config = {"global": {"scrape_interval": "50ms"}, "scrape_configs": [scrape]}
+        (processes.directory / "prometheus.yml").write_text(json.dumps(config))
+        processes.start("prometheus", f"--web.listen-address=127.0.0.1:{port}")
+        wait_until(scraped, "the first scrape")
+        yield url
     finally:
         processes.close()
 

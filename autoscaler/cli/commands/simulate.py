@@ -4,12 +4,13 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
-from autoscaler.cli.output import Output, all_option, note, output_option, write
+from autoscaler.cli.output import Output, all_option, note, output_option, spare, write
 from autoscaler.cli.settings import replay_options
 from autoscaler.cli.source import Source, read_source, source_options
 from autoscaler.planning.policies import POLICIES as PLANNING_POLICIES
@@ -19,8 +20,11 @@ from autoscaler.sources.config.suggest import unknown
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from autoscaler.cluster import Cluster
     from autoscaler.model.settings import Settings
+    from autoscaler.simulation.recorded.comparison import Recording
     from autoscaler.simulation.results import Simulation
+    from autoscaler.simulation.trace import TraceJob
 
 FORMATS = ("table", "json", "html")
 POLICIES = ("static", *PLANNING_POLICIES)
@@ -63,26 +67,52 @@ def simulate(
     min_replicas, max_replicas, cpu, memory, gpu and throughput (steps a second, such as 1=10 4=36). The static policy
     keeps each job at its replicas.
 
+    TRACE may also be a recording of `watch --record`. Its jobs are replayed on its nodes, unless you name a source.
+
     The cluster's own pods stay, as background load. Nothing is written to it.
 
     \b
     Examples:
       autoscale simulate --demo
+      autoscale simulate autoscale.db
       autoscale simulate jobs.csv --snapshot cluster.json -o html=simulation.html
     """
     if trace is None and not source.demo:
         raise click.UsageError("Name a TRACE, or try: autoscale simulate --demo")
     if trace == "-" and "-" in (*source.snapshots, *source.overlays):
         raise click.UsageError("Standard input (-) can be read only once.")
+    from autoscaler.recording.file import is_sqlite
     from autoscaler.simulation.compare import compare
     from autoscaler.simulation.demo import demo_cluster, demo_trace
+    from autoscaler.simulation.recorded.comparison import compare_recorded, read_recording
     from autoscaler.simulation.trace import read_trace
 
-    jobs = demo_trace() if trace is None else read_trace(trace)
-    cluster = read_source(source, settings, demo=demo_cluster)
-    with _progress(len(jobs)) as ended:
-        simulation = compare(jobs, cluster, settings, policies, ended)
+    def replayed(jobs: Sequence["TraceJob"]) -> "Simulation":
+        with _progress(len(jobs)) as ended:
+            return compare(jobs, cluster, settings, policies, ended)
+
+    spare([trace] if trace else [], outputs)
+    if trace and is_sqlite(trace):
+        recording = read_recording(trace, settings)
+        cluster = _cluster_for(recording, source, settings)
+        simulation: Simulation = compare_recorded(recording, settings, replayed)
+    else:
+        jobs = demo_trace() if trace is None else read_trace(trace)
+        cluster = read_source(source, settings, demo=demo_cluster)
+        simulation = replayed(jobs)
     write(outputs, {name: partial(_render, simulation, name, everything) for name in FORMATS})
+
+
+def _cluster_for(recording: "Recording", source: Source, settings: "Settings") -> "Cluster":
+    """The recording's own nodes, unless the user names a source."""
+    from autoscaler.simulation.demo import demo_cluster
+    from autoscaler.simulation.recorded.nodes import cluster_of, remove_workers
+
+    if source.live and not (source.kubeconfig or source.context):
+        return read_source(replace(source, demo=True), settings, demo=partial(cluster_of, recording.nodes))
+    cluster = read_source(source, settings, demo=demo_cluster)
+    remove_workers(cluster, settings, [job.facts for job in recording.jobs])
+    return cluster
 
 
 @contextmanager

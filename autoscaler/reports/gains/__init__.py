@@ -1,1 +1,1 @@
-"""`report`, in each format but JSON."""
+"""What is said of a recording: `report` in each format but JSON, and the curves that `simulate` assumed."""

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from itertools import count
 
+from autoscaler.reports.gains import curves
 from autoscaler.reports.html.page import render
 from autoscaler.reports.terminal import simulation as words
 from autoscaler.simulation.results import PolicyResult, Simulation
@@ -16,7 +17,13 @@ def simulation_page(simulation: Simulation) -> str:
     arrivals = {job.name: job.submit_s for jobs in results.values() for job in jobs.values()}
     timeline = _Timeline(simulation) if arrivals else None
     return render(
-        "simulation.html", simulation=simulation, words=words, results=results, arrivals=arrivals, timeline=timeline
+        "simulation.html",
+        simulation=simulation,
+        words=words,
+        curves=curves,
+        results=results,
+        arrivals=arrivals,
+        timeline=timeline,
     )
 
 

@@ -6,6 +6,7 @@ from rich.console import RenderableType
 
 from autoscaler.model.reasons import listed
 from autoscaler.model.times import format_duration
+from autoscaler.reports.gains import curves
 from autoscaler.reports.terminal.console import Rows, sections, styled
 from autoscaler.reports.terminal.plan import notes
 from autoscaler.reports.text import counted, percent
@@ -98,9 +99,14 @@ def simulation_table(simulation: Simulation, everything: bool = False) -> Render
     teams, by_team = Rows(*map(str.upper, TEAM_HEADINGS), right=range(2, 7)), team_rows(simulation)
     for row in by_team:
         teams.add(row)
+    assumed = Rows(curves.HEADING.upper(), *simulation.policies, right=range(1, len(simulation.policies) + 1))
+    for row in curves.rows(simulation):
+        assumed.add(row)
     return sections(
         [rows, styled(scope(simulation), "dim")],
         [teams] if by_team else [],
+        [styled(said, "")] if (said := curves.sentence(simulation)) else [],
+        [assumed] if curves.rows(simulation) else [],
         notes("Warning", "yellow", warnings(simulation), None if everything else _MOST),
         [styled(verdict(simulation), "bold")],
     )

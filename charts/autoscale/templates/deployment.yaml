@@ -1,9 +1,23 @@
+{{- /* An upgrade with --reuse-values from a release that had no `recording` leaves it unset. */}}
+{{- $recording := .Values.recording | default dict }}
+{{- $security := deepCopy (.Values.podSecurityContext | default dict) }}
+{{- if and $recording.enabled $security.runAsGroup }}
+  {{- $security = merge $security (dict "fsGroup" $security.runAsGroup) }}
+{{- end }}
+{{- if and $recording.enabled (gt (int .Values.replicas) 1) }}
+  {{- fail "recording.enabled needs replicas: 1, since one pod at a time can have its volume" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   {{- include "autoscale.metadata" . | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
+  {{- if $recording.enabled }}
+  # The old pod must let go of the volume before the new one can start.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "autoscale.selector" . | nindent 6 }}
@@ -18,7 +32,7 @@ spec:
       serviceAccountName: {{ include "autoscale.name" . }}
       enableServiceLinks: false
       securityContext:
-        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+        {{- toYaml $security | nindent 8 }}
       containers:
         - name: autoscale
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
@@ -31,6 +45,10 @@ spec:
             {{- if .Values.apply }}
             - --apply
             - --lease={{ .Release.Namespace }}/{{ include "autoscale.name" . }}
+            {{- end }}
+            {{- if $recording.enabled }}
+            - --record=/var/lib/autoscale/recording.db
+            - --record-max-age={{ $recording.maxAge | default "30d" }}
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
@@ -56,6 +74,9 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/autoscale, readOnly: true}
+            {{- if $recording.enabled }}
+            - {name: recording, mountPath: /var/lib/autoscale}
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -63,6 +84,11 @@ spec:
         - name: config
           configMap:
             name: {{ include "autoscale.name" . }}
+        {{- if $recording.enabled }}
+        - name: recording
+          persistentVolumeClaim:
+            claimName: {{ $recording.existingClaim | default (include "autoscale.name" .) | quote }}
+        {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

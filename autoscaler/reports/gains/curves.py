@@ -1,16 +1,18 @@
-"""What a simulation of a recording assumed, in words and figures."""
-
-from collections.abc import Iterator
+"""What a simulation of a recording assumed, in words and figures. A trace assumes nothing, and gets none."""
 
 from autoscaler.model.reasons import listed
 from autoscaler.planning.policies.curve import DEFAULT_EXPONENT
 from autoscaler.reports.text import percent
-from autoscaler.simulation.recorded.comparison import Curves
+from autoscaler.simulation.recorded.comparison import RecordedSimulation
+from autoscaler.simulation.results import Simulation
 
 HEADING = "If twice the workers are"
 
 
-def sentence(curves: Curves) -> str:
+def sentence(simulation: Simulation) -> str:
+    if not isinstance(simulation, RecordedSimulation):
+        return ""
+    curves = simulation.curves
     known = ", ".join(f"{len(names):,} {source}" for source, names in curves.jobs.items() if names)
     said = f"Speed curves: {known.replace('fixed', 'not needed')}."
     if not (assumed := curves.jobs["assumed"]):
@@ -22,10 +24,12 @@ def sentence(curves: Curves) -> str:
     )
 
 
-def rows(curves: Curves) -> Iterator[list[str]]:
-    for assumption in curves.assumptions:
-        ratios = assumption.completion_vs_static.values()
-        yield [_gain(assumption.exponent), *("–" if ratio is None else f"{ratio:,.2f}×" for ratio in ratios)]
+def rows(simulation: Simulation) -> list[list[str]]:
+    assumptions = simulation.curves.assumptions if isinstance(simulation, RecordedSimulation) else []
+    return [
+        [_gain(each.exponent), *("–" if r is None else f"{r:,.2f}×" for r in each.completion_vs_static.values())]
+        for each in assumptions
+    ]
 
 
 def _gain(exponent: float) -> str:
