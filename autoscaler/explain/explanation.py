@@ -13,18 +13,20 @@ from autoscaler.explain.cost import cost
 from autoscaler.explain.next_step import NextStep
 from autoscaler.explain.nodes import survey
 from autoscaler.explain.own_object import resizes_of
-from autoscaler.explain.result import Explanation, Loss, Suggestion, WorkerPod
+from autoscaler.explain.result import Explanation, Loss, Obstacle, Suggestion, WorkerPod
 from autoscaler.explain.subject import find_subject
-from autoscaler.explain.suggestions import bounds, template
+from autoscaler.explain.suggestions import bounds, kueue, template
 from autoscaler.explain.suggestions.bisection import Bisection, plans_allowed, search
 from autoscaler.explain.suggestions.pauses import release
 from autoscaler.explain.suggestions.what_if import Change, Shares, WhatIf
 from autoscaler.fit.fit import Fit
+from autoscaler.model.job import JobKey
+from autoscaler.model.kube.pod import PodKey
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.result import job_plan
+from autoscaler.planning.result import PlanResult, job_plan
 from autoscaler.workloads import find_jobs
 
 
@@ -47,12 +49,13 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str, most_pl
         job=listed,
         team=next((team for team in plan.teams if team.name == listed.team), None),
         reserves=plan.reserves,
+        queue=next((queue for queue in plan.queues if queue.name == listed.queue), None),
         bounds_from=job.bounds_from,
         sizes=list(job.sizes) if subject.options.sizes else [],
         step=subject.options.step,
         without_room=planned.target - at.workers,
         takes_from=[Loss(str(donor), donor.job.size, donor.target) for donor in donors],
-        obstacles=at.obstacles(Reason(cast(Code, listed.reason), listed.message)),
+        obstacles=at.obstacles(Reason(cast(Code, listed.reason), listed.message)) + _in_queue(result, job.key),
         policy=settings.policy,
         speed=at.speed(),
         history=resizes_of(cluster, settings, job.key),
@@ -62,6 +65,13 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str, most_pl
         search_complete=complete,
         warnings=list(dict.fromkeys([*listed.warnings, *plan.warnings])),
     )
+
+
+def _in_queue(result: PlanResult, key: JobKey) -> list[Obstacle]:
+    """What the plan does for a job that waits in Kueue, and so has no pods."""
+    own = PodKey(key.namespace, key.name)
+    rows = (pods.row for pods in result.pending if pods.key == own and not pods.pod.exists)
+    return list(dict.fromkeys(Obstacle(row.reason, row.message) for row in rows))
 
 
 def _pods(at: NextStep) -> Iterator[WorkerPod]:
@@ -112,6 +122,7 @@ def _bisections(at: NextStep) -> Iterator[Bisection[Any]]:
         return
     yield from bounds.higher_ceiling(at)
     yield from bounds.more_quota(at)
+    yield from kueue.more_kueue_quota(at)
     yield from template.lower_requests(at)
     yield from bounds.uncordon(at)
     yield from template.tolerations(at)

@@ -6,13 +6,14 @@ import msgspec
 
 from autoscaler.model.observed.history import Resize
 from autoscaler.model.pause import Pause
-from autoscaler.model.plan import JobPlan, ReservePlan, TeamPlan
+from autoscaler.model.plan import JobPlan, QueuePlan, ReservePlan, TeamPlan
 from autoscaler.model.quantity import Resources
 
 CostSource = Literal["container", "sidecar", "init-peak", "pod-level", "overhead", "claims"]
 ChangeKind = Literal[
-    "opt-in", "unpause", "cooldown", "max", "step", "ceiling", "quota", "uncordon", "request", "toleration", "selector"
-]
+    "opt-in", "unpause", "cooldown", "max", "step", "ceiling", "quota", "uncordon", "request", "toleration", "selector",
+    "borrowing",
+]  # fmt: skip
 
 
 class Obstacle(msgspec.Struct, frozen=True):
@@ -114,6 +115,7 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
     """Those that cover its namespace."""
     job: JobPlan
     team: TeamPlan | None
+    queue: QueuePlan | None
     reserves: list[ReservePlan]
     bounds_from: str
     sizes: list[int]

@@ -66,6 +66,17 @@ class OwnClaims(NamedTuple):
         return {volume: f"{volume}-{owner}" for volume in self.volumes}
 
 
+class InKueue(NamedTuple):
+    """How Kueue admits a job."""
+
+    queue: str
+    """Its LocalQueue, by its label."""
+    per_pod: bool
+    """Each replica has a Workload of its own."""
+    owner: tuple[str, str]
+    """The kind and name of the object that Kueue makes Workloads for."""
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     """One resizable part of a workload, as it was observed."""
@@ -118,6 +129,7 @@ class Job:
     warnings: tuple[str, ...] = ()
     team: str = ""
     """Given by a trace. In a cluster it follows from the settings."""
+    kueue: InKueue | None = None
 
     @property
     def minimum(self) -> int:

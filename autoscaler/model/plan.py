@@ -106,6 +106,8 @@ class JobPlan(msgspec.Struct, frozen=True):
     """At its current size, where that is known."""
     team: str | None = None
     """Null where there are no teams."""
+    queue: str | None = None
+    """Its ClusterQueue in Kueue, where that is known."""
 
     @property
     def key(self) -> JobKey:
@@ -171,6 +173,29 @@ class ReservePlan(msgspec.Struct, frozen=True):
     message: str
 
 
+class QuotaPlan(msgspec.Struct, frozen=True):
+    """One quota of a ClusterQueue, and how much of it is held."""
+
+    flavor: str
+    resource: str
+    nominal: int
+    before: int
+    after: int
+    """With what is kept for the Workloads that Kueue is about to admit. Anything beyond `nominal` is borrowed."""
+    free: int
+    """What Kueue would still admit after the plan, borrowing included."""
+
+
+class QueuePlan(msgspec.Struct, frozen=True):
+    """One of Kueue's ClusterQueues."""
+
+    name: str
+    cohort: str | None
+    quotas: list[QuotaPlan]
+    waiting: int
+    """How many Workloads the plan leaves waiting in it."""
+
+
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     """What would be done to each job, and how that leaves the nodes and the waiting pods."""
 
@@ -186,6 +211,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     """Every job that opted in."""
     teams: list[TeamPlan] = []
     """Empty unless the settings have teams."""
+    queues: list[QueuePlan] = []
+    """The ClusterQueues that share quota with an elastic job."""
     reserves: list[ReservePlan] = []
     waiting: list[Waiting] = []
     warnings: list[str] = []

@@ -8,7 +8,7 @@ GrowthLimit = Literal[
     # A job grows no further, or a pod has no room.
     "admission", "at-max", "cannot-judge", "cooldown", "gated", "max-load", "no-node-fits", "peak", "quota",
     "small-gain", "failing-node", "team-limit", "terminating-pods", "volume", "workers-pending",
-    "measuring", "regressed", "unhealthy",
+    "kueue-quota", "measuring", "regressed", "unhealthy",
     "held", "paused", "reserved",
 ]
 ShrinkCause = Literal[

@@ -200,6 +200,8 @@ class Settings:
     """The first rule that matches a job applies. The job's own annotations win over it."""
     teams: TeamSettings | None = None
     """Shares room among teams, and only then among a team's jobs."""
+    kueue_borrowing: Literal["safe", "never", "always"] = "safe"
+    """When a job in Kueue grows into its cohort's quota. `safe`: only where no queue could evict it for that."""
     kinds: tuple[KindSpec, ...] = ()
     """Workload kinds of your own."""
 

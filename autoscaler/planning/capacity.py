@@ -13,6 +13,7 @@ from autoscaler.model.quantity import CPU, MEMORY, devices
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.planning.ceiling import Ceiling
+from autoscaler.planning.kueue.accounts import Accounts
 from autoscaler.planning.reserve.room import Reserves
 from autoscaler.planning.teams.accounts import Teams
 
@@ -44,6 +45,7 @@ class Capacity:
         self.ceiling = Ceiling(self.node_state, settings.max_load_desired)
         self.teams = Teams(settings.teams, self.node_state, jobs) if settings.teams else None
         self.reserves = Reserves(settings.reserve, self.node_state, now)
+        self.kueue = Accounts(cluster, jobs) if any(job.kueue and not job.skip for job in jobs) else None
         self.replan_times: list[float] = []
         """When something that this plan went by runs out."""
         self.searches = 0

@@ -34,6 +34,9 @@ class JobState:
         self, job: Job, capacity: Capacity, obstacles: Sequence[Obstacle] = (), limits: JobLimits | None = None
     ) -> None:
         self.limits = limits or JobLimits()
+        self.account = capacity.kueue.of_job.get(job.key) if capacity.kueue else None
+        if self.account and self.account.flavors:
+            job = self.account.with_flavors(job)
         self.declared_throughput = job.throughput
         self.job = job = as_measured(self.limits.applied_to(job), capacity.now)
         self.verdicts = judge(job, capacity.settings, capacity.now)
@@ -53,6 +56,8 @@ class JobState:
 
         self.admitted = admit_replica(capacity.cluster, job)
         self.warnings = list(dict.fromkeys([*job.warnings, *(w for a in self.admitted for w in a.warnings)]))
+        if job.kueue and not job.skip and capacity.kueue and capacity.kueue.warning:
+            self.warnings.append(capacity.kueue.warning)
         pods = [a.pod for a in self.admitted]
         self.priority = max((pod.shape.priority for pod in pods), default=0)
         self.donor_priority = self.priority - 0.5 * bool(self.verdicts.unhealthy)
@@ -208,6 +213,8 @@ class JobState:
         """Drop its growth beyond `size`, but leave the room taken, so that it is there for the next plan."""
         grown = self.replicas[size : self.target]
         self._set(size, self.replicas[:size])
+        if self.account:
+            self.account.keep(len(grown))
         return grown
 
     def size_below(self, floor: int) -> int | None:
@@ -254,9 +261,13 @@ class JobState:
         else:
             self.replicas = replicas
         self.target = size
+        if self.account:
+            self.account.resize(size)
         self.capacity.resized.append(self.job.key)
 
     def _restore(self, size: int, replicas: list[PlannedReplica], length: int) -> None:
         del replicas[length:]
         self.target, self.replicas = size, replicas
+        if self.account:
+            self.account.resize(size)
         self.capacity.resized.append(self.job.key)

@@ -13,6 +13,7 @@ from autoscaler.model.reasons import Reason, listed
 from autoscaler.model.times import format_time
 from autoscaler.planning.evidence.summary import last_growth_of, speed_points
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.kueue.summary import queue_plans
 from autoscaler.planning.pausing.jobs import pauses_in
 from autoscaler.planning.pausing.warnings import bypassed, unseen
 from autoscaler.planning.pending.results import PendingPods, PendingResult, merged
@@ -58,6 +59,7 @@ class ResultBuilder:
             nodes=self._nodes(state.capacity.node_state),
             jobs=jobs,
             teams=_teams(state),
+            queues=queue_plans(state.capacity.kueue),
             reserves=[reserve_plan(room) for room in state.capacity.reserves.all],
             waiting=[pods.row for pods in pending],
             warnings=[
@@ -150,6 +152,7 @@ def job_plan(planned: JobState) -> JobPlan:
         last_growth=last_growth_of(planned),
         finishes_at=None if job.finishes_at is None else format_time(job.finishes_at),
         team=planned.team.name if planned.team else None,
+        queue=planned.account.queue.name if planned.account and planned.account.queue else None,
     )
 
 

@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.job import Job
+from autoscaler.model.kube.kueue import KUEUE_GROUP
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.limits import JobLimits, Limits
 from autoscaler.model.pause import CLUSTER_NAMESPACE
 from autoscaler.model.reasons import Reason
-
-_KUEUE = "kueue.x-k8s.io"
 
 
 def freeze_unsure(cluster: Cluster, jobs: Iterable[Job], limits: Limits) -> Limits:
@@ -72,11 +71,16 @@ def _bears_on(cluster: Cluster, obj: UnreadableObject, job: Job) -> bool:
             return bool(job.own_claims) or among(claim.spec.volume_name for claim in found if claim)
         case "HorizontalPodAutoscaler" if not obj.related:
             return job.key.group != "batch"  # A Job has no scale subresource.
-        case "Workload" if obj.group == _KUEUE and not obj.related:
-            labelled = [cluster.workloads[job.key.workload].body["metadata"].get("labels", {})]
-            labelled += [template.metadata.labels for template in templates] + [pod.labels for pod in _pods(job)]
-            return any(key.startswith(f"{_KUEUE}/") for labels in labelled for key in labels)
+        case "Workload" if obj.group == KUEUE_GROUP and not obj.related:
+            return has_kueue_label(cluster, job)
     return job.key.name in obj.related or ((obj.group, obj.kind) == (job.key.group, job.key.kind) and not obj.name)
+
+
+def has_kueue_label(cluster: Cluster, job: Job) -> bool:
+    """Without its Workloads, this tells whether Kueue manages a job: it labels the pods of those that it admits."""
+    labelled = [cluster.workloads[job.key.workload].body["metadata"].get("labels", {})]
+    labelled += [t.metadata.labels for t in (*job.templates, *job.fixed_due)] + [pod.labels for pod in _pods(job)]
+    return any(key.startswith(f"{KUEUE_GROUP}/") for labels in labelled for key in labels)
 
 
 def _pods(job: Job) -> Iterator[Pod]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.quantity import format_resources
-from autoscaler.reports import reserves, summary, teams
+from autoscaler.reports import queues, reserves, summary, teams
 from autoscaler.reports.report import Report
 from autoscaler.reports.text import change, counted, percent, plain
 
@@ -13,11 +13,12 @@ from autoscaler.reports.text import change, counted, percent, plain
 _ROOM = {
     "gate": 1500,
     "differences": 12_000,
-    "changes": 16_000,
+    "changes": 14_500,
     "load": 2500,
     "waiting": 6000,
     "rest": 6500,
     "teams": 2500,
+    "queues": 1500,
     "pauses": 1000,
     "reserves": 1500,
     "notes": 4000,
@@ -84,6 +85,10 @@ def _blocks(report: Report) -> Iterator[str]:
 
     if kept := reserves.rows(plan.reserves):
         yield _folded(counted(len(kept), "reserve"), _table(reserves.HEADINGS, kept, len(kept), _ROOM["reserves"]))
+
+    if quotas := queues.rows(plan.queues):
+        table = _table(queues.HEADINGS, quotas, len(quotas), _ROOM["queues"])
+        yield _folded(counted(len(plan.queues), "queue"), table)
 
     if waiting := summary.stuck_first(plan.waiting):
         rows = (

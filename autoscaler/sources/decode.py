@@ -12,7 +12,7 @@ from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
 from autoscaler.model.kube.meta import ApiResource, Fields
 from autoscaler.model.kube.node import NodeObject
-from autoscaler.model.kube.objects import FIELDS, PODS, Object
+from autoscaler.model.kube.objects import FIELDS, FIELDS_IN_ANY_VERSION, PODS, Object
 from autoscaler.model.kube.pod import Pod, PodObject
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.settings import Settings
@@ -32,7 +32,7 @@ class Decoder:
         self.resources: tuple[ApiResource, ...] = (*FIELDS, *self.catalog.resources)
         """Every kind that planning reads."""
         self._by_kind = {(r.group, r.kind): r for r in self.resources}
-        self._decoders = {resource: msgspec.json.Decoder(fields) for resource, fields in FIELDS.items()}
+        self._decoders = {r: msgspec.json.Decoder(fields) for r, fields in FIELDS_IN_ANY_VERSION.items()}
 
     def resource(self, api_version: str, kind: str) -> ApiResource | None:
         """None for a kind that does not matter."""

@@ -31,6 +31,6 @@ class Catalog:
         kind = self.kind(resource.group, resource.kind)
         # The items of a list may not say what they are.
         body: Body = {"apiVersion": text(obj, "apiVersion") or resource.api_version, "kind": resource.kind}
-        kept = body | (kind.trim(obj) if kind else trim_controller(obj))
+        kept = body | (kind.trim(obj) if kind else trim_controller(resource, obj))
         meta = kept["metadata"]
         return Workload(resource, meta["namespace"], meta["name"], kept, text(obj, "metadata.resourceVersion"))

@@ -21,7 +21,7 @@ from autoscaler.workloads.fields.metadata import controller_of
 from autoscaler.workloads.hints import hints, looks_elastic
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.launchers.hazards import hazards, launcher_limit
-from autoscaler.workloads.other_controllers import KUEUE_QUOTA, OtherControllers, in_kueue, other_controller
+from autoscaler.workloads.other_controllers import OtherControllers, other_controller, place_in_kueue
 from autoscaler.workloads.part import Limit, Objects, Part
 from autoscaler.workloads.pod_finder import PodFinder
 from autoscaler.workloads.recorded import read_recorded
@@ -201,8 +201,6 @@ def _job(
     )
     if skip and skip.code == "invalid":
         warnings.append("it is skipped as invalid")
-    elif not skip and in_kueue(part.workload, queued):
-        warnings.append(KUEUE_QUOTA)
     recorded = read_recorded(part.body["metadata"].get("annotations", {}), kind.listed_as(part))
     costs = (recorded.record.restart_cost, options.restart_cost, settings.restart_cost)
     resource = workload.resource
@@ -227,6 +225,7 @@ def _job(
         hold_until=options.hold_until,
         by_hand=resized_by_hand(part),
         record=recorded.record,
+        kueue=place_in_kueue(kind, part.workload, part.templates, queued),
         warnings=(*warnings, *recorded.warnings),
         **live,
     )

@@ -1,8 +1,14 @@
 """Others who write a job's size, or would undo a resize: an HPA, Kueue, a parent object, a GitOps tool."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
+import msgspec
+
+from autoscaler.model.job import InKueue
+from autoscaler.model.kube.kueue import KUEUE_GROUP
+from autoscaler.model.kube.kueue.workload import KueueWorkload
 from autoscaler.model.kube.meta import ApiResource
+from autoscaler.model.kube.podspec import PodTemplate
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.metadata import (
@@ -21,7 +27,6 @@ CONTROLLERS = (HPA, KUEUE_WORKLOAD)
 
 FIELD_MANAGER = "autoscale"
 QUEUE_NAME = "kueue.x-k8s.io/queue-name"
-KUEUE_QUOTA = "new workers also wait for Kueue's quota, which is not read; keep its maximum within that quota"
 _GITOPS = {
     ARGO_TRACKING: "Argo CD",
     "argocd.argoproj.io/instance": "Argo CD",
@@ -30,8 +35,14 @@ _GITOPS = {
 }
 
 
-def trim_controller(obj: Body) -> Body:
+def trim_controller(resource: ApiResource, obj: Body) -> Body:
     kept: Body = {"metadata": trim_identity(obj.get("metadata"))}
+    if resource.group == KUEUE_GROUP:
+        workload = msgspec.convert(obj, KueueWorkload)
+        if not workload.spec.pod_sets or workload.condition("Finished"):
+            return kept  # Finished ones pile up, and hold no quota.
+        fields: Body = msgspec.json.decode(msgspec.json.encode(workload))
+        return fields | {"metadata": fields.get("metadata", {}) | kept["metadata"]}
     target = get(obj, "spec.scaleTargetRef")
     if isinstance(target, dict):
         kept["spec"] = {"scaleTargetRef": {k: target[k] for k in ("apiVersion", "kind", "name") if text(target, k)}}
@@ -76,6 +87,16 @@ def _in_group(api_version: str, workload: Workload) -> bool:
 
 def in_kueue(workload: Workload, queued: bool) -> bool:
     return queued or QUEUE_NAME in workload.body["metadata"].get("labels", {})
+
+
+def place_in_kueue(kind: Kind, workload: Workload, templates: Sequence[PodTemplate], queued: bool) -> InKueue | None:
+    """Kueue admits pods one by one where only their template names a queue."""
+    whole = in_kueue(workload, queued)
+    labels = [workload.body["metadata"].get("labels", {}), *(template.metadata.labels for template in templates)]
+    queue = next((found[QUEUE_NAME] for found in labels if QUEUE_NAME in found), "")
+    if not (whole or queue):
+        return None
+    return InKueue(queue, kind.kueue == "per-pod" or not whole, (workload.resource.kind, workload.name))
 
 
 def has_kueue_gate(kind: Kind, body: Body) -> bool:

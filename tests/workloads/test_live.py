@@ -9,9 +9,9 @@ import yaml
 from click.testing import CliRunner
 
 from autoscaler.cli import main
-from autoscaler.sources.decode import collect
+from autoscaler.sources.decode import Decoder, collect
 from autoscaler.sources.kube.client import ApiError, connect
-from autoscaler.workloads import Catalog, find_jobs, is_outdated, resize_patch, size_writer
+from autoscaler.workloads import find_jobs, is_outdated, resize_patch, size_writer
 from tests.support.builders import node, pod
 from tests.workloads.samples import (
     CUSTOM_KIND,
@@ -38,7 +38,7 @@ def kind_of(manifest):
 
 def minimal_crd(manifest):
     group, version = manifest["apiVersion"].split("/")
-    (resource,) = (r for r in Catalog(SETTINGS.kinds).resources if (r.group, r.kind) == (group, manifest["kind"]))
+    resource = Decoder(SETTINGS).resource(manifest["apiVersion"], manifest["kind"])
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     served = {"name": version, "served": True, "storage": True, "schema": schema, "subresources": {"status": {}}}
     return {
@@ -47,7 +47,7 @@ def minimal_crd(manifest):
         "metadata": {"name": f"{resource.plural}.{group}"},
         "spec": {
             "group": group,
-            "scope": "Namespaced",
+            "scope": "Namespaced" if resource.namespaced else "Cluster",
             "names": {"kind": resource.kind, "plural": resource.plural},
             "versions": [served],
         },

@@ -201,6 +201,12 @@ def test_an_hpa_stops_its_own_target_and_no_namesake():
     assert only_job(DEPLOYMENT, changed(hpa(DEPLOYMENT), {"metadata.namespace": "other"})).skip is None
 
 
+@pytest.mark.parametrize(("manifest", "more", "per_pod"), [(INDEXED, ELASTIC | GATED, False), (DEPLOYMENT, {}, True)])
+def test_a_job_that_kueue_lets_grow_is_managed(manifest, more, per_pod):
+    found = only_job(changed(manifest, QUEUED | more))
+    assert (found.skip, found.kueue.queue, found.kueue.per_pod) == (None, "main", per_pod)
+
+
 def test_kueue_is_seen_by_its_workload_even_without_a_label():
     manifest = changed(INDEXED, {"metadata.uid": "1"})
     assert only_job(manifest, kueue_workload(owned_by("Job", "w", uid="1"))).skip.code == "kueue"
@@ -276,7 +282,6 @@ def torchrun(manifest, old, new):
         (MPI, {"spec.runLauncherAsWorker": True}, "runLauncherAsWorker"),
         (VOLCANO, {"spec.policies": [{"event": "PodEvicted", "action": "RestartJob"}]}, "RestartJob on PodEvicted"),
         (VOLCANO, {"spec.tasks.1.policies": [{"events": ["*"], "action": "RestartJob"}]}, "RestartJob on *"),
-        (INDEXED, QUEUED | ELASTIC | GATED, "Kueue's quota"),
         (launched(INDEXED, "torchrun --standalone t.py"), {}, "each worker trains alone"),
         (torchrun(INDEXED, "=100", "=$RESTARTS"), {}, "--max-restarts cannot be read"),
         (MPI, {LAUNCHER: [HOROVODRUN.replace("-np 2", "-np 2 --reset-limit 1")]}, "--reset-limit is 1"),
@@ -285,7 +290,6 @@ def torchrun(manifest, old, new):
         (INDEXED, {FAILURE_RULES: [rule("FailJob", "NotIn", 0)]}, "exit code 1 with FailJob"),
         (INDEXED, {FAILURE_RULES: [rule("Ignore", "In", 1), rule("FailJob", "NotIn", 0)]}, "exit code 137"),
         (JOBSET, {f"{JOBSET_JOB}.podFailurePolicy.rules": [rule("FailJob", "In", 143)]}, "exit code 143"),
-        (DEPLOYMENT, QUEUED, "Kueue's quota"),
     ],
     ids=name_of,
 )

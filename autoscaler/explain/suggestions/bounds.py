@@ -124,8 +124,8 @@ def more_quota(at: NextStep) -> Iterator[Bisection[Any]]:
         quotas, words = [], []
         for name in dict.fromkeys(charge.quota for charge in exceeded(workers)):
             own = [charge for charge in exceeded(workers) if charge.quota == name]
-            hard = {charge.key: _quantity(charge.key, charge.used + charge.amount * workers) for charge in own}
-            raised = [f"{c.key} from {_quantity(c.key, c.hard)} to {hard[c.key]}" for c in own]
+            hard = {charge.key: as_quantity(charge.key, charge.used + charge.amount * workers) for charge in own}
+            raised = [f"{c.key} from {as_quantity(c.key, c.hard)} to {hard[c.key]}" for c in own]
             words.append(f"{' and '.join(raised)} in ResourceQuota {name}")
             quota = capacity.cluster.all(ResourceQuota)[namespace, name]
             spec = msgspec.structs.replace(quota.spec, hard={**quota.spec.hard, **hard})
@@ -168,7 +168,7 @@ def _resized(options: JobOptions, limits: Sequence[Limit]) -> Callable[[Job], Jo
     return lambda job: replace(job, sizes=sizes or job.sizes)
 
 
-def _quantity(key: str, thousandths: int) -> str:
+def as_quantity(key: str, thousandths: int) -> str:
     """Bytes are rounded up to a whole Gi or Mi, so that the figure that is shown is the one that was tried."""
     resource = key.removeprefix("requests.").removeprefix("limits.")
     amount = to_units({resource: thousandths})[resource]

@@ -4,6 +4,8 @@ from autoscaler.model.kube.admission import LimitRange, Namespace, PriorityClass
 from autoscaler.model.kube.disruption import PodDisruptionBudget
 from autoscaler.model.kube.dra.claims import ResourceClaim, ResourceClaimTemplate
 from autoscaler.model.kube.dra.slices import DeviceClass, ResourceSlice
+from autoscaler.model.kube.kueue import KUEUE_GROUP
+from autoscaler.model.kube.kueue.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.node import Node, NodeObject
 from autoscaler.model.kube.pod import Pod, PodObject
@@ -33,6 +35,10 @@ Auxiliary = (
     | PodDisruptionBudget
     | PodGroup
     | VolcanoQueue
+    | ClusterQueue
+    | LocalQueue
+    | ResourceFlavor
+    | Cohort
 )
 """Kept just as they are decoded. A source may lack any of them."""
 
@@ -67,5 +73,17 @@ FIELDS: dict[ApiResource, type[NodeObject | PodObject | Auxiliary]] = {
     ApiResource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups"): VolcanoPodGroup,
     ApiResource("scheduling.run.ai/v2alpha2", "PodGroup", "podgroups"): KaiPodGroup,
     ApiResource("scheduling.volcano.sh/v1beta1", "Queue", "queues", namespaced=False): VolcanoQueue,
+    ApiResource("kueue.x-k8s.io/v1beta2", "ClusterQueue", "clusterqueues", namespaced=False): ClusterQueue,
+    ApiResource("kueue.x-k8s.io/v1beta2", "LocalQueue", "localqueues"): LocalQueue,
+    ApiResource("kueue.x-k8s.io/v1beta2", "ResourceFlavor", "resourceflavors", namespaced=False): ResourceFlavor,
+    ApiResource("kueue.x-k8s.io/v1beta2", "Cohort", "cohorts", namespaced=False): Cohort,
 }
 """A cluster need not serve a kind that has an API group. The chart's `autoscale.read` lists them all again."""
+
+FIELDS_IN_ANY_VERSION = FIELDS | {
+    resource._replace(api_version=f"{KUEUE_GROUP}/{version}"): fields
+    for resource, fields in FIELDS.items()
+    if resource.group == KUEUE_GROUP
+    for version in ("v1beta1", "v1alpha1")
+}
+"""With the older versions that are read from a cluster which serves no newer one."""

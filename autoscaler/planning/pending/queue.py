@@ -1,6 +1,7 @@
 """Steps 1 and 3: pending pods get their room before any job grows."""
 
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.kueue.serving import serve_queued
 from autoscaler.planning.pausing.waiting import StoppedJobs
 from autoscaler.planning.pending.demand import Demand
 from autoscaler.planning.pending.gather import gather
@@ -41,6 +42,7 @@ class PendingQueue:
             withdrawn = [planned for planned in self._jobs if withdraw_unplaceable(planned, reservations)]
         if withdrawn:
             self.serve()
+        serve_queued(state, reservations)
 
     def serve(self) -> None:
         """Serve what is left, from room that is about to be freed, and by shrinking jobs."""

@@ -2,16 +2,19 @@
 
 import heapq
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import Mask
+from autoscaler.model.quantity import PODS
 from autoscaler.planning.capacity import Capacity, PodSet, uncreated
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.kueue.growth import may_move_quota, shortfall
 from autoscaler.planning.reclaim.candidates import Candidates
 from autoscaler.planning.reclaim.constraints import Constraints, Shrink
 from autoscaler.planning.reclaim.extend import extend_shrink
@@ -87,6 +90,10 @@ class Reclaimer:
             )
         if load and (team := constraints.receiver and constraints.receiver.team) and team.excess(load):
             gave += self.reduce_excess(constraints, lambda: team.excess(load), lambda donor: donor.team is team)
+        if load and constraints.receiver and constraints.receiver.account:
+            if (more := self._free_kueue_quota(constraints, load)) is None:
+                return []
+            gave += more
         if constraints.team_rule and not constraints.team_rule.kept_by(gave, constraints.priority):
             return []
         return list(dict.fromkeys(gave))
@@ -107,8 +114,9 @@ class Reclaimer:
     def reduce_excess(
         self,
         constraints: Constraints,
-        excess: Callable[[], Mapping[Hashable, int] | Mapping[str, int]],
+        excess: Callable[[], Mapping[Any, int]],
         might_help: Callable[[JobState], bool],
+        still_owes: Callable[[JobState], bool] = bool,
     ) -> list[JobState]:
         """Shrink jobs, lowest priority and then best off first, while something is in excess and that lessens it."""
 
@@ -129,7 +137,7 @@ class Reclaimer:
             floor = (self._with_teams(constraints) if constraints.team_rule else constraints).floor(donor)
             # A pod on a cordoned or overcommitted node frees no load, but the one beneath it may.
             with self._capacity.undo.trial() as trial:
-                while not trial.kept and (size := donor.size_below(floor)):
+                while not trial.kept and still_owes(donor) and (size := donor.size_below(floor)):
                     self.effort += 200
                     donor.resize(size)
                     if sum(excess().values()) < sum(over.values()):
@@ -137,6 +145,22 @@ class Reclaimer:
                         gave.append(donor)
                         heapq.heappush(heap, entry(donor))
         return list(dict.fromkeys(gave))
+
+    def _free_kueue_quota(self, constraints: Constraints, load: Mapping[str, int]) -> list[JobState] | None:
+        """For the receiver's growth by `load`. None if the quota would not reach it."""
+        accounts, receiver = self._capacity.kueue, constraints.receiver
+        if not (accounts and receiver and (account := receiver.account) and (queue := account.queue)):
+            return []
+        replicas, borrowing = load[PODS] // receiver.requests[PODS], self._capacity.settings.kueue_borrowing
+        lacks = partial(shortfall, accounts, account, replicas, borrowing)
+
+        def gives(donor: JobState) -> bool:
+            return bool(donor.account and donor.account.gives_to(queue, account.priority, lacks()))
+
+        if not lacks():
+            return []
+        gave = self.reduce_excess(constraints, lacks, gives, gives)
+        return gave if may_move_quota(accounts, queue) else None
 
     def _find_shrinks(self, pod_sets: Sequence[PodSet], constraints: Constraints) -> list[Shrink]:
         if len(pod_sets) == 1 and pod_sets[0].pods == 1:

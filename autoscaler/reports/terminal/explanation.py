@@ -9,7 +9,7 @@ from autoscaler.explain.result import Cost, Explanation, Loss, Miss, Nodes, Sugg
 from autoscaler.model.quantity import CPU, PODS, format_amount, format_resources, resource_order
 from autoscaler.model.reasons import listed
 from autoscaler.planning.policies.policy import policy_named
-from autoscaler.reports import reserves, teams
+from autoscaler.reports import queues, reserves, teams
 from autoscaler.reports.terminal.console import Labelled, Rows, sections, styled
 from autoscaler.reports.terminal.history import last_resizes
 from autoscaler.reports.terminal.plan import notes
@@ -78,6 +78,8 @@ def _decision(answer: Explanation, several: bool) -> Iterator[RenderableType]:
     if answer.team:
         yield labelled_line("Team", teams.sentence(answer.team))
     yield from (labelled_line("Reserve", reserves.sentence(reserve)) for reserve in answer.reserves if reserve.active)
+    if answer.queue:
+        yield labelled_line("Queue", queues.sentence(answer.queue))
     if job.priority:
         yield labelled_line("Priority", str(job.priority))
     if several:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from rich.console import RenderableType
 from rich.text import Text
 
-from autoscaler.model.plan import JobPlan, Load, ReservePlan, TeamPlan, Waiting
+from autoscaler.model.plan import JobPlan, Load, QueuePlan, ReservePlan, TeamPlan, Waiting
 from autoscaler.model.quantity import format_resources, resource_order
-from autoscaler.reports import reserves, summary, teams
+from autoscaler.reports import queues, reserves, summary, teams
 from autoscaler.reports.baseline import Difference
 from autoscaler.reports.gates import Gate
 from autoscaler.reports.report import Report
@@ -28,6 +28,7 @@ def plan_table(report: Report, everything: bool = False) -> RenderableType:
         notes("PAUSED", "bold red", summary.pauses(plan), most),
         [load_rows(plan.load if everything else summary.main_loads(plan.load)), styled(summary.scope(plan), "dim")],
         _teams(plan.teams, most),
+        _queues(plan.queues, most),
         reserve_rows(plan.reserves),
         _jobs(plan.jobs, most_jobs),
         _waiting(plan.waiting, most),
@@ -89,7 +90,14 @@ def _rest(items: Sequence[object], most: int | None) -> int:
 
 
 def _teams(all_teams: Sequence[TeamPlan], most: int | None) -> Iterator[RenderableType]:
-    rows, found = Rows(*map(str.upper, teams.HEADINGS), right=(1, 3, 4, 5, 6, 7)), teams.rows(all_teams)
+    return _first_rows(Rows(*map(str.upper, teams.HEADINGS), right=(1, 3, 4, 5, 6, 7)), teams.rows(all_teams), most)
+
+
+def _queues(all_queues: Sequence[QueuePlan], most: int | None) -> Iterator[RenderableType]:
+    return _first_rows(Rows(*map(str.upper, queues.HEADINGS), right=range(4, 9)), queues.rows(all_queues), most)
+
+
+def _first_rows(rows: Rows, found: Sequence[Sequence[str]], most: int | None) -> Iterator[RenderableType]:
     for row in found[:most]:
         rows.add(row)
     if found:

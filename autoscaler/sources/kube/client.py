@@ -15,7 +15,7 @@ from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionErro
 
 from autoscaler.model.errors import AutoscaleError, ClusterError
 from autoscaler.model.kube.meta import ApiResource, Fields
-from autoscaler.model.kube.objects import FIELDS
+from autoscaler.model.kube.objects import FIELDS, FIELDS_IN_ANY_VERSION
 from autoscaler.sources.kube.kubeconfig import Credentials, load_credentials
 from autoscaler.workloads import FIELD_MANAGER
 
@@ -166,8 +166,8 @@ class Api:
         found = []
         for resource in resources:
             versions = sorted(groups.get(resource.group, ()), key=resource.api_version.__ne__)
-            if resource in FIELDS:  # Its fields are declared for one version.
-                versions = [version for version in versions if version == resource.api_version]
+            if resource in FIELDS:  # Its fields are declared for some versions only.
+                versions = [v for v in versions if resource._replace(api_version=v) in FIELDS_IN_ANY_VERSION]
             if not resource.group:
                 found.append(resource)
             elif version := next((version for version in versions if resource.plural in plurals(version)), None):

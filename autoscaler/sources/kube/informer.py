@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from autoscaler.cluster import Cluster
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.node import Node
-from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
+from autoscaler.model.kube.objects import FIELDS_IN_ANY_VERSION, NODES, PODS, Object
 from autoscaler.model.kube.pod import STUCK_AFTER, Pod
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.kube.workload import Workload, WorkloadKey
@@ -261,4 +261,4 @@ def _is(obj: Object, resource: ApiResource) -> bool:
         return resource is PODS
     if isinstance(obj, Workload):
         return obj.resource == resource
-    return resource is NODES if isinstance(obj, Node) else type(obj) is FIELDS.get(resource)
+    return resource is NODES if isinstance(obj, Node) else type(obj) is FIELDS_IN_ANY_VERSION.get(resource)

@@ -6,7 +6,7 @@ from queue import SimpleQueue
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.kube.meta import ApiResource
-from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
+from autoscaler.model.kube.objects import FIELDS, FIELDS_IN_ANY_VERSION, NODES, PODS, Object
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import Decoder
@@ -92,7 +92,9 @@ def mark_unread(cluster: Cluster, refused: Mapping[ApiResource, str]) -> None:
     core = {(resource.group, resource.kind, "", "") for resource in FIELDS}
     cluster.unread |= {obj.kind: obj.problem for key, obj in cluster.unreadable.items() if key in core}
     writers = {resource: right for resource, right in rights.items() if resource.kind in _CONTROLLER_KINDS}
-    jobs = [right for resource, right in rights.items() if resource not in FIELDS and resource not in writers]
+    jobs = [
+        right for resource, right in rights.items() if resource not in FIELDS_IN_ANY_VERSION and resource not in writers
+    ]
     cluster.warnings = [f"some jobs may be missing from the plan: no permission to {', '.join(jobs)}"] if jobs else []
     if writers:
         cluster.warnings.append(

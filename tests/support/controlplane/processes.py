@@ -26,10 +26,10 @@ class Processes:
             ["sh", "-c", WATCHDOG, self.directory], stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, process_group=0
         )
 
-    def start(self, name: str, *flags: str) -> None:
+    def start(self, name: str, *flags: str, program: Path | None = None) -> None:
         with (self.directory / f"{name}.log").open("ab") as log:
             self.running[name] = subprocess.Popen(
-                [find_binary(name), *flags],
+                [program or find_binary(name), *flags],
                 cwd=self.directory,
                 env={},
                 stdin=subprocess.DEVNULL,

@@ -1,0 +1,180 @@
+"""What an administrator sets up in Kueue: queues, cohorts, flavors and their quotas."""
+
+from msgspec import field
+from msgspec.structs import force_setattr
+
+from autoscaler.model.kube.meta import Fields, Int32, Labels, ObjectMeta
+from autoscaler.model.kube.podspec import Taint, Toleration
+from autoscaler.model.kube.selectors import LabelSelector
+from autoscaler.model.quantity import Quantity, parse_list
+
+
+class FlavorResourceQuota(Fields, frozen=True):
+    """The quota of one resource in one flavor. A limit that is absent is no limit."""
+
+    name: str
+    nominal_quota: Quantity
+    borrowing_limit: Quantity | None = None
+    lending_limit: Quantity | None = None
+
+    def __post_init__(self) -> None:
+        limits = {"borrowingLimit": self.borrowing_limit or 0, "lendingLimit": self.lending_limit or 0}
+        parse_list({"nominalQuota": self.nominal_quota, **limits}, self.name)
+
+
+class FlavorQuotas(Fields, frozen=True):
+    """One flavor's quotas."""
+
+    name: str
+    resources: tuple[FlavorResourceQuota, ...] = ()
+
+
+class ResourceGroup(Fields, frozen=True):
+    """Resources that a pod gets from one flavor, and the flavors in the order in which Kueue tries them."""
+
+    covered_resources: tuple[str, ...] = ()
+    flavors: tuple[FlavorQuotas, ...] = ()
+
+
+class QueuePreemption(Fields, frozen=True):
+    """Whether a queue's Workloads evict those that have borrowed its quota."""
+
+    reclaim_within_cohort: str = "Never"
+
+
+class FlavorFungibility(Fields, frozen=True):
+    """Whether Kueue looks on for a flavor in which a Workload need not borrow."""
+
+    when_can_borrow: str = ""
+
+
+class AdmissionCheckRule(Fields, frozen=True):
+    """An admission check, and the flavors that it applies to; all, if it names none."""
+
+    name: str = ""
+    on_flavors: tuple[str, ...] = ()
+
+
+class AdmissionChecksStrategy(Fields, frozen=True):
+    """What a Workload must pass, beside quota."""
+
+    admission_checks: tuple[AdmissionCheckRule, ...] = ()
+
+
+class ClusterQueueSpec(Fields, frozen=True):
+    """A queue's quotas and rules."""
+
+    resource_groups: tuple[ResourceGroup, ...] = ()
+    cohort_name: str = ""
+    queueing_strategy: str = "BestEffortFIFO"
+    namespace_selector: LabelSelector | None = None
+    """Without one, no namespace may use the queue."""
+    flavor_fungibility: FlavorFungibility = FlavorFungibility()
+    preemption: QueuePreemption = QueuePreemption()
+    admission_checks_strategy: AdmissionChecksStrategy = AdmissionChecksStrategy()
+    stop_policy: str = "None"
+    cohort: str = ""
+    admission_checks: tuple[str, ...] = ()
+    """The last two are v1beta1's. They are moved to their successors."""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "cohort_name", self.cohort_name or self.cohort)
+        force_setattr(self, "cohort", "")
+        if rules := tuple(map(AdmissionCheckRule, self.admission_checks)):
+            force_setattr(self, "admission_checks_strategy", AdmissionChecksStrategy(rules))
+            force_setattr(self, "admission_checks", ())
+
+
+class QueueCondition(Fields, frozen=True):
+    """One entry of a queue's `status.conditions`."""
+
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+
+
+class ReservedResource(Fields, frozen=True):
+    """How much of one resource a queue's Workloads hold."""
+
+    name: str
+    total: Quantity = 0
+
+    def __post_init__(self) -> None:
+        parse_list({"total": self.total}, self.name)
+
+
+class FlavorReservation(Fields, frozen=True):
+    """What a queue's Workloads hold of one flavor."""
+
+    name: str
+    resources: tuple[ReservedResource, ...] = ()
+
+
+class ClusterQueueStatus(Fields, frozen=True):
+    """Whether a queue is active, and Kueue's own count of its use."""
+
+    conditions: tuple[QueueCondition, ...] = ()
+    flavors_reservation: tuple[FlavorReservation, ...] = ()
+    reserving_workloads: Int32 | None = None
+
+
+class ClusterQueue(Fields, frozen=True):
+    """A pool of quota."""
+
+    kind: str = ""
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: ClusterQueueSpec = field(default_factory=ClusterQueueSpec)
+    status: ClusterQueueStatus = ClusterQueueStatus()
+
+
+class LocalQueueSpec(Fields, frozen=True):
+    """Where a LocalQueue leads, and whether it is stopped."""
+
+    cluster_queue: str = ""
+    stop_policy: str = "None"
+
+
+class LocalQueue(Fields, frozen=True):
+    """A namespace's name for a ClusterQueue."""
+
+    kind: str = ""
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: LocalQueueSpec = LocalQueueSpec()
+
+
+class CohortSpec(Fields, frozen=True):
+    """A cohort's parent, and the quotas that it adds to those of its members."""
+
+    parent_name: str = ""
+    resource_groups: tuple[ResourceGroup, ...] = ()
+    parent: str = ""
+    """v1alpha1's name for `parentName`."""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "parent_name", self.parent_name or self.parent)
+        force_setattr(self, "parent", "")
+
+
+class Cohort(Fields, frozen=True):
+    """Queues that lend to each other. They need no such object to do so."""
+
+    kind: str = ""
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: CohortSpec = CohortSpec()
+
+
+class ResourceFlavorSpec(Fields, frozen=True):
+    """A flavor's nodes, and the tolerations that its pods are given."""
+
+    node_labels: Labels = {}
+    node_taints: tuple[Taint, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_name: str = ""
+
+
+class ResourceFlavor(Fields, frozen=True):
+    """A class of nodes that has quota of its own."""
+
+    kind: str = ""
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: ResourceFlavorSpec = field(default_factory=ResourceFlavorSpec)

@@ -1,0 +1,192 @@
+"""Each elastic job's place in Kueue: its queue, its flavors, and what a replica costs there."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from autoscaler.cluster import NOT_SAVED, Cluster
+from autoscaler.fit.admission.template import admit_replica
+from autoscaler.model.job import Job, JobKey
+from autoscaler.model.kube.kueue.queues import ResourceFlavorSpec
+from autoscaler.model.kube.kueue.workload import KueueWorkload
+from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.quantity import PODS
+from autoscaler.planning.kueue.flavors import assign, choices, on_flavor, suits, unassignable
+from autoscaler.planning.kueue.queues import LeftWaiting, Queue, Queues, kueue_is_absent, unread_queues
+from autoscaler.planning.kueue.requests import Request, name_of, requests_of, unfinished_workloads, usage_of
+from autoscaler.planning.kueue.tree import FlavorResource, QuotaHolder, Usage
+
+_NOT_CHECKED = (
+    "new workers also wait for Kueue's quota, which is not in the snapshot: to check it, plan from a login that may "
+    "list clusterqueues,localqueues,resourceflavors,cohorts, or from its `autoscale snapshot`"
+)
+_NO_KUEUE = "it is labelled for a queue, but the cluster has no ClusterQueue, so Kueue's quota is not checked"
+
+
+@dataclass(eq=False)
+class Account:
+    """What one job is charged in its ClusterQueue. Without a queue, it has only the reason why the job may not grow."""
+
+    hold: str = ""
+    queue: Queue | None = None
+    cost: Usage = field(default_factory=dict)
+    """Of one replica."""
+    priority: int = 0
+    """Its Workload's, which need not be that of its pods."""
+    flavors: Sequence[ResourceFlavorSpec] = ()
+    """Those that Kueue has yet to write into its next pods."""
+    size: int = 0
+    least: int = 0
+    most: int | None = None
+    """A change of size below `least` or above `most` moves no quota that we can count on."""
+
+    def resize(self, size: int) -> None:
+        size = max(self.least, size if self.most is None else min(size, self.most))
+        if self.queue:
+            self.queue.charge(self.cost, size - self.size)
+        self.size = size
+
+    def keep(self, replicas: int) -> None:
+        """Sets quota aside for a growth that is left to the next plan."""
+        if self.queue:
+            self.queue.charge(self.cost, replicas)
+
+    def with_flavors(self, job: Job) -> Job:
+        made: dict[int, PodTemplate] = {id(template): template for template in job.templates}
+        for flavor in self.flavors:
+            made = {key: on_flavor(template, flavor) for key, template in made.items()}
+        return replace(job, templates=tuple(made[id(template)] for template in job.templates))
+
+    def gives_to(self, queue: Queue, priority: int, short: Usage) -> bool:
+        """Whether this job should shrink for a Workload that lacks `short`. No queue gives up its own quota."""
+        own = self.queue
+        if not own or self.priority > priority:
+            return False
+        return any(key in self.cost and own.owes(queue, key) for key in short)
+
+
+class Accounts:
+    """The account of each job that is in Kueue, and the Workloads that wait for the same quota."""
+
+    def __init__(self, cluster: Cluster, jobs: Sequence[Job]) -> None:
+        self._cluster = cluster
+        self.of_job: dict[JobKey, Account] = {}
+        self.warning = _NOT_CHECKED if cluster.unread.get("ClusterQueue") == NOT_SAVED else ""
+        """For a source that shows nothing of Kueue, as the first release's snapshots do. No job has an account."""
+        self.kept_for: dict[tuple[QuotaHolder, FlavorResource], list[str]] = {}
+        """By root and resource: the queued jobs for which the plan has set quota aside."""
+        self.wanted: dict[tuple[QuotaHolder, FlavorResource], dict[Queue, LeftWaiting]] = {}
+        """Likewise, for each queue, the last of the jobs that are left waiting for that quota."""
+        self.unmet: list[tuple[Queue, Usage]] = []
+        """What would get each of those admitted."""
+        unread = unread_queues(cluster)
+        if not unread and kueue_is_absent(cluster):
+            self.warning = _NO_KUEUE
+        self.workloads = [] if unread else unfinished_workloads(cluster)
+        self.queues = Queues(cluster, self.workloads, {pod.key for job in jobs for pod in job.surplus})
+        self.spoken_for: set[str] = set()
+        """The Workloads of the jobs with accounts. Nobody gives way for those: they are growth."""
+        self._owned: dict[tuple[str, str, str], list[KueueWorkload]] = {}
+        for workload in self.workloads:
+            for owner in workload.metadata.owner_references:
+                self._owned.setdefault((workload.metadata.namespace, owner.kind, owner.name), []).append(workload)
+        for job in jobs:
+            if job.kueue and not job.skip and not self.warning:
+                self.of_job[job.key] = Account(f"Kueue's quota is not known: {unread}") if unread else self._open(job)
+
+    def _open(self, job: Job) -> Account:
+        assert job.kueue
+        key, per_pod = job.key, job.kueue.per_pod
+        owners = [job.kueue.owner, *(("Pod", p.name) for r in job.replicas if per_pod for p in r.pods)]
+        own = {name_of(w): w for kind, name in owners for w in self._owned.get((key.namespace, kind, name), ())}
+        holding = [w for w in own.values() if w.status.admission and not w.condition("Evicted")]
+        if len(holding) >= (job.minimum if per_pod else 1):
+            self.spoken_for.update(own)
+        elif own:
+            return Account("Kueue has yet to admit it")
+        proposed = self._cluster.workloads[key.workload].proposed
+        if not (holding or per_pod or proposed):
+            return Account("it has no Workload in Kueue; is Kueue running?")
+
+        queue = self.queues.find(key.namespace, holding[0].spec.queue_name if holding else job.kueue.queue)
+        if isinstance(queue, str):
+            return Account(queue)
+        if any(w.status.admission and w.status.admission.cluster_queue != queue.name for w in holding):
+            return Account(f"it was admitted by another queue than {queue}")
+        if holding and not per_pod:
+            account, admitted = self._of_slice(job, queue, holding[0])
+        else:
+            account, admitted = self._of_replicas(job, queue, holding), len(holding)
+        if holding:
+            account.priority = max(workload.spec.priority for workload in holding)
+        if account.queue:
+            self._settle(account, job, admitted, proposed)
+        return account
+
+    def _of_slice(self, job: Job, queue: Queue, workload: KueueWorkload) -> tuple[Account, int]:
+        """An elastic job has one Workload, and stays in its flavors. Also returns the size that is admitted."""
+        requests = list(requests_of(self._cluster, workload))
+        named = [request for request in requests if request.name == job.key.part.lower()]
+        named = named or [request for request in requests if request.name != "head" and not job.key.part]
+        if len(named) != 1 or not named[0].flavors:
+            return Account(f"its Workload {workload.metadata.name} has no flavor for these workers"), 0
+        request, width = named[0], len(job.templates)
+        account = Account("", queue, usage_of([request._replace(pods=width)]))
+        names, spec = dict.fromkeys(request.flavors.values()), job.templates[0].spec
+        if unfit := [name for name in names if name not in queue.flavors or not suits(queue.flavors[name], spec)]:
+            account.hold = f"its flavor {unfit[0]} has left {queue}, or no longer suits its pods"
+        elif changed := sorted((request.each.keys() & {key.resource for key in queue.quota}) - request.flavors.keys()):
+            account.hold = f"it was admitted before {queue} had a quota of {changed[0]}"
+        elif queue.by_topology([request]):
+            account.hold = "Kueue places its pods by topology, which is not modelled"
+        else:
+            account.hold = queue.unjudged([request]) or ""
+            # Kueue writes a flavor into the template once. A toleration that the flavor gains later reaches no pod.
+            flavors = (queue.flavors[name] for name in names)
+            account.flavors = [
+                f for f in flavors if not (f.node_labels and f.node_labels.items() <= spec.node_selector.items())
+            ]
+        return account, request.pods // width
+
+    def _of_replicas(self, job: Job, queue: Queue, holding: Sequence[KueueWorkload]) -> Account:
+        """Kueue chooses flavors anew for each replica of a Deployment or LeaderWorkerSet, and for a new job."""
+        held = [list(requests_of(self._cluster, workload)) for workload in holding]
+        requests = held[-1] if held else list(self._from_templates(job))
+        if problem := unassignable(queue, requests):
+            return Account(problem)
+        times = 1 if job.kueue and job.kueue.per_pod else job.size
+        whole = [request._replace(pods=request.pods * times) for request in requests]
+        chosen = assign(queue, whole) or (requests if held else next(choices(queue, whole)))
+        if any(name not in queue.flavors for request in chosen for name in request.flavors.values()):
+            return Account(f"its flavor has left {queue}")
+        requests = [request._replace(flavors=given.flavors) for request, given in zip(requests, chosen, strict=True)]
+        names = dict.fromkeys(name for request in requests for name in request.flavors.values())
+        account = Account(queue.unjudged(requests) or "", queue, usage_of(requests))
+        account.flavors = [queue.flavors[name] for name in names]
+        if any(usage_of(some) != account.cost for some in held):  # We cannot tell which flavor a shrink would free.
+            account.least = min(job.size, len(held))
+        return account
+
+    def _from_templates(self, job: Job) -> Iterator[Request]:
+        pods = {id(t): (t, a.pod) for t, a in zip(job.templates, admit_replica(self._cluster, job), strict=True)}
+        for key, count in Counter(map(id, job.templates)).items():
+            template, pod = pods[key]
+            yield Request("", count, template, {name: n for name, n in pod.requests.items() if n} | {PODS: 1})
+
+    def _settle(self, account: Account, job: Job, admitted: int, proposed: bool) -> None:
+        """Charges for a resize that Kueue has yet to answer."""
+        queue, more = account.queue, job.size - admitted
+        assert queue
+        usage = {key: amount * abs(more) for key, amount in account.cost.items()}
+        account.size = job.size
+        if more < 0:
+            self.queues.releasing.append((queue, usage))
+        elif more and (short := queue.shortfall(usage)):
+            key = next(iter(short))
+            account.size = account.most = admitted
+            account.hold = f"{more} of its {job.size} workers wait for Kueue: {queue.describe(key, usage[key])}"
+            queue.left_waiting.append(LeftWaiting(str(job.key), account.priority))
+        elif more:
+            queue.charge(usage)
+            if not proposed:
+                account.hold = account.hold or f"Kueue has yet to admit {more} of its {job.size} workers"

@@ -1,0 +1,178 @@
+"""The ClusterQueues of a cluster, joined into their cohorts and charged with what their Workloads hold."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from autoscaler.cluster import NOT_SAVED, Cluster
+from autoscaler.model.kube.admission import Namespace
+from autoscaler.model.kube.kueue import KUEUE_GROUP, QUEUE_KINDS
+from autoscaler.model.kube.kueue.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
+from autoscaler.model.kube.kueue.workload import KueueWorkload
+from autoscaler.model.quantity import format_amount
+from autoscaler.planning.kueue.requests import Request, requests_of, usage_of
+from autoscaler.planning.kueue.tree import FlavorResource, QuotaHolder, Usage, units
+
+
+class LeftWaiting(NamedTuple):
+    """A Workload that the plan leaves in its queue."""
+
+    name: str
+    priority: int
+
+
+class Queue(QuotaHolder):
+    """A ClusterQueue, with what the plan has decided about the Workloads that wait in it."""
+
+    def __init__(self, stored: ClusterQueue, cluster: Cluster) -> None:
+        super().__init__(stored.metadata.name, stored.spec.resource_groups)
+        self.spec, self.status = stored.spec, stored.status
+        self.strict = self.spec.queueing_strategy == "StrictFIFO"
+        known = cluster.all(ResourceFlavor)
+        names = [flavor.name for group in self.spec.resource_groups for flavor in group.flavors]
+        self.flavors = {name: known["", name].spec for name in names if ("", name) in known}
+        if self.spec.preemption.reclaim_within_cohort != "Never":
+            self.reclaimers = {key: [self.name] for key in self.quota}
+        self.left_waiting: list[LeftWaiting] = []
+        self.before = Counter[FlavorResource]()
+        """Its use before the plan."""
+
+        self.closed = ""
+        """Why it admits nothing, or why we cannot tell."""
+        if self.spec.stop_policy != "None":
+            self.closed = f"{self} is stopped (stopPolicy: {self.spec.stop_policy})"
+        elif missing := [name for name in names if name not in self.flavors]:
+            self.closed = f"{self} is not active: ResourceFlavor {missing[0]} was not found"
+        elif causes := [c.reason for c in self.status.conditions if c.type == "Active" and c.status != "True"]:
+            self.closed = f"{self} is not active ({causes[0]})"
+
+    def __str__(self) -> str:
+        return f"ClusterQueue {self.name}"
+
+    def shortfall(self, usage: Usage) -> Usage:
+        return {key: lack for key, amount in usage.items() if (lack := amount - self.available(key)) > 0}
+
+    def would_borrow(self, usage: Usage) -> bool:
+        return any(amount > self.unused(key) for key, amount in usage.items())
+
+    def describe(self, key: FlavorResource, needed: int) -> str:
+        amounts = self.use[key], self.quota[key], max(0, self.available(key)), needed
+        use, quota, free, need = (format_amount(key.resource, amount) for amount in amounts)
+        cohort = f" in cohort {self.parent.name}" if self.parent else ""
+        return (
+            f"{self} uses {use} of its {quota} {key.resource} in flavor {key.flavor}, "
+            f"and {free} of the {need} needed can be had{cohort}"
+        )
+
+    def unjudged(self, requests: Sequence[Request]) -> str | None:
+        """What Kueue would ask of pods with these flavors, beside quota."""
+        flavors = {name for request in requests for name in request.flavors.values()}
+        for check in self.spec.admission_checks_strategy.admission_checks:
+            if not check.on_flavors or flavors.intersection(check.on_flavors):
+                return f"{self} has the admission check {check.name}, whose answer cannot be foreseen"
+        if any(request.needs_topology for request in requests):
+            return "Kueue must place its pods by topology, which is not modelled"
+        return None
+
+    def by_topology(self, requests: Sequence[Request]) -> bool:
+        """Whether Kueue itself picks the nodes of these pods, and so admits them only when they have room."""
+        return any(self.flavors[name].topology_name for request in requests for name in request.flavors.values())
+
+
+class Queues:
+    """Every ClusterQueue by name, and the quota that Kueue is about to take back in each."""
+
+    def __init__(self, cluster: Cluster, workloads: Sequence[KueueWorkload], leaving: Collection[object]) -> None:
+        """`leaving` has the keys of the pods that their controllers are about to delete."""
+        self._cluster = cluster
+        self.by_name = {key[1]: Queue(stored, cluster) for key, stored in sorted(cluster.all(ClusterQueue).items())}
+        self.releasing: list[tuple[Queue, Usage]] = []
+        """Growth cannot count on it yet, and no job shrinks to free as much again."""
+        self.unsettled: set[QuotaHolder] = set()
+        """The roots beneath which Kueue counts Workloads that we do not see, as just after one has ended."""
+        self._join_cohorts()
+        seen = Counter[Queue]()
+        for workload in workloads:
+            if (admission := workload.status.admission) and (queue := self.by_name.get(admission.cluster_queue)):
+                seen[queue] += 1
+                queue.charge(usage := usage_of(list(requests_of(cluster, workload))))
+                if workload.condition("Evicted") or self._pods_are_leaving(workload, leaving):
+                    self.releasing.append((queue, usage))
+        for queue in self.by_name.values():
+            if queue.status.reserving_workloads is None or queue.status.reserving_workloads > seen[queue]:
+                self._charge_unseen(queue)
+            queue.before = Counter(queue.use)
+
+    def find(self, namespace: str, name: str) -> Queue | str:
+        """The ClusterQueue behind a LocalQueue, or why nothing is admitted through it."""
+        local = self._cluster.all(LocalQueue).get((namespace, name))
+        if not local:
+            return f"LocalQueue {namespace}/{name} was not found"
+        if local.spec.stop_policy != "None":
+            return f"LocalQueue {namespace}/{name} is stopped (stopPolicy: {local.spec.stop_policy})"
+        if not (queue := self.by_name.get(name := local.spec.cluster_queue)):
+            odd = (KUEUE_GROUP, "ClusterQueue", "", name) in self._cluster.unreadable
+            return f"ClusterQueue {name} {'cannot be read' if odd else 'was not found'}"
+        stored, selector = self._cluster.all(Namespace).get(("", namespace)), queue.spec.namespace_selector
+        if not queue.closed and (not selector or (stored and not selector.matches(stored.metadata.labels))):
+            return f"the namespaceSelector of {queue} leaves out namespace {namespace}"
+        return queue.closed or queue
+
+    def _join_cohorts(self) -> None:
+        specs = {key[1]: cohort.spec for key, cohort in sorted(self._cluster.all(Cohort).items())}
+        parents = {name: spec.parent_name for name, spec in specs.items()}
+
+        def lineage(name: str) -> Iterator[str]:
+            """Longer than any true one if the cohorts form a cycle."""
+            for _ in range(len(parents) + 2):
+                if name:
+                    yield name
+                name = parents.get(name, "")
+
+        names = dict.fromkeys([*parents, *parents.values(), *(q.spec.cohort_name for q in self.by_name.values())])
+        depths = {name: depth for name in names if 0 < (depth := len(list(lineage(name)))) <= len(parents) + 1}
+        cohorts = {name: QuotaHolder(name, specs[name].resource_groups if name in specs else ()) for name in depths}
+        odd = [obj for obj in self._cluster.unreadable.values() if obj.kind in ("ClusterQueue", "Cohort")]
+        for queue in self.by_name.values():
+            if (name := queue.spec.cohort_name) in cohorts:
+                queue.join(cohorts[name])
+            elif name:
+                queue.closed = f"the parents of cohort {name} form a cycle"
+            if name and odd:
+                queue.closed = f"{odd[0]} cannot be read, and may share quota with {queue}"
+        for name in sorted(cohorts, key=depths.__getitem__, reverse=True):
+            if parents.get(name):
+                cohorts[name].join(cohorts[parents[name]])
+
+    def _pods_are_leaving(self, workload: KueueWorkload, leaving: Collection[object]) -> bool:
+        """Pods that Kueue admitted one by one hold their quota until they have ended."""
+        namespace, owners = workload.metadata.namespace, workload.metadata.owner_references
+        if not owners or any(owner.kind != "Pod" for owner in owners):
+            return False
+        pods = (self._cluster.pod(namespace, owner.name) for owner in owners)
+        return all(not pod or pod.terminating or pod.key in leaving for pod in pods)
+
+    def _charge_unseen(self, queue: Queue) -> None:
+        """A queue's status lags behind its Workloads, so it counts only where some of those are missing."""
+        for flavor in queue.status.flavors_reservation:
+            for reserved in flavor.resources:
+                key = FlavorResource(flavor.name, reserved.name)
+                if (unseen := units(reserved.name, reserved.total) - queue.use[key]) > 0:
+                    queue.charge({key: unseen})
+                    if not any(obj.group == KUEUE_GROUP for obj in self._cluster.unreadable.values()):
+                        self.unsettled.add(queue.root)
+
+
+def unread_queues(cluster: Cluster) -> str | None:
+    """Why Kueue's quotas are not known. A file may lack Cohorts, for a cluster need have none."""
+    if failed := cluster.unreadable.get((KUEUE_GROUP, "Workload", "", "")):
+        return failed.problem
+    for kind in (*QUEUE_KINDS, "Workload"):
+        if (cause := cluster.unread.get(kind)) and (kind, cause) != ("Cohort", NOT_SAVED):
+            return f"no {kind} is in the snapshot" if cause == NOT_SAVED else cause
+    return None
+
+
+def kueue_is_absent(cluster: Cluster) -> bool:
+    """Whether nothing shows that the cluster has Kueue. A queue's label then means nothing."""
+    return not (cluster.all(ClusterQueue) or any(key.group == KUEUE_GROUP for key in cluster.workloads))

@@ -1,0 +1,225 @@
+"""Queued Workloads are waiting demand: jobs that share their quota shrink, if that gets them admitted and running."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+from autoscaler.model.reasons import Reason, listed
+from autoscaler.planning.job_state import JobState
+from autoscaler.planning.kueue.accounts import Accounts
+from autoscaler.planning.kueue.flavors import assign, choices
+from autoscaler.planning.kueue.queued import Queued
+from autoscaler.planning.kueue.queues import LeftWaiting, Queue
+from autoscaler.planning.kueue.requests import Request, name_of, queue_order, usage_of
+from autoscaler.planning.kueue.starting import starting
+from autoscaler.planning.kueue.tree import QuotaHolder
+from autoscaler.planning.pending.demand import Demand
+from autoscaler.planning.pending.reservations import Placed, Reservations
+from autoscaler.planning.pending.results import PendingResult
+from autoscaler.planning.reclaim.constraints import Constraints
+from autoscaler.planning.reclaim.reclaimer import Reclaimer
+from autoscaler.planning.reclaim.team_floors import TeamRule
+from autoscaler.planning.state import PlanState
+
+_MOST_LISTED = 50
+"""Of the Workloads that are left waiting in one queue. A queue may hold thousands."""
+
+
+def serve_queued(state: PlanState, reservations: Reservations) -> None:
+    if not (accounts := state.capacity.kueue):
+        return
+    with state.after_terminations():
+        for queue, usage in accounts.queues.releasing:
+            queue.charge(usage, -1)
+        _Server(state, accounts, reservations).serve()
+        for queue, usage in accounts.queues.releasing:
+            queue.charge(usage)
+
+
+class _Server:
+    """The Workloads that still wait for quota which some elastic job shares, in Kueue's order."""
+
+    def __init__(self, state: PlanState, accounts: Accounts, reservations: Reservations) -> None:
+        self._state, self._accounts, self._reservations = state, accounts, reservations
+        self._capacity = state.capacity
+        self._jobs: dict[QuotaHolder, list[JobState]] = {}
+        for planned in state.jobs:
+            if planned.account and planned.account.queue:
+                self._jobs.setdefault(planned.account.queue.root, []).append(planned)
+        self._waiting = dict.fromkeys(self._gather())
+
+    def serve(self) -> None:
+        for admitted, missing in starting(self._state, self._accounts, self._jobs):
+            if placed := self._reservations.place(demand := admitted.demand(missing)):
+                self._record(demand, placed, f"Kueue has admitted it to {admitted.queue}, and its pods are due")
+        # Kueue admits what fits without waiting for us, whatever is ahead of it, unless the queue is strict.
+        blocked: set[Queue] = set()
+        for queued in list(self._waiting):
+            free = queued.queue not in blocked and not queued.refusal and not self._ahead(queued)
+            if free and (requests := assign(queued.queue, queued.requests)):
+                self._await_admission(queued, requests)
+            elif queued.queue.strict:
+                blocked.add(queued.queue)
+        refused: dict[object, str] = {}
+        for queued in list(self._waiting):
+            if why := self._ahead(queued) or refused.get(queued.likeness) or self._shrink_for(queued):
+                refused[queued.likeness] = why
+                self._leave_waiting(queued, why)
+
+    def _gather(self) -> Iterator[Queued]:
+        accounts = self._accounts
+        for workload in accounts.workloads:
+            if workload.status.admission or not workload.spec.active or name_of(workload) in accounts.spoken_for:
+                continue
+            queue = accounts.queues.find(workload.metadata.namespace, workload.spec.queue_name)
+            if isinstance(queue, Queue) and queue.root in self._jobs:
+                queued = Queued(workload, queue, self._capacity)
+                if workload.metadata.annotations.replaces:  # The growth of a job that runs already.
+                    queue.left_waiting.append(LeftWaiting(str(queued.key), queued.priority))
+                elif queued.requests:
+                    yield queued
+
+    def _ahead(self, queued: Queued) -> str | None:
+        first = next((other for other in queued.queue.left_waiting if other.priority >= queued.priority), None)
+        return f"the queue is StrictFIFO, and {first.name} is ahead of it" if first and queued.queue.strict else None
+
+    def _await_admission(self, queued: Queued, requests: list[Request]) -> None:
+        """Its room is kept only for a while, lest an outage of Kueue hold up the jobs outside it."""
+        queue, demand = queued.queue, queued.demand(requests)
+        resized = (planned.job.last_resize or 0 for planned in self._jobs[queue.root])
+        until = max(queued.since, *resized) + self._state.limits.bind_timeout
+        self._capacity.replan_times.append(until)
+        recent = self._capacity.now < until or any(planned.shrunk for planned in self._jobs[queue.root])
+        placed = self._reservations.place(demand) if recent else None
+        if not placed and queue.by_topology(requests) and self._capacity.misfit(demand.pod_sets, ""):
+            return  # It waits for room, and has no pods to show for it.
+        self._keep_quota(queued, requests)
+        if placed:
+            self._record(demand, placed, f"{queue} has quota for it, which is kept until Kueue admits it")
+        else:
+            why = "its pods have no room yet" if recent else "Kueue has not admitted it"
+            self._list(demand, f"{queue} has quota for it, which is kept, but {why}")
+
+    def _shrink_for(self, queued: Queued) -> str | None:
+        """Returns why not."""
+        if queued.refusal:
+            return queued.refusal
+        if queued.queue.root in self._accounts.queues.unsettled:
+            return "Kueue counts quota for Workloads that are not seen, so no job shrinks for it yet"
+        refusals = []
+        for requests in choices(queued.queue, queued.requests):
+            if not (why := self._try(queued, requests)):
+                return None
+            refusals.append(why)
+        return refusals[0]
+
+    def _try(self, queued: Queued, wanted: list[Request]) -> str | None:
+        queue, usage = queued.queue, usage_of(wanted)
+        lacks = next((queue.describe(key, usage[key]) for key in queue.shortfall(usage)), "")
+        if lacks and self._reclaimer.budget_spent:
+            return lacks
+        with self._capacity.undo.trial() as trial:
+            gave = self._free_quota(queued, wanted) if lacks else []
+            if not (requests := assign(queue, queued.requests)):
+                return f"{lacks}; no job of its priority or lower can shrink enough to help"
+            if why := queue.unjudged(requests) or (self._rival(queued, requests) if gave else None):
+                return why
+            demand = queued.demand(requests)
+            if demand.refusal:
+                return demand.refusal.message
+            if not (placed := self._reservations.place(demand)):
+                gave += self._reclaimer.make_room(demand.pod_sets, self._constraints(demand, demand.priority))
+                if not (placed := self._reservations.place(demand)):
+                    why = self._reservations.refusal(demand).message
+                    return f"no job shrinks for it, as its pods would not run: {why}"
+            trial.keep()
+        gave = list(dict.fromkeys(gave))
+        self._keep_quota(queued, requests)
+        self._record(demand, placed, f"it waits in {queue}", gave)
+        for planned in gave:
+            if len(planned.reasons.receivers) == 1:
+                planned.reasons.shrink(Reason("make-room", f"gives way to {queued.key}, which waits in {queue}"))
+        return None
+
+    def _free_quota(self, queued: Queued, wanted: list[Request]) -> list[JobState]:
+        """Shrinks the jobs whose Workloads have the lowest priority first."""
+        queue, usage, levels = queued.queue, usage_of(wanted), dict[int, set[JobState]]()
+
+        def gives(planned: JobState) -> bool:
+            return bool(planned.account and planned.account.gives_to(queue, queued.priority, queue.shortfall(usage)))
+
+        for planned in self._jobs[queue.root]:
+            if planned.account and planned.target > planned.job.minimum and gives(planned):
+                levels.setdefault(planned.account.priority, set()).add(planned)
+        if not levels:
+            return []
+        before, gave = {planned: planned.target for level in levels.values() for planned in level}, []
+        demand = queued.demand(wanted)
+        for _, level in sorted(levels.items()):
+            constraints = self._constraints(demand, max(demand.priority, *(planned.priority for planned in level)))
+            gave += self._reclaimer.reduce_excess(
+                constraints, lambda: queue.shortfall(usage), level.__contains__, gives
+            )
+        # One job's large step may have made another's shrink needless.
+        for planned in reversed(gave):
+            with self._capacity.undo.trial() as trial:
+                planned.resize(before[planned])
+                if not queue.shortfall(usage):
+                    trial.keep()
+        return [planned for planned in gave if planned.target < before[planned]]
+
+    def _rival(self, queued: Queued, requests: list[Request]) -> str | None:
+        """A Workload that would get the freed quota instead. Among queues, those that need not borrow lead."""
+        order, seen = (queued.queue.would_borrow(usage_of(requests)), queue_order(queued.workload)), set()
+        for other in self._waiting:
+            if other is queued or other.queue.root is not queued.queue.root or other.likeness in seen:
+                continue
+            seen.add(other.likeness)
+            if other.refusal or not (theirs := assign(other.queue, other.requests)):
+                continue
+            borrows = order[0] if other.queue is queued.queue else other.queue.would_borrow(usage_of(theirs))
+            if (borrows, queue_order(other.workload)) < order:
+                other.queue.charge(usage_of(theirs))
+                still_fits = assign(queued.queue, queued.requests)
+                other.queue.charge(usage_of(theirs), -1)
+                if not still_fits:
+                    return f"Kueue would give the quota that a shrink frees to {other.key}"
+        return None
+
+    def _constraints(self, demand: Demand, priority: int) -> Constraints:
+        team = self._reservations.team_of(demand)
+        return Constraints(priority, team_rule=TeamRule.for_need(team, demand.requests) if team else None)
+
+    def _keep_quota(self, queued: Queued, requests: Sequence[Request]) -> None:
+        del self._waiting[queued]
+        queued.queue.charge(usage := usage_of(requests))
+        for key in usage:
+            self._accounts.kept_for.setdefault((queued.queue.root, key), []).append(str(queued.key))
+
+    def _leave_waiting(self, queued: Queued, why: str) -> None:
+        queue, left = queued.queue, LeftWaiting(str(queued.key), queued.priority)
+        queue.left_waiting.append(left)
+        if len(queue.left_waiting) > _MOST_LISTED:
+            return
+        self._list(queued.demand(queued.requests), f"it waits in Kueue: {why}")
+        for requests in () if queued.refusal else choices(queue, queued.requests):
+            self._accounts.unmet.append((queue, usage := usage_of(requests)))
+            for key in usage:
+                self._accounts.wanted.setdefault((queue.root, key), {})[queue] = left
+
+    def _record(self, demand: Demand, placed: Placed, message: str, gave: Sequence[JobState] = ()) -> None:
+        results, start = self._reservations.results, len(self._reservations.results)
+        self._reservations.record(demand, placed, gave)
+        for i, result in enumerate(results[start:], start):
+            if names := sorted(map(str, result.helped_by)):
+                verb = "gives" if len(names) == 1 else "give"
+                results[i] = result._replace(reason=Reason("make-room", f"{message}; {listed(names)} {verb} way"))
+            else:
+                results[i] = result._replace(status="fits", reason=Reason("fits", message))
+
+    def _list(self, demand: Demand, message: str) -> None:
+        reason = Reason("kueue-quota", message)
+        self._reservations.results += [PendingResult(demand, pods, "unplaceable", reason) for pods in demand.pod_sets]
+
+    @cached_property
+    def _reclaimer(self) -> Reclaimer:
+        return Reclaimer(self._capacity, self._state.jobs)
