@@ -1,9 +1,10 @@
 """What a recording adds up to. These structs are `report -o json`, field for field."""
 
 import sqlite3
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -135,10 +136,17 @@ class _Sums:
 
 
 _GPU_TIMES = ("gpu", "extra_gpu", "yielded_gpu", "planned_gpu", "lost_gpu")
+_TIMED = f"(SELECT *, {OVERLAP} AS t FROM sizes WHERE {WITHIN})"
+# Three narrow passes take half as long as one that sorts whole rows.
 _SIZES = f"""
-SELECT job, size, reason, total(t), total(t * gpus), total(t * extra_gpus), total(t * yielded_gpus),
-    total(t * planned_gpus), total(t * (workers = size))
-FROM (SELECT *, {OVERLAP} AS t FROM sizes WHERE {WITHIN}) GROUP BY job, size, reason"""
+SELECT job, min(size), max(size), total(t * gpus), total(t * extra_gpus), total(t * yielded_gpus),
+    total(t * planned_gpus)
+FROM {_TIMED} GROUP BY job"""
+_REASONS = f"""
+SELECT job, reason, max(t) FROM (SELECT job, reason, total(t) AS t FROM {_TIMED} GROUP BY job, reason) GROUP BY job"""
+_MEASURED = f"""
+SELECT job, size, total(t) FROM {_TIMED}
+WHERE workers = size AND job IN (SELECT id FROM jobs WHERE measured LIKE '%=%=%') GROUP BY job, size"""
 _RESIZES = "SELECT job, count(*), total(lost_gpu_seconds) FROM resizes WHERE time >= :since GROUP BY job"
 # A pod that waited across a gap has several rows.
 _WAITS = f"""
@@ -150,19 +158,20 @@ def summarize_recording(db: sqlite3.Connection, period: Period) -> tuple[GainRep
     """Also gives the id of each of the report's jobs."""
     facts, total = read_jobs(db), _Sums()
     jobs, teams = defaultdict[int, _Sums](_Sums), defaultdict[str, _Sums](_Sums)
-    sizes, reasons = defaultdict[int, set[int]](set), defaultdict[int, Counter[str]](Counter)
-    curves = {job: parse_curve(known.measured) for job, known in facts.items()}
+    reasons = {job: str(reason) for job, reason, _ in db.execute(_REASONS, period.bounds)}
+    sizes: dict[int, tuple[int, int]] = {}
 
     def add(job: int | None, team: str, **amounts: float) -> None:
         for sums in (total, teams[team], *([] if job is None else [jobs[job]])):
             sums.add(**amounts)
 
-    for job, size, reason, seconds, *times, whole in _of_known(db.execute(_SIZES, period.bounds), facts):
+    for job, smallest, largest, *times in _of_known(db.execute(_SIZES, period.bounds), facts):
         add(job, facts[job].team, **dict(zip(_GPU_TIMES, times, strict=False)))
-        if (gain := change(curves[job], facts[job].submitted, size)) is not None and len(curves[job]) > 1:
-            add(job, facts[job].team, gain=gain * whole, measured=whole)
-        sizes[job].add(int(size))
-        reasons[job][str(reason)] += seconds
+        sizes[job] = int(smallest), int(largest)
+    for job, group in groupby(db.execute(_MEASURED, period.bounds), key=itemgetter(0)):
+        curve, submitted = parse_curve(facts[job].measured), facts[job].submitted
+        gains = [(gain, t) for _, size, t in group if (gain := change(curve, submitted, size)) is not None]
+        add(job, facts[job].team, gain=sum(gain * t for gain, t in gains), measured=sum(t for _, t in gains))
     for job, count, lost in _of_known(db.execute(_RESIZES, period.bounds), facts):
         add(job, facts[job].team, resizes=count, lost_gpu=lost)
     for team, job, count, waited, longest in db.execute(_WAITS, period.bounds):
@@ -187,14 +196,14 @@ def _of_known(rows: sqlite3.Cursor, facts: dict[int, JobFacts]) -> Iterator[Sequ
     return (row for row in rows if row[0] in facts)
 
 
-def _job(facts: JobFacts, sums: _Sums, sizes: set[int], reasons: Counter[str]) -> JobGains:
+def _job(facts: JobFacts, sums: _Sums, sizes: tuple[int, int], reason: str) -> JobGains:
     return JobGains(
         **{field: getattr(facts, field) for field in ("name", "namespace", "kind", "part", "team", "submitted")},
         **sums.figures(),
         created=format_time(facts.created),
         smallest=min(sizes),
         largest=max(sizes),
-        main_reason=reasons.most_common(1)[0][0],
+        main_reason=reason,
     )
 
 
