@@ -1,0 +1,75 @@
+"""Each node's value of a label, and the labels that name a GPU model."""
+
+from difflib import get_close_matches
+
+import numpy as np
+
+from autoscaler.fit.eligible import NodeSubset
+from autoscaler.fit.node_index import Positions
+from autoscaler.fit.node_state import NodeState
+
+NVIDIA_PRODUCT = "nvidia.com/gpu.product"
+GPU_MODEL_LABELS = (
+    NVIDIA_PRODUCT,
+    "amd.com/gpu.product-name",
+    "cloud.google.com/gke-accelerator",
+    "eks.amazonaws.com/instance-gpu-name",
+    "k8s.amazonaws.com/accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+    "karpenter.azure.com/sku-gpu-name",
+)
+_NVIDIA_DRIVER = "gpu.nvidia.com"
+
+
+class NodeLabel:
+    """One label's values, numbered from 1, and the number of each node. A node that lacks the label has 0."""
+
+    def __init__(self, node_state: NodeState, key: str) -> None:
+        self.key = key
+        self.values: list[str | None] = [None]
+        self.number_of: Positions = np.zeros(len(node_state.index), dtype=np.intp)
+        self._subsets: dict[frozenset[int], NodeSubset] = {}
+        labelled = node_state.index.by_label(key)
+        by_devices = _products(node_state) if key == NVIDIA_PRODUCT else {}
+        for value in sorted({*labelled, *by_devices}):
+            self.number_of[labelled.get(value, []) + by_devices.get(value, [])] = len(self.values)
+            self.values.append(value)
+
+    def nodes_with(self, numbers: frozenset[int]) -> NodeSubset:
+        if numbers not in self._subsets:
+            mask = np.isin(self.number_of, list(numbers))
+            self._subsets[numbers] = NodeSubset(mask, f"didn't agree with its workers on {self.key}")
+        return self._subsets[numbers]
+
+
+def node_label(node_state: NodeState, key: str) -> NodeLabel:
+    known = node_state.shared(_known)
+    if key not in known:
+        known[key] = NodeLabel(node_state, key)
+    return known[key]
+
+
+def no_node_has(node_state: NodeState, key: str) -> str:
+    keys = sorted({known for node in node_state.index.nodes for known in node.labels})
+    near = [known for known in keys if known.lower().endswith(key.lower())] or get_close_matches(key, keys, 1, 0.75)
+    return "no node has that label" + (f"; did you mean {near[0]}?" if near else "")
+
+
+def _known(node_state: NodeState) -> dict[str, NodeLabel]:
+    return {}
+
+
+def _products(node_state: NodeState) -> dict[str, list[int]]:
+    """The nodes that lack the label, by what their DRA devices say, written as the label would be."""
+    if not node_state.devices:
+        return {}
+    inventory, names = node_state.devices.devices.inventory, dict[int, set[str]]()
+    for (driver, device), node in zip(inventory.devices, inventory.node_of.tolist(), strict=True):
+        product = device.attributes.get("productName") or device.attributes.get(f"{_NVIDIA_DRIVER}/productName")
+        if driver == _NVIDIA_DRIVER and product and product.string and node < len(inventory.nodes):
+            names.setdefault(node, set()).add(product.string)
+    found: dict[str, list[int]] = {}
+    for node, products in names.items():
+        if NVIDIA_PRODUCT not in inventory.nodes[node].labels:
+            found.setdefault("+".join(sorted(products)).replace(" ", "-"), []).append(node)
+    return found

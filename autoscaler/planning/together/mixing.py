@@ -1,0 +1,117 @@
+"""Whether a growth could put a job's workers on nodes that differ. We set only the size, and cannot steer a pod."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from autoscaler.fit.eligible import eligible
+from autoscaler.fit.node_index import Positions
+from autoscaler.fit.node_state import NodeState
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.reasons import listed
+from autoscaler.planning.job_state import JobState
+from autoscaler.planning.together.agreement import Agreement, agreement_of
+from autoscaler.planning.together.labels import GPU_MODEL_LABELS, NodeLabel, no_node_has, node_label
+from autoscaler.planning.together.open_nodes import OpenNodes
+
+
+def can_ever_mix(planned: JobState, agreement: Agreement) -> bool:
+    """False where the job's selectors or the nodes' taints keep it together already."""
+    node_state, label = planned.capacity.node_state, agreement.label
+    known, numbers = node_state.shared(_values_by_selectors), set(agreement.own)
+    for pod in filter(agreement.binds, (fit.pod for fit, _ in planned.pod_sets)):
+        nodes = eligible(node_state, pod, growth=False)
+        if (nodes, label) not in known:
+            known[nodes, label] = _numbers(label, nodes.matching if node_state.index.room_unknown else nodes.nodes)
+        numbers |= known[nodes, label]
+    return len(numbers) > max(len(agreement.own), 1)
+
+
+def mixing(
+    planned: JobState, agreement: Agreement, start: int, end: int, *, labelled_only: bool = False
+) -> str | None:
+    """How the replicas from `start` to `end` could disagree. With `labelled_only`, a missing label is no sign of it."""
+    node_state, (label, own) = planned.capacity.node_state, agreement
+    pod_sets = planned.pod_sets_between(start if own else planned.job.size, end)
+    pod_sets = [pod_set for pod_set in pod_sets if agreement.binds(pod_set.fit.pod)]
+    if not pod_sets or (labelled_only and 0 in own):
+        return None
+    nodes = np.concatenate([node_state.shared(OpenNodes).to(fit) for fit, _ in pod_sets])
+    if labelled_only:
+        nodes = nodes[label.number_of[nodes] > 0]
+    if own:
+        if not len(others := nodes[~label.nodes_with(own).mask[nodes]]):
+            return None
+        names = listed([node_state.index.nodes[node].name for node in np.unique(others).tolist()])
+        return (
+            f"a new worker could land on {names}, where {label.key} is {_named(label, _numbers(label, others))}, "
+            f"while its workers have {_named(label, own)}"
+        )
+    alone = not planned.job.size and sum(pods for _, pods in pod_sets) == 1
+    pods = [fit.pod for fit, _ in pod_sets]
+    if alone or len(numbers := _numbers(label, nodes)) < 2 or _follow_each_other(pods, label.key):
+        return None
+    return f"no worker has a node yet, and they could land on nodes that differ in {label.key}: {_named(label, numbers)}"
+
+
+def drop_unsure_growth(jobs: Iterable[JobState]) -> None:
+    """The last step: a shrink that was planned after a growth may have opened a node that disagrees."""
+    for planned in jobs:
+        if planned.target > (size := planned.job.size) and any(
+            can_ever_mix(planned, agreement) and mixing(planned, agreement, size, planned.target)
+            for agreement in planned.agreements
+        ):
+            planned.resize(size)
+
+
+def mixed_models_warning(planned: JobState) -> Iterator[str]:
+    job, capacity = planned.job, planned.capacity
+    for key in capacity.node_state.shared(_mixed_model_labels) if planned.target > job.size else ():
+        if key not in capacity.settings.keep_together:
+            agreement = agreement_of(capacity.node_state, job, key)
+            if can_ever_mix(planned, agreement) and mixing(
+                planned, agreement, job.size, planned.target, labelled_only=True
+            ):
+                # No node is named, or `watch` would log the warning anew as the free nodes change.
+                own = f" ({_named(agreement.label, agreement.own)} and others)" if agreement.own else ""
+                yield (
+                    f"its growth could mix GPU models{own}, and training runs at the pace of the slowest worker; "
+                    f"give it a nodeSelector on {key}, or set keep_together: [{key}]"
+                )
+                return
+
+
+def missing_label_warnings(node_state: NodeState, keys: Iterable[str]) -> Iterator[str]:
+    for key in keys:
+        if len(node_state.index) and len(node_label(node_state, key).values) == 1:
+            yield f"keep_together has no effect for {key}: {no_node_has(node_state, key)}"
+
+
+def _values_by_selectors(node_state: NodeState) -> dict[object, set[int]]:
+    return {}
+
+
+def _mixed_model_labels(node_state: NodeState) -> list[str]:
+    return [key for key in GPU_MODEL_LABELS if len(node_label(node_state, key).values) > 2]
+
+
+def _numbers(label: NodeLabel, nodes: Positions) -> set[int]:
+    return set(np.flatnonzero(np.bincount(label.number_of[nodes])).tolist())
+
+
+def _named(label: NodeLabel, numbers: Iterable[int]) -> str:
+    values = (label.values[number] for number in sorted(numbers))
+    return listed(["none" if value is None else value or '""' for value in values])
+
+
+def _follow_each_other(pods: Sequence[Pod], key: str) -> bool:
+    """Whether each requires an affinity to all of them, so that the first to bind settles the value."""
+    return all(
+        any(
+            term.topology_key == key
+            and term.label_selector
+            and all(term.label_selector.matches(other.labels) for other in pods)
+            for term in pod.shape.affinity
+        )
+        for pod in pods
+    )
