@@ -21,6 +21,7 @@ from autoscaler.planning.state import PlanState
 from autoscaler.planning.steps.growth import grow
 from autoscaler.planning.steps.limits import come_down_to_ceiling, come_down_to_maximum
 from autoscaler.planning.steps.rebalance import rebalance
+from autoscaler.planning.together.mixing import drop_unsure_growth
 from autoscaler.planning.unreadable import freeze_unsure
 from autoscaler.workloads import find_jobs
 
@@ -59,6 +60,7 @@ def run_steps(state: PlanState) -> PendingQueue:
     keep_reserves(state)
     grow(state)
     rebalance(state)
+    drop_unsure_growth(state.jobs)
     state.capacity.reserves.release()
 
     return pending

@@ -94,6 +94,7 @@ FORMS = {
     "namespaces": any_of(list_of(matching("[a-z0-9]([-a-z0-9]*[a-z0-9])?")), TEXT),
     "labels": map_of(SCALAR),
     "amounts": map_of({"type": ["string", "number"]}),
+    "label-keys": any_of(list_of(TEXT), TEXT),
     "schedule": TEXT | {"minLength": 1},
     "toleration": record(dict.fromkeys(("key", "operator", "value", "effect"), SCALAR), additionalProperties=False),
     "weight": any_of({"type": "number", "exclusiveMinimum": 0}, TEXT),

@@ -4,7 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from autoscaler.explain.result import Miss, NodeCount, Nodes
+from autoscaler.explain.result import Miss, NodeCount, Nodes, SmallPod
+from autoscaler.explain.small_pods import in_the_way
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import Mask, Positions
 from autoscaler.model.quantity import resource_order
@@ -70,6 +71,7 @@ def _nearest(fit: Fit, nodes: Positions, helps: Mask) -> list[Miss]:
                     rules=list(dict.fromkeys(reason for reason, refuses in refusals if refuses[i])),
                     stranded={name: amount for name, amount in idle.get(node, {}).items() if name in fit.pod.requests},
                     shrinking_helps=bool(helps[i]),
+                    small_pods=[SmallPod(p.namespace, p.name, p.requests) for p in in_the_way(fit, node)],
                 )
             )
             if len(misses) == _MOST_MISSES:

@@ -1,6 +1,8 @@
 """The nodes that a pod could use if they were empty. This never changes during a plan, so like pods share it."""
 
 from collections import Counter
+from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
@@ -13,6 +15,14 @@ from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.pod import Pod
 
 _encode = msgspec.msgpack.Encoder().encode
+
+
+@dataclass(frozen=True, eq=False)
+class NodeSubset:
+    """The nodes to which a setting keeps some pods, and what a refusal says of the others."""
+
+    mask: Mask
+    reason: str
 
 
 class Eligible:
@@ -30,7 +40,25 @@ class Eligible:
         self.nodes: Positions = self.matching
         if self._refusals:
             self.nodes = self.matching[~np.isin(classes, list(self._refusals))]
+        self._left_out = Counter[str]()
+        self._narrowed: dict[NodeSubset, Eligible] = {}
+        self._cover()
 
+    def within(self, subset: NodeSubset) -> "Eligible":
+        if subset not in self._narrowed:
+            other = self._narrowed[subset] = copy(self)
+            other.nodes, other._narrowed = self.nodes[subset.mask[self.nodes]], {}
+            other._left_out = self._left_out + Counter({subset.reason: len(self.nodes) - len(other.nodes)})
+            other._cover()
+        return self._narrowed[subset]
+
+    @property
+    def ruled_out(self) -> Counter[str]:
+        """How many of the other nodes fell to each reason."""
+        return self._refused + self._left_out if self._left_out else self._refused
+
+    def _cover(self) -> None:
+        index = self._index
         self.at: At = self.nodes
         """Covers `nodes`. Where they are many it is every node, since a slice is faster than a gather."""
         self.mask: Mask | None = None
@@ -42,8 +70,7 @@ class Eligible:
                 self.mask[self.nodes] = True
 
     @cached_property
-    def ruled_out(self) -> Counter[str]:
-        """How many of the other nodes fell to each reason."""
+    def _refused(self) -> Counter[str]:
         counts = Counter({node_affinity.REASON: len(self._index) - len(self.matching)})
         if self._refusals:
             for number, count in Counter(self._index.class_of[self.matching].tolist()).items():

@@ -10,6 +10,7 @@ from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.obstacles import OBSTACLES
 from autoscaler.planning.replicas import PlannedReplica, PodOnNode
+from autoscaler.planning.together.open_nodes import OpenNodes
 
 
 class PlanState:
@@ -31,6 +32,7 @@ class PlanState:
         self.leaving = [(going[key], position[going[key].node]) for key in sorted(going) if going[key].node in position]
         """Pods that are terminating and not stuck, or about to be."""
         self._uncertain: list[PodOnNode] = []
+        capacity.node_state.shared(OpenNodes).follow(self.all_jobs, self.leaving)
 
     def of(self, key: JobKey) -> JobState | None:
         return next((planned for planned in self.all_jobs if planned.job.key == key), None)

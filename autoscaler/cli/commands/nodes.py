@@ -7,33 +7,47 @@ import click
 from autoscaler.cli.output import Output, all_option, output_option, spare, write
 from autoscaler.cli.settings import settings_options
 from autoscaler.cli.source import Source, read_source, source_options
+from autoscaler.model.errors import InputError
 
 if TYPE_CHECKING:
     from autoscaler.model.settings import Settings
 
 
 @click.command()
+@click.option("--by", "key", metavar="LABEL", help="One line for each value of a node label: a pool, model or rack.")
 @source_options
 @settings_options
 @output_option("table", "json", "yaml")
 @all_option
-def nodes(source: Source, settings: "Settings", outputs: list[Output], everything: bool) -> None:
+def nodes(key: str | None, source: Source, settings: "Settings", outputs: list[Output], everything: bool) -> None:
     """Print the CPU, memory and GPUs that are free on each node.
 
     A GPU is stranded when it is free, but its node lacks the CPU or memory to use it.
     """
-    from autoscaler import dryrun
+    from autoscaler.dryrun import plan_jobs
+    from autoscaler.planning.together.labels import no_node_has, node_label
     from autoscaler.reports.data import to_json, to_yaml
-    from autoscaler.reports.terminal.nodes import nodes_data, nodes_table
+    from autoscaler.reports.node_groups import node_groups
+    from autoscaler.reports.terminal.nodes import groups_table, nodes_data, nodes_table
+    from autoscaler.workloads import find_jobs
 
+    if key is not None and (not key or "=" in key or "," in key):
+        raise InputError(f"--by: {key!r} is not one label's key (write it like nvidia.com/gpu.product).")
     spare((*source.snapshots, *source.overlays), outputs)
     cluster = read_source(source, settings)
-    plan = dryrun.plan(cluster, settings, cluster.planning_time())
+    plan, _, state = plan_jobs(cluster, find_jobs(cluster, settings)[0], settings, cluster.planning_time())
+    groups, data = [], nodes_data(plan)
+    if key:
+        label = node_label(state.capacity.node_state, key)
+        groups = node_groups(plan.nodes, (label.values[number] for number in label.number_of.tolist()))
+        data |= {"by": key, "groups": groups}
+        if len(label.values) == 1:
+            plan.warnings.append(f"--by {key}: {no_node_has(state.capacity.node_state, key)}")
     write(
         outputs,
         {
-            "table": lambda: nodes_table(plan, everything),
-            "json": lambda: to_json(nodes_data(plan)),
-            "yaml": lambda: to_yaml(nodes_data(plan)),
+            "table": lambda: groups_table(plan, key, groups, everything) if key else nodes_table(plan, everything),
+            "json": lambda: to_json(data),
+            "yaml": lambda: to_yaml(data),
         },
     )

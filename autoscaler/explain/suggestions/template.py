@@ -64,7 +64,7 @@ def tolerations(at: NextStep) -> Iterator[Bisection[Any]]:
     for taints, pods in room.most_common(_MOST_TAINTS):
         names = [f"{taint.key}={taint.value}".removesuffix("=") + f":{taint.effect}" for taint in taints]
         message = f"tolerate the taint{'s' if len(names) > 1 else ''} {listed(names)}"
-        yield single(_change(at, "toleration", message, partial(tolerate, taints)), likely=pods > 0)
+        yield single(template_change(at, "toleration", message, partial(tolerate, taints)), likely=pods > 0)
 
 
 def fewer_selectors(at: NextStep) -> Iterator[Bisection[Any]]:
@@ -84,7 +84,7 @@ def fewer_selectors(at: NextStep) -> Iterator[Bisection[Any]]:
     for message, edit in edits.items():
         fits = [(fit, Fit(fit.node_state, _edited(fit.pod, edit), growth=True)) for fit, _ in at.planned.pod_sets]
         if any(len(new.eligible.nodes) > len(old.eligible.nodes) for old, new in fits):
-            yield single(_change(at, "selector", message, edit), likely=all(len(new.feasible()) for _, new in fits))
+            yield single(template_change(at, "selector", message, edit), likely=all(len(new.feasible()) for _, new in fits))
 
 
 def _lower_request(at: NextStep, fit: Fit, pods: int, resource: str) -> Iterator[Bisection[int]]:
@@ -124,7 +124,7 @@ def _lower_request(at: NextStep, fit: Fit, pods: int, resource: str) -> Iterator
             message += " in spec.resources"
         elif len(at.planned.pod_sets) > 1 or len(spec.containers + spec.init_containers) > 1:
             message += f" in container {name}"
-        return _change(at, "request", message, partial(edit, amount))
+        return template_change(at, "request", message, partial(edit, amount))
 
     def enough(amount: int) -> bool:
         saved = fit.pod.shape.requests[resource] - shape_of(edit(amount, spec)).requests.get(resource, 0)
@@ -160,7 +160,7 @@ def _allowed_at(at: NextStep, fit: Fit, pods: int, resource: str, saved: int) ->
     return not capacity.ceiling.excess({resource: added}) and all(c.used + added * scale <= c.hard for c in charges)
 
 
-def _change(at: NextStep, kind: ChangeKind, message: str, edit: Edit) -> Change:
+def template_change(at: NextStep, kind: ChangeKind, message: str, edit: Edit) -> Change:
     job, capacity = at.planned.job, at.planned.capacity
     edited = {id(template): replace(template, spec=edit(template.spec)) for template in job.templates}
     templates = tuple(edited[id(template)] for template in job.templates)

@@ -18,9 +18,10 @@ from autoscaler.model.quantity import (
     is_extended,
 )
 from autoscaler.reports import summary
+from autoscaler.reports.node_groups import NodeGroup
 from autoscaler.reports.terminal.console import Labelled, Rows, left_out, sections, styled
 from autoscaler.reports.terminal.plan import notes, reserve_rows
-from autoscaler.reports.text import counted
+from autoscaler.reports.text import counted, percent
 
 _MOST_NODES = 40
 _FIELDS = ("name", "usable", "state", "cause", "allocatable", "free", "stranded", "reserved")
@@ -43,9 +44,8 @@ def nodes_table(plan: Plan, everything: bool = False) -> RenderableType:
     for node in usable:
         allocatable.update(node.allocatable)
         free.update({name: max(amount, 0) for name, amount in node.free.items()})
-    kinds = sorted({name for node in plan.nodes for name in node.allocatable if is_extended(name)})
-    # One kind of device gets a column, a GPU for choice. More would not fit, so they follow in words.
-    columns = [CPU, MEMORY, *sorted(kinds, key=lambda name: ("gpu" not in name, -allocatable[name]))[:1], PODS]
+    kinds = _device_kinds(plan)
+    columns = [CPU, MEMORY, *_main_device(kinds, allocatable), PODS]
     others = [name for name in kinds if name not in columns]
 
     shown, rest = plan.nodes, []
@@ -62,13 +62,63 @@ def nodes_table(plan: Plan, everything: bool = False) -> RenderableType:
         remarks = styled("; ".join(_remarks(node, others)), "yellow" if node.stranded else "")
         rows.add([styled(cell, "" if node.usable else "dim") for cell in cells], remarks)
     totals = ", ".join(_shares([CPU, MEMORY, *kinds], free, allocatable)) or "nothing"
+    table = [styled("Free/allocatable on each node:", "dim"), rows, *([left_out(_tally(rest))] if rest else [])]
+    return _with_notes(plan, table, [Labelled("Free on usable nodes: ", totals + ".", "bold")], everything)
+
+
+def groups_table(plan: Plan, key: str, groups: Sequence[NodeGroup], everything: bool = False) -> RenderableType:
+    allocatable, kinds = sum((Counter(group.allocatable) for group in groups), Counter[str]()), _device_kinds(plan)
+    columns = [CPU, MEMORY, *_main_device(kinds, allocatable)]
+    shown = groups
+    if not everything and len(groups) > _MOST_NODES:
+        shown = sorted(groups, key=lambda group: (-devices(group.free), -group.free.get(CPU, 0)))[:_MOST_NODES]
+    headings = [name.rpartition("/")[2].upper() for name in (key, "nodes", *columns)]
+    rows = Rows(*headings, right=range(1, len(headings)), sentences="NOTES")
+    for group in shown:
+        loads = [
+            _share(name, group.free, group.allocatable) + (f" {percent(group.load[name]):>5}" if name in group.load else "")
+            for name in columns
+        ]
+        value = "(no label)" if group.value is None else group.value or '""'
+        remarks = "; ".join(_group_remarks(group, columns[2:], [name for name in kinds if name not in columns]))
+        rows.add([styled(cell) for cell in (value, f"{group.nodes:,}", *loads)], styled(remarks))
+    rest = [left_out(counted(len(groups) - len(shown), "more value"))] if shown is not groups else []
+    heading = styled(f"Free/allocatable and load on usable nodes, by {key}:", "dim")
+    return _with_notes(plan, [heading, rows, *rest], [], everything)
+
+
+def _with_notes(
+    plan: Plan, table: Sequence[RenderableType], totals: Sequence[RenderableType], everything: bool
+) -> RenderableType:
     return sections(
         notes("PAUSED", "bold red", summary.pauses(plan), None if everything else _MOST_NODES),
-        [styled("Free/allocatable on each node:", "dim"), rows, *([left_out(_tally(rest))] if rest else [])],
+        table,
         reserve_rows(plan.reserves),
         notes("Warning", "yellow", plan.warnings, None if everything else _MOST_NODES),
-        [Labelled("Free on usable nodes: ", totals + ".", "bold"), styled(summary.scope(plan), "bold")],
+        [*totals, styled(summary.scope(plan), "bold")],
     )
+
+
+def _device_kinds(plan: Plan) -> list[str]:
+    return sorted({name for node in plan.nodes for name in node.allocatable if is_extended(name)})
+
+
+def _main_device(kinds: Sequence[str], allocatable: Counter[str]) -> list[str]:
+    """One kind of device gets a column, a GPU for choice. More would not fit, so they follow in words."""
+    return sorted(kinds, key=lambda name: ("gpu" not in name, -allocatable[name]))[:1]
+
+
+def _group_remarks(group: NodeGroup, main: Sequence[str], others: Sequence[str]) -> Iterator[str]:
+    for name in main:
+        if group.most_free.get(name, 0) < group.free.get(name, 0):
+            yield f"at most {format_amount(name, group.most_free[name])} {name} on one node"
+    if group.usable < group.nodes:
+        yield f"{group.nodes - group.usable:,} not usable"
+    if group.stranded:
+        yield f"{format_resources(group.stranded)} stranded"
+    if group.reserved:
+        yield f"{format_resources(group.reserved)} reserved"
+    yield from _shares(others, group.free, group.allocatable)
 
 
 def _share(name: str, free: Resources, allocatable: Resources) -> str:

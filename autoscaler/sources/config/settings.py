@@ -126,6 +126,18 @@ def _namespaces(value: Any) -> tuple[str, ...]:
     return tuple(sorted(set(names)))
 
 
+def _label_keys(value: Any) -> tuple[str, ...]:
+    """Such as [nvidia.com/gpu.product]."""
+    good = "write a list of node labels without values, like [nvidia.com/gpu.product]"
+    if isinstance(value, dict) or (isinstance(value, list) and any(isinstance(item, dict) for item in value)):
+        raise ValueError(f"found `key: value` pairs ({good})")
+    keys = tuple(dict.fromkeys(_words(value)))
+    for key in keys:
+        if not re.fullmatch(r"([a-z0-9][-a-z0-9.]{0,252}/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", key, re.ASCII):
+            raise ValueError(f"{describe(key)} is not a label's key ({good})")
+    return keys
+
+
 def _amounts(value: Any) -> dict[str, int]:
     """Such as {nvidia.com/gpu: 8, cpu: 64, memory: 512Gi}."""
     if not isinstance(value, dict):
@@ -168,6 +180,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "team-key": _team_key,
     "namespace-patterns": lambda value: tuple(dict.fromkeys(read_pattern("namespace", word) for word in _words(value))),
     "labels": read_labels,
+    "label-keys": _label_keys,
     "schedule": read_schedule,
     "toleration": read_toleration,
 }
