@@ -52,5 +52,7 @@ def _pods_on(fit: Fit, node: int) -> Iterator[Pod]:
             moved[pod.key] += count
     for pods in fit.node_state.cluster.pods.values():
         for pod in pods.values():
-            if pod.node == name and not (pod.terminating or moved[pod.key] or (pod.owner and pod.owner.kind in _STAYING)):
+            if pod.node == name and not (
+                pod.terminating or moved[pod.key] or (pod.owner and pod.owner.kind in _STAYING)
+            ):
                 yield pod

@@ -9,7 +9,7 @@ GrowthLimit = Literal[
     "admission", "at-max", "cannot-judge", "cooldown", "gated", "max-load", "no-node-fits", "peak", "quota",
     "small-gain", "failing-node", "team-limit", "terminating-pods", "volume", "workers-pending",
     "kueue-quota", "measuring", "regressed", "unhealthy",
-    "held", "paused", "reserved",
+    "held", "mixed-nodes", "paused", "reserved",
 ]
 ShrinkCause = Literal[
     "above-max", "make-room", "max-load", "rebalance", "regressed", "reserved", "taken-back", "withdrawn",

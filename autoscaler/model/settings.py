@@ -192,6 +192,8 @@ class Settings:
     """The most that autoscale/hold-until can ask for. 0s turns that annotation off."""
     reserve: Annotated[tuple[Reserve, ...], Meta(title="entry")] = ()
     """Room that growth leaves free."""
+    keep_together: Annotated[tuple[str, ...], written_as("label-keys")] = ()
+    """Node labels on which a job's workers must agree, such as nvidia.com/gpu.product."""
     speed: SpeedSettings | None = None
     """Off unless given."""
     namespaces: Annotated[tuple[str, ...], written_as("namespaces")] = ()

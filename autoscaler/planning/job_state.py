@@ -20,6 +20,7 @@ from autoscaler.planning.evidence.verdicts import as_measured, judge
 from autoscaler.planning.job_reasons import JobReasons
 from autoscaler.planning.policies.policy import policy_named
 from autoscaler.planning.replicas import PlannedReplica, PodOnNode, planned_replicas, uncertain_room
+from autoscaler.planning.together.agreement import Agreement, agreement_of
 
 StepCheck = Callable[[int], Iterable[Reason | None]]
 """Why a job may not go from its target to this size."""
@@ -124,8 +125,13 @@ class JobState:
         """The pods of one more replica, largest first."""
         pods = {id(a.pod): a.pod for a in self.admitted}
         counts = Counter(id(a.pod) for a in self.admitted)
-        pod_sets = [PodSet(Fit(self.capacity.node_state, pods[i], growth=True), count) for i, count in counts.items()]
+        pod_sets = [PodSet(self._fit(pods[i]), count) for i, count in counts.items()]
         return sorted(pod_sets, key=lambda pod_set: size_key(pod_set.fit.pod), reverse=True)
+
+    @cached_property
+    def agreements(self) -> list[Agreement]:
+        """One for each label of `keep_together`."""
+        return [agreement_of(self.capacity.node_state, self.job, key) for key in self.capacity.settings.keep_together]
 
     @cached_property
     def unjudged(self) -> Reason | None:
@@ -144,7 +150,7 @@ class JobState:
             pods = [self.pod_at(index, template) for template in range(len(self.admitted))]
             pinned = [pod for pod, admitted in zip(pods, self.admitted, strict=True) if pod is not admitted.pod]
             counts = Counter(map(id, pods))
-            own = [PodSet(Fit(self.capacity.node_state, pod, growth=True), 1) for pod in pinned]
+            own = [PodSet(self._fit(pod), 1) for pod in pinned]
             own += [PodSet(fit, counts[id(fit.pod)]) for fit, _ in self.pod_sets if counts[id(fit.pod)]]
             self._pod_sets_at[index] = own if pinned else self.pod_sets
         return self._pod_sets_at[index]
@@ -246,6 +252,14 @@ class JobState:
     @cached_property
     def _checks(self) -> list[StepCheck]:
         return [found for found in self._prepared if callable(found)]
+
+    def _fit(self, pod: Pod) -> Fit:
+        """Only nodes that agree count, or room would be made for it where it may not go."""
+        fit = Fit(self.capacity.node_state, pod, growth=True)
+        for agreement in self.agreements:
+            if agreement.own and agreement.binds(pod):
+                fit.eligible = fit.eligible.within(agreement.label.nodes_with(agreement.own))
+        return fit
 
     def _forget_donors(self) -> list["JobState"]:
         donors, self._donors = list(self._donors), {}

@@ -22,6 +22,7 @@ from autoscaler.planning.reserve.summary import reserve_plan, reserve_warnings, 
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.stranded import stranded
 from autoscaler.planning.teams.summary import team_plans
+from autoscaler.planning.together.mixing import missing_label_warnings, mixed_models_warning
 from autoscaler.planning.unreadable import unreadable_warnings
 
 _AFTER_SHRINKS = Reason("terminating-pods", "more may fit once this plan's shrinks have happened")
@@ -68,6 +69,7 @@ class ResultBuilder:
                 *([gap] if gap else []),
                 *unseen(cluster, shrinks=any(planned.shrunk for planned in state.jobs)),
                 *reserve_warnings(state.capacity.reserves),
+                *missing_label_warnings(state.capacity.node_state, state.capacity.settings.keep_together),
                 *_node_warnings(state.capacity.node_state),
             ],
         )
@@ -140,7 +142,7 @@ def job_plan(planned: JobState) -> JobPlan:
         reason=reason.code,
         message=reason.message,
         placements={nodes[node].name: count for node, count in sorted(placements.items())},
-        warnings=[*planned.warnings, *_leaving_warning(planned), *bypassed(planned)],
+        warnings=[*planned.warnings, *_leaving_warning(planned), *bypassed(planned), *mixed_models_warning(planned)],
         group=job.key.group,
         part=job.key.part,
         priority=planned.priority,

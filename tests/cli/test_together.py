@@ -33,12 +33,12 @@ def llama(*nodes, least=1, **fields):
         (MODEL, ["h1", "v1"], ["nodeAffinity"]),
         (MODEL, ["bare"], ["nodeAffinity"]),
         (MODEL, ["bare", "h1"], ["nodeAffinity"]),
-        (MODEL, [], ["podAffinity"]),
+        (MODEL, [None], ["podAffinity"]),
     ],
 )
 def test_what_explain_prints_frees_the_job_when_pasted(explained, keys, own, fields):
     nodes = [*gpu_nodes("h1", "h2", "v1", "t1", gpu=16), node("bare", gpu=16)]
-    config, least = f"keep_together: [{keys}]", len(own) or 2
+    config, least = f"keep_together: [{keys}]", len(own)
     answer = explained(config, *nodes, *llama(*own, least=least))
     assert answer["job"]["reason"] == "mixed-nodes"
     printed = [change["message"].removeprefix("add to its ").split(": ", 1) for change in answer["changes"]]
@@ -54,8 +54,13 @@ def test_explain_names_the_small_pods_in_the_way(explained, autoscale):
     answer = explained("", *gpu_nodes("h1", "h2", "h3"), *llama("h1"), *small)
     named = {miss["node"]: [p["name"] for p in miss["small_pods"]] for miss in answer["pods"][0]["nodes"]["nearest"]}
     assert named == {"h1": [], "h2": ["nb-0"], "h3": ["nb-1", "nb-2"]}
-    assert [(c["message"], c["gain"]) for c in answer["changes"]] == [("move pod default/nb-0 off h2; there is room on h3", 1)]
-    assert "h3 lacks 3 nvidia.com/gpu; it would fit without default/nb-1 and default/nb-2" in autoscale(f"explain llama {SOURCE}").stdout
+    assert [(c["message"], c["gain"]) for c in answer["changes"]] == [
+        ("move pod default/nb-0 off h2; there is room on h3", 1)
+    ]
+    assert (
+        "h3 lacks 3 nvidia.com/gpu; it would fit without default/nb-1 and default/nb-2"
+        in autoscale(f"explain llama {SOURCE}").stdout
+    )
 
 
 def test_explain_finds_how_much_smaller_a_reserve_would_have_to_be(explained):
@@ -67,13 +72,15 @@ def test_nodes_by_a_label(autoscale, save):
     nodes = [*gpu_nodes("h1", "h2", "v1"), *gpu_nodes("h3", cordoned=True), node("cpu")]
     save("dump.json", *nodes, pod("a", "h1", gpu=6), pod("b", "h2", gpu=2))
     groups = json.loads(autoscale(f"nodes --by {MODEL} --snapshot dump.json -o json").stdout)["groups"]
-    assert [(g["value"], g["nodes"], g["free"].get(GPU), g["most_free"].get(GPU), g["load"].get(GPU)) for g in groups] == [
+    assert [
+        (g["value"], g["nodes"], g["free"].get(GPU), g["most_free"].get(GPU), g["load"].get(GPU)) for g in groups
+    ] == [
         ("H100", 3, 8, 6, 0.5),
         ("V100", 1, 8, 8, 0),
         (None, 1, None, None, None),
     ]
     table = " ".join(autoscale(f"nodes --by {MODEL} --snapshot dump.json").stdout.split())
-    assert "8/16 50% at most 6 nvidia.com/gpu on one node; 1 not usable V100" in table
+    assert "8/16 50% at most 6 nvidia.com/gpu free on one node; 1 not usable V100" in table
     assert f"did you mean {RACK}?" in autoscale("nodes --by rack --snapshot dump.json").stdout
     assert "not one label's key" in autoscale("nodes --by pool=a --snapshot dump.json", status=2).stderr
 

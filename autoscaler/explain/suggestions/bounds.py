@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ from autoscaler.model.job import Job
 from autoscaler.model.kube.admission import ResourceQuota
 from autoscaler.model.quantity import CPU, format_amount, is_bytes, to_units
 from autoscaler.model.reasons import listed
+from autoscaler.planning.reserve.room import ReservedRoom
 from autoscaler.workloads.annotations import PREFIX, JobOptions
 from autoscaler.workloads.bounds import bounds
 from autoscaler.workloads.launchers.hazards import launcher_limit
@@ -137,6 +139,23 @@ def more_quota(at: NextStep) -> Iterator[Bisection[Any]]:
         yield Bisection(range(at.step, at.step + 64), change, likely=at.idle_room >= at.step)
         if at.idle_room > at.step:
             yield single(change(at.idle_room))
+
+
+def smaller_reserve(at: NextStep) -> Iterator[Bisection[Any]]:
+    capacity = at.planned.capacity
+
+    def change(room: ReservedRoom, count: int) -> Change:
+        kept = (
+            replace(r, count=count) if r is room.reserve else r
+            for r in capacity.settings.reserve
+            if count or r is not room.reserve
+        )
+        message = f"lower the count of {room} from {room.reserve.count} to {count}" if count else f"do without {room}"
+        return Change("reserve", message, settings=replace(capacity.settings, reserve=tuple(kept)))
+
+    if capacity.reserves.active and any(reason.code == "reserved" for reason in at.planned.obstacles()):
+        for room in capacity.reserves.active:
+            yield Bisection(range(room.reserve.count - 1, -1, -1), partial(change, room))
 
 
 def uncordon(at: NextStep) -> Iterator[Bisection[Any]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from autoscaler.explain.next_step import NextStep
-from autoscaler.explain.result import WorkerPod
+from autoscaler.explain.nodes import survey
 from autoscaler.explain.suggestions.bisection import Bisection, single
 from autoscaler.explain.suggestions.what_if import Change
 from autoscaler.fit.fit import Fit
@@ -14,10 +14,10 @@ from autoscaler.model.kube.pod import Pod
 from autoscaler.model.reasons import listed
 
 
-def move_small_pods(at: NextStep, pods: Sequence[WorkerPod]) -> Iterator[Bisection[Change]]:
+def move_small_pods(at: NextStep) -> Iterator[Bisection[Change]]:
     """For the node that the fewest have to leave, of those whose pods all have room elsewhere."""
     node_state = at.planned.capacity.node_state
-    misses = [miss for pod in pods if pod.nodes for miss in pod.nodes.nearest if miss.small_pods]
+    misses = [miss for fit, _ in at.planned.pod_sets for miss in survey(fit).nearest if miss.small_pods]
     for miss in sorted(misses, key=lambda miss: len(miss.small_pods)):
         small = [node_state.cluster.pods[pod.namespace][pod.name] for pod in miss.small_pods]
         if moved := _elsewhere(node_state, small):

@@ -84,7 +84,9 @@ def fewer_selectors(at: NextStep) -> Iterator[Bisection[Any]]:
     for message, edit in edits.items():
         fits = [(fit, Fit(fit.node_state, _edited(fit.pod, edit), growth=True)) for fit, _ in at.planned.pod_sets]
         if any(len(new.eligible.nodes) > len(old.eligible.nodes) for old, new in fits):
-            yield single(template_change(at, "selector", message, edit), likely=all(len(new.feasible()) for _, new in fits))
+            yield single(
+                template_change(at, "selector", message, edit), likely=all(len(new.feasible()) for _, new in fits)
+            )
 
 
 def _lower_request(at: NextStep, fit: Fit, pods: int, resource: str) -> Iterator[Bisection[int]]:

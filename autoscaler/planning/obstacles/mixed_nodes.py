@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.job_state import JobState, StepCheck
-from autoscaler.planning.together.mixing import can_ever_mix, mixing
+from autoscaler.planning.together.mixing import can_ever_mix, disagreeing, mixed_nodes_reason
 
 
 def mixed_nodes(planned: JobState) -> StepCheck | None:
@@ -12,7 +12,7 @@ def mixed_nodes(planned: JobState) -> StepCheck | None:
 
     def check(size: int) -> Iterator[Reason]:
         for agreement in agreements:
-            if message := mixing(planned, agreement, planned.target, size):
-                yield Reason("mixed-nodes", message)
+            if len(nodes := disagreeing(planned, agreement, planned.target, size)):
+                yield mixed_nodes_reason(planned, agreement, nodes)
 
     return check if agreements else None

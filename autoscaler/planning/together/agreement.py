@@ -10,7 +10,7 @@ from autoscaler.planning.together.labels import GPU_MODEL_LABELS, NodeLabel, nod
 
 
 class Agreement(NamedTuple):
-    """A label, and the numbers of its values on the nodes of one job's workers. None while no worker has a node."""
+    """A label, and the numbers of its values on the nodes of one job's workers. Empty until one has a node."""
 
     label: NodeLabel
     own: frozenset[int]

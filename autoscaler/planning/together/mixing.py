@@ -8,11 +8,13 @@ from autoscaler.fit.eligible import eligible
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.pod import Pod
-from autoscaler.model.reasons import listed
+from autoscaler.model.reasons import Reason, listed
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.together.agreement import Agreement, agreement_of
 from autoscaler.planning.together.labels import GPU_MODEL_LABELS, NodeLabel, no_node_has, node_label
 from autoscaler.planning.together.open_nodes import OpenNodes
+
+_NOWHERE: Positions = np.zeros(0, dtype=np.intp)
 
 
 def can_ever_mix(planned: JobState, agreement: Agreement) -> bool:
@@ -27,38 +29,43 @@ def can_ever_mix(planned: JobState, agreement: Agreement) -> bool:
     return len(numbers) > max(len(agreement.own), 1)
 
 
-def mixing(
+def disagreeing(
     planned: JobState, agreement: Agreement, start: int, end: int, *, labelled_only: bool = False
-) -> str | None:
-    """How the replicas from `start` to `end` could disagree. With `labelled_only`, a missing label is no sign of it."""
-    node_state, (label, own) = planned.capacity.node_state, agreement
-    pod_sets = planned.pod_sets_between(start if own else planned.job.size, end)
-    pod_sets = [pod_set for pod_set in pod_sets if agreement.binds(pod_set.fit.pod)]
-    if not pod_sets or (labelled_only and 0 in own):
-        return None
-    nodes = np.concatenate([node_state.shared(OpenNodes).to(fit) for fit, _ in pod_sets])
+) -> Positions:
+    """The nodes that the replicas from `start` to `end` could land on, and so mix the job. Empty if it is sure not to.
+
+    With `labelled_only`, a missing label is no sign of a difference.
+    """
+    (label, own), open_nodes = agreement, planned.capacity.node_state.shared(OpenNodes)
+    fits = [fit for fit, _ in planned.pod_sets_between(start, end) if agreement.binds(fit.pod)]
+    if not fits or (labelled_only and 0 in own):
+        return _NOWHERE
+    nodes = np.concatenate([open_nodes.to(fit) for fit in fits])
     if labelled_only:
         nodes = nodes[label.number_of[nodes] > 0]
     if own:
-        if not len(others := nodes[~label.nodes_with(own).mask[nodes]]):
-            return None
-        names = listed([node_state.index.nodes[node].name for node in np.unique(others).tolist()])
-        return (
-            f"a new worker could land on {names}, where {label.key} is {_named(label, _numbers(label, others))}, "
-            f"while its workers have {_named(label, own)}"
-        )
-    alone = not planned.job.size and sum(pods for _, pods in pod_sets) == 1
-    pods = [fit.pod for fit, _ in pod_sets]
-    if alone or len(numbers := _numbers(label, nodes)) < 2 or _follow_each_other(pods, label.key):
-        return None
-    return f"no worker has a node yet, and they could land on nodes that differ in {label.key}: {_named(label, numbers)}"
+        return nodes[~label.nodes_with(own).mask[nodes]]
+    agree = len(_numbers(label, nodes)) < 2 or _follow_each_other([fit.pod for fit in fits], label.key)
+    return _NOWHERE if agree else nodes
+
+
+def mixed_nodes_reason(planned: JobState, agreement: Agreement, nodes: Positions) -> Reason:
+    (label, own), index = agreement, planned.capacity.node_state.index
+    others = _named(label, _numbers(label, nodes))
+    if not own:
+        return Reason("mixed-nodes", f"its workers have no node yet, and could differ in {label.key}: {others}")
+    names = listed([index.nodes[node].name for node in np.unique(nodes).tolist()])
+    return Reason(
+        "mixed-nodes",
+        f"its workers have {label.key} {_named(label, own)}, and a new one could get {others}, on {names}",
+    )
 
 
 def drop_unsure_growth(jobs: Iterable[JobState]) -> None:
     """The last step: a shrink that was planned after a growth may have opened a node that disagrees."""
     for planned in jobs:
         if planned.target > (size := planned.job.size) and any(
-            can_ever_mix(planned, agreement) and mixing(planned, agreement, size, planned.target)
+            can_ever_mix(planned, agreement) and len(disagreeing(planned, agreement, size, planned.target))
             for agreement in planned.agreements
         ):
             planned.resize(size)
@@ -69,13 +76,13 @@ def mixed_models_warning(planned: JobState) -> Iterator[str]:
     for key in capacity.node_state.shared(_mixed_model_labels) if planned.target > job.size else ():
         if key not in capacity.settings.keep_together:
             agreement = agreement_of(capacity.node_state, job, key)
-            if can_ever_mix(planned, agreement) and mixing(
-                planned, agreement, job.size, planned.target, labelled_only=True
+            if can_ever_mix(planned, agreement) and len(
+                nodes := disagreeing(planned, agreement, job.size, planned.target, labelled_only=True)
             ):
                 # No node is named, or `watch` would log the warning anew as the free nodes change.
-                own = f" ({_named(agreement.label, agreement.own)} and others)" if agreement.own else ""
+                models = _named(agreement.label, agreement.own | _numbers(agreement.label, nodes))
                 yield (
-                    f"its growth could mix GPU models{own}, and training runs at the pace of the slowest worker; "
+                    f"its growth could mix GPU models ({models}), and training runs at the pace of the slowest worker; "
                     f"give it a nodeSelector on {key}, or set keep_together: [{key}]"
                 )
                 return

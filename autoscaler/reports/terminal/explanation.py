@@ -155,6 +155,8 @@ def _miss(miss: Miss) -> str:
     amounts = {name: amount for name, amount in miss.lacks.items() if name != PODS}
     lacks = [format_resources(amounts)] * bool(amounts) + ["a pod slot"] * (PODS in miss.lacks)
     said = [f"lacks {', '.join(lacks)}"] * bool(lacks) + miss.rules
+    if miss.small_pods:
+        said.append(f"it would fit without {listed([f'{pod.namespace}/{pod.name}' for pod in miss.small_pods])}")
     if not miss.shrinking_helps:
         said.append("it would not fit even if empty")
     if miss.stranded:

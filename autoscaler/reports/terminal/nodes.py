@@ -72,12 +72,16 @@ def groups_table(plan: Plan, key: str, groups: Sequence[NodeGroup], everything: 
     shown = groups
     if not everything and len(groups) > _MOST_NODES:
         shown = sorted(groups, key=lambda group: (-devices(group.free), -group.free.get(CPU, 0)))[:_MOST_NODES]
-    headings = [name.rpartition("/")[2].upper() for name in (key, "nodes", *columns)]
+    headings = [name.rpartition("/")[2].upper() for name in (key, "nodes", *(n for c in columns for n in (c, "load")))]
     rows = Rows(*headings, right=range(1, len(headings)), sentences="NOTES")
     for group in shown:
         loads = [
-            _share(name, group.free, group.allocatable) + (f" {percent(group.load[name]):>5}" if name in group.load else "")
+            cell
             for name in columns
+            for cell in (
+                _share(name, group.free, group.allocatable),
+                percent(group.load[name]) if name in group.load else "",
+            )
         ]
         value = "(no label)" if group.value is None else group.value or '""'
         remarks = "; ".join(_group_remarks(group, columns[2:], [name for name in kinds if name not in columns]))
@@ -110,8 +114,9 @@ def _main_device(kinds: Sequence[str], allocatable: Counter[str]) -> list[str]:
 
 def _group_remarks(group: NodeGroup, main: Sequence[str], others: Sequence[str]) -> Iterator[str]:
     for name in main:
-        if group.most_free.get(name, 0) < group.free.get(name, 0):
-            yield f"at most {format_amount(name, group.most_free[name])} {name} on one node"
+        most = group.most_free.get(name, 0)
+        if most < group.free.get(name, 0) and most * group.usable < group.allocatable[name]:
+            yield f"at most {format_amount(name, most)} {name} free on one node"
     if group.usable < group.nodes:
         yield f"{group.nodes - group.usable:,} not usable"
     if group.stranded:

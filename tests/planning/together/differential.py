@@ -3,6 +3,8 @@
 import json
 import sys
 from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from click.testing import CliRunner
 
@@ -24,9 +26,9 @@ def run(live, seeds, folder, keys=(MODEL,)):
     jobs = json.loads(CliRunner().invoke(main, arguments, catch_exceptions=False).stdout)["jobs"]
     live.settle()
     model_of = {node["metadata"]["name"]: node["metadata"]["labels"][MODEL] for node in live.list("Node")}
-    pods, counts = live.list("Pod", labels="app"), Counter(jobs=len(jobs))
+    counts = Counter(jobs=len(jobs))
     for job in jobs:
-        own = [p for p in pods if (p["metadata"]["namespace"], p["metadata"]["labels"]["app"]) == (job["namespace"], job["name"])]
+        own = live.list("Pod", job["namespace"], f"app={job['name']}")
         models = [model_of.get(pod["spec"].get("nodeName")) for pod in own]
         counts["grew"] += len(own) > 1
         counts["held"] += job["reason"] == "mixed-nodes"
@@ -36,9 +38,6 @@ def run(live, seeds, folder, keys=(MODEL,)):
 
 
 if __name__ == "__main__":
-    from pathlib import Path
-    from tempfile import TemporaryDirectory
-
     cases, first = (int(word) for word in [*sys.argv[1:], *["100", "0"][len(sys.argv) - 1 :]])
     with ControlPlane() as plane, TemporaryDirectory() as scratch:
         for keys in ((), (MODEL,)):

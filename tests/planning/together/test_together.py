@@ -18,7 +18,7 @@ def outcome(*manifests, keys=(MODEL,)):
 def test_it_holds_while_a_worker_could_land_on_another_model():
     held = entry(plan_of(gpu_nodes("h1", "h2", "v1"), llama("h1"), keep_together=(MODEL,)), "llama")
     assert (held.target, held.reason, held.warnings) == (1, "mixed-nodes", [])
-    assert held.message == f"a new worker could land on v1, where {MODEL} is V100, while its workers have H100"
+    assert held.message == f"its workers have {MODEL} H100, and a new one could get V100, on v1"
 
 
 @pytest.mark.parametrize(
@@ -50,15 +50,16 @@ SPREAD["labelSelector"] = {"matchLabels": {"app": "llama"}}
         ([node("bare", "96", "768Gi", gpu=8)], {}),
         (gpu_nodes("v1", cordoned=True), {"tolerations": [{"operator": "Exists"}]}),
         (gpu_nodes("v1"), {"topologySpreadConstraints": [SPREAD]}),
-        (
-            [*gpu_nodes("v1"), pod("old", "v1", labels={"app": "llama"}, terminating=True)],
-            {"affinity": following(MODEL, "llama")},
-        ),
     ],
-    ids=["leaving", "promised", "grown-into", "shrunk", "unlabelled", "cordon", "spread", "drawn-by-a-leaving-pod"],
+    ids=["leaving", "promised", "grown-into", "shrunk", "unlabelled", "cordon", "spread"],
 )
 def test_a_node_is_open_whatever_the_plan_means_it_for(others, fields):
     assert outcome(gpu_nodes("h1", "h2", "h3"), others, llama("h1", **fields)) == (1, "mixed-nodes")
+
+
+def test_an_affinity_draws_workers_to_a_pod_until_it_has_gone():
+    old = pod("old", "v1", labels={"app": "llama"}, terminating=True)
+    assert outcome(gpu_nodes("h1", "h2", "v1"), old, llama("h1", affinity=following(MODEL, "llama")))[0] == 1
 
 
 def test_each_label_counts():
@@ -105,11 +106,11 @@ def test_a_shrink_that_may_remove_any_pod_may_open_any_of_their_nodes():
 
 
 @pytest.mark.parametrize(
-    ("others", "least", "fields", "target"),
-    [("v1", 2, {}, 0), ("v1", 1, {}, 1), ("h3", 2, {}, 3), ("v1 v2", 2, {"affinity": following(MODEL, "llama")}, 2)],
+    ("others", "fields", "target"),
+    [("v1", {}, 1), ("h3", {}, 3), ("v1 v2", {"affinity": following(MODEL, "llama")}, 2)],
 )
-def test_the_first_workers_must_agree_among_themselves(others, least, fields, target):
-    assert outcome(gpu_nodes("h1", "h2", *others.split()), llama(least=least, **fields))[0] == target
+def test_the_first_workers_must_agree_among_themselves(others, fields, target):
+    assert outcome(gpu_nodes("h1", "h2", *others.split()), llama(None, **fields))[0] == target
 
 
 def test_the_model_of_a_node_without_the_label_is_that_of_its_devices():
@@ -120,7 +121,10 @@ def test_the_model_of_a_node_without_the_label_is_that_of_its_devices():
         workload, worker = running(job("llama", 1, 1, 4, **dra.claims("gpu")), ["a"])
         return [*found, workload, worker, dra.claim_of(worker, ["gpu-0"])]
 
-    assert "is Tesla-V100, while its workers have NVIDIA-H100" in entry(plan_of(cluster(), keep_together=(MODEL,)), "llama").message
+    assert (
+        "NVIDIA-H100, and a new one could get Tesla-V100"
+        in entry(plan_of(cluster(), keep_together=(MODEL,)), "llama").message
+    )
     assert outcome(cluster(f"device.attributes['{dra.DRIVER}'].productName == 'NVIDIA H100'")) == (2, "no-node-fits")
 
 
@@ -137,5 +141,7 @@ def test_with_no_setting_a_growth_that_could_mix_models_is_warned_of(key, others
 
 def test_a_label_that_no_node_has_is_a_warning():
     plan = plan_of(gpu_nodes("h1", "v1"), llama("h1"), keep_together=("gpu.product",))
-    assert plan.warnings == [f"keep_together has no effect for gpu.product: no node has that label; did you mean {MODEL}?"]
+    assert plan.warnings == [
+        f"keep_together has no effect for gpu.product: no node has that label; did you mean {MODEL}?"
+    ]
     assert plan.load[GPU].after == 1
