@@ -26,6 +26,15 @@ restart_cost: 30s
 # A job that is unhealthy this long after a growth, or measurably slower, goes back to its earlier size. 0s turns it off.
 probation: 10m
 
+# The most that a job can ask for with autoscale/hold-until. 0s turns that annotation off.
+max_hold: 30m
+
+# Room that growth leaves free, as for notebooks. See shared-cluster.yaml.
+reserve: []
+
+# Node labels on which a job's workers must agree, such as nvidia.com/gpu.product.
+keep_together: []
+
 # To measure each job's speed from Prometheus or from pod logs, give `speed`. See docs/speed.md.
 
 # To share room by team and not by job, give `teams`. See shared-cluster.yaml.

@@ -44,7 +44,7 @@ def disagreeing(
     if labelled_only:
         nodes = nodes[label.number_of[nodes] > 0]
     if own:
-        return nodes[~label.nodes_with(own).mask[nodes]]
+        return np.extract(~label.nodes_with(own).mask[nodes], nodes)
     agree = len(_numbers(label, nodes)) < 2 or _follow_each_other([fit.pod for fit in fits], label.key)
     return _NOWHERE if agree else nodes
 
