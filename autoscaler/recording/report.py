@@ -3,8 +3,7 @@
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
-from operator import itemgetter
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -108,7 +107,7 @@ def period_of(db: sqlite3.Connection, path: str, since: float | None = None, las
 
 def read_jobs(db: sqlite3.Connection) -> dict[int, JobFacts]:
     rows = db.execute(f"SELECT id, {', '.join(JobFacts._fields)} FROM jobs")
-    return {number: msgspec.convert(facts, JobFacts) for number, *facts in rows}
+    return msgspec.convert({number: facts for number, *facts in rows}, dict[int, JobFacts])
 
 
 class _Sums:
@@ -136,17 +135,13 @@ class _Sums:
 
 
 _GPU_TIMES = ("gpu", "extra_gpu", "yielded_gpu", "planned_gpu", "lost_gpu")
-_TIMED = f"(SELECT *, {OVERLAP} AS t FROM sizes WHERE {WITHIN})"
-# Three narrow passes take half as long as one that sorts whole rows.
-_SIZES = f"""
-SELECT job, min(size), max(size), total(t * gpus), total(t * extra_gpus), total(t * yielded_gpus),
+# A job at a time, since many small sorts are quicker than one large one.
+_TIMED = f"(SELECT *, {OVERLAP} AS t FROM sizes WHERE job = :job AND {WITHIN})"
+_BY_REASON = f"""
+SELECT reason, min(size), max(size), total(t * gpus), total(t * extra_gpus), total(t * yielded_gpus),
     total(t * planned_gpus)
-FROM {_TIMED} GROUP BY job"""
-_REASONS = f"""
-SELECT job, reason, max(t) FROM (SELECT job, reason, total(t) AS t FROM {_TIMED} GROUP BY job, reason) GROUP BY job"""
-_MEASURED = f"""
-SELECT job, size, total(t) FROM {_TIMED}
-WHERE workers = size AND job IN (SELECT id FROM jobs WHERE measured LIKE '%=%=%') GROUP BY job, size"""
+FROM {_TIMED} GROUP BY reason ORDER BY total(t) DESC, reason"""
+_BY_SIZE = f"SELECT size, total(t) FROM {_TIMED} WHERE workers = size GROUP BY size"
 _RESIZES = "SELECT job, count(*), total(lost_gpu_seconds) FROM resizes WHERE time >= :since GROUP BY job"
 # A pod that waited across a gap has several rows.
 _WAITS = f"""
@@ -158,20 +153,23 @@ def summarize_recording(db: sqlite3.Connection, period: Period) -> tuple[GainRep
     """Also gives the id of each of the report's jobs."""
     facts, total = read_jobs(db), _Sums()
     jobs, teams = defaultdict[int, _Sums](_Sums), defaultdict[str, _Sums](_Sums)
-    reasons = {job: str(reason) for job, reason, _ in db.execute(_REASONS, period.bounds)}
-    sizes: dict[int, tuple[int, int]] = {}
+    sizes, reasons = dict[int, tuple[int, int]](), dict[int, str]()
 
     def add(job: int | None, team: str, **amounts: float) -> None:
         for sums in (total, teams[team], *([] if job is None else [jobs[job]])):
             sums.add(**amounts)
 
-    for job, smallest, largest, *times in _of_known(db.execute(_SIZES, period.bounds), facts):
-        add(job, facts[job].team, **dict(zip(_GPU_TIMES, times, strict=False)))
-        sizes[job] = int(smallest), int(largest)
-    for job, group in groupby(db.execute(_MEASURED, period.bounds), key=itemgetter(0)):
-        curve, submitted = parse_curve(facts[job].measured), facts[job].submitted
-        gains = [(gain, t) for _, size, t in group if (gain := change(curve, submitted, size)) is not None]
-        add(job, facts[job].team, gain=sum(gain * t for gain, t in gains), measured=sum(t for _, t in gains))
+    for job, known in facts.items():
+        bounds = period.bounds | {"job": job}
+        if not (by_reason := db.execute(_BY_REASON, bounds).fetchall()):
+            continue
+        codes, smallest, largest, *times = zip(*by_reason, strict=True)
+        sizes[job], reasons[job] = (int(min(smallest)), int(max(largest))), str(codes[0])
+        curve = parse_curve(known.measured)
+        by_size = db.execute(_BY_SIZE, bounds) if len(curve) > 1 else ()
+        gains = [(gain, t) for size, t in by_size if (gain := change(curve, known.submitted, size)) is not None]
+        amounts = dict(zip(_GPU_TIMES, map(sum, times), strict=False))
+        add(job, known.team, **amounts, gain=sum(gain * t for gain, t in gains), measured=sum(t for _, t in gains))
     for job, count, lost in _of_known(db.execute(_RESIZES, period.bounds), facts):
         add(job, facts[job].team, resizes=count, lost_gpu=lost)
     for team, job, count, waited, longest in db.execute(_WAITS, period.bounds):

@@ -57,6 +57,6 @@ def report(file: str, since: dict[str, float], outputs: list[Output], everything
             "json": lambda: to_json(found),
             "markdown": lambda: gains_markdown(found, everything),
             "csv": lambda: gains_csv(found),
-            "html": lambda: gains_page(found, charts) if charts else "",
+            "html": lambda: gains_page(found, charts, everything) if charts else "",
         },
     )

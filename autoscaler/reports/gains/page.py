@@ -12,7 +12,7 @@ from autoscaler.recording.series import POINTS, LoadSeries, SizeSeries, Values, 
 from autoscaler.reports.gains import words
 from autoscaler.reports.html.page import render
 
-_MOST_JOBS, _TICKS = 24, 8
+_MOST_JOBS, _MOST_ROWS, _TICKS = 24, 1000, 8
 
 
 class Charts(NamedTuple):
@@ -27,12 +27,13 @@ def read_charts(db: sqlite3.Connection, period: Period, jobs: Sequence[int]) -> 
     return Charts(period, load_series(db, period), [size_series(db, period, job) for job in jobs[:_MOST_JOBS]])
 
 
-def gains_page(report: GainReport, charts: Charts) -> str:
+def gains_page(report: GainReport, charts: Charts, everything: bool = False) -> str:
     load = charts.load
     return render(
         "gains.html",
         report=report,
         words=words,
+        tables=words.tables(report, most=None if everything else _MOST_ROWS),
         axes=_Axes(charts.period),
         load=load,
         without_extra=_combined(load.gpus, load.extra_gpus, -1),

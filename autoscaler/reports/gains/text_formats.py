@@ -23,13 +23,14 @@ def gains_table(report: GainReport, everything: bool = False) -> RenderableType:
         for row in table.rows[: None if everything else _MOST_ROWS]:
             rows.add(row)
         yield rows
-        if not everything and len(table.rows) > _MOST_ROWS:
-            yield left_out(counted(len(table.rows) - _MOST_ROWS, f"more {table.headings[0].lower()}"))
+        count = len(report.jobs if table.title == "Jobs" else table.rows)
+        if not everything and count > _MOST_ROWS:
+            yield left_out(counted(count - _MOST_ROWS, f"more {table.headings[0].lower()}"))
 
     advice = words.advice(report)
     return sections(
         [styled(words.scope(report), "dim")],
-        *map(lines, words.tables(report, wide=False)),
+        *map(lines, words.tables(report, wide=False, most=None if everything else _MOST_ROWS)),
         [styled(words.legend(words.columns(report)), "dim")] if report.jobs else [],
         notes("Gap", "yellow", words.gaps(report), None if everything else _MOST_GAPS),
         [styled(words.verdict(report), "bold"), *([Labelled("Hint: ", advice, "cyan")] if advice else [])],

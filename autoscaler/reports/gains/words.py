@@ -65,7 +65,7 @@ def verdict(report: GainReport) -> str:
     if total.extra_gpu_hours or total.resizes or not report.dry_run_s:
         said.append(
             f"Jobs had {hours(total.extra_gpu_hours)} GPU-hours above their submitted sizes, "
-            f"and lost about {hours(total.lost_gpu_hours)} to {counted(total.resizes, 'resize')}."
+            f"and {counted(total.resizes, 'resize')} cost about {hours(total.lost_gpu_hours)}."
         )
     if report.dry_run_s:
         change = f"{'added' if total.planned_gpu_hours >= 0 else 'taken'} {hours(abs(total.planned_gpu_hours))}"
@@ -110,8 +110,8 @@ class Table(NamedTuple):
     """What each cell sorts by, where that is not its text."""
 
 
-def tables(report: GainReport, *, wide: bool = True) -> list[Table]:
-    """The teams, the waits and the jobs, as far as they have rows."""
+def tables(report: GainReport, *, wide: bool = True, most: int | None = None) -> list[Table]:
+    """The teams, the waits and the `most` first jobs, as far as they have rows."""
 
     def table(title: str, first: str, rows: Sequence[Gains], figures: Sequence[Column]) -> Table:
         return Table(
@@ -125,10 +125,10 @@ def tables(report: GainReport, *, wide: bool = True) -> list[Table]:
         )
 
     shown = columns(report)
-    jobs = table("Jobs", "Job", report.jobs, [Column("Submitted", "submitted", "{:,}".format), *shown])
+    jobs = table("Jobs", "Job", report.jobs[:most], [Column("Submitted", "submitted", "{:,}".format), *shown])
     jobs.headings.insert(2, "Sizes")
     jobs.headings.extend(("Team", "Main reason") * wide)
-    for job, row, orders in zip(report.jobs, jobs.rows, jobs.orders, strict=True):
+    for job, row, orders in zip(report.jobs[:most], jobs.rows, jobs.orders, strict=True):
         row.insert(2, sizes(job))
         row.extend((job.team, job.main_reason) * wide)
         orders.insert(2, job.largest)
