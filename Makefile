@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench differential picture schemas e2e-prometheus e2e-torch
+.PHONY: demo test lint bench differential picture schemas e2e-kueue e2e-prometheus e2e-torch
 .NOTPARALLEL:
 
 demo: $(VENV)/.runtime-installed
@@ -50,6 +50,10 @@ schemas: $(VENV)/.runtime-installed
 # The picture in the README.
 picture: $(VENV)/.runtime-installed
 	$(BIN)/python docs/draw_plan.py
+
+# Seeded cohorts, against the real Kueue.
+e2e-kueue: $(VENV)/.dev-installed
+	$(BIN)/pytest -s tests/planning/kueue/differential.py
 
 # Jobs with hidden speeds find their sizes, through a real Prometheus.
 e2e-prometheus: $(VENV)/.dev-installed

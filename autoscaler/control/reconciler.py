@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 
 from autoscaler.control.backoff import BackOffs
@@ -27,6 +27,7 @@ from autoscaler.model.times import Clock
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.pausing.jobs import pauses_in
 from autoscaler.planning.result import PlanResult
+from autoscaler.planning.unreadable import has_kueue_label
 from autoscaler.sources.kube.client import Api
 from autoscaler.sources.kube.informer import Informer
 from autoscaler.workloads import Patch, find_jobs, resize_patch
@@ -121,15 +122,17 @@ class Reconciler:
             limits[key] = limits.get(key, JobLimits()) | more
         return Limits(limits, self._pending_pods.ignored(self._informer.cluster, now), self._bind_timeout)
 
-    def _unguarded(self, jobs: Iterable[JobKey]) -> Iterator[tuple[JobKey, JobLimits]]:
+    def _unguarded(self, jobs: Mapping[JobKey, Job]) -> Iterator[tuple[JobKey, JobLimits]]:
         """The jobs that something we may not see could be in charge of."""
         for resource, owner in ((KUEUE_WORKLOAD, "Kueue"), (HPA, "an HPA")):
             if cause := self._informer.cluster.unread.get(resource.kind):
                 limits = JobLimits(
                     frozen=Reason("unread", f"{cause}, so there is no telling whether {owner} sets its size")
                 )
-                # An HPA needs a scale subresource, which a Job does not have.
-                yield from ((key, limits) for key in jobs if resource != HPA or key.group != "batch")
+                for key, job in jobs.items():
+                    # An HPA needs a scale subresource, which a Job does not have.
+                    if key.group != "batch" if resource == HPA else has_kueue_label(self._informer.cluster, job):
+                        yield key, limits
 
     def _deadlines(self, result: PlanResult) -> Iterator[float]:
         for tracker in (self.writer, self._back_offs, self.growths, self._pending_pods, self.waves, self._owners):

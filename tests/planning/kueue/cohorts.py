@@ -75,7 +75,9 @@ def check(live, real, seeds):
     assert {(job.action, job.reason) for job in plan.jobs} == {("hold", "kueue-quota")}
     seen["borrow"] = sum(any(q.after > q.nominal for q in queue.quotas) for queue in plan.queues)
     assert _resize(live, real, {name: size + 1 for name, size in grown.items()}) == dict.fromkeys(cases, False)
-    assert _resize(live, real, grown) == dict.fromkeys(cases, True)
+    _resize(live, real, grown)
+    for name in cases:  # The refused Workload is made smaller, and has its old answer for a moment.
+        live.wait_until(lambda name=name: real.decided("elastic", name), f"{name} to be admitted again")
 
     # A later job is admitted by the shrink that we plan, and not by one worker less.
     real.create_all(later for *_, later in cases.values())

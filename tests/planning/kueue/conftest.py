@@ -4,6 +4,7 @@ from tests.control.conftest import spawn
 from tests.support.controlplane.kueue import RELEASE, Kueue
 
 __all__ = ["spawn"]
+pytest.register_assert_rewrite("tests.planning.kueue.cohorts")
 
 
 @pytest.fixture

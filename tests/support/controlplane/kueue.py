@@ -22,7 +22,7 @@ _HOOKS = ("job", "workload", "clusterqueue", "resourceflavor", "cohort")
 
 
 class Kueue:
-    """A running Kueue. `ControlPlane.reset` removes its CRDs and webhooks, so it must have stopped by then."""
+    """A running Kueue."""
 
     def __init__(self, live: ControlPlane, release: Path) -> None:
         self._live, self._release, self._folder = live, release, live.servers.directory / "kueue"
@@ -47,14 +47,14 @@ class Kueue:
                 url = f"https://127.0.0.1:{self._port}{hook['clientConfig']['service']['path']}"
                 hook["clientConfig"] = {"url": url, "caBundle": authority}
             live.create(configuration | {"webhooks": hooks})
-        self.start()
+        self._start()
         return self
 
     def __exit__(self, *_: object) -> None:
         if "kueue" in self._live.servers.running:
             self.stop()
 
-    def start(self) -> None:
+    def _start(self) -> None:
         config = {
             "apiVersion": "config.kueue.x-k8s.io/v1beta2",
             "kind": "Configuration",
@@ -75,7 +75,12 @@ class Kueue:
         self._live.wait_until(self._serves, "Kueue's webhooks")
 
     def stop(self) -> None:
+        """With its webhooks, since no Job can be written while they go unanswered."""
+        for kind in ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"):
+            for hooks in self._live.list(kind):
+                self._live.delete(kind, hooks["metadata"]["name"])
         self._live.servers.stop("kueue")
+        self._live.wait_until(self._serves, "the webhooks to be forgotten")
 
     def create_all(self, manifests: Iterable[Manifest]) -> None:
         """Waits until each queue is active, and until Kueue has admitted or refused each job, before the next."""
