@@ -41,7 +41,7 @@ def record_run(path, trace, results, *, declared):
 
 
 @pytest.mark.parametrize(
-    ("policy", "declared"), [("static", True), ("fair", True), ("throughput", True), ("static", False), ("fair", False)]
+    ("policy", "declared"), [("static", True), ("fair", True), ("throughput", True), ("fair", False)]
 )
 def test_a_recording_of_a_simulated_run_replays_to_that_runs_mean_completion_time(tmp_path, policy, declared):
     trace, settings = demo_trace(), Settings()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from operator import attrgetter
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.job import Job, JobKey
@@ -34,6 +35,7 @@ from autoscaler.workloads.recorded import curve_text
 # An owner can write any figure, and one that SQLite cannot hold would stop the recording of every job.
 _MOST_GPUS, _MOST_BYTES, _LONGEST_RESTART = 2**24, 2**60, 86400
 _LACKS_ROOM = ("no-node-fits", "terminating-pods")
+_NODE = attrgetter("node")
 
 
 class PlanSampler:
@@ -84,7 +86,7 @@ class PlanSampler:
 
     def _job(self, planned: JobState, listed: JobPlan, submitted: int) -> JobSample:
         job, each = planned.job, min(gpus(listed.requests), _MOST_GPUS)
-        workers = sum(1 for r in job.replicas if r.pods and not r.due and all(pod.node for pod in r.pods))
+        workers = sum([all(map(_NODE, r.pods)) for r in job.replicas if r.pods and not r.due])
         held = min(max(listed.gpus.current - (job.size - workers) * each, 0), _MOST_GPUS) if workers else 0
         facts = JobFacts(
             *(listed.namespace, listed.name, listed.kind, listed.part, listed.team or listed.namespace),

@@ -1,5 +1,6 @@
 """`watch --record` on the real control plane."""
 
+import json
 import resource
 from collections import Counter
 from contextlib import closing
@@ -11,6 +12,7 @@ from autoscaler.recording.recorder import Recorder
 from tests.control.gains.scraping import scrape
 from tests.control.running import given, resizes, size, unbound
 from tests.recording.recordings import report_of
+from tests.recording.recordings import run as command
 from tests.support.builders import job, node, pod
 
 READ_ONLY = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list", "watch"]}]
@@ -77,6 +79,9 @@ def test_a_scripted_hour_is_reported_as_the_servers_pods_count_it_and_the_metric
     (waiting,) = (team for team in report["teams"] if team["name"] == "default")
     assert (waiting["waited_pods"], waiting["longest_wait_s"]) == (2, 180)
     assert (metrics["waited_pods_total", "default"], metrics["wait_seconds_total", "default"]) == (2, 180)
+
+    replayed = json.loads(command("simulate", path, "--cooldown=0s", "--policy=fair", "-o", "json").stdout)
+    assert (replayed["gpus"], replayed["curves"]["jobs"]["assumed"]) == (10, ["nlp/bert", "vision/vit"])
 
 
 def test_a_dry_run_that_may_only_read_is_reported_while_it_runs_and_after_kill_9(live, spawn, tmp_path):
