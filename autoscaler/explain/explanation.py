@@ -15,7 +15,7 @@ from autoscaler.explain.nodes import survey
 from autoscaler.explain.own_object import resizes_of
 from autoscaler.explain.result import Explanation, Loss, Obstacle, Suggestion, WorkerPod
 from autoscaler.explain.subject import find_subject
-from autoscaler.explain.suggestions import bounds, kueue, moves, template, together
+from autoscaler.explain.suggestions import bounds, kueue, moves, team, template, together
 from autoscaler.explain.suggestions.bisection import Bisection, plans_allowed, search
 from autoscaler.explain.suggestions.pauses import release
 from autoscaler.explain.suggestions.what_if import Change, Shares, WhatIf
@@ -47,7 +47,7 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str, most_pl
         taken_at=plan.taken_at,
         pauses=[pause for pause in plan.pauses if pause.namespace in (None, job.key.namespace)],
         job=listed,
-        team=next((team for team in plan.teams if team.name == listed.team), None),
+        team=next((found for found in plan.teams if found.name == listed.team), None),
         reserves=plan.reserves,
         queue=next((queue for queue in plan.queues if queue.name == listed.queue), None),
         bounds_from=job.bounds_from,
@@ -124,6 +124,7 @@ def _bisections(at: NextStep) -> Iterator[Bisection[Any]]:
     yield from bounds.smaller_reserve(at)
     yield from bounds.higher_ceiling(at)
     yield from bounds.more_quota(at)
+    yield from team.higher_limit(at)
     yield from kueue.more_kueue_quota(at)
     yield from template.lower_requests(at)
     yield from bounds.uncordon(at)

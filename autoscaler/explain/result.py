@@ -12,7 +12,7 @@ from autoscaler.model.quantity import Resources
 CostSource = Literal["container", "sidecar", "init-peak", "pod-level", "overhead", "claims"]
 ChangeKind = Literal[
     "opt-in", "unpause", "cooldown", "max", "step", "ceiling", "quota", "uncordon", "request", "toleration", "selector",
-    "borrowing", "move", "reserve",
+    "borrowing", "team-limit", "move", "reserve",
 ]  # fmt: skip
 
 

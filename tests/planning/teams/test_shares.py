@@ -4,6 +4,7 @@ import pytest
 
 from autoscaler.model.settings import TeamSettings, TeamShare
 from autoscaler.model.times import format_time
+from tests.explain.cases import explained, gains
 from tests.planning.world import NOW, entry, plan_of, running
 from tests.support.builders import GPU, job, node, pod, priority_class
 
@@ -132,3 +133,11 @@ def test_by_label_a_jobs_own_label_stands_for_its_pods():
     labelled["metadata"]["labels"] = {"team": "a"}
     others = pod("theirs", "n1", gpu=2, labels={"team": "a"}), pod("nobodys", "n1", gpu=1)
     assert gpus(running(labelled, ["n0"] * 8), *others, by="team") == {"a": 10, "(no team)": 1}
+
+
+def test_explain_tries_a_higher_limit():
+    teams = TeamSettings("", {"a": TeamShare(limit={GPU: 10})})
+    assert gains(explained(NODES, jobs(("a", 1, 10)), name="a0", teams=teams)) == [
+        (f"raise {GPU} from 10 to 11 in the limit of team a", 1),
+        (f"raise {GPU} from 10 to 40 in the limit of team a", 30),
+    ]
