@@ -68,16 +68,16 @@ class DonorTeams:
         self._guaranteed = self._table([team.share.guaranteed for team in own]) * (self._requests > 0)
         self._has_guarantee = self._guaranteed.any(axis=0)
         self._first_score = self._scores(self._table([team.before for team in self._teams])[:, self._team])
+        self._changes: list[int] | None = None
 
     def floors(self, rule: TeamRule | None, target: Column, peer: Mask, spared: Mask, margin: float) -> TeamFloors:
         """A `peer` has the receiver's priority. One that is `spared` gives only if its team was ahead by `margin`."""
-        use = self._table([team.use for team in self._teams])[:, self._team]
-        score = self._scores(use)
+        self._refresh()
+        use, score = self._use, self._score
         if rule is None:
             return TeamFloors(np.zeros(len(target)), score, np.ones(len(target), dtype=np.bool_), self._numbers)
         foreign = self._team != self._teams.get(rule.team, -1)
-        kept = self._guaranteed * (1 + min(rule.least_score, 0))
-        spare = np.where(self._has_guarantee, self._spare(use, kept), np.inf)
+        spare = self._beyond_guarantee(1 + rule.least_score) if rule.least_score < 0 else self._lent.copy()
         if rule.least_score > 0:
             spare = np.minimum(spare, self._spare(use, self._whole * rule.least_score))
             ours = max((rule.team.before[name] / whole for name, whole in rule.team.whole.items()), default=0)
@@ -86,6 +86,16 @@ class DonorTeams:
         floor = np.where(foreign & peer, target - spare, 0)
         floor[np.where(foreign, not rule.other_teams, not rule.own_team)] = np.inf
         return TeamFloors(floor, score, foreign, self._numbers)
+
+    def _refresh(self) -> None:
+        """Most searches find no donor, and so leave every team as it was."""
+        if (changes := [team.changes for team in self._teams]) != self._changes:
+            self._changes = changes
+            self._use = self._table([team.use for team in self._teams])[:, self._team]
+            self._score, self._lent = self._scores(self._use), self._beyond_guarantee(1)
+
+    def _beyond_guarantee(self, share: float) -> Column:
+        return np.where(self._has_guarantee, self._spare(self._use, self._guaranteed * share), np.inf)
 
     def _table(self, amounts: Sequence[Requests] | Sequence[dict[str, float]]) -> Column:
         return np.array([[each.get(name, 0) for each in amounts] for name in self._names], dtype=np.float64)

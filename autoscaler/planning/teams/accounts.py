@@ -24,6 +24,9 @@ class Team:
         self.name, self.share, self._undo = name, share, node_state.undo
         self.use = dict.fromkeys((*shared, *share.guaranteed, *share.limit), 0)
         self.before = dict(self.use)
+        self.changes = 0
+        """How often its use has changed, so that what was worked out from it can be kept meanwhile."""
+        self._scores: dict[tuple[int, int], tuple[Requests, float]] = {}
         self.whole = {name: node_state.total[name] * share.weight for name in shared}
         """The use of each resource at which its score would be 1."""
 
@@ -34,6 +37,11 @@ class Team:
 
     def score(self, requests: Requests, more: int = 0) -> float:
         """With `more` such pods added. Where they complete its guarantee, that is still within it."""
+        if (key := (id(requests), more)) not in self._scores:
+            self._scores[key] = requests, self._score(requests, more)  # Holding them keeps their id from reuse.
+        return self._scores[key][1]
+
+    def _score(self, requests: Requests, more: int) -> float:
         use = self.use
         owed = [
             (use[n] + more * requests[n]) / most for n, most in self.share.guaranteed.items() if most and n in requests
@@ -53,6 +61,8 @@ class Team:
         }
 
     def _add(self, requests: Requests, count: int) -> None:
+        self.changes += 1
+        self._scores.clear()
         for name in self.use:
             self.use[name] += count * requests.get(name, name == PODS)
 
