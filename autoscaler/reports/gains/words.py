@@ -22,6 +22,7 @@ class Column(NamedTuple):
 
 def hours(value: float) -> str:
     """With two digits at least, so that the first minutes of a recording do not read as nothing."""
+    value = value if abs(value) >= 1e-4 else 0
     return f"{value:,.0f}" if abs(value) >= 10 else f"{value:.1f}" if abs(value) >= 1 else f"{value:.2g}"
 
 

@@ -37,7 +37,8 @@ def test_a_scripted_hour_is_reported_as_the_servers_pods_count_it_and_the_metric
         (lambda: live.create(job("vit", 1, max=2, gpu=2, namespace="vision")), 10, 14),
         (lambda: live.create(pod("urgent", gpu=1)), 9, 5),
         (lambda: live.create(pod("huge", gpu=7)), 9, 3),
-        (lambda: [live.delete("Pod", name, "default") for name in ("huge", "urgent")], 10, 22),
+        (lambda: [live.delete("Pod", name, "default") for name in ("huge", "urgent")], 10, 10),
+        (lambda: live.create(node("c", gpu=4)), 14, 12),
     ]
     given(live, node("a", gpu=6), job("bert", 2, min=2, max=10, gpu=1, namespace="nlp"))
     path, held, extra = str(tmp_path / "hour.db"), Counter(), Counter()
@@ -69,6 +70,7 @@ def test_a_scripted_hour_is_reported_as_the_servers_pods_count_it_and_the_metric
     for row in report["jobs"]:
         name, made = row["name"], [to for resized, to in resizes(live) if resized == row["name"]]
         (team,) = (team for team in report["teams"] if team["name"] == teams[name])
+        assert extra[name] > 0
         assert row["gpu_hours"] == pytest.approx(held[name], rel=0.01)
         assert row["extra_gpu_hours"] == team["extra_gpu_hours"] == pytest.approx(extra[name], rel=0.01)
         assert row["resizes"] == len(made) == metrics["team_resizes_total", teams[name]]
@@ -81,7 +83,7 @@ def test_a_scripted_hour_is_reported_as_the_servers_pods_count_it_and_the_metric
     assert (metrics["waited_pods_total", "default"], metrics["wait_seconds_total", "default"]) == (2, 180)
 
     replayed = json.loads(command("simulate", path, "--cooldown=0s", "--policy=fair", "-o", "json").stdout)
-    assert (replayed["gpus"], replayed["curves"]["jobs"]["assumed"]) == (10, ["nlp/bert", "vision/vit"])
+    assert (replayed["gpus"], replayed["curves"]["jobs"]["assumed"]) == (14, ["nlp/bert", "vision/vit"])
 
 
 def test_a_dry_run_that_may_only_read_is_reported_while_it_runs_and_after_kill_9(live, spawn, tmp_path):
