@@ -20,6 +20,7 @@ from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.reclaim.team_floors import TeamRule
 from autoscaler.planning.state import PlanState
 
+_TURNS = 4
 _MOST_LISTED = 50
 """Of the Workloads that are left waiting in one queue. A queue may hold thousands."""
 
@@ -46,6 +47,7 @@ class _Server:
             if planned.account and planned.account.queue:
                 self._jobs.setdefault(planned.account.queue.root, []).append(planned)
         self._waiting = dict.fromkeys(self._gather())
+        self._had_rival = False
 
     def serve(self) -> None:
         for admitted, missing in starting(self._state, self._accounts, self._jobs):
@@ -59,11 +61,27 @@ class _Server:
                 self._await_admission(queued, requests)
             elif queued.queue.strict:
                 blocked.add(queued.queue)
+        # One that had to let another go first gets a new turn, so that a job shrinks once for both.
+        for _ in range(_TURNS):
+            count, self._had_rival = len(self._waiting), False
+            refused = self._shrink_in_order()
+            if not self._had_rival or len(self._waiting) == count:
+                break
+        for queued in self._waiting:
+            self._leave_waiting(queued, self._ahead(queued) or refused[queued.likeness])
+
+    def _shrink_in_order(self) -> dict[object, str]:
+        """Returns, by their likeness, why those that are left are not admitted."""
         refused: dict[object, str] = {}
+        blocked: set[Queue] = set()
         for queued in list(self._waiting):
-            if why := self._ahead(queued) or refused.get(queued.likeness) or self._shrink_for(queued):
+            if queued.queue in blocked or self._ahead(queued):
+                continue
+            if why := refused.get(queued.likeness) or self._shrink_for(queued):
                 refused[queued.likeness] = why
-                self._leave_waiting(queued, why)
+                if queued.queue.strict:
+                    blocked.add(queued.queue)
+        return refused
 
     def _gather(self) -> Iterator[Queued]:
         accounts = self._accounts
@@ -159,11 +177,13 @@ class _Server:
             gave += self._reclaimer.reduce_excess(
                 constraints, lambda: queue.shortfall(usage), level.__contains__, gives
             )
-        # One job's large step may have made another's shrink needless.
-        for planned in reversed(gave):
-            with self._capacity.undo.trial() as trial:
-                planned.resize(before[planned])
-                if not queue.shortfall(usage):
+        # One job's large step may have made some of another's shrink needless.
+        for planned in () if queue.shortfall(usage) else reversed(gave):
+            while (start := planned.target) < before[planned]:
+                with self._capacity.undo.trial() as trial:
+                    planned.resize(min(planned.job.size_above(start) or before[planned], before[planned]))
+                    if queue.shortfall(usage):
+                        break
                     trial.keep()
         return [planned for planned in gave if planned.target < before[planned]]
 
@@ -182,6 +202,7 @@ class _Server:
                 still_fits = assign(queued.queue, queued.requests)
                 other.queue.charge(usage_of(theirs), -1)
                 if not still_fits:
+                    self._had_rival = True
                     return f"Kueue would give the quota that a shrink frees to {other.key}"
         return None
 

@@ -26,7 +26,8 @@ _FEW_NODES = 16  # Up to here, looking up each node's rows beats a pass over the
 class Candidates:
     """The table: one column for each figure, and one row for each donor, node and amount."""
 
-    def __init__(self, capacity: Capacity, donors: Sequence[JobState]) -> None:
+    def __init__(self, capacity: Capacity, donors: Sequence[JobState], *, filled: bool = True) -> None:
+        """Unless it is `filled`, a donor's rows are empty until `refresh`."""
         self._capacity, self.donors = capacity, donors
         # Rows keep their places for good: by donor, then node, then amount. Only what they say changes.
         self._places: list[dict[int, range]] = []
@@ -53,7 +54,7 @@ class Candidates:
         self.size, self.best_case_size, self._restarts, self._lost, self._before, self._after, *freed = self._table
         """`size` is 0 where the room can never be sure. `best_case_size` is the size if that node's pods go first."""
         self.freed = dict(zip(self._resources, freed, strict=True))
-        for number in range(len(donors)):
+        for number in range(len(donors) * filled):
             self.refresh(number)
 
     def refresh(self, number: int) -> None:

@@ -48,7 +48,7 @@ class Reclaimer:
         self._able, self._recent, self._unsettled = np.zeros((3, len(self._jobs)), dtype=np.bool_)
         self._target, self._size, self._before, self._after, self._restarts = np.zeros((5, len(self._jobs)))
         self._teams = DonorTeams(capacity.teams, self._jobs) if capacity.teams and self._jobs else None
-        self._stale: set[int] = set()
+        self._stale = np.ones(len(self._jobs), dtype=np.bool_)
         self._lost: dict[JobState, int] = {}
         """The workers that each job loses by the last shrink that was found for one pod."""
         self._seen = len(capacity.resized)
@@ -157,15 +157,17 @@ class Reclaimer:
         def gives(donor: JobState) -> bool:
             return bool(donor.account and donor.account.gives_to(queue, account.priority, lacks()))
 
-        if not lacks():
+        if not (short := lacks()):
             return []
+        if any(lack > account.cost[key] * replicas for key, lack in short.items()):
+            return None  # Its queue has borrowed more than it may, and the donors would take the difference again.
         gave = self.reduce_excess(constraints, lacks, gives, gives)
         return gave if may_move_quota(accounts, queue) else None
 
     def _find_shrinks(self, pod_sets: Sequence[PodSet], constraints: Constraints) -> list[Shrink]:
         if len(pod_sets) == 1 and pod_sets[0].pods == 1:
             return self._cheapest(pod_sets[0].fit, constraints) or []
-        donors, candidates = self._able_donors(constraints), self._fresh_candidates()
+        candidates = self._fresh_candidates(donors := self._able_donors(constraints))
         for fit, pods in pod_sets:
             rows = candidates.open_to(fit, donors)
             self.effort += _SEARCH_EFFORT + len(rows)
@@ -213,7 +215,7 @@ class Reclaimer:
         return best
 
     def _cheapest(self, fit: Fit, constraints: Constraints) -> list[Shrink] | None:
-        donors, candidates = self._able_donors(constraints), self._fresh_candidates()
+        candidates = self._fresh_candidates(donors := self._able_donors(constraints))
         rows = candidates.open_to(fit, donors)
         self.effort += _SEARCH_EFFORT + len(rows)
         if not len(rows) and not fit.rules:
@@ -265,15 +267,16 @@ class Reclaimer:
                 self._unsettled[number] = donor.unsettled
                 self._before[number] = donor.policy.score(donor.target)
                 self._after[number] = donor.policy.score(size) if size else -math.inf
-                self._stale.add(number)
+                self._stale[number] = True
 
     @cached_property
     def _candidates(self) -> Candidates:
-        self._stale.clear()
-        return Candidates(self._capacity, self._jobs)
+        return Candidates(self._capacity, self._jobs, filled=False)
 
-    def _fresh_candidates(self) -> Candidates:
+    def _fresh_candidates(self, donors: Mask) -> Candidates:
+        """Only the rows of these donors can be relied on. Often they are few."""
         candidates = self._candidates
-        while self._stale:
-            candidates.refresh(self._stale.pop())
+        for number in (self._stale & donors).nonzero()[0].tolist():
+            candidates.refresh(number)
+            self._stale[number] = False
         return candidates
