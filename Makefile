@@ -38,10 +38,12 @@ bench: $(VENV)/.dev-installed
 CASES ?= 2000
 DEVICE_CASES ?= 1000
 VOLUME_CASES ?= 1000
+MIXED_CASES ?= 100
 differential: $(VENV)/.dev-installed
 	$(BIN)/python -m tests.fit.differential $(CASES)
 	$(BIN)/python -m tests.fit.devices.differential $(DEVICE_CASES)
 	$(BIN)/python -m tests.fit.volumes.differential $(VOLUME_CASES)
+	$(BIN)/python -m tests.planning.together.differential $(MIXED_CASES)
 
 # The JSON schemas, from the types in the code.
 schemas: $(VENV)/.runtime-installed

@@ -15,7 +15,7 @@ from autoscaler.explain.nodes import survey
 from autoscaler.explain.own_object import resizes_of
 from autoscaler.explain.result import Explanation, Loss, Obstacle, Suggestion, WorkerPod
 from autoscaler.explain.subject import find_subject
-from autoscaler.explain.suggestions import bounds, kueue, moves, team, template, together
+from autoscaler.explain.suggestions import bounds, kueue, moves, steering, team, template
 from autoscaler.explain.suggestions.bisection import Bisection, plans_allowed, search
 from autoscaler.explain.suggestions.pauses import release
 from autoscaler.explain.suggestions.what_if import Change, Shares, WhatIf
@@ -120,7 +120,8 @@ def _bisections(at: NextStep) -> Iterator[Bisection[Any]]:
     if at.at_max:
         yield from bounds.higher_maximum(at)
         return
-    yield from together.keep_together(at)
+    yield from steering.keep_together(at)
+    yield from steering.keep_off_reserves(at)
     yield from bounds.smaller_reserve(at)
     yield from bounds.higher_ceiling(at)
     yield from bounds.more_quota(at)

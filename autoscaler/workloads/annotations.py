@@ -178,13 +178,18 @@ def _parse(own: tuple[tuple[str, str], ...], rule: tuple[tuple[str, str], ...] |
         if name.replace("-", "_") in overruled and where.startswith(PREFIX)
     ]
     values |= overruled
+    paused_by_rule = any(name == "paused" and _switch(text) for name, text in rule or ())
+    if paused_by_rule and values.get("paused") is False:
+        notes.append(
+            f"{PREFIX}paused overrides the pause of its jobs rule; add `enforce: true`, or run `autoscale pause`"
+        )
     asked = rule is not None or "max-replicas" in given or "enabled" in given
     values.pop("last_resize", None)
     return JobOptions(
         **values,
         opted_in=asked and values.get("enabled") is not False,
         from_rule="max_replicas" in overruled or not given.get("max-replicas", ("", PREFIX))[1].startswith(PREFIX),
-        paused_by_rule=any(name == "paused" and _switch(text) for name, text in rule or ()),
+        paused_by_rule=paused_by_rule,
         overruled=tuple(notes),
         errors=tuple(errors),
         unknown=tuple(unknown),

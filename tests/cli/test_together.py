@@ -90,3 +90,10 @@ def test_a_bad_label_is_refused_with_a_good_one(autoscale, value):
     Path("config.yaml").write_text(f"keep_together: {value}")
     said = autoscale("plan --demo --config config.yaml", status=2).stderr
     assert "config.yaml: keep_together" in said and f"[{MODEL}]" in said
+
+
+def test_explain_prints_the_affinity_that_keeps_a_job_off_a_reserve(explained):
+    config = f"reserve: [{{count: 4, requests: {{{GPU}: 1}}, nodes: {{{MODEL}: H100}}}}]"
+    changes = explained(config, *gpu_nodes("h1", "v1", "v2"), *llama("v1"))["changes"]
+    (found,) = (change for change in changes if change["kind"] == "selector")
+    assert (found["gain"], f'"{MODEL}", "operator": "NotIn", "values": ["H100"]' in found["message"]) == (1, True)

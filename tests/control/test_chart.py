@@ -101,8 +101,13 @@ def test_watch_works_with_the_charts_arguments_and_service_account(live, render,
     watch.until_logged("Leading")
     live.wait_until(lambda: size(live, "bert", "ml") == 4, "the growth")
     live.settle()
-    live.create(pod("urgent", gpu=1))
-    live.wait_until(lambda: len(events(live)) == 2, "the shrink")
+    assert spawn(live.kubeconfig, "pause", "--for=1h").wait() == 0
+    live.wait_until(lambda: 'autoscale_paused{namespace="",resizes="all"} 1' in watch.get("/metrics")[1], "the pause")
+    live.create(pod("urgent", gpu=1, namespace="ml"))
+    live.wait_until(lambda: ("urgent", "JobsPaused") in [event[:2] for event in events(live)], "the pod to be told")
+    assert size(live, "bert", "ml") == 4
+    assert spawn(live.kubeconfig, "resume").wait() == 0
+    live.wait_until(lambda: len(events(live)) == 3, "the shrink")
     for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
         assert watch.get(container[probe]["httpGet"]["path"])[0] == 200
     watch.terminate()

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from autoscaler.cli import main
 from autoscaler.model.settings import Settings
-from autoscaler.model.times import format_time
+from autoscaler.model.times import format_time, parse_time
 from tests.control.running import events, given, planned, resizes, set_size, size
 from tests.support.builders import job, node, pod
 from tests.support.pauses import gpus
@@ -47,11 +47,16 @@ def test_twenty_pods_come_and_go_in_a_reserve_of_eight_and_cause_no_resize(live,
 
 def test_the_hours_of_a_reserve_wake_the_loop(live, run, clock):
     given(live, node("a", gpu=4), job("train", 4, 1, 4, gpu=1))
-    hours = "-".join(format_time(clock.now + seconds)[11:16] for seconds in (600, 4200))
-    running = run(settings=Settings(cooldown=0, reserve=(gpus(2, when=hours),)))
+    # The clocks go forward during this night, so it has seven hours.
+    clock.now, begins, ends = (parse_time(f"2099-03-{at}:00:00Z") for at in ("28T20", "28T21", "29T04"))
+    running = run(settings=Settings(cooldown=0, reserve=(gpus(2, when="Sat 22:00-06:00 Europe/Berlin"),)))
     running.until_reason("train", "at-max")
-    later(running, clock, 600)
-    running.until(lambda: size(live, "train") == 2, "the shrink")
+    for time, target in ((begins, 2), (ends, 4)):
+        running.until(lambda t=time: running.loop.reconciler.wake_at == t, "its timer to be set")
+        clock.now = time
+        running.until(lambda t=target: size(live, "train") == t, "the resize")
+        live.settle()
+        clock.advance(3000)
 
 
 def test_a_pause_survives_a_restart_and_ends_by_itself(live, run, clock):

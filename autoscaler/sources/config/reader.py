@@ -1,5 +1,6 @@
 """Reads a config's value as the type that is declared for it, so that a new setting needs no code to walk it."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
 from types import NoneType
@@ -27,6 +28,10 @@ def read(declared: Any, value: Any, parsers: Mapping[str, Callable[[Any], Any]] 
         return {str(key): _under(str(key), inner[1], item, parsers) for key, item in value.items()}
     if origin is Literal and scalar(value) not in inner:
         raise ValueError(unknown("value", scalar(value), inner))
+    if declared is int:
+        if not re.fullmatch(r"-?[0-9]{1,18}", scalar(value)):
+            raise ValueError(f"{describe(value)} is not a whole number")
+        return int(scalar(value))
     if not (is_dataclass(declared) or hasattr(declared, "__struct_fields__")):
         return scalar(value) if declared is str else msgspec.convert(plain(value), declared)
     hints = get_type_hints(declared, include_extras=True)

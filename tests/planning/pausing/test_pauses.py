@@ -74,3 +74,10 @@ def test_what_a_shrink_bypasses_is_a_warning():
         "a shrink bypasses PodDisruptionBudget all, PodDisruptionBudget own and karpenter.sh/do-not-disrupt on its "
         "pods; to guard a checkpoint, set autoscale/hold-until on the Job"
     ]
+
+
+def test_an_annotation_that_overrides_a_rules_pause_is_warned_of():
+    rule = JobRule(annotations={"paused": "true"})
+    grown = entry(plan_of(NODE, train(2, annotations={"autoscale/paused": "false"}), jobs=(rule,)), "train")
+    assert grown.target == 8
+    assert "`enforce: true`" in grown.warnings[0]

@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
-from tests.planning.world import entry, plan_of, running, targets
+from tests.planning.world import entry, plan_of, random_world, running, targets
 from tests.support import dra
 from tests.support.builders import GPU, deployment, job, node, pod
 from tests.support.mixed_nodes import MODEL, RACK, following, gpu_nodes
@@ -145,3 +147,16 @@ def test_a_label_that_no_node_has_is_a_warning():
         f"keep_together has no effect for gpu.product: no node has that label; did you mean {MODEL}?"
     ]
     assert plan.load[GPU].after == 1
+
+
+def test_on_random_clusters_no_node_that_disagrees_has_room_for_a_job_that_grows():
+    grown = beside_shrinks = 0
+    for seed in range(200):
+        world = random_world(seed, full=seed % 2)
+        sizes, pool_of = targets(world.plan(keep_together=("pool",))), {n.name: n.pool for n in world.nodes}
+        shrunk = replace(world, jobs=[replace(j, nodes=j.nodes[: sizes[j.name]]) for j in world.jobs])
+        for one in (j for j in world.jobs if sizes[j.name] > len(j.nodes)):
+            own = {pool_of[name] for name in one.nodes if name}
+            assert len(own | {pool_of[name] for name in shrunk.fitting(one)}) <= max(len(own), 1), seed
+            grown, beside_shrinks = grown + 1, beside_shrinks + (shrunk != world)
+    assert grown > 50 and beside_shrinks > 15

@@ -33,7 +33,7 @@ def test_a_nested_setting_needs_only_its_declaration():
         ({"named": {"a": {"settle_time": 5}}}, "named: a: settle_time: 5 has no unit"),
         ({"listed": [{}]}, "listed: entry 1: it needs settle_time"),
         ({"one": {"settle_time": 0, "by": "lable"}}, "one: by: unknown value 'lable'; did you mean 'label'?"),
-        ({"one": {"settle_time": 0, "weight": "x"}}, "one: weight: Expected `int`"),
+        ({"one": {"settle_time": 0, "weight": "x"}}, "one: weight: 'x' is not a whole number"),
     ],
 )
 def test_a_mistake_in_one_names_its_place(given, message):

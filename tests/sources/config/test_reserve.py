@@ -21,6 +21,7 @@ SHAPE = "count: 1, requests: {cpu: 1}"
         (f"{SHAPE}, tolerations: [{{key: a, operator: exist}}]", "tolerations: toleration 1: unknown operator"),
         ("count: 0, requests: {cpu: 1}", "count: 0 is not a number of pods"),
         ("count: 1, requests: {cpu: 0}", "requests: give what one pod asks for"),
+        ("count: 1.5, requests: {cpu: 1}", "count: '1.5' is not a whole number"),
         ("count: 1", "it needs requests"),
     ],
 )
@@ -30,3 +31,8 @@ def test_a_bad_reserve_names_the_place(tmp_path, entry, said):
         load_settings(path)
     assert f"config.yaml: reserve: entry 2: {said}" in str(error.value)
     assert ("Mon-Fri 08:00-19:00 Europe/Berlin" in str(error.value)) == ("when" in entry)
+
+
+def test_a_count_may_be_quoted(tmp_path):
+    (path := tmp_path / "config.yaml").write_text("reserve: [{count: '4', requests: {cpu: 1}}]")
+    assert load_settings(path).reserve[0].count == 4

@@ -1,4 +1,4 @@
-"""The selector or affinity that would keep a job's workers together, so that we need not hold it back."""
+"""The selector or affinity that would steer a job's workers, so that we need not hold it back."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -29,14 +29,24 @@ def keep_together(at: NextStep) -> Iterator[Bisection[Change]]:
     if not agreements:
         return
     if all(agreement.own for agreement in agreements):
-        yield from _by_node_labels(at, agreements)
+        yield from _by_node_labels(at, [_requirement(agreement) for agreement in agreements])
     # Unlike a selector, this does not tie the job to one rack for good. Of GPU models it could get the slowest.
     if any(not agreement.own or agreement.label.key not in GPU_MODEL_LABELS for agreement in agreements):
         yield from _by_pod_affinity(at, [agreement.label.key for agreement in agreements])
 
 
-def _by_node_labels(at: NextStep, agreements: Sequence[Agreement]) -> Iterator[Bisection[Change]]:
-    wanted = [_requirement(agreement) for agreement in agreements]
+def keep_off_reserves(at: NextStep) -> Iterator[Bisection[Change]]:
+    """Only for a job that runs elsewhere, and for a reserve whose nodes one label picks."""
+    capacity = at.planned.capacity
+    if capacity.reserves.active and any(reason.code == "reserved" for reason in at.planned.obstacles()):
+        nodes = [capacity.cluster.nodes.get(pod.node) for replica in at.planned.job.replicas for pod in replica.pods]
+        picks = [room.reserve.nodes for room in capacity.reserves.active if len(room.reserve.nodes) == 1]
+        wanted = dict.fromkeys(Requirement(key, "NotIn", (value,)) for pick in picks for key, value in pick.items())
+        if avoided := [r for r in wanted if all(r.matches(node.labels) for node in nodes if node)]:
+            yield from _by_node_labels(at, avoided)
+
+
+def _by_node_labels(at: NextStep, wanted: Sequence[Requirement]) -> Iterator[Bisection[Change]]:
     if all(r.operator == "In" and len(r.values) == 1 for r in wanted):
         labels = {r.key: r.values[0] for r in wanted}
         message, edit = f"add to its nodeSelector: {json.dumps(labels)}", partial(_selecting, labels)
