@@ -13,6 +13,7 @@ from autoscaler.model.observed.history import History, Resize
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
+from autoscaler.planning.pausing.jobs import pauses_in, with_pauses
 from autoscaler.workloads import Catalog, find_jobs
 from autoscaler.workloads.history import read_history
 
@@ -64,6 +65,7 @@ def explain_partly(
     cluster: Cluster, settings: Settings, now: float, typed: str, refusal: str, *, with_pods: bool
 ) -> PartialExplanation:
     job = find_subject(cluster, settings, find_jobs(cluster, settings)[0], typed).job
+    (job,) = with_pauses([job], pauses_in(cluster, now), settings, now)
     obstacles = [Obstacle(*reason) for reason in (job.skip, job.no_growth) if reason]
     if not job.skip and job.size >= job.maximum:
         obstacles.append(Obstacle("at-max", f"at its maximum of {job.maximum:,}"))
@@ -75,7 +77,7 @@ def explain_partly(
     ready = sum(bool(r.pods) and not r.due and all(pod.ready for pod in r.pods) for r in job.replicas)
     least, most = (job.minimum, job.maximum) if job.sizes else (None, None)
     unseen = (
-        "no plan was made, so this does not show free room, quotas, other jobs or the controller's settings: "
+        "no plan was made, so this does not show free room, quotas, pauses, other jobs or the controller's settings: "
         f"{refusal} The chart's reader role has all that explain needs."
     )
     return PartialExplanation(

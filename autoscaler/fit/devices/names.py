@@ -1,5 +1,7 @@
 """The resource under which each device counts in requests, load and the ceiling."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from autoscaler.fit.devices.inventory import CannotJudgeError, Inventory
@@ -11,6 +13,7 @@ class ResourceNames:
     """A device has its class's `extendedResourceName`, or else DRIVER/TYPE, such as `gpu.nvidia.com/mig`."""
 
     def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
         oldest_first = sorted(sorted(inventory.classes, reverse=True), key=lambda name: _created(inventory, name))
         self.extended = {
             resource: name for name in oldest_first if (resource := inventory.classes[name].spec.extended_resource_name)
@@ -37,6 +40,18 @@ class ResourceNames:
     @property
     def resources(self) -> list[str]:
         return list(self._devices)
+
+    def class_of(self, resource: str) -> str | None:
+        """The class that serves a resource, or else the one with the most of its devices and no others."""
+        if resource in self.extended or resource not in self._devices:
+            return self.extended.get(resource)
+        counts = {}
+        for name in sorted(self._inventory.classes):
+            with suppress(CannotJudgeError):
+                devices = self._inventory.of_class(name).devices
+                if devices.any() and not (devices & ~self._devices[resource]).any():
+                    counts[name] = int(devices.sum())
+        return max(counts, key=counts.__getitem__, default=None)
 
     def commonest(self, devices: Mask) -> str | None:
         counts = {name: count for name, named in self._devices.items() if (count := int((devices & named).sum()))}

@@ -153,6 +153,8 @@ class Devices:
                         unjudged = f"it shares ResourceClaim {claim.metadata.name}, whose node has yet to be picked"
             made = own.get(EXTENDED)
             extended = () if made and made.status.allocation else self._serves(pod.shape)
+            if not pod.namespace:  # It stands for a reserve, which may name any device as load does.
+                extended = tuple((name, n) for name, n in pod.shape.requests.items() if self.names.class_of(name))
             if pod.node and (node := self.inventory.position.get(pod.node)) is not None:
                 extended = () if self._from_plugin(pod.shape, node) else extended
             claims = [claim for claim in claims if claim.requests]

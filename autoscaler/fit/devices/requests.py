@@ -66,10 +66,11 @@ class PodRequests:
         inventory.spend(owner, (*claims, extended), len(every) * len(inventory.nodes) * _NODE_COST)
         for claim in claims:
             self._add_claim(claim)
+        serving = {resource: names.class_of(resource) or "" for resource, _ in extended}
         for resource, count in extended:
-            exactly = ExactDeviceRequest(device_class_name=names.extended[resource], count=count)
+            exactly = ExactDeviceRequest(device_class_name=serving[resource], count=count)
             self._add_request(DeviceRequest(exactly=exactly), DeviceClaim(), resource)
-        classes = [one.device_class_name for one in every] + [names.extended[resource] for resource, _ in extended]
+        classes = [one.device_class_name for one in every] + list(serving.values())
         self.label = f"{' and '.join(dict.fromkeys(classes))} devices"
         """What messages call `resource`."""
         if len(extended) == 1 and not every:

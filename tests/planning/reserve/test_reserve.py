@@ -11,6 +11,7 @@ from autoscaler.model.settings import Reserve
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.planning.reserve.worst_case import most_lost, slots_in
 from tests.planning.world import NOW, entry, plan_of, random_world, result_of, running, targets
+from tests.support import dra
 from tests.support.builders import GPU, job, node, pod
 from tests.support.pauses import gpus
 
@@ -84,6 +85,21 @@ def test_it_counts_only_where_its_pod_would_fit():
     assert targets(plan_of(ONE, useless, train, reserve=(reserve,))) == {"train": 14}
     tolerant = replace(reserve, tolerations=(Toleration("dedicated", "Exists"),))
     assert targets(plan_of(ONE, useless, train, reserve=(tolerant,))) == {"train": 16}
+
+
+@pytest.mark.parametrize("size", [1, 8])
+@pytest.mark.parametrize("resource", [GPU, "gpu.nvidia.com/gpu"])
+def test_it_keeps_dra_devices_too(resource, size):
+    devices = [dra.device_class(extended=resource == GPU), dra.resource_slice("a", dra.gpus(8))]
+    train = running(job("train", size, 1, 8, **dra.claims("gpu")), ["a"] * size)
+    claims = [dra.claim_of(worker, [f"gpu-{i}"]) for i, worker in enumerate(train[1:])]
+    template = dra.claim_template("gpu", dra.exactly(1))
+    plan = plan_of(node("a", "32"), devices, template, train, claims, reserve=(Reserve(3, {resource: 1}),))
+    assert (targets(plan), plan.nodes[0].reserved, plan.nodes[0].free_after[resource]) == (
+        {"train": 5},
+        {resource: 3},
+        3,
+    )
 
 
 def test_one_that_no_node_could_hold_is_a_warning_and_shrinks_nothing():
