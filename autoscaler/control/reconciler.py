@@ -30,9 +30,9 @@ from autoscaler.planning.result import PlanResult
 from autoscaler.planning.unreadable import has_kueue_label
 from autoscaler.sources.kube.client import Api
 from autoscaler.sources.kube.informer import Informer
-from autoscaler.workloads import Patch, find_jobs, resize_patch
+from autoscaler.workloads import Patch, find_jobs
 from autoscaler.workloads.other_controllers import HPA, KUEUE_WORKLOAD
-from autoscaler.workloads.patch import stored_annotations
+from autoscaler.workloads.patch import parts_patch, patch_group, stored_annotations
 
 _WRITING_TIME = 1.0
 """Seconds after which a long wave stops for a fresh plan, so that a pending pod is not kept behind it."""
@@ -148,30 +148,36 @@ class Reconciler:
         informer, until, now = self._informer, time.monotonic() + budget, result.state.capacity.now
         # All are drawn up before any event is processed, so that each is guarded by what the plan saw.
         planned = {state.job.key: state for state in result.state.jobs}
-        patches = [self._patch(planned[job.key], job, now) for job in wave]
+        groups: dict[JobKey, list[JobPlan]] = {}
+        for job in wave:
+            group = job.key if job.key in self.writer.apart else patch_group(informer.cluster, self._settings, job.key)
+            groups.setdefault(group, []).append(job)
+        patches = [self._patch([(planned[job.key], job) for job in jobs], now) for jobs in groups.values()]
         written = set()
-        for job, patch in zip(wave, patches, strict=True):
+        for jobs, patch in zip(groups.values(), patches, strict=True):
             informer.process_events()
             if not informer.has_synced or not may_write() or time.monotonic() > until:
                 return
             if pauses_in(informer.cluster, now).all != result.plan.pauses:
                 return
             # A write outdates the patches for the object's other parts.
-            if patch.path in written or job.key.workload not in informer.cluster.workloads:
+            if patch.path in written or jobs[0].key.workload not in informer.cluster.workloads:
                 continue
             written.add(patch.path)
-            # Planning would add a withdrawn worker again, if its pod turns out to differ from its template.
-            taking_back = job.key in self.growths.open and (job.reason == "withdrawn" or limits.jobs[job.key].max_size)
-            if not self.writer.resize(job, patch, taking_back=bool(taking_back)):
+            if not self.writer.resize(jobs, patch, {job.key for job in jobs if self._takes_back(job, limits)}):
                 return
-            self._decisions.resized(job)
-            self.waves.resized(job.key, now)
-            self.growths.resized(job, now)
-            self._owners.resized(job.key, job.target, now)
-            yield job
+            for job in jobs:
+                self._decisions.resized(job)
+                self.waves.resized(job.key, now)
+                self.growths.resized(job, now)
+                self._owners.resized(job.key, job.target, now)
+            yield from jobs
 
-    def _patch(self, planned: JobState, job: JobPlan, now: float) -> Patch:
-        cluster = self._informer.cluster
-        present = stored_annotations(cluster, self._settings, job.key)
-        annotations = resize_annotations(planned, job, present, self._back_off)
-        return resize_patch(cluster, self._settings, job.key, job.target, job.removes, now, annotations)
+    def _takes_back(self, job: JobPlan, limits: Limits) -> bool:
+        """Planning would add a withdrawn worker again, if its pod turns out to differ from its template."""
+        return job.key in self.growths.open and bool(job.reason == "withdrawn" or limits.jobs[job.key].max_size)
+
+    def _patch(self, resizes: list[tuple[JobState, JobPlan]], now: float) -> Patch:
+        cluster, sizes = self._informer.cluster, [(job.key, job.target, job.removes) for _, job in resizes]
+        present = stored_annotations(cluster, self._settings, sizes[0][0])
+        return parts_patch(cluster, self._settings, sizes, now, resize_annotations(resizes, present, self._back_off))

@@ -3,7 +3,7 @@
 import logging
 import random
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from autoscaler.control.backoff import BackOffs
@@ -52,6 +52,8 @@ class Writer:
         """After a write that may work if it is tried again, none is made before this time."""
         self.failures: dict[JobKey, str] = {}
         """The jobs whose last resize was given up."""
+        self.apart: set[JobKey] = set()
+        """Parts whose common patch was refused. Each is tried by itself, to learn which is the cause."""
         self.resizes: Counter[tuple[str, str]] = Counter()
         """By action and reason."""
         self.errors: Counter[str] = Counter()
@@ -80,14 +82,25 @@ class Writer:
             if reason in codes:
                 self._back_offs.add(key, uid, Reason(codes[reason], message), at)
 
-    def resize(self, job: JobPlan, patch: Patch, *, taking_back: bool) -> bool:
-        """Returns whether it was made. If so, the accounts have it already."""
-        key, uid = job.key, self.uid(job.key)
+    def resize(self, jobs: Sequence[JobPlan], patch: Patch, taking_back: Collection[JobKey]) -> bool:
+        """The parts of one object. Returns whether the patch was made. If so, the accounts have it already."""
+        uid = self.uid(jobs[0].key)
         try:
-            self._send(key, patch)
+            self._send(jobs[0].key, patch)
         except ApiError as error:
-            self._failed(job, error)
+            if len(jobs) > 1 and error.status in (400, 403, 422) and not is_outdated(error.status, error.body):
+                self.apart.update(job.key for job in jobs)
+            else:
+                for job in jobs[1:]:
+                    self._last.pop(job.key, None)  # It may have landed.
+                self._failed(jobs[0], error)
             return False
+        for job in jobs:
+            self._resized(job, uid, job.key in taking_back)
+        return True
+
+    def _resized(self, job: JobPlan, uid: str, taking_back: bool) -> None:
+        self.apart.discard(key := job.key)
         del self._tries[key]
         self.failures.pop(key, None)
         self.resizes[job.action, job.reason] += 1
@@ -99,7 +112,6 @@ class Writer:
             self._post(key, "regressed", f"growth was rolled back, {sizes}: {job.message}")
         else:
             self._post(key, job.action, f"resized {sizes} {explained(job)}")
-        return True
 
     def annotate(self, key: JobKey, patch: Patch) -> None:
         """Raises ApiError."""

@@ -59,6 +59,8 @@ class Kind:
     patched: ClassVar[bool] = True
     """Whether a resize ever writes to an object of this kind."""
     picks_pods: ClassVar[bool] = False
+    independent_parts: ClassVar[bool] = False
+    """No field depends on the sizes of two parts, so one patch may resize several."""
     may_be_empty: ClassVar[bool] = False
     """A size of 0 is an ordinary state, and not somebody's way of stopping it."""
     passive_owners: ClassVar[tuple[str, ...]] = ()

@@ -44,14 +44,34 @@ def resize_patch(
     annotations: Mapping[str, str | None] = {},
 ) -> Patch:
     """`removes` names the pods that go, for a kind that lets us pick. Raises KeyError for a job that is not there."""
-    kind, part = _locate(cluster, settings, key)
-    writes = kind.writes(part, target, removes, cluster)
-    return _patch(kind, part, writes, {LAST_RESIZE: format_time(now), **annotations})
+    return parts_patch(cluster, settings, [(key, target, removes)], now, annotations)
+
+
+def parts_patch(
+    cluster: Objects,
+    settings: Settings,
+    resizes: Sequence[tuple[JobKey, int, Sequence[str]]],
+    now: float,
+    annotations: Annotations,
+) -> Patch:
+    """The same, for parts that have one `patch_group`."""
+    parts, writes = [], []
+    for key, target, removes in resizes:
+        kind, part = _locate(cluster, settings, key)
+        parts.append(part)
+        writes += kind.writes(part, target, removes, cluster)
+    return _patch(kind, parts, writes, {LAST_RESIZE: format_time(now), **annotations})
+
+
+def patch_group(cluster: Objects, settings: Settings, key: JobKey) -> JobKey:
+    """Equal for the parts that one patch can resize."""
+    return key._replace(part="") if key.part and _locate(cluster, settings, key)[0].independent_parts else key
 
 
 def annotation_patch(cluster: Objects, settings: Settings, key: JobKey, annotations: Annotations) -> Patch:
     """Guarded like a resize, for what was learnt of a job holds only for the job as it was read."""
-    return _patch(*_locate(cluster, settings, key), (), annotations)
+    kind, part = _locate(cluster, settings, key)
+    return _patch(kind, [part], (), annotations)
 
 
 def stored_annotations(cluster: Objects, settings: Settings, key: JobKey) -> Mapping[str, str]:
@@ -60,9 +80,10 @@ def stored_annotations(cluster: Objects, settings: Settings, key: JobKey) -> Map
     return annotations
 
 
-def _patch(kind: Kind, part: Part, changes: Iterable[tuple[Steps, Any]], annotations: Annotations) -> Patch:
-    workload, present = part.workload, follow(part.body, _ANNOTATIONS)
-    operations, writes = list(_guards(kind, part)), list(changes)
+def _patch(kind: Kind, parts: Sequence[Part], changes: Iterable[tuple[Steps, Any]], annotations: Annotations) -> Patch:
+    workload, present = parts[0].workload, follow(parts[0].body, _ANNOTATIONS)
+    guards = {guard["path"]: guard for part in parts for guard in _guards(kind, part)}
+    operations, writes = list(guards.values()), list(changes)
     if present is None:
         writes.append((_ANNOTATIONS, {}))
     for path, value in writes:

@@ -7,6 +7,8 @@ import msgspec
 Curve = tuple[tuple[int, float], ...]
 """Sizes, ascending, and the speed at each."""
 
+MOST_TAKEN_BACK = 4
+
 _Size = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 _Time = Annotated[float, msgspec.Meta(ge=0, lt=2**33)]
 
@@ -57,6 +59,10 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     restart_cost: Annotated[float, msgspec.Meta(ge=0, le=86400)] | None = None
     finishes_at: _Time | None = None
     """What we last wrote to `autoscale/finishes-at`. Any other value there is the owner's."""
+    due: _Time | None = None
+    """When it should have finished at the very latest, by the earliest that it has claimed."""
+    taken_back: Annotated[int, msgspec.Meta(ge=0, le=MOST_TAKEN_BACK)] = 0
+    """How many of its growths were soon followed by a shrink, since it last kept a size for long."""
     hold: Hold | None = None
     by_hand: _Time | None = None
     """When we saw that somebody else had resized it."""

@@ -22,6 +22,7 @@ class RayCluster(Kind):
 
     reads = ("spec.enableInTreeAutoscaling", "spec.managedBy", _TO_DELETE)
     picks_pods = True
+    independent_parts = True
     may_be_empty = True
     passive_owners = ("RayJob",)
     kueue = "elastic"
