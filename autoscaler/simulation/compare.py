@@ -38,4 +38,5 @@ def compare(
         cooldown_s=settings.cooldown,
         policies={policy: summarize(runs[policy], runs[STATIC], world.gpus, world.busy_gpus) for policy in policies},
         warnings=warnings,
+        signals=signals,
     )

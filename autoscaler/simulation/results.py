@@ -87,6 +87,8 @@ class Simulation(msgspec.Struct, frozen=True, kw_only=True):
     cooldown_s: float
     policies: dict[str, PolicyResult]
     warnings: list[str]
+    signals: str = "declared"
+    """What the planner was told of speed and progress: `declared`, `observed` or `none`."""
 
 
 def summarize(runs: Sequence[Run], static: Sequence[Run], gpus: int, background_gpus: int) -> PolicyResult:

@@ -9,7 +9,7 @@ from autoscaler.model.job import Job
 from autoscaler.model.observed.record import Measuring
 from autoscaler.model.settings import SpeedSettings
 from autoscaler.planning.evidence.estimator import Estimator
-from autoscaler.planning.evidence.records import is_new_finish
+from autoscaler.planning.evidence.records import due, is_new_finish
 from autoscaler.simulation.run import Run
 
 NOISE = 0.1
@@ -39,4 +39,5 @@ class SimulatedMeasurement:
             job = replace(job, observed_throughput=estimator.curve)
         if (finish := estimator.finishes_at()) is not None and is_new_finish(job, finish, now):
             job = replace(job, finishes_at=finish, record=structs.replace(job.record, finishes_at=finish))
+            job = replace(job, record=structs.replace(job.record, due=due(job, now)))
         return job

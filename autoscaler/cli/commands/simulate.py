@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from autoscaler.simulation.trace import TraceJob
 
 FORMATS = ("table", "json", "html")
+SIGNALS = ("declared", "observed", "none")
 POLICIES = ("static", *PLANNING_POLICIES)
 
 
@@ -51,6 +52,13 @@ def _policies(_ctx: click.Context, _param: click.Parameter, values: Sequence[str
     shell_complete=lambda _ctx, _param, start: [policy for policy in POLICIES if policy.startswith(start)],
     help="Report only this one. Repeatable.  [default: all]",
 )
+@click.option(
+    "--signals",
+    type=click.Choice(SIGNALS, case_sensitive=False),
+    default="declared",
+    show_default=True,
+    help="What the planner is told of speed: the trace's curves, noisy samples of speed and progress, or nothing.",
+)
 @output_option(*FORMATS)
 @all_option
 def simulate(
@@ -58,6 +66,7 @@ def simulate(
     source: Source,
     settings: "Settings",
     policies: list[str],
+    signals: str,
     outputs: list[Output],
     everything: bool,
 ) -> None:
@@ -89,7 +98,7 @@ def simulate(
 
     def replayed(jobs: Sequence["TraceJob"]) -> "Simulation":
         with _progress(len(jobs)) as ended:
-            return compare(jobs, cluster, settings, policies, ended)
+            return compare(jobs, cluster, settings, policies, ended, signals)
 
     spare([trace] if trace else [], outputs)
     if trace and is_sqlite(trace):

@@ -13,6 +13,10 @@ from autoscaler.reports.text import counted, percent
 from autoscaler.simulation.results import Simulation
 
 _MOST = 10
+_SIGNALS = {
+    "observed": " The planner saw only noisy samples of speed and progress.",
+    "none": " The planner knew nothing of speed or progress.",
+}
 
 
 def span(seconds: float) -> str:
@@ -65,7 +69,7 @@ def scope(simulation: Simulation) -> str:
     return (
         f"{counted(simulation.jobs, 'job')} on {counted(simulation.nodes, 'node')} "
         f"with {counted(simulation.gpus, 'GPU')}{held}; restart cost {format_duration(simulation.restart_cost_s)}, "
-        f"cooldown {format_duration(simulation.cooldown_s)}."
+        f"cooldown {format_duration(simulation.cooldown_s)}.{_SIGNALS.get(simulation.signals, '')}"
     )
 
 
