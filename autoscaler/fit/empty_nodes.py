@@ -1,27 +1,37 @@
 """How many such pods a cluster could hold at the very most."""
 
+from collections import Counter
+
 import numpy as np
 from numpy.typing import NDArray
 
-from autoscaler.fit.eligible import eligible
+from autoscaler.fit.eligible import Eligible, eligible
 from autoscaler.fit.node_state import HUGE, NodeState
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import PODS
 
+_Shapes = tuple[NDArray[np.int64], NDArray[np.int64]]
+"""Each distinct row of allocatable amounts, and how many nodes have it."""
+
 
 def room_if_empty(node_state: NodeState, pod: Pod) -> int:
     """On the nodes that it is eligible for, by their allocatable alone."""
-    at, allocatable = eligible(node_state, pod, growth=True), node_state.shared(_allocatable)
-    room = np.minimum(allocatable[PODS][at.at], 2**31)
-    for name, amount in pod.requests.items():
-        if name not in allocatable:
-            return 0
-        room = np.minimum(room, allocatable[name][at.at] // min(amount, HUGE))
-    return int((room if at.mask is None else room[at.mask]).sum())
+    if pod.requests.keys() - node_state.allocatable.keys():
+        return 0
+    names, known = (PODS, *pod.requests), node_state.shared(_known)
+    if (key := (eligible(node_state, pod, growth=True), names)) not in known:
+        known[key] = _shapes(node_state, *key)
+    rows, nodes = known[key]
+    amounts = [1, *(min(amount, HUGE) for amount in pod.requests.values())]
+    return int(np.minimum((rows // amounts).min(axis=1), 2**31) @ nodes)
 
 
-def _allocatable(node_state: NodeState) -> dict[str, NDArray[np.int64]]:
-    return {
-        name: np.array([min(amount, HUGE) for amount in amounts], dtype=np.int64)
-        for name, amounts in node_state.allocatable.items()
-    }
+def _shapes(node_state: NodeState, at: Eligible, names: tuple[str, ...]) -> _Shapes:
+    nodes = at.nodes.tolist()
+    counts = Counter(zip(*(map(node_state.allocatable[name].__getitem__, nodes) for name in names), strict=True))
+    rows = np.array([[min(amount, HUGE) for amount in row] for row in counts], dtype=np.int64)
+    return rows.reshape(-1, len(names)), np.array(list(counts.values()), dtype=np.int64)
+
+
+def _known(node_state: NodeState) -> dict[tuple[Eligible, tuple[str, ...]], _Shapes]:
+    return {}

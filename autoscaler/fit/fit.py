@@ -121,14 +121,17 @@ class Fit:
         """Put up to `count` pods on nodes, each on the fullest node that fits. Returns nodes and counts."""
         node_state, placed = self.node_state, []
         while count and len(nodes := self.feasible()):
-            node, here = int(nodes[node_state.packing_score[nodes].argmin()]), 1
-            if count > 1 and not self.rules:  # The node stays the best one until it is full.
-                here = min(
-                    count, *(node_state.free[name][node] // amount for name, amount in self.needs.amounts.items())
-                )
-            node_state.add(self.pod, node, here)
-            placed.append((node, here))
-            count -= here
+            scores = node_state.packing_score[nodes]
+            # Without rules a node stays the best one until it is full, and no other changes. Devices may be shared.
+            for _ in range(1 if self.rules or node_state.devices else len(nodes)):
+                node, here = int(nodes[best := scores.argmin()]), 1
+                if count > 1 and not self.rules:
+                    here = min(count, *[node_state.free[name][node] // n for name, n in self.needs.amounts.items()])
+                node_state.add(self.pod, node, here)
+                placed.append((node, here))
+                if not (count := count - here):
+                    break
+                scores[best] = np.inf
         return placed
 
     def tally(self) -> Counter[str]:
@@ -147,7 +150,7 @@ class Fit:
             return nodes
 
         nodes = narrow(nodes, self._early)
-        counts.update(self.needs.tally(nodes))
+        counts.update(self.needs.tally(slice(None) if len(nodes) == len(self.node_state.index) else nodes))
         if late := self.rules[len(self._early) :]:
             narrow(nodes[self.needs.passes(nodes)], late)
         return +counts

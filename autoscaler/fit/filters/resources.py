@@ -36,5 +36,5 @@ class Needs:
         lacking: dict[str, Mask] = {}
         for resource, (free, amount) in zip(self.amounts, self._free, strict=True):
             reason = "Too many pods" if resource == PODS else f"Insufficient {self._label(resource)}"
-            lacking[reason] = (free[at] < amount) | lacking.get(reason, False)
+            lacking[reason] = free[at] < amount if reason not in lacking else lacking[reason] | (free[at] < amount)
         return {reason: int(np.count_nonzero(mask)) for reason, mask in lacking.items()}
