@@ -13,6 +13,7 @@ from autoscaler.model.reasons import Reason
 
 OVERDUE = 900
 """Seconds past its finish time after which that says nothing of a job."""
+_YOUNG = 4  # In restart costs.
 _SETTLING = 60  # In restart costs, so that evening out small differences takes under 2% of a job's time.
 
 
@@ -156,6 +157,13 @@ class Job:
         if not self.cooldown or self.last_resize is None:
             return float("-inf")
         return self.last_resize + _SETTLING * self.restart_cost
+
+    @property
+    def established_at(self) -> float:
+        """Many jobs end, or fail, within moments. Until this time it may be one of them."""
+        if not self.cooldown or self.created is None:
+            return float("-inf")
+        return self.created + _YOUNG * self.restart_cost
 
     def time_left(self, now: float) -> float | None:
         """Seconds until it finishes at its present size. None if that is not known, or is long overdue."""

@@ -22,6 +22,10 @@ class Ceiling:
             if (over := used.get(name, 0) + amount * times - limits.get(name, 0)) > 0
         }
 
+    def left(self) -> dict[str, int]:
+        """How far each resource is under."""
+        return {name: limit - self._node_state.used[name] for name, limit in self._limits.items()}
+
     def describe(self, resource: str, extra: int = 0) -> str:
         """Such as `98.4%, over the ceiling of 97%`, with as many digits as it takes to tell the two apart."""
         load = (self._node_state.used[resource] + extra) / self._node_state.total[resource]

@@ -27,6 +27,13 @@ StepCheck = Callable[[int], Iterable[Reason | None]]
 Obstacle = Callable[["JobState"], Reason | StepCheck | None]
 """Asked once for each job: why it may not grow at all, a check for each step, or None if it does not apply."""
 
+_SOON = 10  # In restart costs.
+
+
+def better_off(score: float, factor: float) -> float:
+    """Scores may be negative."""
+    return score * factor if score > 0 else score / factor
+
 
 class JobState:
     """A job's target so far, the replicas that make it up, and the reasons for it."""
@@ -52,6 +59,10 @@ class JobState:
         """The size that others give way for: its minimum, or that of a gang which has yet to start."""
         self.least_growth = 0
         """An obstacle may set the least size that is worth growing to."""
+        self.goes_last = True
+        """Whether it lets others go first if it was resized recently."""
+        self.penalty = 1.0
+        """The factor by which it counts as better off than it is, when turns are taken."""
         self._donors: dict[JobState, None] = {}
         self._pod_sets_at: dict[int, list[PodSet]] = {}
 
@@ -81,6 +92,15 @@ class JobState:
         return not (self.reasons.held or self.shrunk or self.target >= self.job.maximum or self._holds)
 
     @property
+    def may_grow_soon(self) -> bool:
+        """Only a cooldown stops it, and that ends before others could repay the restart of giving its share back."""
+        job = self.job
+        if not self.cooling or job.cooldown_ends > self.capacity.now + _SOON * job.restart_cost:
+            return False
+        wants = job.minimum <= job.size == self.target < job.maximum
+        return wants and not self.reasons.held and [reason.code for reason in self._holds] == ["cooldown"]
+
+    @property
     def unsettled(self) -> bool:
         """It was resized recently, and this plan does not restart it yet."""
         return self.target == self.job.size and self.capacity.now < self.job.settled_at
@@ -93,11 +113,16 @@ class JobState:
         return -self.priority, self.team_score, *self.order_in_team()
 
     def order_in_team(self) -> tuple[object, ...]:
-        return self.policy.recently_resized(self.target), self.policy.score(self.target), *self._tie_break
+        score = self.policy.score(self.target)
+        return (
+            self.goes_last and self.policy.recently_resized(self.target),
+            better_off(score, self.penalty),
+            self._tie_break,
+        )
 
     def next_size(self) -> int | Reason:
         size = self.job.minimum if self.target < self.job.minimum else self.policy.next_size(self.target)
-        return max(size, self.least_growth) if isinstance(size, int) else size
+        return self.least_growth if isinstance(size, int) and size < self.least_growth else size
 
     def holds(self) -> Iterator[Reason]:
         """What stops it at any size."""
@@ -170,23 +195,20 @@ class JobState:
     def load_to(self, size: int) -> dict[str, int]:
         return {name: amount * (size - self.target) for name, amount in self.requests.items()}
 
+    def may_step(self, size: int) -> bool:
+        """By every check but that for fit, which is made by placing the pods and costs most."""
+        misfit = self.misfit
+        return not any(check != misfit and any(check(size)) for check in self._checks)
+
     def grow(self, size: int) -> bool:
         """Take the whole step, or change nothing."""
         capacity, pod_sets = self.capacity, self.step_to(size)
-        for check in self._checks:
-            # Placing the pods is the check for fit, and is made last since it costs most.
-            if check != self.misfit and any(check(size)):
-                return False
-        if (placed := capacity.place(pod_sets)) is None:
+        if not self.may_step(size) or (placed := capacity.place(pod_sets)) is None:
             return False
         capacity.charge(pod_sets)
         if self.team:
             self.team.charge(self.requests, size - self.target)
-        nodes = {fit: iter(some) for (fit, _), some in zip(pod_sets, placed, strict=True)}
-        grown = []
-        for index in range(self.target, size):
-            held = [(fit.pod, node) for fit, pods in self.pod_sets_at(index) for node in islice(nodes[fit], pods)]
-            grown.append(PlannedReplica(self._top_rank, held, [pod for pod, _ in held], chosen=True))
+        grown = self._new_replicas(size, pod_sets, placed)
         self._set(size, self.replicas[: self.target] + grown if len(self.replicas) > self.target else None, grown)
         return True
 
@@ -260,6 +282,18 @@ class JobState:
             if agreement.own and agreement.binds(pod):
                 fit.eligible = fit.eligible.within(agreement.label.nodes_with(agreement.own))
         return fit
+
+    def _new_replicas(self, size: int, pod_sets: list[PodSet], placed: list[list[int]]) -> list[PlannedReplica]:
+        rank = self._top_rank
+        if len(self.admitted) == len(pod_sets) == 1:
+            pod = pod_sets[0].fit.pod
+            return [PlannedReplica(rank, [(pod, node)], [pod], (), True) for node in placed[0]]
+        nodes = {fit: iter(some) for (fit, _), some in zip(pod_sets, placed, strict=True)}
+        grown = []
+        for index in range(self.target, size):
+            held = [(fit.pod, node) for fit, pods in self.pod_sets_at(index) for node in islice(nodes[fit], pods)]
+            grown.append(PlannedReplica(rank, held, [pod for pod, _ in held], chosen=True))
+        return grown
 
     def _forget_donors(self) -> list["JobState"]:
         donors, self._donors = list(self._donors), {}

@@ -9,6 +9,7 @@ from autoscaler.model.limits import Limits
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.obstacles import OBSTACLES
+from autoscaler.planning.policies.policy import Policy
 from autoscaler.planning.replicas import PlannedReplica, PodOnNode
 from autoscaler.planning.together.open_nodes import OpenNodes
 
@@ -23,6 +24,11 @@ class PlanState:
         ]
         self.jobs = [planned for planned in self.all_jobs if not planned.job.skip]
         """Those that may be resized."""
+        peers: dict[object, list[Policy]] = {}
+        for planned in self.jobs:
+            peers.setdefault((planned.priority, planned.team), []).append(planned.policy)
+        for policies in peers.values():
+            policies[0].compare(policies)
         self.awaited: set[int] = set()
         """Nodes on which room is reserved that is not free yet."""
 

@@ -86,3 +86,9 @@ def test_the_demo_gives_the_same_result_in_every_process():
     assert first == second
     static, fair, throughput = (result["mean_completion_s"] for result in json.loads(first)["policies"].values())
     assert throughput < fair < static
+
+
+def test_the_report_says_which_signals_the_planner_had(simulate):
+    assert "The planner knew nothing of speed or progress." in " ".join(simulate("--signals none").stdout.split())
+    assert json.loads(simulate("--signals observed -o json").stdout)["signals"] == "observed"
+    assert "'declared', 'observed', 'none'" in simulate("--signals all", status=2).stderr

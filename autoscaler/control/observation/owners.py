@@ -1,4 +1,4 @@
-"""What owners do that only shows over time: holds, and resizes by hand. Each is noted in the job's record."""
+"""What owners do that only shows over time: holds, resizes by hand and finish times. The job's record notes each."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +10,9 @@ from autoscaler.control.writer import Writer
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.observed.record import Hold
 from autoscaler.model.settings import Settings
+from autoscaler.planning.evidence.records import due
 from autoscaler.planning.pausing.hold import granted
+from autoscaler.planning.policies.policy import policy_named
 from autoscaler.sources.kube.client import ApiError
 from autoscaler.sources.kube.informer import Informer
 from autoscaler.workloads.annotations import RECORD
@@ -32,6 +34,7 @@ class _Seen:
     last_resize: float | None
     hold: Hold | None
     by_hand: float | None = None
+    due: float | None = None
     write_at: float = 0
 
 
@@ -40,6 +43,7 @@ class OwnerChanges:
 
     def __init__(self, informer: Informer, writer: Writer, settings: Settings) -> None:
         self._informer, self._writer, self._settings = informer, writer, settings
+        self._ranks_jobs = policy_named(settings.policy).uses_speed
         self._seen: dict[JobKey, _Seen] = {}
         self._unwritten: dict[JobKey, Job] = {}
 
@@ -47,7 +51,8 @@ class OwnerChanges:
         self._seen.clear()
 
     def resized(self, key: JobKey, size: int, now: float) -> None:
-        self._seen[key].size, self._seen[key].last_resize = size, int(now)
+        seen = self._seen[key]
+        seen.size, seen.last_resize, seen.due = size, int(now), None  # The resize has put a rescaled one in its record.
 
     def deadlines(self) -> Iterator[float]:
         return (self._seen[key].write_at for key in self._unwritten)
@@ -73,7 +78,7 @@ class OwnerChanges:
             self._writer.annotate(job.key, patch)
         except ApiError as error:
             if not is_outdated(error.status, error.body):
-                log.warning("A restart would forget the hold or cooldown of %s: %s", job.key, error)
+                log.warning("A restart would forget the hold, cooldown or finish time of %s: %s", job.key, error)
                 seen.write_at = now + _AFTER_FAILURE
         return True
 
@@ -87,9 +92,13 @@ class OwnerChanges:
         seen.size, seen.last_resize = job.size, job.last_resize
         if seen.by_hand is not None and now >= seen.by_hand + job.cooldown:
             seen.by_hand = None
-        if job.skip or not (seen.hold or seen.by_hand or job.hold_until):
+        claims = self._ranks_jobs and job.finishes_at not in (None, job.record.finishes_at)
+        if job.skip or not (seen.hold or seen.by_hand or job.hold_until or claims):
             return job
         record = msgspec.structs.replace(job.record, hold=seen.hold, by_hand=seen.by_hand or job.record.by_hand)
+        if claims:
+            seen.due = due(replace(job, record=msgspec.structs.replace(record, due=seen.due or record.due)), now)
+            record = msgspec.structs.replace(record, due=seen.due)
         seen.hold = granted(replace(job, record=record), self._settings.max_hold, now)
         if (record := msgspec.structs.replace(record, hold=seen.hold)) != job.record:
             job = self._unwritten[job.key] = replace(job, record=record)

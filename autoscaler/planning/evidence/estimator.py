@@ -7,11 +7,13 @@ from itertools import pairwise
 from statistics import fmean, linear_regression, median
 
 from autoscaler.model.observed.record import Curve
-from autoscaler.planning.evidence.scaling import is_slower
+from autoscaler.planning.evidence.scaling import MARGIN, is_slower
 
 _FEWEST, _MANY, _KEPT = 8, 40, 240
 _ERROR, _ERROR_OF_MANY = 0.015, 0.025
 """A speed counts once its standard error is under the first share of it, or under the second after many samples."""
+_ROUGH_ERROR = 0.05
+"""Enough where more samples would not change what is done next. A precise speed follows if the job keeps that size."""
 _TRIMMED = 0.1
 """At each end, so that a checkpoint or a counter's reset does not move the mean."""
 _DRIFT = 0.25
@@ -34,7 +36,7 @@ class Estimator:
         """Whether a gap in the samples means that the job did no work, as in a log."""
         self._settle, self._speeds = settle, dict(curve)
         self._size, self._ready, self._resized = 0, math.inf, math.inf
-        self._working = self._measured = False
+        self._working = self._measured = self._rough = False
         self._samples: deque[tuple[float, float]] = deque(maxlen=_KEPT)
         self._since_resize: list[tuple[float, float]] = []
         self._progress: deque[tuple[float, float]] = deque(maxlen=_KEPT)
@@ -61,6 +63,7 @@ class Estimator:
                 self._before_resize = self._progress[-1] if self._progress else None
             self._size, self._ready, self._since_resize = size, math.inf, []
             self._samples.clear()
+            self._rough = False
             self._measured = size in self._speeds and self._resized == math.inf
         if ready_since is None:
             self._ready = math.inf
@@ -114,8 +117,13 @@ class Estimator:
         return is_slower(self.curve, before, after) if {before, after} <= self._speeds.keys() else None
 
     def _conclude(self) -> None:
-        speed = _precise_mean([value for _, value in self._samples])
-        if speed is None:
+        if len(self._samples) < _FEWEST:
+            return
+        speed, error = _mean([value for _, value in self._samples])
+        if error > speed * (_ERROR if len(self._samples) < _MANY else _ERROR_OF_MANY):
+            if not (self._measured or self._rough) and self._is_clear(speed, error):
+                self._speeds[self._size], self._rough = _rounded(speed), True
+                self._keep_few()
             return
         if self._measured:
             # Its work has changed, as by longer sequences. That says nothing of which size is best.
@@ -127,9 +135,18 @@ class Estimator:
         elif (speed := max(speed, _STALLED_SPEED * max(self._speeds.values(), default=0))) > 1e-29:
             self._speeds[self._size], self._measured = _rounded(speed), True
             self._note_restart(speed)
-            if len(self._speeds) > _MOST_SIZES:
-                del self._speeds[self._least_telling()]
+            self._keep_few()
         self._samples.clear()
+
+    def _is_clear(self, speed: float, error: float) -> bool:
+        """Whether it is plainly faster or slower than at its best size so far, which is a smaller one."""
+        best, fastest = max(self._speeds.items(), key=lambda point: point[1], default=(0, 0))
+        apart = abs(speed - fastest) - 3 * error > max(fastest * MARGIN, 1e-29)
+        return apart and self._size > best and error <= speed * _ROUGH_ERROR
+
+    def _keep_few(self) -> None:
+        if len(self._speeds) > _MOST_SIZES:
+            del self._speeds[self._least_telling()]
 
     def _least_telling(self) -> int:
         """The size whose neighbours are nearest to each other."""
@@ -169,20 +186,18 @@ class Estimator:
             self.restart_cost = round(cost if self.restart_cost is None else (cost + self.restart_cost) / 2, 1)
 
 
-def _precise_mean(values: Sequence[float]) -> float | None:
-    """The trimmed mean, if there are enough samples for their scatter."""
+def _mean(values: Sequence[float]) -> tuple[float, float]:
+    """The trimmed mean, and its standard error."""
     count = len(values)
-    if count < _FEWEST:
-        return None
     cut, ordered = int(count * _TRIMMED), sorted(values)
     mean = fmean(ordered[cut : count - cut])
     offsets = [min(max(value, ordered[cut]), ordered[-cut - 1]) - mean for value in values]
     if not (squares := sum(offset * offset for offset in offsets)):
-        return mean
+        return mean, 0
     # Rates over windows that overlap, and a speed that is still rising, say less than independent samples.
     alike = min(max(sum(a * b for a, b in pairwise(offsets)) / squares, 0), 0.9)
     error = math.sqrt(squares / (count - 1) * count * (1 + alike) / (1 - alike)) / (count - 2 * cut)
-    return mean if error <= mean * (_ERROR if count < _MANY else _ERROR_OF_MANY) else None
+    return mean, error
 
 
 def _rounded(speed: float) -> float:

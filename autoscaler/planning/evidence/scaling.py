@@ -66,6 +66,9 @@ def estimate(measured: Curve, declared: Curve, most: int) -> Curve:
         if declared and size > declared[-1][0] and low <= declared[-1][0] and low == high:
             # The declared curve ends, and says nothing of what follows.
             curve[size] = speeds[low] * expected_speed(declared, size) / expected_speed(declared, low)
+        elif size < low and len(measured) == 2 and not declared:
+            # Two sizes that are about as fast fit a flat line, by which one worker would do as well as any number.
+            curve[size] = speeds[low] * min(shape(size) / shape(low), (size / low) ** _SCALES_WELL)
         elif low == high:
             curve[size] = speeds[low] * shape(size) / shape(low)
         else:

@@ -2,12 +2,12 @@
 
 from autoscaler.planning.job_state import Obstacle
 from autoscaler.planning.obstacles import (
-    ending,
     evidence,
     failing_nodes,
     holds,
     kueue_quota,
     mixed_nodes,
+    repayment,
     reserved,
     room,
     shared_claims,
@@ -30,7 +30,8 @@ OBSTACLES: tuple[Obstacle, ...] = (
     evidence.first_speed,
     evidence.regression,
     evidence.measured_speed,
-    ending.ending,
+    repayment.before_end,
+    repayment.before_next_resize,
     room.pods_at_once,
     volumes.left_over_claims,
     team_limit.team_limit,

@@ -9,6 +9,9 @@ from autoscaler.planning.job_state import JobState, StepCheck
 FIRST_SPEED = Reason("measuring", "its speed at this size is measured before it grows")
 _LONGEST_MEASURING = 1800
 """Seconds beyond `settle` that a job waits for its first speed. Its source may have gone, or be too noisy."""
+_HEAD_START, _SLOW_SETTLE = 4, 60
+"""Where settling takes this many seconds, a job that has just been created grows this far unmeasured. Doubling up to
+there would cost it two more measurements and restarts, and a wrong guess wastes few workers."""
 
 
 def health(planned: JobState) -> Reason | None:
@@ -27,7 +30,7 @@ def regression(planned: JobState) -> StepCheck | None:
     return lambda size: [reason] if size >= barred else []
 
 
-def first_speed(planned: JobState) -> Reason | None:
+def first_speed(planned: JobState) -> Reason | StepCheck | None:
     """Without a speed from before a growth, there is nothing to judge it by."""
     job, capacity = planned.job, planned.capacity
     if not (speed := capacity.settings.speed) or job.observed_throughput or job.size < job.minimum:
@@ -41,7 +44,11 @@ def first_speed(planned: JobState) -> Reason | None:
     else:
         until = (job.created or 0) + _LONGEST_MEASURING
     capacity.replan_times.append(until)
-    return FIRST_SPEED if capacity.now < until else None
+    if capacity.now >= until:
+        return None
+    if speed.settle >= _SLOW_SETTLE and job.created is not None and capacity.now < job.created + speed.settle:
+        return lambda size: [FIRST_SPEED] if size > _HEAD_START else []
+    return FIRST_SPEED
 
 
 def measured_speed(planned: JobState) -> StepCheck | None:

@@ -14,7 +14,7 @@ class Fair(Policy):
 
     @staticmethod
     def replan_times(job: Job) -> list[float]:
-        return [job.settled_at]
+        return [job.settled_at, job.established_at]
 
     def next_size(self, size: int) -> int:
         return self.job.size_above(size) or self.job.maximum

@@ -4,7 +4,7 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from autoscaler.model.job import Job
 from autoscaler.model.kube.pod import Pod
@@ -19,8 +19,15 @@ class Policy(ABC):
     uses_speed: ClassVar[bool] = False
     """Whether it assumes a speed for a job that has no curve."""
 
+    charges_restarts: ClassVar[bool] = False
+    """Whether its steps repay a restart already."""
+
     def __init__(self, job: Job, pods: Sequence[Pod], capacity: Capacity) -> None:
         self.job, self.pods, self.capacity = job, pods, capacity
+
+    @classmethod  # noqa: B027
+    def compare(cls, peers: Sequence[Self]) -> None:
+        """Called before all else with the jobs of one priority and team, for a policy that ranks them."""
 
     @staticmethod
     @abstractmethod

@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from autoscaler.model.job import Job
 from autoscaler.model.kube.pod import Pod
@@ -20,11 +20,8 @@ from autoscaler.model.times import format_duration
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.policies.curve import Curve, expected_speed
 from autoscaler.planning.policies.policy import Policy
+from autoscaler.planning.policies.weights import AGES, by_age, by_work_left
 
-# Both go in steps, so that a plan does not change from one second to the next.
-_AGES, _AGEING = (600, 1200, 2400, 4800), 0.8
-"""At each of these ages in seconds, a job keeps this much of its weight: one that has run for long is likely to go on
-for long, and short jobs first is what lowers the mean. The last is a floor, so that nobody starves."""
 _PAYBACKS = (180, 600, 1800, 3600)
 """Seconds in which a resize has to repay its restart: about as long as the job has kept its present size."""
 
@@ -46,14 +43,15 @@ class _Scaling(NamedTuple):
 class Throughput(Policy):
     """Scores a job by what further workers would gain it, for the room that they take."""
 
-    uses_speed = True
+    uses_speed = charges_restarts = True
 
     def __init__(self, job: Job, pods: Sequence[Pod], capacity: Capacity) -> None:
         super().__init__(job, pods, capacity)
-        # With no times to go by, a job is taken to be old and settled.
-        age = math.inf if job.created is None else capacity.now - job.created
-        steady = age if job.last_resize is None else capacity.now - job.last_resize
-        self._weight = _AGEING ** bisect_right(_AGES, age)
+        since = job.created if job.last_resize is None else job.last_resize
+        steady = math.inf if since is None else capacity.now - since
+        if (left := job.time_left(capacity.now)) is not None:
+            steady = min(steady, left)
+        self._weight = by_age(job, capacity.now)
         self._payback = _PAYBACKS[max(bisect_right(_PAYBACKS, steady) - 1, 0)]
         self._restart = 1 + job.restart_cost / self._payback
         """The factor in speed that repays a restart within the payback time."""
@@ -61,10 +59,17 @@ class Throughput(Policy):
         self._share = max((n / cluster[name] for name, n in requests.items() if cluster.get(name)), default=0) or 1
         """Of the cluster, that one replica takes: the largest of any resource."""
 
+    @classmethod
+    def compare(cls, peers: Sequence[Self]) -> None:
+        weights = by_work_left([(peer.job, peer._share) for peer in peers], peers[0].capacity.now)
+        for peer, weight in zip(peers, weights, strict=True):
+            peer._weight = weight
+
     @staticmethod
     def replan_times(job: Job) -> list[float]:
         since = job.created if job.last_resize is None else job.last_resize
-        ages = [] if job.created is None else [job.created + age for age in _AGES]
+        ages = [] if job.created is None else [job.created + age for age in AGES]
+        ages += [job.record.due] if job.record.due else []
         return ages + ([] if since is None else [since + payback for payback in _PAYBACKS[1:]])
 
     def next_size(self, size: int) -> int | Reason:

@@ -247,6 +247,7 @@ class Reclaimer:
         )
         if (receiver := constraints.receiver) and constraints.evenly:
             far_ahead = self._before >= _FAR_AHEAD * receiver.policy.score(receiver.target)
+            far_ahead &= self._capacity.now >= receiver.job.established_at
             recent = self._recent | receiver.policy.recently_resized(receiver.target)
             foreign = constraints.teams.foreign if constraints.teams else False
             donors &= far_ahead | ~recent | foreign | (self._priority < constraints.priority)

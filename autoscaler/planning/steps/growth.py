@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 
-from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.reasons import Code, Reason, listed
+from autoscaler.model.times import format_time
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.state import PlanState
+from autoscaler.planning.steps.batch import grow_in_batches
 from autoscaler.planning.steps.growth_queue import GrowthQueue
+from autoscaler.planning.steps.stranding import fill_without_stranding
 
 Accept = Callable[[list[JobState]], bool]
 ROOM_IS_COMING = Reason("terminating-pods", "it waits for room that terminating pods are freeing")
@@ -38,7 +41,32 @@ def _reach_minimums(state: PlanState) -> None:
 
 
 def fill_free_room(state: PlanState) -> None:
+    """Jobs whose cooldown is about to end take their turns too, or the first one out of it would take all the room."""
     jobs = state.growing()
+    cooling = [planned for planned in state.jobs if jobs and planned.may_grow_soon]
+    for planned in jobs + cooling if cooling else ():
+        planned.goes_last = False
+    fill_without_stranding(jobs + cooling, lambda: _take_turns(jobs + cooling))
+    if cooling := [planned for planned in cooling if planned.target > planned.job.size]:
+        _leave_room(state, cooling)
+
+
+def _leave_room(state: PlanState, cooling: list[JobState]) -> None:
+    for planned in cooling:
+        planned.resize(planned.job.size)
+    until = format_time(max(planned.job.cooldown_ends for planned in cooling))
+    names = listed([str(planned) for planned in cooling])
+    kept = Reason("cooldown", f"the room that is left is the share of {names}, in cooldown until {until}")
+    for planned in state.growing():
+        with state.capacity.undo.trial():
+            fits = isinstance(size := planned.next_size(), int) and planned.grow(size)
+        if fits:
+            planned.reasons.hold(kept)
+
+
+def _take_turns(jobs: list[JobState]) -> None:
+    grow_in_batches(jobs)
+    jobs = [planned for planned in jobs if planned.target < planned.job.maximum]
     while jobs:
         grew = False
         for planned in (queue := GrowthQueue(jobs)):

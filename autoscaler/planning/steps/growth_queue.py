@@ -34,10 +34,10 @@ class GrowthQueue:
                     heapq.heapreplace(group, (planned.order_in_team(), planned))
                 else:
                     heapq.heappop(group)
-            if group:
-                heapq.heapreplace(self._groups, (_head(group), group))
-            else:
+            if not group:
                 heapq.heappop(self._groups)
+            elif planned.team or len(self._groups) > 1:
+                heapq.heapreplace(self._groups, (_head(group), group))
 
     def again(self) -> None:
         """Give the job whose turn it is another."""

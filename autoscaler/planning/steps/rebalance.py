@@ -7,6 +7,7 @@ from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.steps.growth import ROOM_IS_COMING, fill_free_room, take
 from autoscaler.planning.steps.growth_queue import GrowthQueue
+from autoscaler.planning.steps.stranding import move_strands
 
 _ROUNDING = 1e-9
 _ROUNDS = 5  # A move can open the way for another. Further rounds all but never find one.
@@ -103,7 +104,7 @@ def _receive(reclaimer: Reclaimer, planned: JobState, targets: dict[JobState, in
         working = [donor for donor in gave if not donor.verdicts.unhealthy]  # The others lose nothing.
         gain = sum(moved.policy.gain(targets[moved], moved.target) for moved in (planned, *working))
         owed = any(donor.team is not planned.team and donor.priority == planned.priority for donor in working)
-        if gain <= _ROUNDING and not owed:
+        if not owed and (gain <= _ROUNDING or (gave == working and move_strands(planned, gave, targets))):
             return False
         targets.update((donor, donor.target) for donor in gave)
         return True
@@ -121,6 +122,7 @@ def _receive(reclaimer: Reclaimer, planned: JobState, targets: dict[JobState, in
     if reclaimer.effort and planned.grow(step):  # Into what an earlier move left over.
         return True
     useful = planned.policy.min_useful_size(planned.target)
+    useful = useful and max(useful, step)
     if takes(useful, True) or takes(step, False):
         return True
     return bool(planned.team) and useful != step and takes(step, True, only_other_teams=True)

@@ -153,3 +153,18 @@ def curves(*speeds):
 )
 def test_no_speeds_that_an_owner_writes_can_stop_a_plan(size, observed, declared, policy):
     assert 1 <= planned(size, observed, declared, policy=policy)[0] <= 16
+
+
+@pytest.mark.parametrize(("age", "settle", "target"), [(10, 180, 4), (180, 180, 1), (10, 59, 1)])
+def test_a_job_that_was_just_created_has_a_head_start_where_settling_is_slow(age, settle, target):
+    manifest = job("bert", 1, max=16, gpu=1)
+    manifest["metadata"]["creationTimestamp"] = format_time(NOW - age)
+    manifests = running(manifest, "a")
+    manifests[1]["status"]["conditions"][0]["lastTransitionTime"] = format_time(NOW - 5)
+    found = entry(plan_of(node("a", 64, gpu=16), manifests, speed=SpeedSettings(logs=True, settle=settle)), "bert")
+    assert (found.target, found.reason) == (target, "measuring")
+
+
+@POLICIES
+def test_two_sizes_that_show_no_gain_do_not_send_a_job_to_its_minimum(policy):
+    assert planned(8, "4=29 8=16", policy=policy)[0] in (4, 5, 6)

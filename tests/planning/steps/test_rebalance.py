@@ -112,7 +112,7 @@ class TestAJobThatWasResizedLately:
         assert targets(plan) == {"x": 10, "y": 6}
 
     def test_takes_the_room_that_no_other_job_can_use(self):
-        plan = plan_of(big_node(16), sized("x", 1, max=1), sized("y", 14, **resized(200)))
+        plan = plan_of(big_node(16), sized("x", 1, max=1), sized("y", 12, **resized(200)))
         assert targets(plan) == {"x": 1, "y": 15}
 
 

@@ -1,0 +1,80 @@
+"""A growth must repay its restart: before the job ends, and before it is likely to be resized again."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator
+
+from autoscaler.model.job import Job
+from autoscaler.model.reasons import Reason
+from autoscaler.model.times import format_duration
+from autoscaler.planning.job_state import JobState, StepCheck
+from autoscaler.planning.policies.curve import expected_speed
+
+_MARGIN = 2
+"""The time saved before the end must be this many restarts, since both the speeds and the cost are estimates."""
+_PAYBACKS = (4, 6, 10, 16, 32)
+"""In restart costs: about as long as the job has kept its size. In steps, so that plans do not change by the second."""
+
+
+def before_end(planned: JobState) -> Reason | StepCheck | None:
+    job = planned.job
+    ends = job.ends_in(planned.capacity.now)
+    if ends is None or not job.minimum <= job.size < job.maximum:
+        return None
+    left, cause = ends
+    speed = expected_speed(job.throughput, job.size)
+    soon = f"it ends in {format_duration(left)}, by {cause}: too soon for a growth"
+    cost = f"to repay a restart of {format_duration(job.restart_cost)}"
+    if least := _least_size(job, lambda faster: left * (1 - speed / max(faster, 1e-300)) > _MARGIN * job.restart_cost):
+        return _at_least(planned, least, Reason("small-gain", f"{soon} to less than {least} {cost}"))
+    # Where no size is faster, its end is not the cause, and the policy has the say.
+    if left > _MARGIN * job.restart_cost and not _least_size(job, lambda faster: faster > speed):
+        return None
+    return Reason("small-gain", f"{soon} {cost}")
+
+
+def before_next_resize(planned: JobState) -> StepCheck | None:
+    """The time allowed halves with each growth that was soon taken back."""
+    job, capacity, taken_back = planned.job, planned.capacity, planned.job.record.taken_back
+    if job.last_resize is None or not job.restart_cost or not job.minimum <= job.size < job.maximum:
+        return None
+    if capacity.now >= job.settled_at or (planned.policy.charges_restarts and not taken_back):
+        return None
+    if planned.team_score < 0:  # Its team's guarantee comes back, however little one job gains by it.
+        return None
+    capacity.replan_times += [job.settled_at, *(job.last_resize + n * job.restart_cost for n in _PAYBACKS[1:])]
+    steady = max(capacity.now - job.last_resize, job.cooldown) / job.restart_cost
+    restarts = _PAYBACKS[max(bisect_right(_PAYBACKS, steady) - 1, 0)] / (1 << taken_back)
+    needed = expected_speed(job.throughput, job.size) * (1 + 1 / restarts)
+    lately = "its last growth was soon taken back" if taken_back else "it was resized lately"
+    cost = f"repay a restart of {format_duration(job.restart_cost)} in {format_duration(restarts * job.restart_cost)}"
+    if least := _least_size(job, lambda speed: speed >= needed):
+        return _at_least(planned, least, Reason("small-gain", f"{lately}, and it takes {least} workers to {cost}"))
+    return _at_least(planned, 0, Reason("small-gain", f"{lately}, and no size up to {job.maximum} would {cost}"))
+
+
+def _least_size(job: Job, enough: Callable[[float], bool]) -> int | None:
+    """The least size above its own whose speed is enough. Between a curve's points, speed only rises or only falls."""
+
+    def suffices(size: int) -> bool:
+        return enough(expected_speed(job.throughput, size))
+
+    points = {size for point, _ in job.throughput for size in (job.size_at_most(point), job.size_above(point)) if size}
+    if not (end := next((size for size in sorted({*points, job.maximum}) if size > job.size and suffices(size)), 0)):
+        return None
+    larger = job.sizes[bisect_right(job.sizes, job.size) : bisect_right(job.sizes, end)]
+    return larger[bisect_left(larger, True, key=suffices)]
+
+
+def _at_least(planned: JobState, least: int, reason: Reason) -> StepCheck | None:
+    """With a `least` of 0 no size will do. Where not even one step has room, that is the better reason."""
+    step = planned.job.size_above(planned.job.size) or least
+    if least == step:
+        return None
+    planned.least_growth = max(planned.least_growth, least)
+
+    def check(size: int) -> Iterator[Reason]:
+        short_of_room = planned.target == planned.job.size and size == least and any(planned.misfit(size))
+        if not least or size < least or (short_of_room and not any(planned.misfit(step))):
+            yield reason
+
+    return check

@@ -1,0 +1,61 @@
+"""What one write holds, on the real API server."""
+
+import json
+
+from autoscaler.model.settings import Settings
+from autoscaler.model.times import format_time
+from tests.control.running import given
+from tests.support.builders import job, node
+from tests.workloads.samples import template
+from tests.workloads.test_live import create, minimal_crd
+
+
+def ray_cluster(*groups):
+    specs = [
+        {"groupName": name, "replicas": 0, "minReplicas": 0, "maxReplicas": 2, "template": template(1)}
+        for name in groups
+    ]
+    return {
+        "apiVersion": "ray.io/v1",
+        "kind": "RayCluster",
+        "metadata": {"name": "w", "namespace": "default", "annotations": {"autoscale/enabled": "true"}},
+        "spec": {"workerGroupSpecs": specs},
+    }
+
+
+def stored(live):
+    (found,) = live.list("RayCluster")
+    return [group["replicas"] for group in found["spec"]["workerGroupSpecs"]], found["metadata"]["annotations"]
+
+
+def test_the_groups_of_a_ray_cluster_grow_in_one_patch(live, run):
+    manifest = ray_cluster("a", "b")
+    live.install_crd(minimal_crd(manifest))
+    given(live, node("n", gpu=4))
+    create(live, manifest)
+    running = run(cooldown=120)
+    running.until(lambda: stored(live)[0] == [2, 2], "the growth")
+    assert len([write for write in live.audit.writes() if write.resource == "rayclusters"]) == 1
+    annotations = stored(live)[1]
+    assert [line["part"] for line in json.loads(annotations["autoscale/history"])] == ["a", "b"]
+    assert annotations["autoscale/submitted-replicas"] == "a=0 b=0"
+
+
+def test_a_finish_time_that_keeps_moving_is_held_to_the_first(live, run, clock):
+    def claim():
+        return {"autoscale/finishes-at": format_time(clock.now + 600)}
+
+    def record():
+        return json.loads(live.get("Job", "train")["metadata"]["annotations"].get("autoscale/record", "[{}]"))[0]
+
+    def edit(annotations):
+        body, headers = {"metadata": {"annotations": annotations}}, {"Content-Type": "application/merge-patch+json"}
+        live.request("PATCH", live.path("Job", "default", "train"), body, headers)
+
+    given(live, node("a", gpu=2), job("train", 2, 1, 2, gpu=1, annotations=claim()))
+    running = run(settings=Settings(policy="throughput"))
+    first = running.until(lambda: record().get("due"), "the claim to be noted")
+    assert abs(first - (clock.now + 2 * 600 + 900)) <= 2
+    clock.advance(3000)
+    edit(claim() | {"autoscale/record": None})
+    assert running.until(lambda: record().get("due"), "the record to be restored") == first
