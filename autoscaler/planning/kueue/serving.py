@@ -190,8 +190,14 @@ class _Server:
     def _rival(self, queued: Queued, requests: list[Request]) -> str | None:
         """A Workload that would get the freed quota instead. Among queues, those that need not borrow lead."""
         order, seen = (queued.queue.would_borrow(usage_of(requests)), queue_order(queued.workload)), set()
+        sharing = {queue for queue in self._accounts.queues.by_name.values() if queue.root is queued.queue.root}
         for other in self._waiting:
-            if other is queued or other.queue.root is not queued.queue.root or other.likeness in seen:
+            if other is queued:
+                # Those after it lead only by not borrowing.
+                sharing = {queue for queue in sharing if order[0] and queue is not queued.queue}
+                if not sharing:
+                    break
+            if other.queue not in sharing or other.likeness in seen:
                 continue
             seen.add(other.likeness)
             if other.refusal or not (theirs := assign(other.queue, other.requests)):
