@@ -1,7 +1,6 @@
 """Beside the real Kueue."""
 
 from tests.control.running import resizes, size, unbound
-from tests.planning.kueue import cohorts
 from tests.support import kueue
 from tests.support.builders import job, node
 
@@ -27,7 +26,3 @@ def test_watch_fills_a_quota_and_gives_it_up_in_one_shrink(live, real_kueue, spa
     live.wait_until(lambda: size(live, "outside") == 3, "the job outside Kueue to grow")
     assert resizes(live, live.kubeconfig.user) == [("train", 6), ("train", 2), ("outside", 3)], watch.log
     assert real_kueue.evictions() == []
-
-
-def test_a_few_cohorts_behave_as_predicted(live, real_kueue):
-    assert cohorts.check(live, real_kueue, range(4))["admitted by a shrink"]

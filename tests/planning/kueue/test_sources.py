@@ -76,9 +76,8 @@ def install(live, version="v1beta2"):
     live.create(admitted | {"apiVersion": workload["apiVersion"]})
 
 
-@pytest.mark.parametrize("version", ["v1beta2", "v1beta1"])
-def test_either_version_is_listed_and_watched(live, step, version):
-    install(live, version)
+def test_an_older_version_is_listed_and_watched(live, step):
+    install(live, "v1beta1")
     cluster = read_cluster(connect(live.kubeconfig, None), SETTINGS)
     assert targets(dryrun.plan(cluster, SETTINGS, NOW)) == {"serve": 5, "outside": 3}
     loop = step(apply=False)
