@@ -78,7 +78,9 @@ class DonorTeams:
             return TeamFloors(np.zeros(len(target)), score, np.ones(len(target), dtype=np.bool_), self._numbers)
         foreign = self._team != self._teams.get(rule.team, -1)
         spare = self._beyond_guarantee(1 + rule.least_score) if rule.least_score < 0 else self._lent.copy()
-        if rule.least_score > 0:
+        if rule.least_score > 0 and score.max() < rule.least_score * (1 - 2 * _ROUNDING):
+            spare[:] = 0  # As it nearly always is once the teams are level.
+        elif rule.least_score > 0:
             spare = np.minimum(spare, self._spare(use, self._whole * rule.least_score))
             ours = max((rule.team.before[name] / whole for name, whole in rule.team.whole.items()), default=0)
             spare[spared & (self._first_score < ours * margin)] = 0
