@@ -10,8 +10,8 @@ FIRST_SPEED = Reason("measuring", "its speed at this size is measured before it 
 _LONGEST_MEASURING = 1800
 """Seconds beyond `settle` that a job waits for its first speed. Its source may have gone, or be too noisy."""
 _HEAD_START, _SLOW_SETTLE = 4, 60
-"""Where settling takes this many seconds, a job that has just been created grows this far unmeasured. Doubling up to
-there would cost it two more measurements and restarts, and a wrong guess wastes few workers."""
+"""Under `throughput`, if settling takes so many seconds, a new job with a long way to go grows this far unmeasured.
+Doubling up to there would cost it two more measurements and restarts, and a wrong guess wastes few workers."""
 
 
 def health(planned: JobState) -> Reason | None:
@@ -46,7 +46,8 @@ def first_speed(planned: JobState) -> Reason | StepCheck | None:
     capacity.replan_times.append(until)
     if capacity.now >= until:
         return None
-    if speed.settle >= _SLOW_SETTLE and job.created is not None and capacity.now < job.created + speed.settle:
+    new = job.created is not None and capacity.now < job.created + speed.settle
+    if new and planned.policy.uses_speed and speed.settle >= _SLOW_SETTLE and job.maximum > 2 * _HEAD_START:
         return lambda size: [FIRST_SPEED] if size > _HEAD_START else []
     return FIRST_SPEED
 

@@ -155,13 +155,23 @@ def test_no_speeds_that_an_owner_writes_can_stop_a_plan(size, observed, declared
     assert 1 <= planned(size, observed, declared, policy=policy)[0] <= 16
 
 
-@pytest.mark.parametrize(("age", "settle", "target"), [(10, 180, 4), (180, 180, 1), (10, 59, 1)])
-def test_a_job_that_was_just_created_has_a_head_start_where_settling_is_slow(age, settle, target):
-    manifest = job("bert", 1, max=16, gpu=1)
+@pytest.mark.parametrize(
+    ("age", "settle", "high", "policy", "target"),
+    [
+        (10, 180, 16, "throughput", 4),
+        (180, 180, 16, "throughput", 1),
+        (10, 59, 16, "throughput", 1),
+        (10, 180, 8, "throughput", 1),
+        (10, 180, 16, "fair", 1),
+    ],
+)
+def test_a_job_that_was_just_created_has_a_head_start_where_settling_is_slow(age, settle, high, policy, target):
+    manifest = job("bert", 1, max=high, gpu=1)
     manifest["metadata"]["creationTimestamp"] = format_time(NOW - age)
     manifests = running(manifest, "a")
     manifests[1]["status"]["conditions"][0]["lastTransitionTime"] = format_time(NOW - 5)
-    found = entry(plan_of(node("a", 64, gpu=16), manifests, speed=SpeedSettings(logs=True, settle=settle)), "bert")
+    speed = SpeedSettings(logs=True, settle=settle)
+    found = entry(plan_of(node("a", 64, gpu=16), manifests, speed=speed, policy=policy), "bert")
     assert (found.target, found.reason) == (target, "measuring")
 
 
