@@ -17,6 +17,8 @@ _SCALES_WELL = 0.5
 """A step whose speed rose at least as this power of the size shows no peak, whatever a fit makes of the noise."""
 _WORTH_A_WORKER = 0.3
 """A gain within the margin is still taken if each added worker brings this share of what the others do."""
+_FEW = 4
+"""A job's peak is not looked for below this size."""
 _STRAIGHT = 0.65
 _MOST_HOPED = 1.25
 _ESTIMATES = 24
@@ -66,9 +68,9 @@ def estimate(measured: Curve, declared: Curve, most: int) -> Curve:
         if declared and size > declared[-1][0] and low <= declared[-1][0] and low == high:
             # The declared curve ends, and says nothing of what follows.
             curve[size] = speeds[low] * expected_speed(declared, size) / expected_speed(declared, low)
-        elif size < low and len(measured) == 2 and not declared:
-            # Two sizes that are about as fast fit a flat line, by which one worker would do as well as any number.
-            curve[size] = speeds[low] * min(shape(size) / shape(low), (size / low) ** _SCALES_WELL)
+        elif size < low and not declared and (len(measured) == 2 or low <= _FEW):
+            # Sizes beyond a peak fit a flat or falling line, by which one worker would do as well as any number.
+            curve[size] = speeds[low] * min(shape(size) / shape(low), (size / low) ** DEFAULT_EXPONENT)
         elif low == high:
             curve[size] = speeds[low] * shape(size) / shape(low)
         else:

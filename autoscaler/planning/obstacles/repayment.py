@@ -72,9 +72,12 @@ def _at_least(planned: JobState, least: int, reason: Reason) -> StepCheck | None
         return None
     planned.least_growth = max(planned.least_growth, least)
 
+    def fits(size: int) -> bool:
+        with planned.capacity.undo.trial():
+            return planned.capacity.place(planned.step_to(size)) is not None
+
     def check(size: int) -> Iterator[Reason]:
-        short_of_room = planned.target == planned.job.size and size == least and any(planned.misfit(size))
-        if not least or size < least or (short_of_room and not any(planned.misfit(step))):
+        if not least or size < least or (planned.target < step and size == least and fits(step) and not fits(size)):
             yield reason
 
     return check
