@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ import yaml
 from rich.console import Console
 from rich.table import Table
 
+from autoscaler.simulation.trace import TraceJob
+from benchmarks import traces
 from benchmarks.clusters import daemon_cluster, odd_jobs, training_cluster, write_dump
 from benchmarks.devices import with_dra
 from tests.support.controlplane import ControlPlane
@@ -194,6 +196,17 @@ class Cases:
         yield Row("watch, events a second: target / ours", f"5,000 / {full['rate']:,.0f}", 5000 / full["rate"], 1)
         yield Row("watch, memory after 1,000,000 events / after 100,000", "", full["growth"], 1.05)
 
+    def simulate(self) -> Iterator[Row]:
+        cluster = write_dump(self._folder / "nodes.json", traces.nodes())
+
+        def replay(trace: list[TraceJob]) -> Callable[[], Run]:
+            path = traces.write_trace(self._folder / f"{len(trace)}.csv", trace)
+            return lambda: run(AUTOSCALE, "simulate", path, "--snapshot", cluster, "--policy=fair", "--cooldown=60s")
+
+        for name, draw, limit in (("", partial(traces.drawn_trace, 1, 0.9), 11), (", backlog", traces.burst_trace, 20)):
+            many, few = best(1, replay(draw(1600)), replay(draw(160)))
+            yield against(f"simulate{name}: 1,600 jobs / 160", many, few, limit)
+
     def yaml(self) -> Iterator[Row]:
         as_json, as_yaml = self._dump(NODES // 10), self._folder / "dump.yaml"
         with as_yaml.open("w") as file:
@@ -232,7 +245,20 @@ def _for_a_real_server(manifests: Iterator[dict]) -> Iterator[dict]:
         yield manifest
 
 
-CASES = ("snapshot", "live", "daemons", "watch", "hard", "devices", "odd", "teams", "tenfold", "yaml", "start")
+CASES = (
+    "snapshot",
+    "live",
+    "daemons",
+    "watch",
+    "hard",
+    "devices",
+    "odd",
+    "teams",
+    "tenfold",
+    "simulate",
+    "yaml",
+    "start",
+)
 
 
 @click.command(help="Runs every case unless some are named. Exits 1 if a target is missed.")

@@ -22,7 +22,7 @@ from tests.support import alibaba
 from tests.support.builders import GPU, Manifest
 from tests.support.controlplane import ControlPlane
 
-LEAST_IN_USE, MOST_RESIZES = 0.96, 2
+LEAST_IN_USE, MEAN_IN_USE, MOST_RESIZES = 0.96, 0.98, 2
 
 
 class Result(NamedTuple):
@@ -73,7 +73,7 @@ def measure(live: ControlPlane, manifests: list[Manifest], scale: Callable[[Cont
 
 @click.command(help="FOLDER holds the Alibaba trace. Exits 1 if waves miss a target.")
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--draws", default=5, show_default=True, type=click.IntRange(1))
+@click.option("--draws", default=10, show_default=True, type=click.IntRange(1))
 @click.option("--seed", default=1, show_default=True, help="Of the first draw.")
 def main(folder: Path, draws: int, seed: int) -> None:
     waves = []
@@ -85,13 +85,13 @@ def main(folder: Path, draws: int, seed: int) -> None:
             waves.append(measure(live, manifests, in_waves))
             click.echo(f"{draw:>4}  waves        {waves[-1]}")
     pending, in_use = sum(result.pending for result in waves), min(result.in_use for result in waves)
-    resizes = mean(result.resizes for result in waves)
+    resizes, overall = mean(result.resizes for result in waves), mean(result.in_use for result in waves)
     click.echo(
-        f"Waves: {pending} pods Pending (target 0), {mean(result.in_use for result in waves):.1%} of GPUs in use "
+        f"Waves: {pending} pods Pending (target 0), {overall:.1%} of GPUs in use (target {MEAN_IN_USE:.0%}) "
         f"and {in_use:.1%} in the worst draw (target {LEAST_IN_USE:.0%}), "
         f"{resizes:.2f} resizes a job (target {MOST_RESIZES} at most)"
     )
-    sys.exit(bool(pending or in_use < LEAST_IN_USE or resizes > MOST_RESIZES))
+    sys.exit(bool(pending or in_use < LEAST_IN_USE or overall < MEAN_IN_USE or resizes > MOST_RESIZES))
 
 
 if __name__ == "__main__":
