@@ -132,8 +132,12 @@ class Process(subprocess.Popen):
         return self._err.read_text()
 
     @property
+    def output(self) -> str:
+        return self._out.read_text()
+
+    @property
     def decisions(self) -> list[dict]:
-        return [json.loads(line) for line in self._out.read_text().split("\n")[:-1]]
+        return [json.loads(line) for line in self.output.split("\n")[:-1]]
 
     def until_logged(self, pattern: str) -> re.Match:
         def found():
