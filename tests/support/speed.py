@@ -47,14 +47,14 @@ def serving(answer, certificate=None):
 
 
 @contextmanager
-def prometheus(metrics):
+def prometheus(metrics, interval="50ms"):
     """Scrapes the text that `metrics` returns. Gives its URL once it has."""
-    with serving(lambda _: (200, metrics())) as target, prometheus_of(target) as url:
+    with serving(lambda _: (200, metrics())) as target, prometheus_of(target, interval) as url:
         yield url
 
 
 @contextmanager
-def prometheus_of(target):
+def prometheus_of(target, interval="50ms"):
     """Scrapes that port of 127.0.0.1. Gives its URL once it has."""
     processes, (port,) = Processes(), free_ports(1)
     url = f"http://127.0.0.1:{port}"
@@ -66,7 +66,7 @@ def prometheus_of(target):
 
     try:
         scrape = {"job_name": "jobs", "static_configs": [{"targets": [f"127.0.0.1:{target}"]}]}
-        config = {"global": {"scrape_interval": "50ms"}, "scrape_configs": [scrape]}
+        config = {"global": {"scrape_interval": interval}, "scrape_configs": [scrape]}
         (processes.directory / "prometheus.yml").write_text(json.dumps(config))
         processes.start("prometheus", f"--web.listen-address=127.0.0.1:{port}")
         wait_until(scraped, "the first scrape")

@@ -63,11 +63,16 @@ def run(estimator, size, start, speeds):
 
 
 def undone_share(gain, runs=1000):
+    """The job grows on its first speed, which is mostly a rough one. Any later verdict of slower undoes the growth."""
     undone = 0
     for seed in range(runs):
         rng, estimator = random.Random(seed), Estimator(180)
         at = run(estimator, 4, 0, (100 * rng.gauss(1, 0.1) for _ in range(200)))
-        run(estimator, 8, at, (100 * (1 + gain) * rng.gauss(1, 0.1) for _ in range(200)))
+        estimator.at_size(at, 8, at)
+        for i in range(100):
+            estimator.add_speed(estimator.settled_at + 15 * i, 100 * (1 + gain) * rng.gauss(1, 0.1))
+            if estimator.slower(4, 8):
+                break
         assert estimator.slower(4, 8) is not None
         undone += estimator.slower(4, 8)
     return undone / runs
