@@ -1,6 +1,7 @@
 """The planner: a pure function of the cluster, the settings and the time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from difflib import get_close_matches
 
 from msgspec.structs import replace
 
@@ -8,6 +9,7 @@ from autoscaler.cluster import Cluster
 from autoscaler.fit.devices.view import with_devices
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.job import Job
+from autoscaler.model.kube.admission import Namespace
 from autoscaler.model.limits import NO_LIMITS, Limits
 from autoscaler.model.plan import Plan
 from autoscaler.model.settings import Settings
@@ -28,7 +30,19 @@ from autoscaler.workloads import find_jobs
 
 def plan(cluster: Cluster, settings: Settings, now: float, limits: Limits = NO_LIMITS) -> Plan:
     jobs, hints = find_jobs(cluster, settings)
-    return replace(plan_jobs(cluster, jobs, settings, now, limits).plan, hints=hints)
+    if any(job.replaces is not None and job.opted_in for job in jobs):
+        hints.append("manifests replace live sizes; if your deployment leaves sizes alone, add --keep-sizes")
+    return replace(plan_jobs(cluster, jobs, settings, now, limits).plan, hints=[*_absent(cluster, settings), *hints])
+
+
+def _absent(cluster: Cluster, settings: Settings) -> Iterator[str]:
+    """A misspelt namespace would pass for one in which no job has opted in."""
+    if settings.namespaces:
+        listed = {name for _, name in cluster.all(Namespace)}
+        known = listed.union(cluster.pods, (key.namespace for key in cluster.workloads))
+        for name in sorted(set(settings.namespaces) - known):
+            advice = "".join(f"; did you mean {near}?" for near in get_close_matches(name, sorted(known), 1))
+            yield f"namespace {name} {'does not exist' if listed else 'has no pods or jobs, and may not exist'}{advice}"
 
 
 @no_garbage_collection()

@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from autoscaler.cli.commands.plan import GATES
+from autoscaler.explain.opting_in import OptIn
 from autoscaler.model.plan import Plan
 from autoscaler.model.settings import Settings
 from autoscaler.reports.baseline import Difference
@@ -123,11 +124,11 @@ def classes(info):
 
 
 def plan_schema():
-    found = definitions(Plan, Difference, Gate)
+    found = definitions(Plan, Difference, Gate, OptIn)
     for definition in found.values():
         if "properties" in definition:
             definition["required"] = list(definition["properties"])  # Defaults are printed too.
-    found["Gate"]["properties"]["name"]["enum"] = list(GATES)
+    found["Gate"]["properties"]["name"]["enum"] = [*GATES, "max-age"]
     for name in ("before", "after"):
         found["Load"]["properties"][name]["minimum"] = 0
     found["Load"]["properties"]["max"] |= {"exclusiveMinimum": 0, "maximum": 1}
@@ -140,7 +141,8 @@ def plan_schema():
     plan["properties"] |= {
         "schema_version": {"const": 1},
         "differences": described("Only with --baseline.", list_of(ref("Difference"))),
-        "gates": described("Only with --fail-on.", list_of(ref("Gate"))),
+        "gates": described("Only with --fail-on or --max-age.", list_of(ref("Gate"))),
+        "opt_in": described("Only with --assume-opted-in.", ref("OptIn")),
     }
     about = (
         "What `autoscale plan -o json` prints. "

@@ -16,11 +16,14 @@ from autoscaler.cli.commands.report import report
 from autoscaler.cli.commands.simulate import simulate
 from autoscaler.cli.commands.snapshot import snapshot
 from autoscaler.cli.commands.watch import watch
-from autoscaler.cli.group import CommandGroup
+from autoscaler.cli.group import HOW_TO_OPT_IN, CommandGroup
 
 
 @click.group(
-    "autoscale", cls=CommandGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    "autoscale",
+    cls=CommandGroup,
+    epilog=HOW_TO_OPT_IN,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="autoscale", message="autoscale %(version)s")
 def main() -> None:

@@ -13,9 +13,22 @@ from autoscaler.reports.text import plain
 # What a shell reports for SIGINT and SIGPIPE. Click would exit 1 for both, which here means that a gate tripped.
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
+HOW_TO_OPT_IN = """\b
+Only jobs that opt in are resized. To opt one in, give it a range of workers:
+  kubectl annotate job bert autoscale/min-replicas=2 autoscale/max-replicas=16
+To find the jobs that look elastic, and what they would gain:
+  autoscale plan --assume-opted-in"""
+
 
 class CommandGroup(click.Group):
     """The commands, run so that each failure ends in one message and its exit status."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Click would cut a summary that is too long for its line."""
+        with formatter.section("Commands"):
+            formatter.write_dl(
+                [(name, self.commands[name].get_short_help_str(200)) for name in self.list_commands(ctx)]
+            )
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

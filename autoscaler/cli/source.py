@@ -70,6 +70,9 @@ _FILES: dict[str, Option] = {
         multiple=True,
         help="Lay manifests over the source, as `kubectl apply` would. Repeatable.",
     ),
+    "keep_sizes": click.option(
+        "--keep-sizes", is_flag=True, help="With --with, a job that exists keeps its size, as GitOps can be told to."
+    ),
 }
 
 

@@ -51,7 +51,8 @@ class DecisionLog:
 
 def explained(job: JobPlan) -> str:
     """The reason for a growth is what stopped it, which would read oddly as its cause."""
-    return f"({'limit: ' if job.target > job.current else ''}{job.reason}): {job.message}"
+    gpus = f"; from {job.gpus.current} to {job.gpus.target} GPUs" if job.gpus.current != job.gpus.target else ""
+    return f"({'limit: ' if job.target > job.current else ''}{job.reason}): {job.why}{gpus}"
 
 
 def _resized_to(size: int) -> tuple[str, int, int, str]:

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import msgspec
-
 from autoscaler.cluster import Cluster
 from autoscaler.explain.naming import find_part, find_workload, key_of
 from autoscaler.explain.suggestions.what_if import Change
@@ -16,9 +14,10 @@ from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.workloads import Catalog, find_jobs
-from autoscaler.workloads.annotations import PREFIX, JobOptions, options_of, rule_for
+from autoscaler.workloads.annotations import PREFIX, JobOptions, annotated, options_of, rule_for
 from autoscaler.workloads.fields.metadata import controller_of
 from autoscaler.workloads.fields.paths import text
+from autoscaler.workloads.hints import sign_of_service
 from autoscaler.workloads.part import Part
 
 
@@ -76,7 +75,7 @@ def _unpause(settings: Settings, workload: Workload, options: JobOptions) -> Cha
         replace(r, annotations={**r.annotations, "paused": "false"}) if r is rule else r for r in settings.jobs
     )
     changed = replace(settings, jobs=rules) if options.paused_by_rule else None
-    return Change("unpause", ", and ".join(steps), [_annotated(workload, {"paused": "false"})], settings=changed)
+    return Change("unpause", ", and ".join(steps), [annotated(workload, {"paused": "false"})], settings=changed)
 
 
 def _unmanaged(
@@ -91,7 +90,7 @@ def _unmanaged(
         causes.append("it has opted out with enabled: false" if options.enabled is False else "it has not opted in")
 
     def read(annotations: Mapping[str, str]) -> list[Job]:
-        altered = _Altered(cluster, cluster.workloads | {workload.key: _annotated(workload, annotations)})
+        altered = _Altered(cluster, cluster.workloads | {workload.key: annotated(workload, annotations)})
         return [job for job in find_jobs(altered, settings)[0] if job.key.workload == workload.key]
 
     added = {} if options.opted_in else {"enabled": "true"}
@@ -105,9 +104,15 @@ def _unmanaged(
         most = 2 * max(job.size, options.min_replicas or 1, options.step)
         added = (added if options.enabled is False else {}) | {"max-replicas": str(most)}
         job = find_part(read(added), typed)
+    if not options.opted_in and (sign := _sign_of_service(cluster, settings, workload)):
+        advice = "autoscale sizes by free room and not by traffic, so leave it as it is"
+        skip = Reason("not-opted-in", f"{', and '.join(causes)}. It looks like a service ({sign}); {advice}")
+        return replace(job, sizes=(), bounds_from="", skip=skip, opted_in=False), None
+    if "max-replicas" in added:
+        causes.append("states no range of sizes, so check first that its code survives a resize")
     if added:
         steps.append("annotate it with " + " and ".join(f'{PREFIX}{name}: "{value}"' for name, value in added.items()))
-    release = Change("opt-in", ", and ".join(steps), [_annotated(workload, added)], settings=settings)
+    release = Change("opt-in", ", and ".join(steps), [annotated(workload, added)], settings=settings)
 
     message = ", and ".join(causes)
     message += f"; even if managed it would be skipped: {job.skip.message}" if job.skip else f"; {release.message}"
@@ -115,7 +120,6 @@ def _unmanaged(
     return unmanaged, None if job.skip else release
 
 
-def _annotated(workload: Workload, annotations: Mapping[str, str]) -> Workload:
-    meta = workload.body["metadata"]
-    merged = meta.get("annotations", {}) | {PREFIX + name: value for name, value in annotations.items()}
-    return msgspec.structs.replace(workload, body=workload.body | {"metadata": meta | {"annotations": merged}})
+def _sign_of_service(cluster: Cluster, settings: Settings, workload: Workload) -> str | None:
+    kind = Catalog(settings.kinds).kind(workload.resource.group, workload.resource.kind)
+    return sign_of_service(kind, workload, kind.parts(workload, kind.children(workload, cluster), ())) if kind else None

@@ -131,6 +131,8 @@ class Job:
     team: str = ""
     """Given by a trace. In a cluster it follows from the settings."""
     kueue: InKueue | None = None
+    replaces: int | None = None
+    """Its live size, where `--with` gave it another."""
 
     @property
     def minimum(self) -> int:

@@ -8,6 +8,7 @@ from autoscaler.model.job import JobKey
 from autoscaler.model.kube.node import NodeStateName
 from autoscaler.model.pause import Pause
 from autoscaler.model.quantity import Resources
+from autoscaler.model.reasons import as_limit
 
 Action = Literal["grow", "shrink", "hold", "skip"]
 WaitingStatus = Literal["fits", "helped", "unplaceable"]
@@ -108,10 +109,16 @@ class JobPlan(msgspec.Struct, frozen=True):
     """Null where there are no teams."""
     queue: str | None = None
     """Its ClusterQueue in Kueue, where that is known."""
+    replaces: int | None = None
+    """Its live size, where a manifest of `--with` sets another, which is then `current`."""
 
     @property
     def key(self) -> JobKey:
         return JobKey(self.namespace, self.name, self.kind, self.group, self.part)
+
+    @property
+    def why(self) -> str:
+        return as_limit(self.reason, self.message, self.target) if self.target > self.current else self.message
 
 
 class Waiting(msgspec.Struct, frozen=True):

@@ -40,3 +40,10 @@ def listed(names: Sequence[str]) -> str:
     if len(names) > 4:
         return f"{', '.join(names[:3])} and {len(names) - 3} more"
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
+
+
+def as_limit(code: str, message: str, size: int) -> str:
+    """The reason beside a growth is what stopped it at this size. Left bare, it would read as a failure."""
+    if code == "at-max":
+        return message.replace("at its", "up to its", 1)
+    return f"stops at {size}{', where' if message[:1].isdigit() else ':'} {message}"

@@ -155,6 +155,7 @@ def job_plan(planned: JobState) -> JobPlan:
         finishes_at=None if job.finishes_at is None else format_time(job.finishes_at),
         team=planned.team.name if planned.team else None,
         queue=planned.account.queue.name if planned.account and planned.account.queue else None,
+        replaces=job.replaces,
     )
 
 

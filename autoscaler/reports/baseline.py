@@ -9,7 +9,7 @@ import msgspec
 from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.quantity import CPU, Resources, format_amount, resource_order
 from autoscaler.reports.summary import bounds, is_stuck, warnings
-from autoscaler.reports.text import change, counted, percent
+from autoscaler.reports.text import change, counted, percent, signed
 
 
 class Difference(msgspec.Struct, frozen=True):
@@ -21,6 +21,8 @@ class Difference(msgspec.Struct, frozen=True):
     """A job's target, a count of pods that find no room, or a load after the plan. Null where there is none."""
     plan: int | float | None
     message: str
+    gpus: int = 0
+    """How many a job of both plans gains, or loses if negative."""
 
     @property
     def gain(self) -> int:
@@ -62,15 +64,20 @@ def _jobs(baseline: Plan, plan: Plan) -> list[Difference]:
         if job is None:
             found.append(Difference("job", str(key), old[key].target, None, "no longer in the plan"))
         elif was is None:
-            found.append(Difference("job", str(key), None, job.target, f"new in the plan; {job.message}"))
+            found.append(Difference("job", str(key), None, job.target, f"new in the plan; {job.why}"))
         elif clauses := list(_job_clauses(was, job)):
-            found.append(Difference("job", str(key), was.target, job.target, "; ".join(clauses)))
+            found.append(Difference("job", str(key), was.target, job.target, "; ".join(clauses), _gpus(was, job)))
     return sorted(found, key=lambda d: (d.gain >= 0, d.baseline == d.plan, -abs(d.gain)))
+
+
+def _gpus(was: JobPlan, job: JobPlan) -> int:
+    return job.gpus.target - was.gpus.target
 
 
 def _job_clauses(was: JobPlan, job: JobPlan) -> Iterator[str]:
     if gain := job.target - was.target:
-        yield f"{'gains' if gain > 0 else 'loses'} {counted(abs(gain), 'worker')}"
+        gpus = f" ({signed(_gpus(was, job), 'GPU')})" if _gpus(was, job) else ""
+        yield f"{'gains' if gain > 0 else 'loses'} {counted(abs(gain), 'worker')}{gpus}"
     if was.requests != job.requests:
         yield f"each worker requests {_amounts(was.requests, job.requests)}"
     for name, before, after in (
@@ -81,7 +88,7 @@ def _job_clauses(was: JobPlan, job: JobPlan) -> Iterator[str]:
         if before != after:
             yield f"{name} {before} → {after}"
     if gain or was.reason != job.reason:
-        yield job.message
+        yield job.why
 
 
 def _amounts(before: Resources, after: Resources) -> str:

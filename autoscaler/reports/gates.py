@@ -1,12 +1,14 @@
 """The `--fail-on` gates. With a baseline, each trips only on what is new or worse since then."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
 import msgspec
 
 from autoscaler.model.plan import JobPlan, Plan
+from autoscaler.model.times import format_duration
 from autoscaler.reports.baseline import unplaceable
-from autoscaler.reports.summary import below_minimum, is_stuck, warnings
+from autoscaler.reports.summary import below_minimum, gpus_aside, is_stuck, warnings
 from autoscaler.reports.text import counted, percent
 
 
@@ -39,13 +41,21 @@ def judge(names: Iterable[str], plan: Plan, baseline: Plan | None = None) -> lis
     return gates
 
 
+def judge_age(age: float | None, most: float) -> Gate:
+    """`--max-age`, which no baseline excuses. `age` is None for a file that does not say when it was taken."""
+    if age is None:
+        return Gate("max-age", True, ["the snapshot does not say when it was taken; save it with `autoscale snapshot`"])
+    days = counted(int(age // 86400), "day") if age >= 2 * 86400 else format_duration(age)
+    return Gate("max-age", age > most, [f"the snapshot is {days} old; take a new one"] * (age > most))
+
+
 def _beside(plan: Plan, baseline: Plan | None) -> Iterator[tuple[JobPlan, JobPlan | None]]:
     old = {job.key: job for job in baseline.jobs} if baseline else {}
     return ((job, old.get(job.key)) for job in plan.jobs)
 
 
 def _resize(job: JobPlan) -> str:
-    return f"{job.key} {job.action}s from {job.current} to {job.target}"
+    return f"{job.key} {job.action}s from {job.current} to {job.target}{gpus_aside(job)}"
 
 
 def _moved(job: JobPlan, was: JobPlan) -> str:
@@ -70,6 +80,28 @@ def _shrink(plan: Plan, baseline: Plan | None) -> _Findings:
             yield _moved(job, was), False
         elif job.action == "shrink":
             yield _resize(job), was is not None and was.action == "shrink"
+
+
+def _loss(plan: Plan, baseline: Plan | None) -> _Findings:
+    """On a full cluster any new job takes room from another, and that is no fault."""
+    pairs = list(_beside(plan, baseline))
+    more_pods = _given_room(plan) - _given_room(baseline or plan)
+    others_gain = more_pods or any(job.target > (was.target if was else 0) for job, was in pairs)
+    for job, was in pairs:
+        if was and job.target < was.target and (job.requests != was.requests or not others_gain):
+            yield _moved(job, was), False
+        elif job.action == "shrink" and not job.gives_way_to:
+            yield _resize(job), was is not None and was.action == "shrink"
+
+
+def _given_room(plan: Plan) -> Counter[tuple[str, str]]:
+    """The waiting pods that get a node, but for those of elastic jobs."""
+    jobs = {(job.namespace, job.key.local_name) for job in plan.jobs}
+    counts = Counter[tuple[str, str]]()
+    for pods in plan.waiting:
+        if pods.status != "unplaceable" and (pods.namespace, pods.name) not in jobs:
+            counts[pods.namespace, pods.name] += pods.count
+    return counts
 
 
 def _unplaceable(plan: Plan, baseline: Plan | None) -> _Findings:
@@ -105,6 +137,7 @@ def _warnings(plan: Plan, baseline: Plan | None) -> _Findings:
 _GATES: dict[str, Callable[[Plan, Plan | None], _Findings]] = {
     "changes": _changes,
     "shrink": _shrink,
+    "loss": _loss,
     "unplaceable": _unplaceable,
     "over-load": _over_load,
     "unsafe": _unsafe,

@@ -21,17 +21,17 @@ def to_junit(report: Report) -> str:
     differs = {found.name: found.message for found in report.differences or [] if found.subject == "job"}
     suite = SubElement(root, "testsuite", name="jobs")
     for job in plan.jobs:
-        name = str(job.key)
+        name, sizes = str(job.key), change(job.current, job.target) + summary.gpus_aside(job)
         case = SubElement(suite, "testcase", classname=plain(f"jobs.{job.kind}"), name=plain(name))
         if job.action == "skip":
             SubElement(case, "skipped", message=plain(job.message))
         SubElement(case, "system-out").text = _lines(
-            f"{job.action} {change(job.current, job.target)} ({job.reason}): {job.message}",
+            f"{job.action} {sizes} ({job.reason}): {summary.why(job)}",
             *([f"Against the baseline: {differs[name]}"] if name in differs else []),
             *(f"Warning: {text}" for text in job.warnings),
         )
     SubElement(suite, "system-out").text = _lines(
-        report.verdict, report.baseline_verdict, summary.scope(plan), *(f"Warning: {text}" for text in plan.warnings)
+        *reversed(report.verdicts), summary.scope(plan), *(f"Warning: {text}" for text in plan.warnings)
     )
 
     for element in (*root, root):

@@ -4,6 +4,8 @@ import json
 import logging
 from typing import Any
 
+from msgspec.structs import asdict
+
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.times import format_time
 from autoscaler.reports.text import plain
@@ -25,6 +27,6 @@ class JsonLines(logging.Formatter):
         if job is None:
             return json.dumps(line | {"message": record.getMessage()})
         fields = ("kind", "namespace", "name", "part", "action", "current", "target", "reason", "message")
-        return json.dumps(
-            line | {name: getattr(job, name) for name in fields} | {"applied": record.__dict__["applied"]}
-        )
+        line |= {name: getattr(job, name) for name in fields}
+        line |= {"gpus": asdict(job.gpus), "gives_way_to": job.gives_way_to, "applied": record.__dict__["applied"]}
+        return json.dumps(line)

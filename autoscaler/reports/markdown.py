@@ -9,11 +9,12 @@ from autoscaler.reports import queues, reserves, summary, teams
 from autoscaler.reports.report import Report
 from autoscaler.reports.text import change, counted, percent, plain
 
-# Bytes for each part's rows. Together, with five gates, they leave 5,500 for headings under GitHub's limit of 65,536.
+# Bytes for each part's rows. Together, with every gate, they leave 4,000 for headings under GitHub's limit of 65,536.
 _ROOM = {
-    "gate": 1500,
-    "differences": 12_000,
-    "changes": 14_500,
+    "gate": 1200,
+    "differences": 10_000,
+    "changes": 13_000,
+    "commands": 3500,
     "load": 2500,
     "waiting": 6000,
     "rest": 6500,
@@ -53,8 +54,8 @@ def _blocks(report: Report) -> Iterator[str]:
     mark = "❌ " if report.tripped else "✅ " if report.gates else ""
     if pauses := summary.pauses(plan):
         yield "**⏸️ PAUSED**\n\n" + _list(pauses, _ROOM["pauses"])
-    yield f"### {mark}autoscale · {report.baseline_verdict or report.verdict}"
-    yield f"{report.verdict if report.baseline_verdict else ''} {escape(summary.scope(plan))}".strip()
+    yield f"### {mark}autoscale · {report.verdicts[0]}"
+    yield " ".join([*report.verdicts[1:], escape(summary.scope(plan))])
     for gate in report.gates:
         yield f"**Gate `{gate.name}` {gate.outcome}**"
         yield _list(gate.findings, _ROOM["gate"])
@@ -77,7 +78,11 @@ def _blocks(report: Report) -> Iterator[str]:
     if rest := [job for job in jobs if job.target == job.current]:
         yield _folded(f"{counted(len(rest), 'job')} not resized", _jobs(rest, _ROOM["rest"]))
     if not jobs:
-        yield summary.NO_JOBS
+        yield report.no_jobs
+    if commands := report.commands:
+        # Each line begins with `kubectl`, so none can end the block.
+        lines = _within(map(plain, commands), len(commands), _ROOM["commands"]).partition("\n\n")
+        yield f"{summary.TO_OPT_IN}\n\n```sh\n{lines[0]}\n```{lines[1]}{lines[2]}"
 
     if shares := teams.rows(plan.teams):
         table = _table(teams.HEADINGS, shares, len(shares), _ROOM["teams"])
@@ -115,15 +120,20 @@ def _blocks(report: Report) -> Iterator[str]:
     yield _folded(title, _table(["Resource", "Before", "After", "Ceiling"], rows, len(loads), _ROOM["load"]))
 
     if plan.hints:
-        yield _folded(counted(len(plan.hints), "hint"), _list(plan.hints, _ROOM["notes"] // 2))
+        yield _folded(counted(len(plan.hints), "hint"), _list(plan.hints, _ROOM["notes"] // 2), not jobs)
 
 
 def _jobs(jobs: Sequence[JobPlan], room: int) -> str:
+    gpus = summary.has_gpus(jobs)
     rows = (
-        [str(job.key), job.kind, job.action, change(job.current, job.target), summary.bounds(job), job.message]
+        [
+            *(str(job.key), job.kind, job.action, change(job.current, job.target)),
+            *[summary.gpus(job)] * gpus,
+            *(summary.bounds(job), summary.why(job)),
+        ]
         for job in jobs
     )
-    return _table(["Job", "Kind", "Action", "Size", "Min–max", "Why"], rows, len(jobs), room)
+    return _table(["Job", "Kind", "Action", "Workers", *["GPUs"] * gpus, "Min–max", "Why"], rows, len(jobs), room)
 
 
 def _folded(title: str, body: str, unfolded: bool = False) -> str:

@@ -6,11 +6,12 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from autoscaler.explain.opting_in import OptIn
 from autoscaler.model.plan import Plan
 from autoscaler.reports.baseline import Difference, compare
 from autoscaler.reports.gates import Gate, judge
-from autoscaler.reports.summary import verdict
-from autoscaler.reports.text import counted
+from autoscaler.reports.summary import NO_JOBS, NONE_ELASTIC, verdict
+from autoscaler.reports.text import counted, signed
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Report:
     """None without a baseline."""
     gates: list[Gate] = field(default_factory=list)
     applied: bool = False
+    opt_in: OptIn | None = None
+    """None without `--assume-opted-in`."""
 
     @property
     def tripped(self) -> list[Gate]:
@@ -32,18 +35,48 @@ class Report:
         return verdict(self.plan, self.applied)
 
     @property
+    def opt_in_verdict(self) -> str:
+        """Empty without `--assume-opted-in`."""
+        if self.opt_in is None:
+            return ""
+        if not self.opt_in.jobs:
+            return f"No {'other ' * bool(self.plan.jobs)}job looks elastic, so none was assumed to have opted in."
+        workers, gpus, count = self.opt_in.workers, self.opt_in.gpus, len(self.opt_in.jobs)
+        amounts = counted(abs(workers), "worker")
+        if gpus:
+            amounts = f"{counted(abs(gpus), 'GPU')} ({signed(workers, 'worker')})"
+        outcome = (
+            f"{'gain' if (gpus or workers) > 0 else 'give up'} {amounts}" if gpus or workers else "gain nothing now"
+        )
+        return f"Opted in, the {counted(count, 'job')} that look{'s' * (count == 1)} elastic would {outcome}."
+
+    @property
+    def verdicts(self) -> list[str]:
+        """The one that answers what was asked comes first."""
+        return [text for text in (self.baseline_verdict, self.opt_in_verdict, self.verdict) if text]
+
+    @property
+    def no_jobs(self) -> str:
+        """What stands in place of an empty table of jobs."""
+        return NO_JOBS if self.opt_in is None else NONE_ELASTIC
+
+    @property
+    def commands(self) -> list[str]:
+        return self.opt_in.commands if self.opt_in else []
+
+    @property
     def baseline_verdict(self) -> str:
         """Empty without a baseline."""
         if not self.differences:
             return "" if self.differences is None else "Nothing differs from the baseline."
         jobs = [found for found in self.differences if found.subject == "job"]
-        gains = [found.gain for found in jobs]
         parts = []
-        for verb, moves in (("lose", [-g for g in gains if g < 0]), ("gain", [g for g in gains if g > 0])):
+        for verb, moves in (("lose", [d for d in jobs if d.gain < 0]), ("gain", [d for d in jobs if d.gain > 0])):
             if moves:
-                parts.append(
-                    f"{counted(len(moves), 'job')} {verb}{'s' * (len(moves) == 1)} {counted(sum(moves), 'worker')}"
-                )
+                amounts = counted(sum(abs(found.gain) for found in moves), "worker")
+                if gpus := sum(found.gpus for found in moves):
+                    amounts += f" ({signed(gpus, 'GPU')})"
+                parts.append(f"{counted(len(moves), 'job')} {verb}{'s' * (len(moves) == 1)} {amounts}")
         for word, count in (
             ("added", sum(d.baseline is None for d in jobs)),
             ("removed", sum(d.plan is None for d in jobs)),
@@ -60,6 +93,8 @@ class Report:
             data["differences"] = self.differences
         if self.gates:
             data["gates"] = self.gates
+        if self.opt_in is not None:
+            data["opt_in"] = self.opt_in
         return data
 
 

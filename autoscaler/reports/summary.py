@@ -6,21 +6,30 @@ from collections.abc import Iterable, Mapping, Sequence
 from autoscaler.model.plan import JobPlan, Load, NodePlan, Plan, Waiting
 from autoscaler.model.quantity import CPU, MEMORY, Resources, format_resources, is_extended, resource_order
 from autoscaler.model.reasons import listed
-from autoscaler.reports.text import counted
+from autoscaler.reports.text import change, counted, signed
 
-NO_JOBS = "No job has opted in. Annotate one with autoscale/max-replicas, or add a `jobs` rule to the config."
+NO_JOBS = (
+    "No job has opted in. Annotate one with autoscale/max-replicas, or add a `jobs` rule to the config. "
+    "`autoscale plan --assume-opted-in` shows what your jobs would gain."
+)
+NONE_ELASTIC = (
+    "A job looks elastic if it states a range of sizes, as torchrun --nnodes=2:8 or an elasticPolicy does. "
+    "If another training job survives a resize, annotate it with autoscale/max-replicas."
+)
+TO_OPT_IN = "To opt them in, run these. No job is resized until autoscale runs with --apply."
 WAITING_STATUS = {"unplaceable": "no room", "helped": "gets room", "fits": "fits"}
 
 
 def verdict(plan: Plan, applied: bool = False) -> str:
-    """Such as `Plan: 2 to grow (+12 workers), 3 unchanged.`"""
+    """Such as `Plan: 2 to grow (+12 workers, +96 GPUs), 3 unchanged.`"""
     jobs = Counter[str](job.action for job in plan.jobs)
     parts = []
-    for action, sign, done in (("grow", "+", "grown"), ("shrink", "−", "shrunk")):
-        if moved := [abs(job.target - job.current) for job in plan.jobs if job.action == action]:
-            parts.append(
-                f"{len(moved):,} {done if applied else f'to {action}'} ({sign}{counted(sum(moved), 'worker')})"
-            )
+    for action, done in (("grow", "grown"), ("shrink", "shrunk")):
+        if moved := [job for job in plan.jobs if job.action == action]:
+            amounts = signed(sum(job.target - job.current for job in moved), "worker")
+            if gpus := sum(job.gpus.target - job.gpus.current for job in moved):
+                amounts += f", {signed(gpus, 'GPU')}"
+            parts.append(f"{len(moved):,} {done if applied else f'to {action}'} ({amounts})")
     parts = parts or ["no changes"]
     parts += [
         f"{jobs[action]:,} {word}" for action, word in (("hold", "unchanged"), ("skip", "skipped")) if jobs[action]
@@ -87,6 +96,26 @@ def tally(jobs: Sequence[JobPlan]) -> str:
     """Such as `40 grow (at-max), 7 hold (cooldown)`."""
     counts = Counter((job.action, job.reason) for job in jobs)
     return ", ".join(f"{count:,} {action} ({reason})" for (action, reason), count in counts.most_common())
+
+
+def gpus(job: JobPlan) -> str:
+    return change(job.gpus.current, job.gpus.target) if job.gpus.current or job.gpus.target else "-"
+
+
+def gpus_aside(job: JobPlan) -> str:
+    """To follow its count of workers in a sentence."""
+    return "" if (figures := gpus(job)) == "-" else f" ({figures} GPU{'s' * (figures != '1')})"
+
+
+def has_gpus(jobs: Iterable[JobPlan]) -> bool:
+    return any(job.gpus.current or job.gpus.target for job in jobs)
+
+
+def why(job: JobPlan) -> str:
+    """Its reason, after anything that `--with` did to its size."""
+    if job.replaces is None:
+        return job.why
+    return f"it has {counted(job.replaces, 'worker')} now, and its manifest sets {job.current}; {job.why}"
 
 
 def bounds(job: JobPlan) -> str:

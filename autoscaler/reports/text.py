@@ -21,6 +21,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def signed(count: int, noun: str) -> str:
+    return f"{'−' if count < 0 else '+'}{counted(abs(count), noun)}"
+
+
 def percent(share: float) -> str:
     """To a tenth. Only nothing reads 0%, and only all reads 100%."""
     tenths = round(share * 1000)

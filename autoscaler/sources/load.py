@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from autoscaler.model.errors import InputError
@@ -21,6 +22,7 @@ class Source:
     snapshots: tuple[str, ...] = ()
     demo: bool = False
     overlays: tuple[str, ...] = ()
+    keep_sizes: bool = False
 
     def __post_init__(self) -> None:
         live = "--kubeconfig" if self.kubeconfig else "--context"
@@ -29,6 +31,8 @@ class Source:
             raise InputError(f"{' and '.join(flags)} name different sources; give one.")
         if (*self.snapshots, *self.overlays).count("-") > 1:
             raise InputError("Standard input (-) can be read only once.")
+        if self.keep_sizes and not self.overlays:
+            raise InputError("--keep-sizes keeps live sizes in place of those in manifests, so it needs --with.")
         # An unset shell variable must not come to mean the default cluster, or the current folder.
         if "" in (self.kubeconfig, self.context, *self.snapshots, *self.overlays):
             raise InputError("--kubeconfig, --context, --snapshot and --with cannot be empty.")
@@ -36,6 +40,12 @@ class Source:
     @property
     def live(self) -> bool:
         return not (self.demo or self.snapshots)
+
+    @property
+    def kubectl_flags(self) -> list[str]:
+        """Those that point kubectl at the same cluster, from any folder."""
+        path = self.kubeconfig and str(Path(self.kubeconfig).expanduser().absolute())
+        return [f"--{flag}={value}" for flag, value in (("kubeconfig", path), ("context", self.context)) if value]
 
     def connect(self) -> "Api":
         from autoscaler.sources.kube.client import connect
@@ -63,5 +73,5 @@ class Source:
                 (demo or demo_cluster)(settings) if self.demo else read_snapshot(self.snapshots, settings, progress)
             )
         if self.overlays:
-            lay_over(cluster, self.overlays, settings)
+            lay_over(cluster, self.overlays, settings, self.keep_sizes)
         return cluster

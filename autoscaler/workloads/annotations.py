@@ -3,10 +3,12 @@
 import difflib
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.settings import JobRule, Settings
@@ -121,6 +123,29 @@ ANNOTATIONS: dict[str, Callable[[str], Any]] = {
 """Each name, less the prefix, with its parser, which raises ValueError."""
 
 _NO_OPTIONS = JobOptions()
+_LIKE_OURS = re.compile(
+    rf"(?P<prefix>[a-z_-]{{6,14}}?)(?:(?:\.k8s)?\.(?:io|dev|sh|com))?[/._-](?P<name>{'|'.join(ANNOTATIONS)})".replace(
+        "-replicas", "[-_]?replicas"
+    ),
+    re.IGNORECASE,
+)
+
+
+@lru_cache(maxsize=1024)
+def meant_for_us(key: str) -> str | None:
+    """The annotation that a key with a misspelt prefix, such as `autoscaler/max-replicas`, was meant to be."""
+    found = None if key.startswith(PREFIX) else _LIKE_OURS.fullmatch(key)
+    if not found or not difflib.get_close_matches(found["prefix"].lower(), [PREFIX[:-1]], 1, 0.75):
+        return None
+    name: str = difflib.get_close_matches(found["name"].lower(), ANNOTATIONS, 1)[0]
+    return PREFIX + name
+
+
+def annotated(workload: Workload, annotations: Mapping[str, str]) -> Workload:
+    """A copy with these too, which are given less the prefix."""
+    meta = workload.body["metadata"]
+    merged = meta.get("annotations", {}) | {PREFIX + name: value for name, value in annotations.items()}
+    return replace(workload, body=workload.body | {"metadata": meta | {"annotations": merged}})
 
 
 def complaint(where: str, error: ValueError) -> str:

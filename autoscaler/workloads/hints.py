@@ -1,42 +1,100 @@
-"""Lines about workloads that are not managed, though their owners may want them to be."""
+"""What to tell the owners of workloads that are not managed, or not as they meant."""
+
+import re
+from collections.abc import Iterator
 
 from autoscaler.model.kube.workload import Workload
-from autoscaler.workloads.annotations import PREFIX, JobOptions
+from autoscaler.workloads.annotations import PREFIX, JobOptions, meant_for_us
 from autoscaler.workloads.fields.paths import get
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.launchers.command import launch_of
 from autoscaler.workloads.launchers.hazards import launcher_limit
 from autoscaler.workloads.other_controllers import other_controller
-from autoscaler.workloads.part import Limit
+from autoscaler.workloads.part import Limit, Part
 
 _NAMED = 3
+_NEVER_FINISH = ("Deployment", "StatefulSet", "LeaderWorkerSet")
+_WEB_PORTS = (80, 443, 8000, 8080, 8443)
+_SERVING_WORD = re.compile(r"(?<![a-z])(?:k?serve|server|serving|inference|predictor|rayservice)(?![a-z])")
+_ROLE_LABELS = ("app.kubernetes.io/component", "ray.io/originated-from-crd")
+
+
+def elastic_parts(kind: Kind, workload: Workload, children: tuple[Workload, ...]) -> list[Part]:
+    """Those that state a range of sizes of their own. A service has none."""
+    # Most of a cluster's Deployments and Jobs end here, unread.
+    if kind.validated and not launch_of(get(workload.body, kind.spec.template)):
+        return []
+    parts = kind.parts(workload, children, ())
+    found = [part for part in parts if part.running and _has_range(part)]
+    return [] if not found or sign_of_service(kind, workload, parts) else found
 
 
 def looks_elastic(kind: Kind, workload: Workload, children: tuple[Workload, ...]) -> bool:
     """Whether it states a range of sizes of its own, and could be resized if it opted in."""
-    # Most of a cluster's Deployments and Jobs end here, unread.
-    if kind.validated and not launch_of(get(workload.body, kind.spec.template)):
-        return False
-    for part in kind.parts(workload, children, ()):
-        if not part.skip and not other_controller(kind, part.workload, "", False):
-            for limit in (*part.limits, launcher_limit(part)):
-                if isinstance(limit, Limit) and limit.is_range and (limit.high or 0) > (limit.low or 1):
-                    return True
-    return False
+    parts = elastic_parts(kind, workload, children)
+    return any(not part.skip and not other_controller(kind, part.workload, "", False) for part in parts)
 
 
-def hints(elastic: list[Workload], misannotated: list[tuple[Workload, JobOptions]]) -> list[str]:
-    lines = sorted(
+def _has_range(part: Part) -> bool:
+    limits = (*part.limits, launcher_limit(part))
+    return any(isinstance(limit, Limit) and limit.is_range and (limit.high or 0) > (limit.low or 1) for limit in limits)
+
+
+def sign_of_service(kind: Kind, workload: Workload, parts: list[Part]) -> str | None:
+    """Why it looks like a service, whose size should follow its traffic and not the free room."""
+    name = kind.spec.kind
+    if name in _NEVER_FINISH:
+        if not any(part.launch and (part.order == "highest-index" or _has_range(part)) for part in parts):
+            return f"a {name} that runs no training launcher"
+        containers = [c for part in parts for template in part.templates for c in template.spec.containers]
+        if ports := [p.container_port for c in containers for p in c.ports if p.container_port in _WEB_PORTS]:
+            return f"a {name} that listens on port {ports[0]}"
+    elif name != "RayCluster":
+        return None
+    labels = workload.body["metadata"].get("labels", {})
+    word = _SERVING_WORD.search(" ".join([workload.name, *(labels.get(key, "") for key in _ROLE_LABELS)]).lower())
+    return f"a {name} with '{word[0]}' in its name or labels" if word else None
+
+
+def misplaced(kind: Kind, workload: Workload, *, opted_in: bool) -> Iterator[str]:
+    """Settings that have no effect where they are, or as they are spelt."""
+    body, name = workload.body, kind.spec.kind
+    own = body["metadata"].get("annotations", {})
+    for key in own:
+        if (meant := meant_for_us(key)) and meant not in own:
+            yield f"{key} is ignored; did you mean {meant}?"
+    for path in (kind.spec.template, *kind.other_templates):
+        for entry in kind.part_names(body):
+            for key in get(body, f"{path}.metadata.annotations", entry) or ():
+                if (meant := key if key.startswith(PREFIX) else meant_for_us(key)) and meant not in own:
+                    yield f"{key[:100]} is ignored on its pod template; put {meant[:100]} on the {name} itself"
+    # A jobs rule may well select on such a label.
+    for key in () if opted_in else body["metadata"].get("labels", ()):
+        if key.startswith(PREFIX) and key not in own:
+            yield f"{key[:100]} is ignored as a label; make it an annotation"
+
+
+def hints(
+    elastic: list[Workload], misannotated: list[tuple[Workload, JobOptions]], ignored: list[tuple[Workload, str]]
+) -> list[str]:
+    lacking = [
         f"{_name(workload)} has not opted in: " + next(iter(options.unknown), f"it needs {PREFIX}max-replicas too")
         for workload, options in misannotated
-    )
-    if len(lines) > _NAMED:
-        lines[_NAMED:] = [f"{len(lines) - _NAMED} more have {PREFIX} annotations, and have not opted in"]
+    ]
+    lines = _first(lacking, f"have {PREFIX} annotations, and have not opted in")
+    lines += _first([f"{_name(workload)}: {text}" for workload, text in ignored], "have settings that are ignored")
     if names := sorted(map(_name, elastic)):
         more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
         verbs = "looks elastic and has" if len(names) == 1 else "look elastic and have"
-        lines.append(f'{", ".join(names[:_NAMED])}{more} {verbs} not opted in; add {PREFIX}enabled: "true"')
+        lines.append(
+            f'{", ".join(names[:_NAMED])}{more} {verbs} not opted in; add {PREFIX}enabled: "true". '
+            "`autoscale plan --assume-opted-in` shows what that would gain"
+        )
     return lines
+
+
+def _first(lines: list[str], rest: str) -> list[str]:
+    return sorted(lines)[:_NAMED] + [f"{len(lines) - _NAMED} more {rest}"] * (len(lines) > _NAMED)
 
 
 def _name(workload: Workload) -> str:

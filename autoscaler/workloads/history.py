@@ -23,9 +23,9 @@ def history_annotations(present: Mapping[str, str], resizes: Sequence[JobPlan], 
     entries: list[Resize] = []
     with suppress(ValueError):
         entries = _resizes(present.get(HISTORY, "[]"))
-    entries += (
-        Resize(format_time(now), job.current, job.target, job.reason, job.message, job.key.part) for job in resizes
-    )
+    for job in resizes:
+        gpus = job.gpus if job.gpus.current or job.gpus.target else None
+        entries.append(Resize(format_time(now), job.current, job.target, job.reason, job.message, job.key.part, gpus))
     entries = [replace(entry, message=shortened(entry.message)) for entry in entries[-MOST_RESIZES:]]
     while len(text := b"[" + b",\n".join(map(msgspec.json.encode, entries)) + b"]") > MOST_BYTES:
         del entries[0]

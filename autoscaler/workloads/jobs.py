@@ -18,7 +18,7 @@ from autoscaler.workloads.by_hand import resized_by_hand
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.deadline import deadline_of
 from autoscaler.workloads.fields.metadata import controller_of
-from autoscaler.workloads.hints import hints, looks_elastic
+from autoscaler.workloads.hints import hints, looks_elastic, misplaced
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.launchers.hazards import hazards, launcher_limit
 from autoscaler.workloads.other_controllers import OtherControllers, other_controller, place_in_kueue
@@ -44,6 +44,8 @@ class _Reading:
     managed: bool
     parts: list[tuple[Part, Bounds]]
     looks_elastic: bool
+    ignored: str | None
+    """The first of its settings that is misspelt or misplaced."""
     resizable: frozenset[str]
     """The kinds that may opt in."""
     inputs: object = None
@@ -55,7 +57,7 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
     catalog = Catalog(settings.kinds)
     resizable = frozenset(resource.kind for resource in catalog.resizable)
     listed: list[tuple[Workload, _Reading]] = []
-    others, elastic, misannotated = [], [], []
+    others, elastic, misannotated, ignored = [], [], [], []
     for (group, kind_name, namespace, _), workload in cluster.workloads.items():
         kind = catalog.kind(group, kind_name)
         if kind is None:
@@ -70,6 +72,8 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
             reading = workload.memo["reading"] = _read(kind, workload, children, settings, in_scope, resizable)
         if reading.parts:
             listed.append((workload, reading))
+        if in_scope and reading.ignored:
+            ignored.append((workload, reading.ignored))
         if in_scope and not reading.managed and reading.options.enabled is None:
             if (
                 reading.options.unknown
@@ -116,7 +120,7 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
             reading.inputs = inputs
         jobs += reading.jobs
     jobs.sort(key=attrgetter("key"))
-    return jobs, hints([w for w in elastic if not controllers.hpa(w)], misannotated)
+    return jobs, hints([w for w in elastic if not controllers.hpa(w)], misannotated, ignored)
 
 
 def _read(
@@ -136,7 +140,8 @@ def _read(
             for part in kind.parts(workload, children, options.parts if managed else None)
         ]
     elastic = not options.opted_in and looks_elastic(kind, workload, children)
-    return _Reading(settings, children, kind, options, managed, parts, elastic, resizable)
+    ignored = next(misplaced(kind, workload, opted_in=options.opted_in), None)
+    return _Reading(settings, children, kind, options, managed, parts, elastic, ignored, resizable)
 
 
 def _assess(part: Part, options: JobOptions) -> Bounds:
@@ -226,6 +231,7 @@ def _job(
         by_hand=resized_by_hand(part),
         record=recorded.record,
         kueue=place_in_kueue(kind, part.workload, part.templates, queued),
+        replaces=dict(workload.replaced_sizes).get(part.name),
         warnings=(*warnings, *recorded.warnings),
         **live,
     )

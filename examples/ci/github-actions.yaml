@@ -1,5 +1,6 @@
 # Save as .github/workflows/autoscale.yaml. It expects manifests in deploy/, and a committed cluster.json from
-# `autoscale snapshot cluster.json`. It needs no access to the cluster.
+# `autoscale snapshot cluster.json`. It needs no access to the cluster. If you refresh the snapshot on a schedule, add
+# --max-age 7d to the second plan.
 name: Scaling review
 
 on:
@@ -28,13 +29,13 @@ jobs:
       - name: Plan the base branch
         run: |
           git worktree add --detach "$RUNNER_TEMP/base" HEAD^1
-          autoscale plan --snapshot cluster.json --with "$RUNNER_TEMP/base/deploy" -o json=baseline.json
+          autoscale plan --snapshot cluster.json --with "$RUNNER_TEMP/base/deploy" --keep-sizes -o json=baseline.json
 
       - name: Plan the pull request
         run: |
           status=0
-          autoscale plan --snapshot cluster.json --with deploy --baseline baseline.json \
-            --fail-on shrink --fail-on unplaceable --fail-on unsafe -o markdown=plan.md -o html=plan.html || status=$?
+          autoscale plan --snapshot cluster.json --with deploy --keep-sizes --baseline baseline.json \
+            --fail-on loss --fail-on unplaceable --fail-on unsafe -o markdown=plan.md -o html=plan.html || status=$?
           if [ -f plan.md ]; then cat plan.md >> "$GITHUB_STEP_SUMMARY"; fi
           exit $status
 

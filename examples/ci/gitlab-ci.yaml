@@ -1,5 +1,6 @@
 # Add to .gitlab-ci.yml. It expects manifests in deploy/, and a committed cluster.json from
-# `autoscale snapshot cluster.json`. It needs no access to the cluster.
+# `autoscale snapshot cluster.json`. It needs no access to the cluster. If you refresh the snapshot on a schedule, add
+# --max-age 7d to the second plan.
 scaling-review:
   image: python:3.12
   rules:
@@ -13,10 +14,10 @@ scaling-review:
   script:
     - base=$(mktemp -d)
     - git archive "$CI_MERGE_REQUEST_DIFF_BASE_SHA" deploy | tar -x -C "$base"
-    - autoscale plan --snapshot cluster.json --with "$base/deploy" -o json=baseline.json
+    - autoscale plan --snapshot cluster.json --with "$base/deploy" --keep-sizes -o json=baseline.json
     - >-
-      autoscale plan --snapshot cluster.json --with deploy --baseline baseline.json
-      --fail-on shrink --fail-on unplaceable --fail-on unsafe -o junit=plan.xml -o html=plan.html
+      autoscale plan --snapshot cluster.json --with deploy --keep-sizes --baseline baseline.json
+      --fail-on loss --fail-on unplaceable --fail-on unsafe -o junit=plan.xml -o html=plan.html
   artifacts:
     when: always
     expose_as: Scaling plan

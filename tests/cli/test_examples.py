@@ -32,13 +32,15 @@ def pull_request():
     if not (shutil.which("git") and shutil.which("bash")):
         pytest.skip("needs git and bash")
 
-    def make(memory):
+    def make(memory, new_job=""):
         shutil.copytree(EXAMPLES / "deploy", "deploy")
         shutil.copy(EXAMPLES / "cluster.json", ".")
         commit = "git add . && git -c user.name=a -c user.email=a@example.com commit -qm change"
         assert shell(f"git init -q && {commit}").returncode == 0
         manifest = Path("deploy/resnet.yaml")
         manifest.write_text(manifest.read_text().replace("48Gi", memory))
+        if new_job:
+            Path("deploy/new.yaml").write_text(new_job)
         assert shell(commit).returncode == 0
 
     return make
@@ -65,6 +67,20 @@ def test_gitlab_ci(pull_request):
     failure = ElementTree.parse(job["artifacts"]["reports"]["junit"]).find(".//failure")
     assert failure.text == "vision/resnet gets 6 workers, and got 13 in the baseline"
     assert all(Path(path).exists() for path in job["artifacts"]["paths"])
+
+
+@pytest.mark.parametrize(("restarts", "status"), [(100, 0), (0, 1)])
+def test_both_pipelines_pass_a_harmless_new_job_and_fail_an_unsafe_one(pull_request, tmp_path, restarts, status):
+    job = (ROOT / "examples" / "elastic-job.yaml").read_text()
+    pull_request("48Gi", job.replace("--max-restarts=100", f"--max-restarts={restarts}"))
+    steps = yaml.safe_load((EXAMPLES / "github-actions.yaml").read_text())["jobs"]["plan"]["steps"]
+    [gitlab] = yaml.safe_load((EXAMPLES / "gitlab-ci.yaml").read_text()).values()
+    env = {"RUNNER_TEMP": str(tmp_path / "temp"), "GITHUB_STEP_SUMMARY": "summary.md", "TMPDIR": str(tmp_path)}
+    for script in ([step["run"] for step in steps if "autoscale plan" in step.get("run", "")], gitlab["script"]):
+        done = shell("\n".join(script), CI_MERGE_REQUEST_DIFF_BASE_SHA="HEAD^", **env)
+        assert done.returncode == status, done
+        assert "vision/resnet" in done.stdout and "loses" in done.stdout
+        assert re.findall(r"Failed --fail-on (\w+)", done.stderr) == ["unsafe"] * status
 
 
 def test_the_review_in_the_docs():

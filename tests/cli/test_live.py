@@ -68,5 +68,5 @@ def test_apply_writes_only_when_no_gate_trips(autoscale, live):
     assert live.audit.writes() == []
 
     done = autoscale(f"plan --kubeconfig {live.kubeconfig} --apply --fail-on shrink")
-    assert done.stdout.endswith("Applied: 1 grown (+3 workers).\n")
+    assert done.stdout.endswith("Applied: 1 grown (+3 workers, +3 GPUs).\n")
     assert live.get("Job", "bert")["spec"]["parallelism"] == 4

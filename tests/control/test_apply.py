@@ -51,7 +51,8 @@ def test_it_ends_only_when_the_pod_that_it_made_room_for_has_bound(live):
     assert live.get("Pod", "urgent")["spec"]["nodeName"] == "a"
     assert resizes(live) == [("bert", 2)]
     assert jobs["bert"]["gives_way_to"] == ["default/urgent"]
-    assert events(live) == [("bert", "ScaledDown", "resized from 4 to 2 (make-room): gives way to default/urgent")]
+    said = "resized from 4 to 2 (make-room): gives way to default/urgent; from 4 to 2 GPUs"
+    assert events(live) == [("bert", "ScaledDown", said)]
 
 
 def test_growth_that_does_not_bind_is_taken_back_and_another_job_gets_the_room(live):

@@ -142,7 +142,7 @@ def test_a_dry_run_says_what_it_would_do_and_writes_nothing(live, run, caplog):
     running.until_reason("bert", "at-max")
     running.rounds()
     said = [message for message in caplog.messages if "bert" in message]
-    assert said == ["would grow Job default/bert from 1 to 4 (limit: at-max): at its maximum of 4"]
+    assert said == ["would grow Job default/bert from 1 to 4 (limit: at-max): up to its maximum of 4"]
     assert live.audit.writes() == []
 
 

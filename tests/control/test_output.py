@@ -51,11 +51,13 @@ def test_a_decision_is_one_plain_line(record):
         "target": 2,
         "reason": "at-max",
         "message": "two\nlines \x1b[2J[bold]",
+        "gpus": {"current": 0, "target": 0},
+        "gives_way_to": [],
         "applied": True,
     }
 
 
-@pytest.mark.parametrize(("jobs", "expected"), [(0, "No job"), (2, "at its maximum of 2"), (100, "more jobs")])
+@pytest.mark.parametrize(("jobs", "expected"), [(0, "No job"), (2, "up to its maximum of 2"), (100, "more jobs")])
 def test_the_live_view_keeps_load_jobs_and_decisions_on_a_small_screen(tmp_path, record, monkeypatch, jobs, expected):
     monkeypatch.setenv("LINES", "24")
     api = connect(write_kubeconfig(tmp_path / "config", "https://cluster.invalid", {}), None)

@@ -27,8 +27,8 @@ def test_losses_come_first_and_say_what_changed():
         job("wider", max=32),
     )
     assert differences(baseline, new) == [
-        ("job", "ml/loses", "8 → 5", "loses 3 workers; each worker requests 16Gi → 64Gi memory; no memory"),
-        ("job", "ml/gains", "3 → 4", "gains 1 worker; full"),
+        ("job", "ml/loses", "8 → 5", "loses 3 workers; each worker requests 16Gi → 64Gi memory; stops at 5: no memory"),
+        ("job", "ml/gains", "3 → 4", "gains 1 worker; stops at 4: full"),
         ("job", "ml/added", "none → 2", "new in the plan; full"),
         ("job", "ml/gone", "2 → none", "no longer in the plan"),
         ("job", "ml/wider", "2", "bounds 1–16 → 1–32"),

@@ -17,7 +17,8 @@ def tripped(new, baseline=None):
     [
         (plan(job("a")), {}),
         (plan(job("a", 2, 6)), {"changes": ["ml/a grows from 2 to 6"]}),
-        (plan(job("a", 6, 2)), {"changes": ["ml/a shrinks from 6 to 2"], "shrink": ["ml/a shrinks from 6 to 2"]}),
+        (plan(job("a", 6, 2, gives_way_to=["ml/p"])), {name: ["ml/a shrinks from 6 to 2"] for name in GATES[:2]}),
+        (plan(job("a", 6, 2)), {name: ["ml/a shrinks from 6 to 2"] for name in ("changes", "shrink", "loss")}),
         (plan(waiting=[waiting("p", 3)]), {"unplaceable": ["ml/p has no room for 3 pods: no node is large enough"]}),
         (plan(waiting=[waiting("p", above_minimum=True), waiting("q", 1, "helped"), waiting("r", 1, "fits")]), {}),
         (plan(job("a", 2, min=4, message="full")), {"unplaceable": ["ml/a gets 2 of its minimum of 4: full"]}),
@@ -45,9 +46,12 @@ def test_what_the_baseline_has_too_is_counted_and_let_pass():
 @pytest.mark.parametrize(
     ("baseline", "new", "expected"),
     [
-        (plan(job("a", 2, 8)), plan(job("a", 2, 5)), ["changes", "shrink"]),
+        (plan(job("a", 2, 8)), plan(job("a", 2, 5)), ["changes", "shrink", "loss"]),
+        (plan(job("a", 2, 8)), plan(job("a", 2, 5), job("new")), ["changes", "shrink"]),
+        (plan(job("a", 2, 8)), plan(job("a", 2, 5), waiting=[waiting("web", 1, "fits")]), ["changes", "shrink"]),
+        (plan(job("a", 2, 8)), plan(job("a", 2, 5, requests={}), job("new")), ["changes", "shrink", "loss"]),
         (plan(job("a", 2, 5)), plan(job("a", 2, 8)), ["changes"]),
-        (plan(job("a", 4, 4)), plan(job("a", 8, 4)), ["changes", "shrink"]),
+        (plan(job("a", 4, 4)), plan(job("a", 8, 4)), ["changes", "shrink", "loss"]),
         (plan(job("a", 8, 2)), plan(job("a", 8, 4)), ["changes"]),
         (plan(), plan(job("a")), ["changes"]),
         (plan(job("a")), plan(), ["changes"]),

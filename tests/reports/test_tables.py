@@ -19,11 +19,11 @@ LONG = "a-name-as-long-as-kubernetes-allows-" + "x" * 27
 def test_at_80_columns_a_reason_goes_under_its_job():
     text = to_text(plan_table(Report(plan(job("bert", 2, 6), job("gpt", 8, 4, message="gives way"), job("t5")))), 80)
     assert (
-        "  JOB      KIND  ACTION  SIZE   MIN–MAX\n"
-        "▼ ml/gpt   Job   shrink  8 → 4  1–16\n"
+        "  JOB      KIND  ACTION  WORKERS  MIN–MAX\n"
+        "▼ ml/gpt   Job   shrink  8 → 4    1–16\n"
         "    gives way\n"
-        "▲ ml/bert  Job   grow    2 → 6  1–16\n"
-        "    0/3 nodes fit one more: 3 Insufficient nvidia.com/gpu\n"
+        "▲ ml/bert  Job   grow    2 → 6    1–16\n"
+        "    stops at 6, where 0/3 nodes fit one more: 3 Insufficient nvidia.com/gpu\n"
     ) in text
     assert text.endswith("Plan: 1 to grow (+4 workers), 1 to shrink (−4 workers), 1 unchanged.\n")
 

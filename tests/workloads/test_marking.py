@@ -203,7 +203,10 @@ def test_the_parts_annotation_picks_among_tasks():
 
 def test_one_line_hints_at_jobs_that_look_elastic():
     elastic = [launched(job(name, 2)) for name in "abc"] + [marked(PYTORCH)]
-    assert hints_of(*elastic[:1]) == ['Job default/a looks elastic and has not opted in; add autoscale/enabled: "true"']
+    assert hints_of(*elastic[:1]) == [
+        'Job default/a looks elastic and has not opted in; add autoscale/enabled: "true". '
+        "`autoscale plan --assume-opted-in` shows what that would gain"
+    ]
     (line,) = hints_of(*elastic)
     assert line.startswith("Job default/a, Job default/b, Job default/c and 1 more look elastic")
 

@@ -1,29 +1,37 @@
 """`autoscale plan`."""
 
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
 from autoscaler.cli.commands.watch import bind_timeout_option
+from autoscaler.cli.group import HOW_TO_OPT_IN
 from autoscaler.cli.logs import logging_to, progress_handler
 from autoscaler.cli.output import Output, all_option, note, output_option, spare, write
 from autoscaler.cli.settings import settings_options
 from autoscaler.cli.source import Source, read_source, source_options
 from autoscaler.control.timing import Timing
 from autoscaler.model.errors import ClusterError
+from autoscaler.model.times import parse_age
 from autoscaler.reports.text import plain
 from autoscaler.sources.config.suggest import unknown
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from autoscaler.cluster import Cluster
+    from autoscaler.explain.opting_in import OptIn
+    from autoscaler.model.plan import Plan
     from autoscaler.model.settings import Settings
+    from autoscaler.reports.html.occupants import Occupants
     from autoscaler.reports.report import Report
 
 FORMATS = ("table", "json", "yaml", "markdown", "html", "junit")
-GATES = ("changes", "shrink", "unplaceable", "over-load", "unsafe", "warnings")
+GATES = ("changes", "shrink", "loss", "unplaceable", "over-load", "unsafe", "warnings")
 
 
 def _gates(_ctx: click.Context, _param: click.Parameter, values: Sequence[str]) -> list[str]:
@@ -34,7 +42,14 @@ def _gates(_ctx: click.Context, _param: click.Parameter, values: Sequence[str]) 
     return names
 
 
-@click.command()
+def _age(_ctx: click.Context, _param: click.Parameter, value: str | None) -> float | None:
+    try:
+        return None if value is None else parse_age(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+@click.command(epilog=HOW_TO_OPT_IN)
 @source_options
 @settings_options
 @output_option(*FORMATS)
@@ -53,6 +68,17 @@ def _gates(_ctx: click.Context, _param: click.Parameter, values: Sequence[str]) 
     shell_complete=lambda _ctx, _param, start: [gate for gate in GATES if gate.startswith(start)],
     help=f"Exit 1 on {', '.join(GATES[:-1])} or {GATES[-1]}. Repeatable.",
 )
+@click.option(
+    "--max-age",
+    metavar="DURATION",
+    callback=_age,
+    help="Exit 1 if the snapshot is older than this, such as 7d, or does not say when it was taken.",
+)
+@click.option(
+    "--assume-opted-in",
+    is_flag=True,
+    help="Show what the jobs that look elastic would gain, and the commands that opt them in. Not with --apply.",
+)
 @click.option("--apply", is_flag=True, help="Carry the plan out, unless a gate trips. Without it nothing is written.")
 @bind_timeout_option
 def plan(
@@ -62,6 +88,8 @@ def plan(
     everything: bool,
     baseline: str | None,
     fail_on: list[str],
+    max_age: float | None,
+    assume_opted_in: bool,
     apply: bool,
     bind_timeout: float,
 ) -> None:
@@ -70,24 +98,35 @@ def plan(
     \b
     Examples:
       autoscale plan --demo
+      autoscale plan --assume-opted-in
       autoscale plan -n ml --max-load-desired 90%
-      kubectl get nodes,pods,jobs -A -o json | autoscale plan --snapshot -
       autoscale plan --snapshot cluster.json --with job.yaml -o html=plan.html
     """
     if apply and (not source.live or source.overlays):
         raise click.UsageError("--apply acts on the live cluster as it is, so not with --snapshot, --demo or --with.")
+    if apply and assume_opted_in:
+        raise click.UsageError("--apply resizes only the jobs that have opted in, so not with --assume-opted-in.")
     spare((*source.snapshots, *source.overlays), outputs)
-    from autoscaler import dryrun
+    from autoscaler.reports.gates import judge_age
     from autoscaler.reports.report import review
     from autoscaler.sources.files.baseline import load_baseline
 
     earlier = None if baseline is None else load_baseline(baseline)
     api = source.connect() if apply else None
     failures: list[str] = []
-    # Applying makes its own plans, so it needs one beforehand only for the gates.
-    if api is None or fail_on:
+    # Applying makes its own plans, so it needs one beforehand only for the gates and the page's nodes.
+    page = any(output.format == "html" for output in outputs)
+    running = None
+    if api is None or fail_on or page:
         cluster = read_source(source, settings, api)
-        report = review(dryrun.plan(cluster, settings, cluster.planning_time()), fail_on, earlier)
+        planned, opt_in = _plan(cluster, source, settings, assume_opted_in)
+        report = replace(review(planned, fail_on, earlier), opt_in=opt_in)
+        if max_age is not None:
+            report.gates.append(judge_age(None if cluster.undated else time.time() - cluster.planning_time(), max_age))
+        if page:
+            from autoscaler.reports.html.occupants import occupants
+
+            running = occupants(cluster, settings)
     if api is not None and not (fail_on and report.tripped):
         from autoscaler.control.apply import carry_out
 
@@ -95,10 +134,11 @@ def plan(
             done, failures = carry_out(api, settings, Timing(bind_timeout=bind_timeout))
         report = review(done, fail_on, earlier, applied=True)
 
-    write(outputs, {name: partial(_render, report, name, everything) for name in FORMATS})
+    write(outputs, {name: partial(_render, report, name, everything, running) for name in FORMATS})
     for gate in report.tripped:
         more = f" (and {len(gate.findings) - 1:,} more)" if gate.findings[1:] else ""
-        note(f"Failed --fail-on {gate.name}: {plain(gate.findings[0])}{more}")
+        flag = f"--fail-on {gate.name}" if gate.name in GATES else f"--{gate.name}"
+        note(f"Failed {flag}: {plain(gate.findings[0])}{more}")
     if failures:
         raise ClusterError(*failures)
     if report.tripped:
@@ -107,7 +147,16 @@ def plan(
         click.get_current_context().exit(1)
 
 
-def _render(report: "Report", name: str, everything: bool) -> "RenderableType":
+def _plan(cluster: "Cluster", source: Source, settings: "Settings", assume: bool) -> "tuple[Plan, OptIn | None]":
+    from autoscaler import dryrun
+    from autoscaler.explain.opting_in import plan_opted_in
+
+    if assume:
+        return plan_opted_in(cluster, settings, cluster.planning_time(), source.kubectl_flags)
+    return dryrun.plan(cluster, settings, cluster.planning_time()), None
+
+
+def _render(report: "Report", name: str, everything: bool, running: "dict[str, Occupants] | None") -> "RenderableType":
     match name:
         case "table":
             from autoscaler.reports.terminal.plan import plan_table
@@ -120,7 +169,7 @@ def _render(report: "Report", name: str, everything: bool) -> "RenderableType":
         case "html":
             from autoscaler.reports.html.plan import to_html
 
-            return to_html(report)
+            return to_html(report, running)
         case "junit":
             from autoscaler.reports.junit import to_junit
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from autoscaler.cli.group import HOW_TO_OPT_IN
 from autoscaler.cli.logs import line_handlers, live_view, logging_to
 from autoscaler.cli.output import Option, writable
 from autoscaler.cli.settings import settings_options
@@ -69,7 +70,7 @@ bind_timeout_option = _duration_option(
 )
 
 
-@click.command()
+@click.command(epilog=HOW_TO_OPT_IN)
 @cluster_options
 @settings_options
 @click.option("--apply", is_flag=True, help="Resize the jobs. Without it nothing is written.")

@@ -28,6 +28,8 @@ class Workload(msgspec.Struct, frozen=True, dict=True):
     resource_version: str = ""
     proposed: bool = False
     """Laid over the source by `--with`, so no controller has acted on it."""
+    replaced_sizes: tuple[tuple[str, int], ...] = ()
+    """The live size of each part to which `--with` gave another."""
 
     @property
     def key(self) -> WorkloadKey:

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import msgspec
 
+from autoscaler.model.plan import Gpus
+
 _Size = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 
 
@@ -17,6 +19,8 @@ class Resize(msgspec.Struct, frozen=True, omit_defaults=True):
     """The cause of a shrink, or what stopped a growth."""
     message: str
     part: str = ""
+    gpus: Gpus | None = None
+    """Before the resize and after it. Absent for a job without any."""
 
 
 class History(msgspec.Struct, frozen=True, kw_only=True):

@@ -1,12 +1,15 @@
 """The plan as a web page."""
 
+from collections.abc import Mapping
+
 from autoscaler.reports import queues, reserves, teams
 from autoscaler.reports.html.node_map import node_map
+from autoscaler.reports.html.occupants import Occupants
 from autoscaler.reports.html.page import render
 from autoscaler.reports.report import Report
 
 
-def to_html(report: Report) -> str:
+def to_html(report: Report, occupants: Mapping[str, Occupants] | None = None) -> str:
     return render(
         "plan.html",
         report=report,
@@ -14,5 +17,5 @@ def to_html(report: Report) -> str:
         teams=teams,
         queues=queues,
         reserves=reserves,
-        node_map=node_map(report.plan),
+        node_map=node_map(report.plan, occupants or {}),
     )

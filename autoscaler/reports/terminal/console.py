@@ -8,6 +8,7 @@ from typing import TextIO
 
 from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.segment import Segment, Segments
 from rich.text import Text
 
 from autoscaler.reports.text import plain
@@ -45,6 +46,11 @@ class Labelled:
             line.rstrip()
             yield Text.assemble(margin, line)
             margin = Text(" " * margin.cell_len)
+
+
+def unwrapped(text: str) -> RenderableType:
+    """For a command, which a line break of ours would cut in two when it is pasted."""
+    return Segments([Segment(plain(text)), Segment.line()])
 
 
 def left_out(what: str) -> RenderableType:
@@ -126,5 +132,5 @@ def for_stream(renderable: RenderableType, stream: TextIO) -> bytes:
 
 def _captured(console: Console, renderable: RenderableType) -> str:
     with console.capture() as capture:
-        console.print(renderable)
+        console.print(renderable, crop=False)
     return "\n".join(line.rstrip(" ") for line in capture.get().split("\n"))

@@ -5,7 +5,6 @@ import time
 from collections import Counter, deque
 from itertools import islice
 
-from msgspec.structs import replace
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.segment import Segment
 from rich.text import Text
@@ -77,7 +76,7 @@ def _jobs(plan: Plan, room: int, *, full: bool) -> RenderableType:
     shown = jobs if len(jobs) < room else jobs[: room - 2]
     if not jobs:
         return styled(summary.NO_JOBS)
-    rows = job_rows(job if full else replace(job, message=job.reason) for job in shown)
+    rows = job_rows(shown, codes=not full)
     rest = jobs[len(shown) :]
     return (
         Group(rows, _cut(styled(f"… {counted(len(rest), 'more job')}: {summary.tally(rest)}", "dim"))) if rest else rows

@@ -9,7 +9,7 @@ from autoscaler.explain.result import Cost, Explanation, Loss, Miss, Nodes, Sugg
 from autoscaler.model.quantity import CPU, PODS, format_amount, format_resources, resource_order
 from autoscaler.model.reasons import listed
 from autoscaler.planning.policies.policy import policy_named
-from autoscaler.reports import queues, reserves, teams
+from autoscaler.reports import queues, reserves, summary, teams
 from autoscaler.reports.terminal.console import Labelled, Rows, sections, styled
 from autoscaler.reports.terminal.history import last_resizes
 from autoscaler.reports.terminal.plan import notes
@@ -67,8 +67,9 @@ def _decision(answer: Explanation, several: bool) -> Iterator[RenderableType]:
         "hold": f"stays at {counted(job.target, 'worker')}",
         "skip": "is left alone" + (f", at {counted(job.current, 'worker')}" if job.current else ""),
     }
+    gpus = summary.gpus_aside(job)
     pending = f", {answer.without_room:,} of them with no room" if answer.without_room else ""
-    yield styled(f"{job.kind} {job.key} {did[job.action]}{pending}.", "bold")
+    yield styled(f"{job.kind} {job.key} {did[job.action]}{gpus}{pending}.", "bold")
     if answer.taken_at:
         yield styled(f"Snapshot of {answer.taken_at}.", "dim")
     yield styled("")

@@ -32,7 +32,8 @@ def last_resizes(resizes: Sequence[Resize]) -> Iterator[RenderableType]:
 
 def _rows(heading: str, resizes: Sequence[Resize]) -> Iterator[RenderableType]:
     parts = any(resize.part for resize in resizes)
-    rows = Rows(heading, *["PART"] * parts, "CHANGE", "WORKERS", sentences="WHY")
+    gpus = any(resize.gpus for resize in resizes)
+    rows = Rows(heading, *["PART"] * parts, "CHANGE", "WORKERS", *["GPUS"] * gpus, sentences="WHY")
     for resize in resizes:
         grew = resize.after > resize.before
         rows.add(
@@ -41,6 +42,7 @@ def _rows(heading: str, resizes: Sequence[Resize]) -> Iterator[RenderableType]:
                 *[resize.part] * parts,
                 styled(*(("grew", "green") if grew else ("shrank", "yellow"))),
                 change(resize.before, resize.after),
+                *[change(resize.gpus.current, resize.gpus.target) if resize.gpus else "-"] * gpus,
             ],
             f"{'there was room; stopped by: ' * grew}{resize.message} ({resize.reason})",
         )

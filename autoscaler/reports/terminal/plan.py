@@ -12,7 +12,7 @@ from autoscaler.reports import queues, reserves, summary, teams
 from autoscaler.reports.baseline import Difference
 from autoscaler.reports.gates import Gate
 from autoscaler.reports.report import Report
-from autoscaler.reports.terminal.console import Labelled, Rows, left_out, sections, styled
+from autoscaler.reports.terminal.console import Labelled, Rows, left_out, sections, styled, unwrapped
 from autoscaler.reports.text import change, counted, percent
 
 _MOST_JOBS, _MOST_OTHERS = 30, 10
@@ -30,12 +30,13 @@ def plan_table(report: Report, everything: bool = False) -> RenderableType:
         _teams(plan.teams, most),
         _queues(plan.queues, most),
         reserve_rows(plan.reserves),
-        _jobs(plan.jobs, most_jobs),
+        _jobs(plan.jobs, most_jobs) if plan.jobs else [styled(report.no_jobs)],
         _waiting(plan.waiting, most),
         _differences(report.differences or [], most_jobs),
         [*notes("Warning", "yellow", summary.warnings(plan), most), *notes("Hint", "cyan", plan.hints, most)],
+        _commands(report.commands, most_jobs),
         [line for gate in report.gates for line in _gate(gate, most)],
-        [styled(text, "bold") for text in (report.verdict, report.baseline_verdict) if text],
+        [styled(text, "bold") for text in reversed(report.verdicts)],
     )
 
 
@@ -60,12 +61,16 @@ def load_bar(load: Load, width: int = _BAR) -> Text:
     return Text.assemble(bar[:ceiling], ("│", "bold"), bar[ceiling:])
 
 
-def job_rows(jobs: Iterable[JobPlan]) -> Rows:
-    rows = Rows("  JOB", "KIND", "ACTION", "SIZE", "MIN–MAX", sentences="WHY")
+def job_rows(jobs: Iterable[JobPlan], *, codes: bool = False) -> Rows:
+    jobs = list(jobs)
+    gpus = summary.has_gpus(jobs)
+    rows = Rows("  JOB", "KIND", "ACTION", "WORKERS", *["GPUS"] * gpus, "MIN–MAX", sentences="WHY")
     for job in jobs:
         mark, style = _MARKS[job.action]
-        cells = [f"{mark} {job.key}", job.kind, job.action, change(job.current, job.target), summary.bounds(job)]
-        rows.add([styled(cell, style) for cell in cells], styled(job.message, "dim" if job.action == "skip" else ""))
+        cells = [f"{mark} {job.key}", job.kind, job.action, change(job.current, job.target)]
+        cells += [*[summary.gpus(job)] * gpus, summary.bounds(job)]
+        why = job.reason if codes else summary.why(job)
+        rows.add([styled(cell, style) for cell in cells], styled(why, "dim" if job.action == "skip" else ""))
     return rows
 
 
@@ -116,8 +121,14 @@ def _jobs(jobs: Sequence[JobPlan], most: int | None) -> Iterator[RenderableType]
         yield job_rows(ordered[:most])
     if rest := _rest(ordered, most):
         yield left_out(f"{counted(rest, 'more job' if most else 'job')}: {summary.tally(ordered[most:])}")
-    if not jobs:
-        yield styled(summary.NO_JOBS)
+
+
+def _commands(commands: Sequence[str], most: int | None) -> Iterator[RenderableType]:
+    if commands:
+        yield styled(summary.TO_OPT_IN)
+        yield from (unwrapped(f"  {command}") for command in commands[:most])
+    if rest := _rest(commands, most):
+        yield left_out(counted(rest, "more command"))
 
 
 def _waiting(waiting: Sequence[Waiting], most: int | None) -> Iterator[RenderableType]:

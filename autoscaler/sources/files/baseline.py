@@ -1,9 +1,11 @@
 """An earlier plan, read back from what `plan -o json` or `-o yaml` wrote."""
 
 import msgspec
+from msgspec.structs import replace
 
 from autoscaler.model.errors import InputError
-from autoscaler.model.plan import Plan
+from autoscaler.model.plan import Gpus, Plan
+from autoscaler.model.quantity import gpus
 from autoscaler.sources.files.documents import load_document
 from autoscaler.sources.files.encoding import StrPath, name_of
 
@@ -26,4 +28,9 @@ def load_baseline(path: StrPath) -> Plan:
     for resource, load in plan.load.items():
         if not all(0 <= share <= 10**9 for share in (load.before, load.after, load.max)):
             raise InputError(f"{name}: load.{resource} does not hold shares. {_MAKE_ONE}")
+    # A plan of the first release does not count GPUs.
+    for index, (job, given) in enumerate(zip(plan.jobs, document["jobs"], strict=True)):
+        if "gpus" not in given:
+            each = gpus(job.requests)
+            plan.jobs[index] = replace(job, gpus=Gpus(job.current * each, job.target * each))
     return plan

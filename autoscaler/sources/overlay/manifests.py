@@ -40,7 +40,7 @@ class _Change(NamedTuple):
     place: Callable[[], str]
 
 
-def lay_over(cluster: Cluster, paths: Iterable[StrPath], settings: Settings) -> None:
+def lay_over(cluster: Cluster, paths: Iterable[StrPath], settings: Settings, keep_sizes: bool = False) -> None:
     """Changes `cluster`, whatever the order of the manifests. Raises InputError."""
     decoder = Decoder(settings)
     # `helm template` leaves the namespace to the command that applies it, as in `kubectl apply -n`.
@@ -57,7 +57,7 @@ def lay_over(cluster: Cluster, paths: Iterable[StrPath], settings: Settings) -> 
     # Pods come last, since admitting one reads the other objects.
     for _, change in sorted(changes.items(), key=lambda item: (isinstance(item[1].obj, Pod), item[0])):
         try:
-            changed |= _apply(cluster, decoder, change)
+            changed |= _apply(cluster, decoder, change, keep_sizes)
         except InputError as error:
             raise InputError(f"{change.place()}: {error}") from None
     cluster.warnings += sorted(_uncounted(cluster, decoder, changes.values()))
@@ -121,12 +121,12 @@ def _uncounted(cluster: Cluster, decoder: Decoder, changes: Iterable[_Change]) -
     return warnings
 
 
-def _apply(cluster: Cluster, decoder: Decoder, change: _Change) -> bool:
+def _apply(cluster: Cluster, decoder: Decoder, change: _Change, keep_sizes: bool) -> bool:
     """Returns whether anything has changed."""
     manifest, new = change.manifest, change.obj
     cluster.unreadable.pop((manifest.resource.group, *identity(new)[1:]), None)
     if isinstance(new, Workload):
-        return _apply_workload(cluster, decoder, manifest, new)
+        return _apply_workload(cluster, decoder, manifest, new, keep_sizes)
     if isinstance(new, Pod):
         return _apply_pod(cluster, new)
     if isinstance(new, Node):
@@ -154,9 +154,9 @@ def _applied_node(decoder: Decoder, manifest: Manifest, new: Node, old: Node | N
     return replace(new, labels=labels | new.labels, allocatable=allocatable | new.allocatable)
 
 
-def _apply_workload(cluster: Cluster, decoder: Decoder, manifest: Manifest, new: Workload) -> bool:
+def _apply_workload(cluster: Cluster, decoder: Decoder, manifest: Manifest, new: Workload, keep_sizes: bool) -> bool:
     old = cluster.workloads.get(new.key)
-    applied, gone, relabelled = reapply(cluster, decoder.catalog, old, new, manifest.fields())
+    applied, gone, relabelled = reapply(cluster, decoder.catalog, old, new, manifest.fields(), keep_sizes)
     for pod in relabelled:
         cluster.add(pod)
     _remove(cluster, gone)

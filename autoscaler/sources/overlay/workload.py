@@ -45,7 +45,9 @@ def merged(under: Any, over: Any) -> Any:
     return fields
 
 
-def reapply(cluster: Cluster, catalog: Catalog, old: Workload | None, new: Workload, manifest: Body) -> Reapplied:
+def reapply(
+    cluster: Cluster, catalog: Catalog, old: Workload | None, new: Workload, manifest: Body, keep_sizes: bool = False
+) -> Reapplied:
     """`new` is `manifest`, decoded."""
     body = deepcopy(new.body)
     body.pop("status", None)
@@ -59,6 +61,8 @@ def reapply(cluster: Cluster, catalog: Catalog, old: Workload | None, new: Workl
         body = merged(merged(old.body, body), {"metadata": _removals(manifest)})
     else:
         _keep_from(old.body, body, kind)
+    if keep_sizes:
+        _keep_sizes(old.body, body, kind)
     applied = catalog.decode(new.resource, body)
     before, after = (kind.parts(w, kind.children(w, cluster), None) for w in (old, applied))
     changed = _options(old) != _options(applied) or list(map(_gist, before)) != list(map(_gist, after))
@@ -78,7 +82,24 @@ def reapply(cluster: Cluster, catalog: Catalog, old: Workload | None, new: Workl
             labels = dict.fromkeys(templates[0].metadata.labels) | next_templates[0].metadata.labels
             if templates[0].metadata.labels != next_templates[0].metadata.labels:
                 relabelled += (replace(pod, labels=merged(pod.labels, labels)) for pod in pods)
-    return Reapplied(replace(applied, proposed=changed or old.proposed), gone, relabelled)
+    live = {part.name: part.size for part in before if part.running} | dict(old.replaced_sizes)
+    replaced = tuple(
+        (part.name, live[part.name]) for part in after if part.running and live.get(part.name, part.size) != part.size
+    )
+    return Reapplied(replace(applied, proposed=changed or old.proposed, replaced_sizes=replaced), gone, relabelled)
+
+
+def _keep_sizes(live: Body, body: Body, kind: Kind) -> None:
+    """As a GitOps tool does that is told to ignore the size."""
+    path, live_entries = kind.spec.replicas, {name: entry for entry, name in kind.part_names(live).items()}
+    completions = path.removesuffix("parallelism") + "completions"
+    for entry, name in kind.part_names(body).items():
+        if name in live_entries and (size := get(live, path, live_entries[name])) is not None:
+            # An Indexed Job's completions move with its size. Those of a queue of work do not.
+            together = get(live, completions, live_entries[name]) == size
+            for field in (steps(kept, entry) for kept in (path, *[completions] * together)):
+                if isinstance(parent := follow(body, field[:-1]), dict):
+                    parent[field[-1]] = size
 
 
 def _has_template(kind: Kind, body: Body) -> bool:

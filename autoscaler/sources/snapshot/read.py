@@ -104,9 +104,10 @@ class _Reader:
 
         cluster.unreadable = {obj.key: obj for record in records for obj in record.unreadable}
         proposed = {name for record in records for name in record.proposed}
+        replaced = {name: tuple(sizes.items()) for record in records for name, sizes in record.replaced_sizes.items()}
         for workload in list(cluster.workloads.values()):
-            if workload_name(workload) in proposed:
-                cluster.add(replace(workload, proposed=True))
+            if (name := workload_name(workload)) in proposed:
+                cluster.add(replace(workload, proposed=True, replaced_sizes=replaced.get(name, ())))
         cluster.taken_at = max((parse_time(record.taken_at) for record in records), default=None)
         cluster.undated = cluster.taken_at is None
         if cluster.undated:

@@ -45,6 +45,8 @@ class Record(_Versioned, frozen=True):
     warnings: list[str] = []
     proposed: list[str] = []
     """The workloads that `--with` added or changed."""
+    replaced_sizes: dict[str, dict[str, int]] = {}
+    """By workload and part, the live sizes in place of which `--with` set others."""
     unreadable: list[UnreadableObject] = []
 
     def __post_init__(self) -> None:
@@ -80,6 +82,9 @@ def write_snapshot(cluster: Cluster, path: StrPath, taken_at: float) -> None:
         unread=dict(sorted(cluster.unread.items())),
         warnings=cluster.warnings,
         proposed=sorted(workload_name(w) for w in cluster.workloads.values() if w.proposed),
+        replaced_sizes={
+            workload_name(w): dict(w.replaced_sizes) for w in cluster.workloads.values() if w.replaced_sizes
+        },
         unreadable=[obj for _, obj in sorted(cluster.unreadable.items())],
     )
     items = (encode(obj) for obj in sorted(cluster.objects(), key=_order))

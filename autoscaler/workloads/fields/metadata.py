@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from autoscaler.workloads.annotations import LAST_RESIZE, PREFIX
+from autoscaler.workloads.annotations import LAST_RESIZE, PREFIX, meant_for_us
 from autoscaler.workloads.fields.paths import Body, Steps, get, items, plain, text
 
 KUEUE_ELASTIC = "kueue.x-k8s.io/elastic-job"
@@ -46,7 +46,7 @@ def trim_metadata(meta: Any, size: Steps) -> Body:
         kept["annotations"] = {
             key: _string(value)
             for key, value in meta["annotations"].items()
-            if key.startswith(PREFIX) or key in _ANNOTATIONS
+            if key.startswith(PREFIX) or key in _ANNOTATIONS or meant_for_us(key)
         }
     # A manager's time moves with each of its edits. It tells of a resize by hand only beside one of ours.
     timed = LAST_RESIZE in kept.get("annotations", ())

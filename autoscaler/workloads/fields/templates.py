@@ -6,10 +6,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from autoscaler.model.kube.admission import PAUSED
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.podspec import DEFAULT_SCHEDULER, Affinity, Container, PodSpec, PodTemplate
 from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.quantity import thousandths
+from autoscaler.workloads.annotations import PREFIX, meant_for_us
 from autoscaler.workloads.fields.paths import Body, Entry, Unreadable, get, items, shown, text
 from autoscaler.workloads.fields.ports import with_operator_ports
 from autoscaler.workloads.launchers.command import short_command
@@ -31,6 +33,11 @@ def trim_template(template: Any) -> Body | str:
         except msgspec.ValidationError as error:
             return str(error)
     kept: Body = msgspec.json.decode(msgspec.json.encode(fields))
+    # These have no effect here, and are kept for a hint that says so. On a pod, `paused` has a warning of its own.
+    if isinstance(given := get(template, "metadata.annotations"), dict):
+        for key in map(str, given):
+            if (key.startswith(PREFIX) and key != PAUSED) or meant_for_us(key):
+                kept.setdefault("metadata", {}).setdefault("annotations", {})[key] = ""
     if get(kept, "metadata.annotations") == {}:
         del kept["metadata"]["annotations"]
     for container, whole in zip(items(kept, "spec.containers"), items(template, "spec.containers"), strict=False):

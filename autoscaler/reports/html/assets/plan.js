@@ -2,6 +2,7 @@
 // The map of the nodes: a card for each while they are few, and else a tile, with its card on hover or focus.
 const MOST_CARDS = 48;
 const MOST_CELLS = 16;
+const MOST_RUNNING = 8;
 const PARTS = ["used", "planned", "freed", "stranded", "free"];
 
 const { resources, nodes } = JSON.parse(document.getElementById("map-data").textContent);
@@ -39,10 +40,14 @@ function card(node) {
   const stranded = sum(node.amounts.map((amount) => amount?.stranded ?? 0));
   const remark = usable ? element("span", "stuck", stranded ? `${stranded} stranded` : "") : element("span", "muted", node.state);
   const made = element("div", usable ? "node" : "node unusable", element("p", "", element("span", "name", node.name), remark));
+  if (node.model) made.append(element("p", "muted model", node.model));
   node.amounts.forEach((amount, i) => {
     if (!amount) return;
     made.append(element("p", "muted", resources[i].name, element("span", "figure", amount.free)), bar(amount, resources[i].device));
   });
+  const running = node.running.slice(0, MOST_RUNNING);
+  made.append(...running.map(([name, held]) => element("p", "running", name, element("span", "figure muted", held))));
+  if (node.running.length > MOST_RUNNING) made.append(element("p", "muted", `and ${node.running.length - MOST_RUNNING} more`));
   made.append(...node.planned.map((pods) => element("p", "grow", pods)));
   return made;
 }
@@ -64,7 +69,7 @@ function tile(node, position) {
 
 function draw() {
   const words = searchWords(controls.querySelector("input"));
-  const matches = (node) => words.every((word) => `${node.name} ${node.planned}`.toLowerCase().includes(word));
+  const matches = (node) => words.every((word) => `${node.name} ${node.model} ${node.running.map(([name]) => name)} ${node.planned}`.toLowerCase().includes(word));
   shown = nodes.filter((node) => SHOWN[show.value](node) && matches(node));
   const few = shown.length <= MOST_CARDS;
   const drawn = document.createDocumentFragment();
