@@ -1,1 +1,1 @@
-"""Steps 1 and 3: pods that have no node yet get their room before any job grows. Start at `queue`."""
+"""Pods that have no node yet get their room before any job grows. Start at `queue`."""

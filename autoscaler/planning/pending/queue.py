@@ -1,4 +1,4 @@
-"""Steps 1 and 3: pending pods get their room before any job grows."""
+"""Pending pods get their room before any job grows."""
 
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.kueue.serving import serve_queued
@@ -94,7 +94,7 @@ class PendingQueue:
         return True
 
     def _falls_short(self, planned: JobState, reclaimer: Reclaimer) -> bool:
-        """Whether a job that was made smaller than its minimum could not get the rest of it in step 5."""
+        """Whether a job that was made smaller than its minimum could not get the rest of it when jobs grow."""
         minimum = planned.job.minimum
         if planned.target >= minimum or not planned.may_grow:
             return False

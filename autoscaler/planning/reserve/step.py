@@ -1,4 +1,4 @@
-"""Between steps 4 and 5: each reserve takes what is free, and jobs shrink to restore one that has run low."""
+"""Before jobs grow, each reserve takes what is free, and jobs shrink to restore one that has run low."""
 
 import math
 

@@ -1,1 +1,1 @@
-"""The steps that `dryrun` calls, but for the two that serve pending pods: those are in `planning.pending`."""
+"""The steps that `dryrun` calls. The others are in `planning.pending`, `planning.reserve` and `planning.together`."""

@@ -1,4 +1,4 @@
-"""Step 5: jobs grow into free room, one step at a time."""
+"""Jobs grow into free room, one step at a time."""
 
 from collections.abc import Callable
 

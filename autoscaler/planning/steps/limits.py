@@ -1,4 +1,4 @@
-"""Steps 2 and 4: jobs come down to their maximum, and the cluster to its ceiling."""
+"""Jobs come down to their maximum, and the cluster to its ceiling."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Step 6: when nothing more fits, workers move from better-off jobs to worse-off ones."""
+"""When nothing more fits, workers move from better-off jobs to worse-off ones."""
 
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.job_state import JobState

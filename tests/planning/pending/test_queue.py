@@ -1,4 +1,4 @@
-"""Step 2: room for waiting pods, and who gives way."""
+"""Room for waiting pods, and who gives way."""
 
 import pytest
 
@@ -18,7 +18,7 @@ def gpu_nodes(names, gpu=4, **fields):
 
 
 def full(name, nodes, min=1, gpu=1, make=job, **fields):
-    """A job at its maximum, so that only step 2 can change it."""
+    """A job at its maximum, so that only a waiting pod can change it."""
     return running(make(name, len(nodes), min, len(nodes), gpu=gpu, **fields), list(nodes))
 
 

@@ -1,4 +1,4 @@
-"""Steps 1, 3 and 4: bounds, the ceiling, and growth into free room."""
+"""Bounds, the ceiling, and growth into free room."""
 
 import pytest
 

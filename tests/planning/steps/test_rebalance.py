@@ -1,4 +1,4 @@
-"""Step 5: fair shares on a full cluster."""
+"""Fair shares on a full cluster."""
 
 from fractions import Fraction
 
