@@ -32,7 +32,7 @@ class _LoopCollector(Collector):
 
     def collect(self) -> Iterable[Metric]:
         loop, reconciler = self._loop, self._loop.reconciler
-        yield _gauge("ready", "1 while the accounts are whole.", {(): loop.ready})
+        yield _gauge("ready", "1 while its view of the cluster is current.", {(): loop.ready})
         yield _gauge("leader", "1 if this process makes the resizes.", {(): loop.apply and loop.state == "active"})
         yield _counter("plans", "Plans made.", {(): reconciler.plans})
         yield _counter("planning_seconds", "Time spent making plans.", {(): reconciler.planning_seconds})

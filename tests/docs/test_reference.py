@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from typing import get_args
+from typing import get_args, get_type_hints
 from unittest.mock import Mock
 
 import yaml
@@ -14,6 +14,8 @@ from autoscaler.control.expectations import pending_pods
 from autoscaler.control.loop import Loop
 from autoscaler.control.metrics import _LoopCollector
 from autoscaler.control.timing import Timing
+from autoscaler.explain.result import ChangeKind
+from autoscaler.model.kinds import KindSpec
 from autoscaler.model.reasons import Code, GrowthLimit, ShrinkCause
 from autoscaler.model.settings import Settings, SpeedSettings
 from autoscaler.sources.config.rules import RULE_SETTINGS
@@ -44,6 +46,14 @@ def test_settings_and_their_defaults(tmp_path):
 def test_annotations_and_the_keys_of_a_rule():
     assert column("workloads.md", "Marking a job") == {*ANNOTATIONS, *(name.removeprefix(PREFIX) for name in RECORDED)}
     assert set(RULE_SETTINGS) - set(quoted(section("configuration.md", "Rules for jobs"))) == set()
+
+
+def test_the_keys_of_a_kind():
+    assert column("workloads.md", "Your own kinds") == set(get_type_hints(KindSpec))
+
+
+def test_the_changes_that_explain_tries():
+    assert column("explain.md", "The changes") == set(get_args(ChangeKind))
 
 
 def test_permissions():

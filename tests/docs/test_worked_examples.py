@@ -6,7 +6,7 @@ from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_time
 from autoscaler.planning import job_state, state
 from autoscaler.planning.policies.fair import Fair
-from tests.docs.pages import ROOT, blocks, section
+from tests.docs.pages import ROOT, blocks
 from tests.planning.world import NOW, entry, plan_of, running, targets
 from tests.support.builders import GPU, job, node, pod
 
@@ -57,7 +57,7 @@ def test_repaying_a_restart():
 
 def test_room_for_a_job_in_cooldown():
     vit = entry(plan_of(gpus(16), trainer("bert", 4, ago=60), trainer("vit", 4)), "vit")
-    assert vit.target == 8 and vit.message.replace("default/", "") in section("sharing.md").replace("default/", "")
+    assert vit.target == 8 and f"{vit.message}\n" in blocks("sharing.md", "text")
 
 
 def test_stranding():
