@@ -128,6 +128,13 @@ def test_indexes_count_as_numbers_from_the_first_ordinal():
     assert (order(found), names(found.surplus)) == ([["w-10"], ["w-9"], ["w-8"]], ["w-11"])
 
 
+def test_a_statefulset_adopts_only_a_pod_that_is_named_as_its_own():
+    manifest = statefulset("w", 2, max=4)
+    first, orphan = (changed(p, {"metadata.ownerReferences": []}) for p in workers(manifest, ["n1"] * 2))
+    found = only_job(manifest, first, changed(orphan, {"metadata.name": "debug-1"}))
+    assert (order(found), found.surplus) == ([["due"], ["w-0"]], ())
+
+
 def test_a_terminating_worker_is_due_again_and_a_duplicate_is_surplus():
     first, second = named(INDEXED, {"first": {}, "second": {"metadata.deletionTimestamp": CREATED}})
     found = only_job(INDEXED, first, second, changed(first, {"metadata.name": "a-copy", "status": {}}))

@@ -33,7 +33,10 @@ def checks(node_state: NodeState, pod: Pod) -> list[Check]:
             for group in node_state.shared(PodCounts).either_way(selection):
                 found.append(_check(constraint, scope, _Counts(group, scope), selection, selection.matches(pod)))
         # The scheduler counts a nominated pod only while it judges that pod's node, which the pod may thus shut.
-        if shut := [node for nominee, node in node_state.shared(nominees) if selection.matches(nominee)]:
+        shut = list({node for nominee, node in node_state.shared(nominees) if selection.matches(nominee)})
+        # With one such node the checks above are exact, unless pods like this one can fill the rest of its domain.
+        exact = wanted and len(shut) == 1 and (not selection.matches(pod) or domains.total == len(node_state.index))
+        if shut and not exact:
             found.append(Check(REASON, np.isin(node_state.index.everywhere, shut, invert=True).__getitem__))
     return found
 

@@ -21,8 +21,8 @@ from autoscaler.fit.node_index import Positions
 from autoscaler.fit.volumes.bindings import Bindings
 from autoscaler.fit.volumes.claims import claims_of
 
-# These bound the work that one job costs a plan. Later plans add the rest.
-_COMPARISONS, _TRIES = 3000, 1000
+_COMPARISONS = 3000
+"""Bounds the work that one job costs a plan. Later plans add the rest."""
 
 
 @dataclass(eq=False)
@@ -117,36 +117,6 @@ def _strands(replica: list[tuple[_Reach, int]], affected: set[_Reach], count: in
     for reach, pods in replica:
         reach.pods -= count * pods
     return not safe
-
-
-def sure_in_order(fits: Sequence[Fit]) -> int:
-    """Of pods that are made one after another, how many fit whichever nodes those before them got.
-
-    It tries every choice, so in a large cluster it gives up early, with the count that it has proved by then.
-    """
-    node_state, sure, tries = fits[0].node_state, 0, 0
-    placements: set[tuple[tuple[int, int], ...]] = {()}
-    for index, fit in enumerate(fits):
-        unbound = claims_of(node_state, fit.pod).unbound
-        if (
-            fit.blocked
-            or limited_classes(node_state, fit.pod)
-            or any(not u.storage_class.waits_for_pod for u in unbound)
-        ):
-            break  # Then the choice of a node is not the only one.
-        first, following = fits.index(fit), set()
-        if (tries := tries + len(placements) * (index + 1)) > _TRIES:
-            break
-        for placement in placements:
-            with node_state.undo.trial():
-                for earlier, node in placement:
-                    node_state.add(fits[earlier].pod, node)
-                if not len(fit.feasible()):
-                    return sure
-                nodes = allowed_nodes(node_state, fit.pod, fit.rules)
-                following |= {tuple(sorted((*placement, (first, n)))) for n in nodes[fit.needs.passes(nodes)].tolist()}
-        sure, placements = index + 1, following
-    return sure
 
 
 def _room(fit: Fit, nodes: Positions, wanted: int) -> NDArray[np.int64]:

@@ -1,6 +1,7 @@
 """How many more pods are sure to get their volumes, whichever nodes the scheduler picks."""
 
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from autoscaler.fit.check import AntiAffinity, Check, EvenSpread, SelfAffinity
 from autoscaler.fit.filters import node_volume_limits
 from autoscaler.fit.filters.volume_binding import possible_domains
 from autoscaler.fit.guarantee.count import allowed_nodes, guaranteed_count, order_is_moot, room_on
+from autoscaler.fit.guarantee.every_choice import NewPod, sure_by_trying
 from autoscaler.fit.guarantee.worst_case import Amounts
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
@@ -38,7 +40,12 @@ def storage_limit(node_state: NodeState, pod: Pod, rules: Sequence[Check], wante
         with node_state.undo.trial():
             # The scheduler has yet to place the job's waiting workers too, and may put them elsewhere.
             waiting = _take_off_waiting(node_state, pod)
-            for count, message in _scarce(node_state, pod, rules, supplies, wanted + waiting, len(claims) > 1):
+            scarce = _scarce(node_state, pod, rules, supplies, wanted + waiting, len(claims) > 1)
+            if least := min(scarce, default=None):
+                count, message = least
+                if count < wanted + waiting:
+                    pods = repeat(NewPod(pod, rules), wanted + waiting)
+                    count = sure_by_trying(node_state, pods, count, in_order=False)
                 limits.append((max(count - waiting, 0), Reason("volume", message)))
     return min((limit for limit in limits if limit[0] < wanted), default=None)
 
@@ -128,7 +135,7 @@ def _scarce(
             continue
         requests, groups = tuple(request for _, request in claims), supply.group_of[nodes]
         left = supply.room(requests, nodes)
-        overlap = _overlap(supply, groups, requests)
+        overlap = supply.contested(requests, nodes)
         demand = wanted if overlap else np.bincount(groups, room)[groups].clip(max=wanted)
         if several and supply.has_capacity:
             # The scheduler weighs each claim alone, so it also picks nodes that have storage for only some.
@@ -144,16 +151,6 @@ def _scarce(
                 shared.append((np.where(short, groups, len(supply.groups) + nodes), int(left[short].min())))
     if len(shared) > 1 or (shared and not _one_count(rules, shared[0][0], nodes)):
         yield min(least for _, least in shared), _DEPENDS
-
-
-def _overlap(supply: Supply, groups: Positions, requests: tuple[Request, ...]) -> Taken:
-    """What is left of the sources for which nodes compete that differ in what they reach."""
-    present = set(groups.tolist())
-    suitable = set().union(*(request.volumes for request in requests))
-    sources = {
-        s for n in present for s in (*supply.groups[n].capacities, *suitable.intersection(supply.groups[n].volumes))
-    }
-    return [(s, s.left) for s in sources if s.left > 0 and len(present.intersection(s.groups)) > 1]
 
 
 def _without(contested: Taken, supply: Supply, requests: tuple[Request, ...], nodes: Positions, room: Amounts) -> int:

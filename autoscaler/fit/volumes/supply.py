@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.fit.filters import node_affinity
-from autoscaler.fit.node_index import At, Positions
+from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.classes import UNLIMITED, Classes
 from autoscaler.fit.volumes.existing import Unclaimed, in_affinity, suits
@@ -108,6 +108,22 @@ class Supply:
             number = stale.pop()
             room[number] = min(self._group_room(self.groups[number], requests), UNLIMITED)
         return room[self.group_of[at]]
+
+    def contested(self, requests: tuple[Request, ...], nodes: Positions) -> Taken:
+        """What is left of the sources for which some of these nodes compete that differ in what they reach."""
+        present = set(self.group_of[nodes].tolist())
+        suitable = set().union(*(request.volumes for request in requests))
+        groups = (self.groups[number] for number in present)
+        sources = {s for group in groups for s in (*group.capacities, *suitable.intersection(group.volumes))}
+        return [(s, s.left) for s in sources if s.left > 0 and len(present.intersection(s.groups)) > 1]
+
+    def seems_to_hold(self, request: Request, nodes: Positions) -> Mask:
+        """Where the scheduler would ask for a new volume, by the capacity as it is now."""
+        holds = [
+            any((c.left if c.largest is None else c.largest) >= request.size for c in group.capacities)
+            for group in (self.groups[number] for number in self.group_of[nodes].tolist())
+        ]
+        return np.array(holds, dtype=np.bool_)
 
     def take(self, request: Request, node: int, *, provision: bool) -> Taken:
         """As the scheduler chooses: the smallest volume that suits, unless told to `provision`, or else a new one."""

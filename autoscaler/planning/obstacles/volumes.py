@@ -1,8 +1,10 @@
 """What stops a job whose replicas each have claims of their own, which outlive a shrink."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
-from autoscaler.fit.guarantee.pinned import sure_in_order, sure_replicas
+from autoscaler.fit.guarantee.every_choice import NewPod, sure_by_trying
+from autoscaler.fit.guarantee.pinned import sure_replicas
 from autoscaler.fit.volumes.ordinals import unusable
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.job_state import JobState, StepCheck
@@ -46,11 +48,12 @@ def pinned_order(planned: JobState) -> StepCheck | None:
             elif planned.has_pending:
                 most = planned.target
             else:
-                most = planned.target + sure_replicas(
-                    replicas, len(replicas) * len(job.templates), in_order=own.in_order
-                )
-                if own.in_order and most < end:
-                    most = max(most, planned.target + sure_in_order([replica[0].fit for replica in replicas]))
+                sure = sure_replicas(replicas, len(replicas) * len(job.templates), in_order=own.in_order)
+                if sure < len(replicas) and len(job.templates) == 1:
+                    fits = takewhile(lambda fit: not fit.blocked, (replica[0].fit for replica in replicas))
+                    pods = (NewPod(fit.pod, fit.rules) for fit in fits)
+                    sure = sure_by_trying(planned.capacity.node_state, pods, sure, in_order=own.in_order)
+                most = planned.target + sure
         return [_IN_TURN] if size > most else []
 
     return check

@@ -44,6 +44,11 @@ class StatefulSet(Kind):
         if part.launch and _is_ordered(part):
             part.warn("its pods start one at a time, and each may restart training; set podManagementPolicy: Parallel")
 
+    def live(self, part: Part, pods: list[Pod]) -> list[Pod]:
+        """Its controller adopts a pod that has no owner only if the pod is named as one of its own."""
+        name = part.workload.name
+        return [pod for pod in super().live(part, pods) if pod.owner or pod.name.rpartition("-")[0] == name]
+
     def check_pods(self, part: Part, pods: list[Pod]) -> Reason | None:
         # Under OnDelete currentRevision stays behind for good, so the pods have the last word.
         update = text(part.body, "status.updateRevision")

@@ -305,6 +305,9 @@ def test_volumes_that_went_unread_do_not_block():
         "it does not attract": (db(None), rules(near=[term(ZONE, DB)]), ""),
         "an empty spread selector counts it": (db(None), rules(even=[spread(ZONE, 1, {})]), "a2 b1"),
         "it skews": (pod("db", labels=WORKER), rules(even=[spread(ZONE)]), "b1"),
+        "the skew allows it": (db(None), rules(even=[spread(ZONE, 1, DB)]), "a1 a2 b1"),
+        "the skew allows it on its node": (pod("db", labels=WORKER), rules(even=[spread(HOST, 2)]), ALL),
+        "others could shut its node": (pod("db", labels=WORKER), rules(even=[spread(ZONE, 2)]), "a2 b1"),
     }
 )
 def test_a_nominated_pod(others, spec, expected):
