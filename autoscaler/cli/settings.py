@@ -15,6 +15,7 @@ from autoscaler.sources.config.suggest import nearest
 
 if TYPE_CHECKING:
     from autoscaler.model.settings import Settings
+    from autoscaler.sources.load import Source
 
 _PREFIX = "AUTOSCALE_"
 # The kubelet sets these in every pod for each Service of its namespace, and one may well be named autoscale.
@@ -32,6 +33,11 @@ _FLAGS = {
 _OPTIONS: dict[str, Option] = {
     "config": click.option(
         "--config", type=click.Path(readable=False), envvar="AUTOSCALE_CONFIG", metavar="FILE", help="A settings file."
+    ),
+    "config_map": click.option(
+        "--config-map",
+        metavar="[NAMESPACE/]NAME",
+        help="Take the settings from this ConfigMap, such as the controller's, in place of --config.",
     ),
     "namespaces": click.option(
         "-n",
@@ -88,24 +94,39 @@ def lookup_options(command: Command) -> Command:
 
 def replay_options(command: Command) -> Command:
     """The same less --namespace and --policy, for a command that brings its own jobs and compares the policies."""
-    return _with_settings(command, [option for key, option in _OPTIONS.items() if key not in ("namespaces", "policy")])
+    left_out = ("config_map", "namespaces", "policy")
+    return _with_settings(command, [option for key, option in _OPTIONS.items() if key not in left_out])
 
 
 def _with_settings(command: Command, options: Iterable[Option]) -> Command:
     @functools.wraps(command)
-    def with_settings(config: str | None, **others: Any) -> Any:
+    def with_settings(config: str | None, config_map: str | None = None, **others: Any) -> Any:
         flags = {key: others.pop(key, None) for key in _FLAGS}
-        return command(settings=_load(config, flags), **others)
+        given = None if config_map is None else _from_cluster(config_map, others["source"])
+        return command(settings=_load(given or config, flags), **others)
 
     return with_options(with_settings, options)
 
 
-def _load(config: str | None, flags: dict[str, Any]) -> "Settings":
+def _from_cluster(config_map: str, source: "Source") -> "Settings":
+    if click.get_current_context().get_parameter_source("config") is click.core.ParameterSource.COMMANDLINE:
+        raise click.UsageError("--config and --config-map both give the settings; give one.")
+    if not source.live:
+        raise click.UsageError(
+            "--config-map reads the live cluster, so not with --snapshot or --demo. "
+            "Save it with `kubectl get configmap NAME -o yaml`, and pass that file to --config."
+        )
+    from autoscaler.sources.kube.controllers import read_config_map
+
+    return read_config_map(source.connect(), config_map)
+
+
+def _load(config: "Settings | str | None", flags: dict[str, Any]) -> "Settings":
     from autoscaler.model.settings import Settings
     from autoscaler.sources.config.settings import load_settings, with_setting
 
     _check_variables()
-    settings = Settings() if config is None else load_settings(config)
+    settings = load_settings(config) if isinstance(config, str) else config or Settings()
     for key, flag in _FLAGS.items():
         variable = _PREFIX + key.upper()
         if os.environ.get(variable, "").strip():

@@ -24,11 +24,16 @@ __all__ = ["Source", "cluster_options", "read_source", "source_options"]
 
 
 def read_source(
-    source: Source, settings: "Settings", api: "Api | None" = None, demo: "Callable[[Settings], Cluster] | None" = None
+    source: Source,
+    settings: "Settings",
+    api: "Api | None" = None,
+    demo: "Callable[[Settings], Cluster] | None" = None,
+    *,
+    compare: bool = True,
 ) -> "Cluster":
     """Load it, and show progress and warnings on stderr."""
     with no_garbage_collection(), reading() as progress:
-        cluster = source.load(settings, api, demo, progress)
+        cluster = source.load(settings, api, demo, progress, compare)
         gc.freeze()  # A command keeps the cluster until it exits, so it need never be scanned.
     _check_ceilings(cluster, settings)
     return cluster

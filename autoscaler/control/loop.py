@@ -17,6 +17,7 @@ from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
 from autoscaler.recording.recorder import Recorder
+from autoscaler.sources.config.summary import summarise
 from autoscaler.sources.kube.client import Api
 from autoscaler.sources.kube.informer import Informer
 from autoscaler.sources.kube.lease import Lease
@@ -56,7 +57,9 @@ class Loop:
         self.reconciler = Reconciler(api, self.informer, settings, timing, clock, measure=apply and measure)
         self.gains = GainAccounts(settings, clock, recorder, applied=apply)
         self.reconciler.on_plan = self.gains.planned
-        self.lease = Lease(api, *lease, timing.lease_duration, self.informer.wake) if lease else None
+        self.lease = (
+            Lease(api, *lease, timing.lease_duration, self.informer.wake, summarise(settings)) if lease else None
+        )
         self._server, self._clock = api.server, clock
         self._stopping = False
         self._leading = False

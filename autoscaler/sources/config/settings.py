@@ -16,16 +16,28 @@ from autoscaler.sources.config.reserve import read_schedule, read_toleration
 from autoscaler.sources.config.rules import check_rule_kinds, read_labels, read_pattern, read_rule
 from autoscaler.sources.config.speed import read_log_pattern, read_url
 from autoscaler.sources.config.suggest import describe, error_context, known_keys, unknown
-from autoscaler.sources.files.documents import load_document
+from autoscaler.sources.files.documents import load_document, parse_document
 from autoscaler.sources.files.encoding import StrPath, name_of
 
 _DECLARED = get_type_hints(Settings, include_extras=True)
+_CHART_FILE = "config.yaml"
 
 
 def load_settings(path: StrPath) -> Settings:
     """The defaults, changed by a YAML or JSON config file. Raises InputError, which names the key."""
-    settings, name = Settings(), name_of(path)
-    document = load_document(path, as_typed=True)
+    return settings_from(load_document(path, as_typed=True), name_of(path))
+
+
+def settings_from(document: Any, name: str) -> Settings:
+    """`document` is a config, or a ConfigMap that holds one."""
+    if isinstance(document, dict) and document.get("kind") == "ConfigMap":
+        files = document["data"] if isinstance(document.get("data"), dict) else {}
+        file = next(iter(files)) if len(files) == 1 else _CHART_FILE
+        if not isinstance(files.get(file), str):
+            raise InputError(f"{name}: its data has no {file}")
+        name = f"{name}: {file}"
+        document = parse_document(files[file].removeprefix("\ufeff").encode(errors="replace"), name, as_typed=True)
+    settings = Settings()
     with error_context(name, InputError):
         values = known_keys({} if document is None else document, _DECLARED)
     for key, value in values.items():

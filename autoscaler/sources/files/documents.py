@@ -31,8 +31,11 @@ _NOT_OBJECTS = {
 
 def load_document(path: StrPath, as_typed: bool = False) -> Any:
     """The one document in a file, or None if it is empty. With `as_typed`, `str` of `1.10` or `no` gives just that."""
-    name = name_of(path)
-    documents = list(islice(_parser(read_utf8(path, MAX_TEXT_BYTES), name).documents(), 2))
+    return parse_document(read_utf8(path, MAX_TEXT_BYTES), name_of(path), as_typed)
+
+
+def parse_document(data: Data, name: str, as_typed: bool = False) -> Any:
+    documents = list(islice(_parser(data, name).documents(), 2))
     if len(documents) > 1:
         raise InputError(f"{name}, line {documents[1][1]}: a second document begins, where only one is expected")
     return plain(documents[0][0], as_typed) if documents else None

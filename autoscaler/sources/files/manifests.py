@@ -144,6 +144,10 @@ def identify(
             yield from identify(other_kind(item | {"apiVersion": head.api_version, "kind": head.kind}), None, decoder)
 
 
+def kind_of(item: Any, header: dict[str, Any] | None) -> str:
+    return head.kind if (head := _head(item, header)) else ""
+
+
 def listed_kind(header: dict[str, Any] | None) -> str:
     """`Pod` for a PodList, and nothing for a plain List."""
     return str((header or {}).get("kind") or "").removesuffix("List")

@@ -1,5 +1,6 @@
 """Leader election on a Lease, by client-go's rules, so that no two clocks are ever compared."""
 
+import json
 import logging
 import math
 import random
@@ -7,7 +8,7 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,13 +18,25 @@ from autoscaler.sources.kube.client import Api, ApiError, describe
 log = logging.getLogger(__name__)
 
 LEASES = ApiResource("coordination.k8s.io/v1", "Lease", "leases")
+APP_LABEL = {"app.kubernetes.io/name": "autoscale"}
+SETTINGS = "autoscale/settings"
+"""By the holder's identity, a summary of its settings, with which a local plan compares its own."""
 
 
 class Lease:
     """Our claim to a Lease, which lets only one process write at a time."""
 
-    def __init__(self, api: Api, namespace: str, name: str, duration: float, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        api: Api,
+        namespace: str,
+        name: str,
+        duration: float,
+        on_change: Callable[[], None],
+        settings: Mapping[str, str] | None = None,
+    ) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self._annotations = {SETTINGS: json.dumps({self.identity: settings or {}})}
         self.holder = ""
         self.failure: ApiError | None = None
         """Set when the Lease could never be used, as for lack of permission. Nothing more is tried."""
@@ -91,7 +104,9 @@ class Lease:
             # A leader whose Lease was deleted goes on until its deadline.
             if self.holder not in ("", self.identity) and started < self._seen_at + self._duration:
                 return
-            self._call("create", "POST", {"metadata": {"name": self._name}, "spec": ours | {"acquireTime": now}})
+            self._call(
+                "create", "POST", {"metadata": self._marked({"name": self._name}), "spec": ours | {"acquireTime": now}}
+            )
         else:
             spec = lease.get("spec") or {}
             if spec != self._seen:
@@ -103,8 +118,12 @@ class Lease:
                     return
                 ours |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", 0) + 1}
             # It carries the resourceVersion that we read, so of two claimants only one succeeds.
-            self._call("update", "PUT", lease | {"spec": spec | ours})
+            self._call("update", "PUT", lease | {"metadata": self._marked(lease["metadata"]), "spec": spec | ours})
         self.holder, self._held_until = self.identity, started + self._deadline
+
+    def _marked(self, meta: dict[str, Any]) -> dict[str, Any]:
+        labels, annotations = meta.get("labels", {}) | APP_LABEL, meta.get("annotations", {}) | self._annotations
+        return meta | {"labels": labels, "annotations": annotations}
 
     def _call(self, verb: str, method: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
         what = f"{describe(verb, LEASES)} in namespace {self._namespace}"

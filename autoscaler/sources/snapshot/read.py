@@ -11,7 +11,7 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.kube.dra import DEVICE_KINDS
 from autoscaler.model.kube.meta import Key
-from autoscaler.model.kube.objects import PODS, Object
+from autoscaler.model.kube.objects import FIELDS, PODS, Object
 from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.settings import Settings
@@ -23,6 +23,7 @@ from autoscaler.sources.files.manifests import (
     given_twice,
     identify,
     identity,
+    kind_of,
     list_header,
     listed_kind,
     nesting_refused,
@@ -32,6 +33,14 @@ from autoscaler.sources.files.scalars import Batch
 from autoscaler.sources.snapshot.write import OPTIONAL_KINDS, Record, read_record, workload_name
 
 NO_PODS = "The snapshot has nodes but no running or waiting pods, so the cluster looks empty. Were pods saved, with -A?"
+_WHOLE_DUMP = "APIService"
+"""kubectl prints nothing of a kind that has no object. Our documented command asks for this one too, which every
+cluster has and no plan needs, to show that it asked for all of `_ALWAYS_SERVED`."""
+_ALWAYS_SERVED = {"HorizontalPodAutoscaler"} | {
+    resource.kind
+    for resource in FIELDS
+    if resource.group in ("", "policy", "storage.k8s.io", "scheduling.k8s.io", "node.k8s.io")
+}
 _PROGRESS_EVERY = 2000
 _A_WHILE = 3600  # Longer than any command takes.
 
@@ -83,14 +92,18 @@ class _Reader:
                     if expect_pod and (pod := self._decoder.pod(item, kind)):
                         self._add_pod(pod)
                         continue
-                    expect_pod = False
+                    expect_pod, manifest = False, None
                     for manifest in identify(item, batch.header, self._decoder):
                         self._add(manifest.decode(self._decoder))
                         found.add(manifest.resource.kind)
                         expect_pod = manifest.resource == PODS and isinstance(item, Raw)
+                    if manifest is None and kind_of(item, batch.header) == _WHOLE_DUMP:
+                        found.add(_WHOLE_DUMP)
             except InputError as error:
                 raise InputError(f"{batch.place(index)}: {error}") from None
         self._records += records
+        if {_WHOLE_DUMP, "Node"} <= found:
+            found |= _ALWAYS_SERVED
         # What `--with` added to a saved cluster says nothing about the rest of its kind.
         self._known |= found.difference(*(record.unread for record in records))
 
