@@ -6,6 +6,7 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from autoscaler.cli.commands.plan import FORMATS
+from tests.support import dra
 from tests.support.builders import GPU, job, node, pod, quota, workers
 
 SCHEMA = json.loads((Path(__file__).parents[2] / "schemas" / "plan.schema.json").read_text())
@@ -80,6 +81,12 @@ def test_a_bad_baseline_leaves_an_earlier_report_alone(autoscale, content, messa
     assert stderr.startswith("Error: baseline.json")
     assert message in stderr
     assert Path("plan.md").read_text() == "earlier"
+
+
+def test_nodes_names_its_column_in_full_where_two_resources_are_gpus(autoscale, save):
+    save("c.json", node("a", gpu=2), node("b"), dra.device_class(), dra.resource_slice("b", dra.gpus(4)))
+    for flags in ("", " --by pool"):
+        assert "gpu.nvidia.com/gpu" in autoscale(f"nodes --snapshot c.json{flags}").stdout.splitlines()[1]
 
 
 def test_nodes_shows_what_is_free_and_what_is_stranded(autoscale, save):

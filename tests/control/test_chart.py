@@ -7,8 +7,10 @@ import yaml
 
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import Decoder
-from tests.control.running import events, given, size
+from tests.control.running import events, given, size, unbound
+from tests.support import dra, storage
 from tests.support.builders import job, node, pod
+from tests.support.controlplane.provisioner import Provisioner
 from tests.workloads.samples import CUSTOM_KIND, SETTINGS
 
 CHART = Path(__file__).parents[2] / "charts/autoscale"
@@ -113,6 +115,18 @@ def test_watch_works_with_the_charts_arguments_and_service_account(live, render,
     watch.terminate()
     watch.until_logged("Released the lease")
     assert size(live, "bert", "ml") == 3
+    assert [request for request in live.audit.requests(account.user) if request.status == 403] == []
+
+
+def test_the_charts_service_account_suffices_for_devices_and_volumes(live, render, run):
+    bert = job("bert", max=8, **dra.claims("t"), **storage.ephemeral())
+    live.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "ops"}})
+    live.kubectl("apply", "--filename=-", input=render(apply=True, replicas=0))
+    devices = dra.device_class(), dra.resource_slice("a", dra.gpus(3)), dra.claim_template("t")
+    account = live.kubeconfig_for(service_account="ops/autoscale")
+    with Provisioner(live):
+        given(live, node("a", labels={storage.ZONE: "a"}), *devices, storage.storage_class(), bert)
+        run(account).until(lambda: size(live, "bert") == 3 and not unbound(live), "the growth")
     assert [request for request in live.audit.requests(account.user) if request.status == 403] == []
 
 

@@ -2,8 +2,6 @@
 
 import pytest
 
-from autoscaler.model.settings import Settings
-from autoscaler.sources.decode import Decoder
 from tests.control.running import events, given, resizes, size, unbound
 from tests.fit.manifests import ZONE, mounts, zoned
 from tests.support import storage
@@ -14,6 +12,15 @@ NOTEBOOK = [
     storage.claim("home", class_name="gp3", namespace="notebooks"),
     pod("nb-1", None, "4", "16Gi", 1, namespace="notebooks", **mounts("home")),
 ]
+FIRST_RELEASE = {
+    "": "limitranges namespaces nodes persistentvolumeclaims persistentvolumes pods resourcequotas",
+    "scheduling.k8s.io": "priorityclasses",
+    "node.k8s.io": "runtimeclasses",
+    "autoscaling": "horizontalpodautoscalers",
+    "batch": "jobs",
+    "apps": "deployments statefulsets",
+}
+"""What its chart let `watch` read, of the kinds that need no CRD."""
 
 
 @pytest.fixture(autouse=True)
@@ -58,9 +65,12 @@ def test_a_statefulset_grows_shrinks_and_grows_again_onto_its_old_volumes(live, 
 def test_with_the_rights_of_the_first_release_the_notebook_is_told_once(live, run, caplog):
     given(live, *zoned("a1", gpu=2), storage.storage_class("gp3"), job("bert", 1, max=8, gpu=1))
     rules = [
-        {"apiGroups": [resource.group], "resources": [resource.plural], "verbs": ["list", "watch", "patch"]}
-        for resource in Decoder(Settings()).resources
-        if resource.group != "storage.k8s.io"
+        {
+            "apiGroups": [group],
+            "resources": resources.split(),
+            "verbs": ["list", "watch", "patch"],
+        }
+        for group, resources in FIRST_RELEASE.items()
     ]
     account = live.kubeconfig_for([*rules, {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "list"]}])
     watch = run(account)

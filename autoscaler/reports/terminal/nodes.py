@@ -55,7 +55,7 @@ def nodes_table(plan: Plan, everything: bool = False) -> RenderableType:
         )
         shown, rest = ordered[:_MOST_NODES], ordered[_MOST_NODES:]
 
-    headings = (name.rpartition("/")[2].upper() for name in columns)
+    headings = (_heading(name, others) for name in columns)
     rows = Rows("NODE", *headings, right=range(1, len(columns) + 1), sentences="NOTES")
     for node in shown:
         cells = [node.name, *(_share(name, node.free, node.allocatable) for name in columns)]
@@ -72,7 +72,8 @@ def groups_table(plan: Plan, key: str, groups: Sequence[NodeGroup], everything: 
     shown = groups
     if not everything and len(groups) > _MOST_NODES:
         shown = sorted(groups, key=lambda group: (-devices(group.free), -group.free.get(CPU, 0)))[:_MOST_NODES]
-    headings = [name.rpartition("/")[2].upper() for name in (key, "nodes", *(n for c in columns for n in (c, "load")))]
+    others = [name for name in kinds if name not in columns]
+    headings = [_heading(key), "NODES", *(heading for name in columns for heading in (_heading(name, others), "LOAD"))]
     rows = Rows(*headings, right=range(1, len(headings)), sentences="NOTES")
     for group in shown:
         loads = [
@@ -84,7 +85,7 @@ def groups_table(plan: Plan, key: str, groups: Sequence[NodeGroup], everything: 
             )
         ]
         value = "(no label)" if group.value is None else group.value or '""'
-        remarks = "; ".join(_group_remarks(group, columns[2:], [name for name in kinds if name not in columns]))
+        remarks = "; ".join(_group_remarks(group, columns[2:], others))
         rows.add([styled(cell) for cell in (value, f"{group.nodes:,}", *loads)], styled(remarks))
     rest = [left_out(counted(len(groups) - len(shown), "more value"))] if shown is not groups else []
     heading = styled(f"Free/allocatable and load on usable nodes, by {key}:", "dim")
@@ -110,6 +111,12 @@ def _device_kinds(plan: Plan) -> list[str]:
 def _main_device(kinds: Sequence[str], allocatable: Counter[str]) -> list[str]:
     """One kind of device gets a column, a GPU for choice. More would not fit, so they follow in words."""
     return sorted(kinds, key=lambda name: ("gpu" not in name, -allocatable[name]))[:1]
+
+
+def _heading(name: str, others: Sequence[str] = ()) -> str:
+    """In full where GPUs come from both a device plugin and DRA, or from two makers."""
+    short = name.rpartition("/")[2]
+    return name if any(other.endswith(f"/{short}") for other in others) else short.upper()
 
 
 def _group_remarks(group: NodeGroup, main: Sequence[str], others: Sequence[str]) -> Iterator[str]:

@@ -2,13 +2,11 @@
 
 import json
 import re
-import shutil
 import subprocess
 import urllib.parse
 import urllib.request
 from pathlib import Path
 
-import pytest
 import yaml
 
 from tests.control.running import given, size
@@ -20,10 +18,9 @@ CASES = Path(__file__).with_name("alert_cases.yaml")
 RULES = [rule for group in yaml.safe_load((FILES / "alerts.yaml").read_text())["groups"] for rule in group["rules"]]
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool, which conda-forge's Prometheus lacks")
-def test_promtool_accepts_the_alert_rules_and_sees_each_fire():
+def test_promtool_accepts_the_alert_rules_and_sees_each_fire(binary):
     for arguments in (("check", "rules", "--lint-fatal", FILES / "alerts.yaml"), ("test", "rules", CASES)):
-        done = subprocess.run(["promtool", *arguments], capture_output=True, text=True)
+        done = subprocess.run([binary("promtool"), *arguments], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
     checks = [check for case in yaml.safe_load(CASES.read_text())["tests"] for check in case["alert_rule_test"]]
     assert {check["alertname"] for check in checks if "exp_alerts" in check} == {rule["alert"] for rule in RULES}
