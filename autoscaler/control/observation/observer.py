@@ -160,6 +160,9 @@ class Observer:
         pods = [pod for pod in measurement.pods if pod.phase == "Running"]
         if cursor.busy or not pods:
             return
+        if cursor.read_at < measurement.estimator.settled_at <= now:
+            for reader in cursor.readers.values():
+                reader.forget_totals()
         pod = next((pod for pod in pods if pod.name == cursor.pod), None)
         if pod is None or now > cursor.found_at + _SILENCE:
             # A job that prints nothing that we know is read less and less often.

@@ -14,6 +14,8 @@ _MOST_UPDATES = 3
 _LONGEST_LINE = 800
 _CLOCK_SPAN = 10
 """Seconds of a bar's clock, which shows whole ones, from which a rate is worked out."""
+_NESTED = "\x1b[A"
+"""Moves the cursor back up after a bar that is drawn below another, as an evaluation's is below the training's."""
 _STAMP = re.compile(r"(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[-+][\d:]{5})) ")
 _DECORATION = re.compile(r"\x1b\[[\d;?]{0,20}[A-Za-z]|^\[(?:rank|default)\d{1,6}\]: ?")
 
@@ -66,7 +68,7 @@ class LogReader:
         for _, line_format, values in numbers:
             self._totals[line_format.name] = max(self._totals.get(line_format.name, 0), values.get("total", 0))
         for at, line_format, values in numbers:
-            # An evaluation draws the same bar as the training, with fewer steps.
+            # An evaluation before or after the training draws the same bar, mostly with fewer steps.
             if values.get("total", math.inf) < self._totals[line_format.name]:
                 continue
             if line_format.after and line_format.after not in self._seen:
@@ -76,6 +78,10 @@ class LogReader:
             if speed is not None or progress is not None:
                 samples.append(LineSample(line_format, 0 if at is None else max(now - at, 0), speed, progress))
         return samples
+
+    def forget_totals(self) -> None:
+        """A job that trains for so many epochs has fewer steps in all once it has restarted with more workers."""
+        self._totals.clear()
 
     def _speed(self, name: str, values: dict[str, float], at: float) -> float | None:
         if "speed" in values:
@@ -111,6 +117,8 @@ def _lines(text: str) -> Iterator[tuple[float | None, str]]:
                 at = parse_time(stamp[1])
             line = line[stamp.end() :]
         for update in line.rsplit("\r", _MOST_UPDATES + 1)[-_MOST_UPDATES - 1 :]:
+            if update.rstrip().endswith(_NESTED):
+                continue
             if update := _DECORATION.sub("", update[:_LONGEST_LINE]).rstrip():
                 yield at, update
 

@@ -13,11 +13,14 @@ from tests.support.speed import pod_logs, serving
 
 def test_steps_a_second_that_fall_while_samples_rise_are_no_regression(live, run, clock):
     given(live, node("a", gpu=4), job("bert", 2, max=4, gpu=1))
-    steps = {2: 2.0, 4: 1.6}
+    steps, read_at_4 = {2: 2.0, 4: 1.6}, []
 
     def lines_of(name):
         workers, step = size(live, "bert"), round(clock.now - started)
-        bar = f"\r  5%|#    | {step}/20000 [00:00<10:00,  {steps[workers]:.2f}it/s]"
+        read_at_4.extend([clock.now] * (workers == 4))
+        # Its epochs are fixed, so its total falls when it restarts, which is a while after the growth.
+        done = f"{step // 2}/10000" if read_at_4 and clock.now > read_at_4[0] + 20 else f"{step}/20000"
+        bar = f"\r  5%|#    | {done} [00:00<10:00,  {steps[workers]:.2f}it/s]"
         return [(time.time(), "{'loss': '1.8', 'epoch': '0.1'} secret"), (time.time(), bar)] * name.startswith("bert-0")
 
     started = clock.now

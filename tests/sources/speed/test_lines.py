@@ -58,8 +58,11 @@ def test_what_each_kind_of_line_gives(lines, expected):
     assert read(*lines) == expected
 
 
-def test_an_evaluations_bar_is_not_the_trainings():
-    lines = (LOSS % 0.1, " 25%|█ | 50/200 [00:05<10:00,  2.00it/s]", " 50%|█ | 5/10 [00:01<00:01,  9.00it/s]\x1b[A")
+@pytest.mark.parametrize(
+    "evaluation", [" 50%|█ | 5/10 [00:01<00:01,  9.00it/s]", "\r 50%|█ | 450/900 [00:05<00:05, 90.00it/s] \x1b[A"]
+)
+def test_an_evaluations_bar_is_not_the_trainings(evaluation):
+    lines = (LOSS % 0.1, " 25%|█ | 50/200 [00:05<10:00,  2.00it/s]", evaluation)
     assert read(*lines) == [("hugging-face", 2, 0.25), ("tqdm", None, 0.25)]
 
 
