@@ -69,7 +69,7 @@ class Fit:
             self._terms.meet(pod)
         self._rules, self._terms_seen = self._own, 0
         if not (growth or self.blocked):
-            self.blocked = self.failing_node(refusing_only=True)
+            self.blocked = self.failing_node(refusing_only=True) or self._half_served()
 
     @property
     def rules(self) -> list[Check]:
@@ -104,6 +104,20 @@ class Fit:
         if taints.tolerated(taints.CORDON, self.pod.shape.spec.tolerations):
             fix += ", and narrow the pod's tolerations, which let it onto a cordoned node"
         return Reason("failing-node", f"a pod could be sent to {nodes[0].name}, which {nodes[0].cause}; {fix}")
+
+    def _half_served(self) -> Reason | None:
+        if not self.pod.shape.has_volumes:
+            return None
+        nodes = volume_binding.half_served(self.node_state, self.pod, self.eligible.nodes)
+        if not len(nodes := nodes[self.needs.passes(nodes)]):
+            return None
+        for check in self.rules:
+            if check.reason != volume_binding.REASON_SPACE:
+                nodes = nodes[check.passes(nodes)]
+        if not len(nodes):
+            return None
+        name = self.node_state.index.nodes[nodes[0]].name
+        return Reason("cannot-judge", f"it could be sent to {name}, which has the storage for only some of its volumes")
 
     def passes_rules(self, at: At, *, after_shrinking: bool = False) -> Mask:
         """With `after_shrinking`, only the rules that no shrink could satisfy."""

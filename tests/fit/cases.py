@@ -61,8 +61,11 @@ class Case:
         settings = Settings(max_load_desired=MaxLoad(Fraction(1)))
         plan = dryrun.plan(collect([*objects, self.job], settings), settings, now=2e9)
         (line,) = plan.jobs
-        stuck = sum(waiting.count for waiting in plan.waiting if waiting.name == "train" and waiting.status != "fits")
+        stuck = sum(waiting.count for waiting in plan.waiting if waiting.name == "train" and not self.fits(waiting))
         return line.target - self.running - stuck, line
+
+    def fits(self, waiting):
+        return waiting.status == "fits"
 
     def more_workers(self, count):
         """With no owner, since the job is never created."""

@@ -8,7 +8,7 @@ from autoscaler.fit.check import Check
 from autoscaler.fit.eligible import eligible
 from autoscaler.fit.filters.node_volume_limits import opened_by_detaching
 from autoscaler.fit.filters.resources import Needs
-from autoscaler.fit.node_index import At, Mask
+from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.bindings import Bindings
 from autoscaler.fit.volumes.claims import Unbound, claims_of
@@ -49,6 +49,20 @@ def blocked(node_state: NodeState, pod: Pod, *, growth: bool) -> Reason | None:
             name = node_state.index.nodes[nodes[waits][0]].name
             return Reason("cannot-judge", f"it fits node {name} once volumes that no pod mounts are detached from it")
     return None
+
+
+def half_served(node_state: NodeState, pod: Pod, nodes: Positions) -> Positions:
+    """Of these nodes, those with the capacity for each of the pod's new volumes, and not for all of them.
+
+    The scheduler weighs each claim alone. Once one volume is made there, the pod can go nowhere else.
+    """
+    found = nodes[:0]
+    unbound = [claim for claim in claims_of(node_state, pod).unbound if not claim.selected_node]
+    for supply, claims in node_state.shared(Bindings).by_class(unbound).items():
+        if supply.has_capacity and len(claims) > 1:
+            short = nodes[supply.room(tuple(request for _, request in claims), nodes) == 0]
+            found = np.union1d(found, short[supply.seems_to_hold(claims[-1][1], short)])
+    return found
 
 
 def possible_domains(node_state: NodeState, claims: list[Unbound]) -> list[Mask]:

@@ -47,10 +47,9 @@ class VolumeCase(Case):
             ]
             yield [*claims, unowned(pod)]
 
-    def promise(self, objects):
-        promised, line = super().promise(objects)
-        # A due worker that cannot be judged has its room kept, which is no promise.
-        return (0 if self.immediate and not self.running else promised), line
+    def fits(self, waiting):
+        """A due worker that cannot be judged has its room kept, which is no promise."""
+        return super().fits(waiting) and waiting.reason != "cannot-judge"
 
     def _where(self, key=None):
         key = key or self.key

@@ -220,6 +220,12 @@ def test_no_job_gives_way_where_room_would_not_help():
     assert full(claim("c"), unread=["StorageClass"]) == ([], "cannot-judge")
 
 
+@pytest.mark.parametrize(("in_b", "reason"), [("15Gi", "cannot-judge"), ("5Gi", "fits"), ("20Gi", "fits")])
+def test_a_pod_is_not_said_to_fit_while_it_could_get_only_one_of_its_volumes(in_b, reason):
+    waiting = pod("nb", gpu=1, **ephemeral(claim_spec(), claim_spec()))
+    assert plan(TRACKED, capacity("a", "1Ti", A), capacity("b", in_b, B), waiting).waiting[0].reason == reason
+
+
 def test_a_volume_that_is_still_attached_causes_no_second_shrink():
     train = statefulset("train", 2, max=2, gpu=0)
     running = [p | {"spec": p["spec"] | mounts(f"d{i}")} for i, p in enumerate(workers(train, ["b1", "b1"]))]
