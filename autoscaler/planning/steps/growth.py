@@ -57,6 +57,11 @@ def _leave_room(state: PlanState, cooling: list[JobState]) -> None:
     until = format_time(max(planned.job.cooldown_ends for planned in cooling))
     names = listed([str(planned) for planned in cooling])
     kept = Reason("cooldown", f"the room that is left is the share of {names}, in cooldown until {until}")
+    for planned in sorted(state.growing(), key=JobState.growth_order):
+        # One step is too little for the others to take it back.
+        settled = planned.target == planned.job.size and not planned.unsettled
+        if settled and isinstance(size := planned.next_size(), int):
+            planned.grow(size)
     for planned in state.growing():
         with state.capacity.undo.trial():
             fits = isinstance(size := planned.next_size(), int) and planned.grow(size)

@@ -75,6 +75,11 @@ def test_the_first_job_out_of_its_cooldown_leaves_the_others_their_shares(policy
     assert plan.load["nvidia.com/gpu"].after == 0.5
 
 
+def test_a_job_that_was_not_resized_lately_still_gets_one_more():
+    assert targets(plan_of(gpus(12), sized("x", 8), sized("y", 1, ago=60))) == {"x": 9, "y": 1}
+    assert targets(plan_of(gpus(12), sized("x", 8, ago=1000), sized("y", 1, ago=60))) == {"x": 8, "y": 1}
+
+
 def test_no_room_is_left_for_a_cooldown_that_is_far_from_over_or_a_job_that_cannot_use_it():
     assert targets(plan_of(gpus(12), sized("x", 1), sized("y", 1, ago=10), cooldown=3600)) == {"x": 11, "y": 1}
     assert targets(plan_of(gpus(12), sized("x", 1), sized("y", 1, ago=10, high=1))) == {"x": 11, "y": 1}
