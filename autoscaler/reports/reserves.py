@@ -20,7 +20,9 @@ def sentence(reserve: ReservePlan) -> str:
 
 
 def _room(reserve: ReservePlan) -> str:
-    return f"{change(reserve.before, reserve.after) if reserve.active else '-'} of {reserve.count}"
+    return (
+        f"{change(reserve.before, reserve.after)} of {reserve.count}" if reserve.active else f"{reserve.count}, not now"
+    )
 
 
 def _nodes(reserve: ReservePlan) -> str:

@@ -16,7 +16,7 @@ NONE_ELASTIC = (
     "A job looks elastic if it states a range of sizes, as torchrun --nnodes=2:8 or an elasticPolicy does. "
     "If another training job survives a resize, annotate it with autoscale/max-replicas."
 )
-TO_OPT_IN = "To opt them in, run these. No job is resized until autoscale runs with --apply."
+TO_OPT_IN = "These opt in the jobs that can be resized. Nothing is resized without --apply."
 WAITING_STATUS = {"unplaceable": "no room", "helped": "gets room", "fits": "fits"}
 
 
