@@ -3,14 +3,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench differential picture schemas e2e-kueue e2e-prometheus e2e-torch
+.PHONY: demo test lint bytecode bench differential picture schemas e2e-kueue e2e-prometheus e2e-torch
 .NOTPARALLEL:
 
 demo: $(VENV)/.runtime-installed
 	@$(BIN)/autoscale plan --demo
 
-test: lint
-	$(BIN)/pytest -n 2
+# Three processes keep two cores busy, since many tests wait for the control plane.
+test: lint bytecode
+	$(BIN)/pytest -n 3 --dist worksteal
+
+# As an installed package has it. Under PYTHONDONTWRITEBYTECODE, each process would compile the source again.
+bytecode: $(VENV)/.dev-installed
+	@$(BIN)/python -m compileall -q autoscaler
 
 lint: $(VENV)/.dev-installed
 	$(BIN)/ruff check .
@@ -31,7 +36,7 @@ $(VENV)/.dev-installed: pyproject.toml | $(BIN)/pip
 	@touch $@ $(VENV)/.runtime-installed
 
 # Speed and memory on large clusters. CASE names some of them, as in: make bench CASE="snapshot hard"
-bench: $(VENV)/.dev-installed
+bench: bytecode
 	$(BIN)/python -m benchmarks.scale $(CASE)
 
 # The planner against the real kube-scheduler, on random clusters.
