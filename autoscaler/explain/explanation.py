@@ -14,6 +14,7 @@ from autoscaler.explain.next_step import NextStep
 from autoscaler.explain.nodes import survey
 from autoscaler.explain.own_object import resizes_of
 from autoscaler.explain.result import Explanation, Loss, Obstacle, Suggestion, WorkerPod
+from autoscaler.explain.small_pods import removal_order
 from autoscaler.explain.subject import find_subject
 from autoscaler.explain.suggestions import bounds, kueue, moves, steering, team, template
 from autoscaler.explain.suggestions.bisection import Bisection, plans_allowed, search
@@ -40,7 +41,8 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str, most_pl
     if planned is None or not planned.job.opted_in:
         planned = JobState(job, state.capacity)
     listed = next((found for found in plan.jobs if found.key == job.key), None) or job_plan(planned)
-    at, what_if = NextStep(subject, planned), WhatIf(cluster, settings, now, planned.job, Shares(result))
+    at = NextStep(subject, planned, removal_order(state.jobs))
+    what_if = WhatIf(cluster, settings, now, planned.job, Shares(result))
     donors = [other for other in state.jobs if other.shrunk and job.key in other.reasons.receivers]
     changes, complete = _changes(at, what_if, most_plans or plans_allowed(len(cluster.nodes)))
     return Explanation(
@@ -88,7 +90,7 @@ def _pods(at: NextStep) -> Iterator[WorkerPod]:
         if planned.job.own_claims
     }
     for key, (pod, spec) in pods.items():
-        nodes = None if fits[key].blocked else survey(fits[key])
+        nodes = None if fits[key].blocked else survey(fits[key], at.removal_order)
         yield WorkerPod(counts[key], pod.requests, cost(planned.capacity.cluster, pod, spec), nodes)
 
 

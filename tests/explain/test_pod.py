@@ -11,7 +11,7 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.settings import Settings
 from tests.fit.manifests import cluster_of, mounts, zoned
 from tests.support import dra, storage
-from tests.support.builders import job, pod, workers
+from tests.support.builders import job, node, pod, workers
 
 BERT, PAUSED = job("bert", 2, max=2, gpu=1), job("vit", 2, max=4, gpu=1, annotations={"autoscale/paused": "true"})
 BERT_PODS = workers(BERT, ["b1", "b1"])
@@ -33,6 +33,15 @@ def test_it_names_the_shrink_and_who_holds_room_on_the_nodes_that_the_pod_could_
     assert [(loss.name, loss.after) for loss in answer.shrinks] == [("default/bert", 1)]
     assert [(h.name, h.reason) for h in answer.holders] == [("default/bert", "make-room"), ("default/vit", "paused")]
     assert answer.nodes.shrinking_would_not_help.reasons == {"didn't find available persistent volumes to bind": 1}
+
+
+@pytest.mark.parametrize(("least", "others"), [(2, []), (2, [pod("a-notebook", "n", cpu=None, gpu=2)]), (8, [])])
+def test_the_pods_in_its_way_are_those_that_a_shrink_removes(least, others):
+    bert = job("bert", 8, least, 16, gpu=1)
+    pods = workers(bert, ["n"] * 8)
+    cluster = cluster_of(node("n", cpu=64, gpu=8 + 2 * len(others)), bert, pods, others, pod("nb", gpu=3))
+    (miss,) = explain_pod(cluster, Settings(), 2e9, "pod/nb").nodes.nearest
+    assert [small.name for small in miss.small_pods] == [worker["metadata"]["name"] for worker in pods[5:]]
 
 
 def test_it_names_who_holds_devices_from_dra():

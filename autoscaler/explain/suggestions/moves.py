@@ -17,7 +17,8 @@ from autoscaler.model.reasons import listed
 def move_small_pods(at: NextStep) -> Iterator[Bisection[Change]]:
     """For the node that the fewest have to leave, of those whose pods all have room elsewhere."""
     node_state = at.planned.capacity.node_state
-    misses = [miss for fit, _ in at.planned.pod_sets for miss in survey(fit).nearest if miss.small_pods]
+    surveys = (survey(fit, at.removal_order) for fit, _ in at.planned.pod_sets)
+    misses = [miss for nodes in surveys for miss in nodes.nearest if miss.small_pods]
     for miss in sorted(misses, key=lambda miss: len(miss.small_pods)):
         small = [node_state.cluster.pods[pod.namespace][pod.name] for pod in miss.small_pods]
         if moved := _elsewhere(node_state, small):
