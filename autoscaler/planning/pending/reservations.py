@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from autoscaler.fit.empty_nodes import room_if_empty
 from autoscaler.model.job import JobKey
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet
@@ -120,6 +121,9 @@ class Reservations:
 
     def _team_note(self, demand: Demand) -> str:
         if not (teams := self._capacity.teams) or not (team := self.team_of(demand)):
+            return ""
+        # Teams are not to blame for pods that even empty nodes could not hold.
+        if any(room_if_empty(fit.node_state, fit.pod) < count for fit, count in demand.least):
             return ""
         if team.excess(demand.requests):
             return f" in team {team.name}, which it would take past its limit"

@@ -104,6 +104,13 @@ def test_who_gives_way_to_a_pending_pod(shares, namespace, shrunk):
     assert {job.name: job.target for job in plan.jobs if job.action == "shrink"} == shrunk
 
 
+@pytest.mark.parametrize(("gpu", "blamed"), [(8, True), (9, False)])
+def test_guarantees_are_not_blamed_for_a_pod_that_is_larger_than_any_node(gpu, blamed):
+    shares = {"a": {"guaranteed": {GPU: 40}}}
+    (row,) = planned(jobs(("a", 1, 40)), pod("notebook", gpu=gpu, namespace="c"), shares=shares).waiting
+    assert ("guaranteed" in row.message) == blamed
+
+
 def test_the_team_with_the_largest_share_comes_down_to_the_ceiling():
     cooling = jobs(("a", 4, 6), ("b", 1, 16), annotations={"autoscale/last-resize": format_time(NOW)})
     assert gpus(cooling, ceiling={GPU: 0.75}, cooldown=60) == {"a": 15, "b": 15}
