@@ -21,7 +21,8 @@ def output(tmp_path):
 
 
 def test_explain_shows_the_points_and_what_the_last_growth_gained(output):
-    assert "Measured 2=200 4=340 Declared 8=510 Last growth 2 → 4, 70% faster" in output("explain", "bert")
+    said = "Measured 2=200 4=340 Declared 8=510, scaled to the measured speeds Last growth 2 → 4, 70% faster"
+    assert said in output("explain", "bert")
 
 
 def test_the_page_draws_the_curve(output):

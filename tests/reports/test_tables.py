@@ -5,10 +5,12 @@ from rich.cells import cell_len
 
 from autoscaler.cli.commands.plan import GATES
 from autoscaler.model.plan import Load
+from autoscaler.reports import queues
 from autoscaler.reports.report import Report, review
-from autoscaler.reports.terminal.console import for_stream, to_text
+from autoscaler.reports.terminal.console import Rows, for_stream, to_text
 from autoscaler.reports.terminal.nodes import nodes_table
 from autoscaler.reports.terminal.plan import load_bar, plan_table
+from autoscaler.reports.terminal.simulation import TEAM_HEADINGS
 from autoscaler.reports.text import percent
 from tests.reports.plans import job, large, node, plan, waiting
 from tests.support.builders import GPU
@@ -108,3 +110,21 @@ def test_a_stream_that_is_not_unicode_gets_ascii(encoding):
     text = for_stream(plan_table(Report(plan(job("a", 2, 6), job("b", 6, 2)))), stream).decode("ascii")
     assert "2 > 6" in text
     assert "\\u" not in text
+
+
+def test_columns_that_are_too_wide_become_a_list():
+    rows = Rows(*map(str.upper, queues.HEADINGS))
+    rows.add(["research", "university", "default-flavor", GPU, "12 → 40", "32", "8", "0", "1"])
+    assert len(to_text(rows, 140).splitlines()) == 2
+    assert to_text(rows, 80).splitlines() == [
+        "QUEUE",
+        "research",
+        "    COHORT university  FLAVOR default-flavor  RESOURCE nvidia.com/gpu",
+        "    USE 12 → 40  QUOTA 32  BORROWED 8  FREE 0  WAITING 1",
+    ]
+
+
+def test_the_teams_of_a_simulation_fit_80_columns():
+    rows = Rows(*map(str.upper, TEAM_HEADINGS))
+    rows.add(["research", "throughput", "120", "12h30m", "0.55×", "1,200.5", "3.5"])
+    assert len(to_text(rows, 80).splitlines()) == 2

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TextIO
 
@@ -15,7 +15,7 @@ from autoscaler.reports.text import plain
 
 _UNWRAPPED = 100_000
 """The width of a pipe or a file, where a row stays on one line so that grep finds all of it."""
-_GAP = 2
+_GAP, _INDENT = 2, 4
 _LEAST_ROOM = 48
 """A sentence that would get fewer columns than this beside its row goes under it."""
 _ASCII = str.maketrans("→▲▼·█▒░│–−×…", ">+-.#+.|--x~")
@@ -76,9 +76,12 @@ class Rows:
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         widths = self._widths(options.max_width)
         start = sum(widths) + _GAP * len(widths)
+        if start - _GAP > options.max_width:
+            yield from self._as_list(console, options.max_width)
+            return
         longest = max((s.cell_len for _, sentences in self._rows for s in sentences), default=0)
         beside = options.max_width - start >= min(longest, _LEAST_ROOM)
-        indent = start if beside else 4
+        indent = start if beside else _INDENT
         for number, (cells, sentences) in enumerate(self._rows):
             if number == 0 and beside and longest:
                 sentences = [styled(self._heading, "bold")]
@@ -96,6 +99,22 @@ class Rows:
             for line in (row, *(Text(" " * indent).append(line) for line in lines)):
                 line.rstrip()
                 yield line
+
+    def _as_list(self, console: Console, room: int) -> Iterator[Text]:
+        """Each value after its heading, since a row that wrapped would put figures under the wrong ones."""
+        (headings, _), *rows = self._rows
+        yield headings[0]
+        for (name, *cells), sentences in rows:
+            lines: list[Text] = []
+            for heading, cell in zip(headings[1:], cells, strict=True):
+                pair = Text.assemble((f"{heading.plain} ".lstrip(), "dim"), cell)
+                if lines and lines[-1].cell_len + _GAP + pair.cell_len <= room - _INDENT:
+                    lines[-1].append(" " * _GAP).append(pair)
+                else:
+                    lines.append(pair)
+            yield name
+            for text in (*lines, *sentences):
+                yield from (Text(" " * _INDENT).append(line) for line in _wrapped(text, console, room - _INDENT))
 
     def _widths(self, room: int) -> list[int]:
         """A first cell that would push its row past the edge gets a line of its own, and is not measured."""

@@ -101,7 +101,8 @@ def _decision(answer: Explanation, several: bool) -> Iterator[RenderableType]:
         yield labelled_line("Expected", speed)
     for source in ("measured", "declared"):
         if points := [f"{point.size}={point.speed:g}" for point in job.speeds if point.source == source]:
-            yield labelled_line(source.capitalize(), " ".join(points))
+            scaled = source == "declared" and any(point.source == "measured" for point in job.speeds)
+            yield labelled_line(source.capitalize(), " ".join(points) + ", scaled to the measured speeds" * scaled)
     if job.last_growth:
         yield labelled_line("Last growth", growth_outcome(job.last_growth))
     if job.finishes_at:

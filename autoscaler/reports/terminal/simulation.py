@@ -48,7 +48,7 @@ def figures(simulation: Simulation) -> Iterator[list[str]]:
         yield [label, *("–" if value is None else show(value) for value in values)]
 
 
-TEAM_HEADINGS = ("Team", "Policy", "Jobs", "Mean completion", "Against static", "GPU-hours", "Resizes a job")
+TEAM_HEADINGS = ("Team", "Policy", "Jobs", "Mean time", "Against static", "GPU-hours", "Resizes a job")
 
 
 def team_rows(simulation: Simulation) -> list[list[str]]:
