@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 from autoscaler.model.kube.meta import Key
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import Auxiliary, Object
-from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.model.kube.pods.pod import Pod, PodKey
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.kube.workload import Workload, WorkloadKey

@@ -2,7 +2,7 @@
 
 import logging
 
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
 from autoscaler.sources.kube.client import Api, ApiError

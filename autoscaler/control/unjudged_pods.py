@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 
-from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.model.kube.pods.pod import Pod, PodKey
 from autoscaler.planning.result import PlanResult
 from autoscaler.sources.kube.events import PastWarning
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from autoscaler.cluster import Cluster
 from autoscaler.explain.result import Cost, CostSource
 from autoscaler.model.kube.admission import LimitRange
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import Container, PodSpec
-from autoscaler.model.kube.requests import pod_requests, with_defaults
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.requests import pod_requests, with_defaults
+from autoscaler.model.kube.pods.spec import Container, PodSpec
 from autoscaler.model.quantity import Resources, format_resources, parse_list, resource_order, to_units
 
 

@@ -22,7 +22,7 @@ from autoscaler.explain.suggestions.pauses import release
 from autoscaler.explain.suggestions.what_if import Change, Shares, WhatIf
 from autoscaler.fit.fit import Fit
 from autoscaler.model.job import JobKey
-from autoscaler.model.kube.pod import PodKey
+from autoscaler.model.kube.pods.pod import PodKey
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration, format_time

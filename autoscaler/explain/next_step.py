@@ -7,7 +7,7 @@ from functools import cached_property
 from autoscaler.explain.result import Obstacle, Speed
 from autoscaler.explain.subject import Subject
 from autoscaler.explain.suggestions.what_if import speedup, with_room
-from autoscaler.model.kube.pod import PodKey
+from autoscaler.model.kube.pods.pod import PodKey
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.job_state import JobState
 

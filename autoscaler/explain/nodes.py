@@ -9,7 +9,7 @@ from autoscaler.explain.result import Miss, NodeCount, Nodes, SmallPod
 from autoscaler.explain.small_pods import in_the_way
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import Mask, Positions
-from autoscaler.model.kube.pod import PodKey
+from autoscaler.model.kube.pods.pod import PodKey
 from autoscaler.model.quantity import resource_order
 from autoscaler.planning.stranded import stranded
 

@@ -13,7 +13,7 @@ from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
 from autoscaler.workloads import Catalog, find_jobs
-from autoscaler.workloads.annotations import PREFIX, annotated, options_of
+from autoscaler.workloads.annotations.options import PREFIX, annotated, options_of
 from autoscaler.workloads.hints import elastic_parts
 
 _NOT_ITS_OWN = ("hpa", "owned")

@@ -15,7 +15,7 @@ from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
 from autoscaler.planning.pausing.jobs import pauses_in, with_pauses
 from autoscaler.workloads import Catalog, find_jobs
-from autoscaler.workloads.history import read_history
+from autoscaler.workloads.annotations.history import read_history
 
 
 class JobOutline(msgspec.Struct, frozen=True):

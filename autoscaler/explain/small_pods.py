@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import numpy as np
 
 from autoscaler.fit.fit import Fit
-from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.model.kube.pods.pod import Pod, PodKey
 from autoscaler.model.quantity import PODS
 from autoscaler.planning.job_state import JobState
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.topology.domains import Topology
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 
 
 class AntiAffinity(NamedTuple):

@@ -12,7 +12,7 @@ from autoscaler.fit.filters import node_affinity, taints
 from autoscaler.fit.node_index import At, Mask, NodeIndex, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.node import Node
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 
 _encode = msgspec.msgpack.Encoder().encode
 

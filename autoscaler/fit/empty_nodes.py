@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from autoscaler.fit.eligible import Eligible, eligible
 from autoscaler.fit.node_state import HUGE, NodeState
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import PODS
 
 _Shapes = tuple[NDArray[np.int64], NDArray[np.int64]]

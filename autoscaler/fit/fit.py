@@ -26,8 +26,8 @@ from autoscaler.fit.guarantee.worst_case import ARRAY_STEPS
 from autoscaler.fit.node_health import would_fail
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.shape import MOST_BROAD_RULES, MOST_RULES
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.shape import MOST_BROAD_RULES, MOST_RULES
 from autoscaler.model.reasons import Reason, listed
 
 Filter = Callable[[NodeState, Pod], Iterable[Check]]

@@ -12,7 +12,7 @@ from autoscaler.fit.devices.view import devices_of
 from autoscaler.fit.node_health import with_refusals
 from autoscaler.fit.node_index import NodeIndex
 from autoscaler.fit.undo import UndoLog
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
 
 HUGE = 2**62

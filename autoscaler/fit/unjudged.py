@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import DEFAULT_SCHEDULER
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER
 from autoscaler.model.quantity import is_extended
 from autoscaler.model.reasons import Reason
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from autoscaler.cluster import Cluster
 from autoscaler.model.kube.dra import DEVICE_KINDS
 from autoscaler.model.kube.objects import FIELDS
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.shape import Shape
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.shape import Shape
 
 
 def _selects_namespaces(shape: Shape) -> bool:

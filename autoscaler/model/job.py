@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.workload import WorkloadKey
 from autoscaler.model.observed.record import NO_RECORD, Curve, Record
 from autoscaler.model.reasons import Reason

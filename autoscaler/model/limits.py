@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.kube.pod import PodKey
+from autoscaler.model.kube.pods.pod import PodKey
 from autoscaler.model.reasons import Reason
 
 

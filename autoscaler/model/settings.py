@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.kube.podspec import Toleration
+from autoscaler.model.kube.pods.spec import Toleration
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
 

@@ -8,7 +8,7 @@ from autoscaler.fit.admission.quota import Quotas
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import CPU, MEMORY, devices
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings

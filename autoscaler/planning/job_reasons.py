@@ -1,7 +1,7 @@
 """Why a job shrinks or waits, as the steps of a plan find out."""
 
 from autoscaler.model.job import JobKey
-from autoscaler.model.kube.pod import PodKey
+from autoscaler.model.kube.pods.pod import PodKey
 from autoscaler.model.reasons import Code, Reason, listed
 
 Receiver = JobKey | PodKey

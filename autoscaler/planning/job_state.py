@@ -10,8 +10,8 @@ from autoscaler.fit.admission.template import admit_replica
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.volumes.ordinals import with_claims
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.requests import total
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.requests import total
 from autoscaler.model.limits import JobLimits
 from autoscaler.model.quantity import CPU, MEMORY, PODS, devices
 from autoscaler.model.reasons import Code, Reason

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import NodeIndex
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 
 PodOnNode = tuple[Pod, int]
 """A pod and its node."""

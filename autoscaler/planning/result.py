@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.unread import unread_warning
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.plan import Action, Gpus, JobPlan, Load, NodePlan, Plan, TeamPlan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, gpus, is_extended, resource_order
 from autoscaler.model.reasons import Reason, listed

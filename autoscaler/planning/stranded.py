@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from autoscaler.cluster import Cluster
 from autoscaler.model.job import Job
 from autoscaler.model.kube.kueue import KUEUE_GROUP
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.limits import JobLimits, Limits

@@ -8,7 +8,7 @@ import msgspec
 from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.times import format_duration
 from autoscaler.reports.baseline import unplaceable
-from autoscaler.reports.summary import below_minimum, gpus_aside, is_stuck, warnings
+from autoscaler.reports.sections.summary import below_minimum, gpus_aside, is_stuck, warnings
 from autoscaler.reports.text import counted, percent
 
 

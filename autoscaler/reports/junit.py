@@ -2,8 +2,8 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from autoscaler.reports import summary
 from autoscaler.reports.report import Report
+from autoscaler.reports.sections import summary
 from autoscaler.reports.text import change, plain
 
 

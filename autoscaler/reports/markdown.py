@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.quantity import format_resources
-from autoscaler.reports import queues, reserves, summary, teams
 from autoscaler.reports.report import Report
+from autoscaler.reports.sections import queues, reserves, summary, teams
 from autoscaler.reports.text import change, counted, percent, plain
 
 # Bytes for each part's rows. Together, with every gate, they leave 4,000 for headings under GitHub's limit of 65,536.

@@ -10,7 +10,7 @@ from autoscaler.explain.opting_in import OptIn
 from autoscaler.model.plan import Plan
 from autoscaler.reports.baseline import Difference, compare
 from autoscaler.reports.gates import Gate, judge
-from autoscaler.reports.summary import NO_JOBS, NONE_ELASTIC, verdict
+from autoscaler.reports.sections.summary import NO_JOBS, NONE_ELASTIC, verdict
 from autoscaler.reports.text import counted, signed
 
 

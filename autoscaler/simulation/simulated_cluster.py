@@ -11,7 +11,7 @@ from autoscaler.fit.admission.template import admit
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job, JobKey, Replica
-from autoscaler.model.kube.podspec import Container, PodSpec, PodTemplate, ResourceRequirements, Toleration
+from autoscaler.model.kube.pods.spec import Container, PodSpec, PodTemplate, ResourceRequirements, Toleration
 from autoscaler.model.quantity import CPU, MEMORY, ResourceList, is_extended
 from autoscaler.model.settings import Settings
 from autoscaler.planning.teams.membership import NO_TEAM

@@ -13,7 +13,7 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.kube.meta import ApiResource, Fields
 from autoscaler.model.kube.node import NodeObject
 from autoscaler.model.kube.objects import FIELDS, FIELDS_IN_ANY_VERSION, PODS, Object
-from autoscaler.model.kube.pod import Pod, PodObject
+from autoscaler.model.kube.pods.pod import Pod, PodObject
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.settings import Settings
 from autoscaler.sources.files.coerce import coerce

@@ -1,6 +1,6 @@
 """What each kind of workload looks like: where its size, bounds and template are, and which pod goes first."""
 
-from autoscaler.workloads.annotations import ANNOTATIONS
+from autoscaler.workloads.annotations.options import ANNOTATIONS
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.jobs import find_jobs
 from autoscaler.workloads.other_controllers import FIELD_MANAGER

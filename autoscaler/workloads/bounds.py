@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from autoscaler.model.reasons import Reason
-from autoscaler.workloads.annotations import PREFIX, JobOptions
+from autoscaler.workloads.annotations.options import PREFIX, JobOptions
 from autoscaler.workloads.part import Limit
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from autoscaler.model.kube.workload import Workload
-from autoscaler.workloads.annotations import PREFIX, JobOptions, meant_for_us
+from autoscaler.workloads.annotations.options import PREFIX, JobOptions, meant_for_us
 from autoscaler.workloads.fields.paths import get
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.launchers.command import launch_of

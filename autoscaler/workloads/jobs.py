@@ -6,13 +6,14 @@ from operator import attrgetter
 from typing import Any
 
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
-from autoscaler.workloads.annotations import ANNOTATIONS, LAST_RESIZE, PREFIX, JobOptions, complaint, options_of
+from autoscaler.workloads.annotations.options import ANNOTATIONS, LAST_RESIZE, PREFIX, JobOptions, complaint, options_of
+from autoscaler.workloads.annotations.recorded import read_recorded
 from autoscaler.workloads.bounds import Bounds, bounds
 from autoscaler.workloads.by_hand import resized_by_hand
 from autoscaler.workloads.catalog import Catalog
@@ -23,8 +24,7 @@ from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.launchers.hazards import hazards, launcher_limit
 from autoscaler.workloads.other_controllers import OtherControllers, other_controller, place_in_kueue
 from autoscaler.workloads.part import Limit, Objects, Part
-from autoscaler.workloads.pod_finder import PodFinder
-from autoscaler.workloads.recorded import read_recorded
+from autoscaler.workloads.pods.finder import PodFinder
 
 _NOT_MANAGED = Reason("not-opted-in", "it has not opted in")
 _PAUSED = Reason("paused", f"it is paused; remove {PREFIX}paused to have it managed again")

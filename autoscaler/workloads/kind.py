@@ -9,12 +9,11 @@ from typing import Any, ClassVar
 import msgspec
 
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.kube.pod import Owner, Pod
-from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.pods.pod import Owner, Pod
+from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Reason
-from autoscaler.workloads import removal
 from autoscaler.workloads.fields.metadata import trim_metadata
 from autoscaler.workloads.fields.paths import (
     Body,
@@ -37,6 +36,7 @@ from autoscaler.workloads.fields.templates import check_template, like_newest, r
 from autoscaler.workloads.launchers.command import has_own_store, launch_of
 from autoscaler.workloads.launchers.shell import UNKNOWN
 from autoscaler.workloads.part import Fixed, Limit, Objects, Part
+from autoscaler.workloads.pods import removal
 
 # Kubernetes supports no more pods in a cluster, and each replica is held in memory.
 MOST_PODS = 150_000

@@ -8,7 +8,7 @@ from autoscaler.model.job import InKueue
 from autoscaler.model.kube.kueue import KUEUE_GROUP
 from autoscaler.model.kube.kueue.workload import KueueWorkload
 from autoscaler.model.kube.meta import ApiResource
-from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.metadata import (

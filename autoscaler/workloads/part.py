@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 from autoscaler.model.job import OwnClaims
 from autoscaler.model.kinds import RemovalOrder
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Code, Reason

@@ -13,7 +13,7 @@ import msgspec
 from autoscaler.model.job import JobKey
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
-from autoscaler.workloads.annotations import ANNOTATIONS, LAST_RESIZE, PREFIX, RECORDED, options_of
+from autoscaler.workloads.annotations.options import ANNOTATIONS, LAST_RESIZE, PREFIX, RECORDED, options_of
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.metadata import KUEUE_ELASTIC
 from autoscaler.workloads.fields.paths import Body, Steps, follow, steps

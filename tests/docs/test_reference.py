@@ -21,7 +21,7 @@ from autoscaler.model.settings import Settings, SpeedSettings
 from autoscaler.sources.config.rules import RULE_SETTINGS
 from autoscaler.sources.config.settings import load_settings
 from autoscaler.sources.decode import Decoder
-from autoscaler.workloads.annotations import ANNOTATIONS, PREFIX, RECORDED
+from autoscaler.workloads.annotations.options import ANNOTATIONS, PREFIX, RECORDED
 from tests.docs.pages import DOCS, ROOT, column, quoted, rows, section
 from tests.planning.world import result_of
 from tests.support.builders import job, node

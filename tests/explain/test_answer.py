@@ -3,7 +3,7 @@
 import pytest
 
 from autoscaler.explain.result import Cost, Loss, Miss, NodeCount, Speed
-from autoscaler.model.kube.requests import total
+from autoscaler.model.kube.pods.requests import total
 from tests.explain.cases import GI, container, explained, gains, running, taint
 from tests.support.builders import GPU, job, node, pod, priority_class, workers
 from tests.workloads.samples import PYTORCH, SAMPLES, changed

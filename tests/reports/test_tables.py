@@ -5,8 +5,8 @@ from rich.cells import cell_len
 
 from autoscaler.cli.commands.plan import GATES
 from autoscaler.model.plan import Load
-from autoscaler.reports import queues
 from autoscaler.reports.report import Report, review
+from autoscaler.reports.sections import queues
 from autoscaler.reports.terminal.console import Rows, for_stream, to_text
 from autoscaler.reports.terminal.nodes import nodes_table
 from autoscaler.reports.terminal.plan import load_bar, plan_table

@@ -10,7 +10,7 @@ from autoscaler.model.settings import Settings
 from autoscaler.recording.samples import Decision, Holding, JobFacts, JobSample
 from autoscaler.simulation.compare import compare
 from autoscaler.simulation.demo import demo_cluster, demo_trace
-from autoscaler.workloads.recorded import curve_text
+from autoscaler.workloads.annotations.recorded import curve_text
 from tests.recording.recordings import HOUR, START, cluster, job_at, recorder, run
 from tests.support.builders import job, node, workers
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from autoscaler.cluster import Cluster
 from autoscaler.control.timing import Timing
-from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.model.kube.pods.pod import Pod, PodKey
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.planning.job_reasons import Receiver
 from autoscaler.planning.pending.results import PendingPods

@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.plan import JobPlan, NodePlan, Plan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, gpus, is_gpu
 from autoscaler.model.settings import Settings
@@ -29,8 +29,8 @@ from autoscaler.recording.samples import (
 )
 from autoscaler.sources.kube.events import uid_of
 from autoscaler.workloads import Catalog
-from autoscaler.workloads.history import read_history, shortened, submitted_replicas
-from autoscaler.workloads.recorded import curve_text
+from autoscaler.workloads.annotations.history import read_history, shortened, submitted_replicas
+from autoscaler.workloads.annotations.recorded import curve_text
 
 # An owner can write any figure, and one that SQLite cannot hold would stop the recording of every job.
 _MOST_GPUS, _MOST_BYTES, _LONGEST_RESTART = 2**24, 2**60, 86400

@@ -11,9 +11,9 @@ from autoscaler.model.plan import JobPlan
 from autoscaler.model.times import format_time
 from autoscaler.planning.evidence.records import after_resize, due, is_new_finish
 from autoscaler.planning.job_state import JobState
-from autoscaler.workloads.annotations import FINISHES_AT, OBSERVED_THROUGHPUT, RECORD
-from autoscaler.workloads.history import history_annotations
-from autoscaler.workloads.recorded import curve_text, record_text
+from autoscaler.workloads.annotations.history import history_annotations
+from autoscaler.workloads.annotations.options import FINISHES_AT, OBSERVED_THROUGHPUT, RECORD
+from autoscaler.workloads.annotations.recorded import curve_text, record_text
 
 
 def resize_annotations(

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from msgspec.structs import replace
 
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.model.kube.pods.pod import Pod, PodKey
 from autoscaler.model.observed.record import Measuring
 from autoscaler.model.quantity import gpus
 from autoscaler.planning.evidence.estimator import Estimator

@@ -12,7 +12,7 @@ from autoscaler.control.observation.measurement import Measurement
 from autoscaler.control.observation.sampler import LogCursor, LogLines, Sampler, Series
 from autoscaler.control.writer import Writer
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.limits import JobLimits
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock

@@ -15,9 +15,9 @@ from autoscaler.planning.pausing.hold import granted
 from autoscaler.planning.policies.policy import policy_named
 from autoscaler.sources.kube.client import ApiError
 from autoscaler.sources.kube.informer import Informer
-from autoscaler.workloads.annotations import RECORD
+from autoscaler.workloads.annotations.options import RECORD
+from autoscaler.workloads.annotations.recorded import record_text
 from autoscaler.workloads.patch import annotation_patch, is_outdated, stored_annotations
-from autoscaler.workloads.recorded import record_text
 
 log = logging.getLogger(__name__)
 

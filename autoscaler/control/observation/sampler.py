@@ -14,7 +14,7 @@ from typing import NamedTuple
 from autoscaler.control.observation.measurement import ByPod
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.job import JobKey
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.settings import SpeedSettings
 from autoscaler.model.times import Clock
 from autoscaler.sources.kube.client import Api, ApiError

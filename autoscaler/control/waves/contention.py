@@ -16,7 +16,7 @@ from autoscaler.fit.fit import Fit
 from autoscaler.fit.guarantee.count import room_on
 from autoscaler.fit.guarantee.storage import limited_classes
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 
 _HOSTNAME = "kubernetes.io/hostname"
 

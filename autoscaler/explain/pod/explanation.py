@@ -11,7 +11,7 @@ from autoscaler.explain.small_pods import removal_order
 from autoscaler.fit.admission.template import with_priority
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.model.kube.pods.pod import Pod, PodKey
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
 from autoscaler.planning.job_state import JobState

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from autoscaler.explain.pod.result import Holder
 from autoscaler.fit.fit import Fit
-from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.model.kube.pods.pod import Pod, PodKey
 from autoscaler.model.quantity import devices
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.result import reason_for

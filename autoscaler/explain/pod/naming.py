@@ -4,7 +4,7 @@ from difflib import get_close_matches
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
 

@@ -19,7 +19,7 @@ from autoscaler.model.kube.admission import ResourceQuota
 from autoscaler.model.quantity import CPU, format_amount, is_bytes, to_units
 from autoscaler.model.reasons import listed
 from autoscaler.planning.reserve.room import ReservedRoom
-from autoscaler.workloads.annotations import PREFIX, JobOptions
+from autoscaler.workloads.annotations.options import PREFIX, JobOptions
 from autoscaler.workloads.bounds import bounds
 from autoscaler.workloads.launchers.hazards import launcher_limit
 from autoscaler.workloads.part import Limit

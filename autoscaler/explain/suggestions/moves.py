@@ -10,7 +10,7 @@ from autoscaler.explain.suggestions.bisection import Bisection, single
 from autoscaler.explain.suggestions.what_if import Change
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import listed
 
 

@@ -12,7 +12,7 @@ from autoscaler.model.job import Job
 from autoscaler.model.kube.admission import Namespace
 from autoscaler.model.pause import CLUSTER_NAMESPACE
 from autoscaler.planning.pausing.jobs import pauses_in
-from autoscaler.workloads.annotations import HOLD_UNTIL
+from autoscaler.workloads.annotations.options import HOLD_UNTIL
 
 
 def release(at: NextStep) -> Iterator[Bisection[Change]]:

@@ -11,7 +11,7 @@ from autoscaler.explain.suggestions.bisection import Bisection, single
 from autoscaler.explain.suggestions.template import template_change
 from autoscaler.explain.suggestions.what_if import Change
 from autoscaler.model.kube.meta import Labels
-from autoscaler.model.kube.podspec import Affinity, NodeAffinity, PodAffinity, PodAffinityTerm, PodSpec
+from autoscaler.model.kube.pods.spec import Affinity, NodeAffinity, PodAffinity, PodAffinityTerm, PodSpec
 from autoscaler.model.kube.selectors import LabelSelector, NodeSelector, NodeSelectorTerm, Requirement
 from autoscaler.planning.together.agreement import Agreement
 from autoscaler.planning.together.labels import GPU_MODEL_LABELS

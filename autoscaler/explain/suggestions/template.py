@@ -17,10 +17,10 @@ from autoscaler.explain.suggestions.what_if import Change
 from autoscaler.fit.filters.taints import tolerated
 from autoscaler.fit.fit import Fit
 from autoscaler.model.kube.admission import ResourceQuota
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import PodSpec, ResourceRequirements, Taint, Toleration
-from autoscaler.model.kube.requests import container_total
-from autoscaler.model.kube.shape import shape_of
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.requests import container_total
+from autoscaler.model.kube.pods.shape import shape_of
+from autoscaler.model.kube.pods.spec import PodSpec, ResourceRequirements, Taint, Toleration
 from autoscaler.model.quantity import CPU, MEMORY, format_amount, parse_list, to_units
 from autoscaler.model.reasons import listed
 

@@ -11,7 +11,7 @@ from autoscaler.explain.result import ChangeKind, Loss, Suggestion
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import Object
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.planning.job_reasons import Receiver

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from autoscaler.model.kube.admission import LimitRange, LimitRangeItem
-from autoscaler.model.kube.podspec import Container, PodSpec, ResourceRequirements
-from autoscaler.model.kube.requests import Thousandths, container_total, is_pod_level, pod_total, with_defaults
+from autoscaler.model.kube.pods.requests import Thousandths, container_total, is_pod_level, pod_total, with_defaults
+from autoscaler.model.kube.pods.spec import Container, PodSpec, ResourceRequirements
 from autoscaler.model.quantity import ResourceList, format_amount, parse_list, thousandths, to_units
 
 

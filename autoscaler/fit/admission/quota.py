@@ -9,11 +9,11 @@ from autoscaler.fit.admission import storage_quota
 from autoscaler.fit.devices.quota import claim_usage, counts_claims
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.admission import ResourceQuota, ScopeRequirement
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import PodSpec
-from autoscaler.model.kube.requests import Thousandths, pod_total
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.requests import Thousandths, pod_total
+from autoscaler.model.kube.pods.shape import Shape
+from autoscaler.model.kube.pods.spec import PodSpec
 from autoscaler.model.kube.selectors import Requirement
-from autoscaler.model.kube.shape import Shape
 from autoscaler.model.quantity import CPU, MEMORY, PODS, format_amount, parse_list, to_units
 from autoscaler.model.reasons import Reason
 

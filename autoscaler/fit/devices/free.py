@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from autoscaler.fit.devices.allocator import Allocator, Planned
 from autoscaler.fit.devices.pods import Devices
 from autoscaler.fit.devices.requests import PodRequests
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import Resources
 
 

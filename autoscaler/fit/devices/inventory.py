@@ -14,7 +14,7 @@ from autoscaler.cluster import Cluster
 from autoscaler.fit.devices.expression import NO_LIBRARY, Content, contents, expression, verdict
 from autoscaler.fit.node_index import Mask, Positions
 from autoscaler.model.kube.dra.slices import Device, DeviceAttribute, DeviceClass, DeviceSelector, ResourceSlice
-from autoscaler.model.kube.podspec import Toleration
+from autoscaler.model.kube.pods.spec import Toleration
 
 DeviceId = tuple[str, str, str]
 """Driver, pool and name."""

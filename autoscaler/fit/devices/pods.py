@@ -12,11 +12,11 @@ from autoscaler.fit.devices.names import ResourceNames
 from autoscaler.fit.devices.requests import Extended, PodRequests
 from autoscaler.model.kube.dra.claims import DeviceClaim, ResourceClaim, ResourceClaimTemplate
 from autoscaler.model.kube.meta import Key
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import PodResourceClaim, PodSpec
-from autoscaler.model.kube.requests import pod_requests, total
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.requests import pod_requests, total
+from autoscaler.model.kube.pods.shape import Shape, shape_of
+from autoscaler.model.kube.pods.spec import PodResourceClaim, PodSpec
 from autoscaler.model.kube.selectors import NodeSelector
-from autoscaler.model.kube.shape import Shape, shape_of
 from autoscaler.model.quantity import Resources
 
 _MOST_KINDS_OF_POD = 64

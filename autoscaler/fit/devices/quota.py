@@ -8,10 +8,10 @@ from autoscaler.fit.devices.pods import Devices
 from autoscaler.fit.devices.view import devices_of
 from autoscaler.model.kube.admission import ResourceQuota
 from autoscaler.model.kube.dra.claims import MOST_DEVICES, DeviceClaim, ResourceClaimTemplate
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import PodResourceClaim
-from autoscaler.model.kube.requests import Thousandths
-from autoscaler.model.kube.shape import Shape
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.requests import Thousandths
+from autoscaler.model.kube.pods.shape import Shape
+from autoscaler.model.kube.pods.spec import PodResourceClaim
 from autoscaler.model.quantity import parse_list
 from autoscaler.model.reasons import Reason
 

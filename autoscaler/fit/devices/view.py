@@ -8,7 +8,7 @@ from autoscaler.fit.devices.pods import Devices
 from autoscaler.model.job import Job
 from autoscaler.model.kube.dra import DEVICE_KINDS
 from autoscaler.model.kube.dra.slices import ResourceSlice
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 
 
 class ClusterWithDevices(Cluster):

@@ -9,7 +9,7 @@ from autoscaler.fit.devices.view import unread_kind
 from autoscaler.fit.filters import node_affinity
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import Reason
 
 REASON_REACH = "could not reach the devices of an allocated ResourceClaim"

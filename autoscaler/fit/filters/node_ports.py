@@ -6,8 +6,8 @@ from functools import partial
 from autoscaler.fit.check import AntiAffinity, Check
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology.domains import EACH_NODE, PodsByNode, topology
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.shape import ANY_IP, HostPort
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.shape import ANY_IP, HostPort
 
 REASON = "didn't have free ports for the requested pod ports"
 _SOME_IP = ""

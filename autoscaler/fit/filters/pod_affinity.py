@@ -8,7 +8,7 @@ from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology.domains import PodsByNode, Topology, topology
 from autoscaler.fit.topology.pod_counts import PodCounts
 from autoscaler.fit.topology.selector import Selection, all_of, of_term
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 
 REASON = "didn't match pod affinity rules"
 

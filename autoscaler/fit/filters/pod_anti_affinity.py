@@ -5,8 +5,8 @@ from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology.domains import PodsByNode, topology
 from autoscaler.fit.topology.pod_counts import PodCounts
 from autoscaler.fit.topology.selector import Selection, SelectionIndex, of_term
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.shape import Shape
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.shape import Shape
 
 REASON = "didn't match pod anti-affinity rules"
 REASON_EXISTING = "didn't satisfy existing pods anti-affinity rules"

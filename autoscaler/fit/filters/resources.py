@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from autoscaler.fit.node_index import At, Mask
 from autoscaler.fit.node_state import HUGE, NodeState
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import PODS
 
 

@@ -1,7 +1,7 @@
 """NodeUnschedulable and TaintToleration, and our own rule that nothing is planned for a node that is not usable."""
 
 from autoscaler.model.kube.node import Node
-from autoscaler.model.kube.podspec import Taint, Toleration
+from autoscaler.model.kube.pods.spec import Taint, Toleration
 
 CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 

@@ -11,8 +11,8 @@ from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology.domains import PodsByNode, Topology, topology
 from autoscaler.fit.topology.pod_counts import PodCounts, nominees
 from autoscaler.fit.topology.selector import Selection, own_values, requirements
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import TopologySpreadConstraint
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.spec import TopologySpreadConstraint
 
 REASON = "didn't match pod topology spread constraints"
 REASON_UNLABELLED = f"{REASON} (missing required label)"

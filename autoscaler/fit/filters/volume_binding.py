@@ -15,7 +15,7 @@ from autoscaler.fit.volumes.claims import Unbound, claims_of
 from autoscaler.fit.volumes.classes import Classes
 from autoscaler.fit.volumes.existing import in_affinity, in_zones, zone_labels
 from autoscaler.fit.volumes.supply import Request, Supply
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.storage.volume import PersistentVolume
 from autoscaler.model.reasons import Reason
 

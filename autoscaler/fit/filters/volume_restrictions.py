@@ -9,7 +9,7 @@ from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology.domains import PodsByNode
 from autoscaler.model.kube.meta import Key
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
 from autoscaler.model.reasons import Reason
 

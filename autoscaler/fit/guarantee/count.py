@@ -14,7 +14,7 @@ from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology.domains import Topology
 from autoscaler.fit.topology.pod_counts import Moved, PodCounts, nominees
 from autoscaler.fit.topology.selector import Selection, is_nominated, own_values
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import Reason
 
 _MOST = 2**31  # More pods than any cluster holds, and few enough for sums to be exact as floats.

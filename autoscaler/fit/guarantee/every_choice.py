@@ -21,7 +21,7 @@ from autoscaler.fit.topology.pod_counts import PodCounts, nominees
 from autoscaler.fit.topology.selector import Selection
 from autoscaler.fit.volumes.bindings import Bindings
 from autoscaler.fit.volumes.claims import claims_of
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 
 _MOST_NODES = 16
 _STEPS = 300

@@ -18,7 +18,7 @@ from autoscaler.fit.volumes.bindings import Bindings
 from autoscaler.fit.volumes.claims import Unbound, claims_of
 from autoscaler.fit.volumes.classes import Classes
 from autoscaler.fit.volumes.supply import Request, Supply, Taken
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import Reason
 
 Limit = tuple[int, Reason]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology.domains import PodsByNode
 from autoscaler.fit.topology.selector import Selection, SelectionIndex, is_nominated
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.selectors import LabelSelector
 
 Moved = tuple[Pod, PodsByNode]

@@ -5,8 +5,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.admission import Namespace
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import PodAffinityTerm
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.spec import PodAffinityTerm
 from autoscaler.model.kube.selectors import LabelSelector, Requirement
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.claims import Unbound, claims_of
 from autoscaler.fit.volumes.supply import Request, Supply, Taken
 from autoscaler.model.kube.meta import Key
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.storage.provisioning import StorageClass
 
 

@@ -7,7 +7,7 @@ from autoscaler.fit.admission import storage_quota
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.classes import Classes
 from autoscaler.fit.volumes.existing import Unclaimed, in_affinity, suits
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.storage.claim import ClaimTemplate, PersistentVolumeClaim
 from autoscaler.model.kube.storage.provisioning import CSIDriver, StorageClass
 from autoscaler.model.kube.storage.volume import PersistentVolume

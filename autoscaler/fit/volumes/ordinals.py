@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.existing import Unclaimed
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import ClaimVolumeSource, EphemeralVolumeSource, Volume
-from autoscaler.model.kube.shape import shape_of
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.shape import shape_of
+from autoscaler.model.kube.pods.spec import ClaimVolumeSource, EphemeralVolumeSource, Volume
 from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
 from autoscaler.model.kube.storage.volume import PersistentVolume
 from autoscaler.model.reasons import Reason

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import field
 
 from autoscaler.model.kube.meta import Fields, Labels, ObjectMeta
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import Taint
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.spec import Taint
 from autoscaler.model.quantity import ResourceList, Resources, parse_list, to_units
 
 NodeStateName = Literal[

@@ -8,8 +8,8 @@ from autoscaler.model.kube.kueue import KUEUE_GROUP
 from autoscaler.model.kube.kueue.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.node import Node, NodeObject
-from autoscaler.model.kube.pod import Pod, PodObject
-from autoscaler.model.kube.pod_groups import KaiPodGroup, PodGroup, VolcanoPodGroup, VolcanoQueue
+from autoscaler.model.kube.pods.groups import KaiPodGroup, PodGroup, VolcanoPodGroup, VolcanoQueue
+from autoscaler.model.kube.pods.pod import Pod, PodObject
 from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
 from autoscaler.model.kube.storage.provisioning import CSIDriver, CSINode, CSIStorageCapacity, StorageClass
 from autoscaler.model.kube.storage.volume import PersistentVolume, VolumeAttachment

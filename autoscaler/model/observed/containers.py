@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from autoscaler.model.kube.meta import Fields
-from autoscaler.model.kube.podspec import ResourceRequirements
+from autoscaler.model.kube.pods.spec import ResourceRequirements
 from autoscaler.model.quantity import ResourceList
 
 CRASH_LOOP = "CrashLoopBackOff"

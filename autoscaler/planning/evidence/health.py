@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.observed.containers import CRASH_LOOP, Trouble
 from autoscaler.model.times import format_time, parse_time
 

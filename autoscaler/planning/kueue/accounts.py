@@ -9,7 +9,7 @@ from autoscaler.fit.admission.template import admit_replica
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.kueue.queues import ResourceFlavorSpec
 from autoscaler.model.kube.kueue.workload import KueueWorkload
-from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.quantity import PODS
 from autoscaler.planning.kueue.flavors import assign, choices, on_flavor, suits, unassignable
 from autoscaler.planning.kueue.queues import LeftWaiting, Queue, Queues, kueue_is_absent, unread_queues

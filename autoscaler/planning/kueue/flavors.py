@@ -7,8 +7,8 @@ from itertools import islice, product
 from msgspec.structs import replace
 
 from autoscaler.model.kube.kueue.queues import ResourceFlavorSpec, ResourceGroup
-from autoscaler.model.kube.podspec import PodSpec, PodTemplate
-from autoscaler.model.kube.shape import shape_of
+from autoscaler.model.kube.pods.shape import shape_of
+from autoscaler.model.kube.pods.spec import PodSpec, PodTemplate
 from autoscaler.model.quantity import PODS
 from autoscaler.planning.kueue.queues import Queue
 from autoscaler.planning.kueue.requests import Request, usage_of

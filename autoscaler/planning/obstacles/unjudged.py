@@ -6,7 +6,7 @@ import numpy as np
 
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.shape import Shape
+from autoscaler.model.kube.pods.shape import Shape
 from autoscaler.model.reasons import Reason, listed
 from autoscaler.planning.job_state import JobState, StepCheck
 

@@ -12,7 +12,7 @@ from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration, format_time, parse_time
 from autoscaler.planning.pausing.hold import granted, next_hold_at
-from autoscaler.workloads.annotations import HOLD_UNTIL
+from autoscaler.workloads.annotations.options import HOLD_UNTIL
 
 
 def pauses_in(cluster: Cluster, now: float) -> Pauses:

@@ -8,7 +8,7 @@ from autoscaler.model.kube.disruption import PodDisruptionBudget
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.reasons import listed
 from autoscaler.planning.job_state import JobState
-from autoscaler.workloads.annotations import HOLD_UNTIL
+from autoscaler.workloads.annotations.options import HOLD_UNTIL
 
 _Budgets = dict[tuple[str, tuple[str, str] | None], list[tuple[str, LabelSelector]]]
 

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from autoscaler.fit.fit import Fit
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.requests import total
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.requests import total
 from autoscaler.model.quantity import Resources
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet, size_key

@@ -4,8 +4,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import DEFAULT_SCHEDULER
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER
 from autoscaler.model.times import format_duration, parse_time
 from autoscaler.planning.pending.gangs import Gangs
 from autoscaler.planning.state import PlanState

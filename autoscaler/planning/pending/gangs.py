@@ -6,8 +6,8 @@ from functools import cached_property
 from autoscaler.cluster import Cluster
 from autoscaler.model.job import JobKey
 from autoscaler.model.kube.meta import Key
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.pod_groups import KaiPodGroup, PodGroup, VolcanoPodGroup, VolcanoQueue
+from autoscaler.model.kube.pods.groups import KaiPodGroup, PodGroup, VolcanoPodGroup, VolcanoQueue
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import format_amount, parse_list, to_units
 
 _LABELS = ("scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.sigs.k8s.io/name")

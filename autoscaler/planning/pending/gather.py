@@ -7,7 +7,7 @@ from dataclasses import replace
 from autoscaler.fit.admission.template import admit, with_priority
 from autoscaler.fit.fit import Fit
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.model.kube.pods.pod import Pod, PodKey
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet, size_key
 from autoscaler.planning.job_state import JobState

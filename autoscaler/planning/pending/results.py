@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from autoscaler.fit.node_index import NodeIndex
 from autoscaler.model.job import JobKey
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.plan import Waiting, WaitingStatus
 from autoscaler.model.reasons import Reason, listed
 from autoscaler.planning.capacity import PodSet

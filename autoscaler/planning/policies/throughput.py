@@ -12,8 +12,8 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.requests import total
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.requests import total
 from autoscaler.model.quantity import PODS
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_duration

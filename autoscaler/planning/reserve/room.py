@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from autoscaler.fit.admission.template import admit
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.podspec import Container, PodSpec, PodTemplate, ResourceRequirements
+from autoscaler.model.kube.pods.spec import Container, PodSpec, PodTemplate, ResourceRequirements
 from autoscaler.model.quantity import CPU, ResourceList
 from autoscaler.model.schedule import ALWAYS, parse_schedule
 from autoscaler.model.settings import Reserve

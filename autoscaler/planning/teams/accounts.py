@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
 from autoscaler.model.settings import TeamSettings, TeamShare
 from autoscaler.planning.teams.membership import Membership

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import devices
 from autoscaler.planning.together.labels import GPU_MODEL_LABELS, NodeLabel, node_label
 

@@ -7,7 +7,7 @@ import numpy as np
 from autoscaler.fit.eligible import eligible
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import Reason, listed
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.together.agreement import Agreement, agreement_of

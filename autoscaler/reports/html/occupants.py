@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from autoscaler.cluster import Cluster
 from autoscaler.fit.devices.view import with_devices
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import gpus
 from autoscaler.model.settings import Settings
 from autoscaler.workloads import find_jobs

@@ -9,7 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from autoscaler.model.quantity import format_resources
-from autoscaler.reports import summary, text
+from autoscaler.reports import text
+from autoscaler.reports.sections import summary
 
 
 def render(template: str, **values: Any) -> str:

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from autoscaler.reports import queues, reserves, teams
 from autoscaler.reports.html.node_map import node_map
 from autoscaler.reports.html.occupants import Occupants
 from autoscaler.reports.html.page import render
 from autoscaler.reports.report import Report
+from autoscaler.reports.sections import queues, reserves, teams
 
 
 def to_html(report: Report, occupants: Mapping[str, Occupants] | None = None) -> str:

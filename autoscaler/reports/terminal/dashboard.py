@@ -11,7 +11,7 @@ from rich.text import Text
 
 from autoscaler.control.loop import Loop
 from autoscaler.model.plan import Plan
-from autoscaler.reports import summary
+from autoscaler.reports.sections import summary
 from autoscaler.reports.terminal.console import styled
 from autoscaler.reports.terminal.plan import job_rows, load_rows
 from autoscaler.reports.text import counted

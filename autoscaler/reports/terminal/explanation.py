@@ -9,7 +9,7 @@ from autoscaler.explain.result import Cost, Explanation, Loss, Miss, Nodes, Sugg
 from autoscaler.model.quantity import CPU, PODS, format_amount, format_resources, resource_order
 from autoscaler.model.reasons import listed
 from autoscaler.planning.policies.policy import policy_named
-from autoscaler.reports import queues, reserves, summary, teams
+from autoscaler.reports.sections import queues, reserves, summary, teams
 from autoscaler.reports.terminal.console import Labelled, Rows, sections, styled
 from autoscaler.reports.terminal.history import last_resizes
 from autoscaler.reports.terminal.plan import notes

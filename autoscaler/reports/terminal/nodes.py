@@ -17,8 +17,8 @@ from autoscaler.model.quantity import (
     format_resources,
     is_extended,
 )
-from autoscaler.reports import summary
 from autoscaler.reports.node_groups import NodeGroup
+from autoscaler.reports.sections import summary
 from autoscaler.reports.terminal.console import Labelled, Rows, left_out, sections, styled
 from autoscaler.reports.terminal.plan import notes, reserve_rows
 from autoscaler.reports.text import counted, percent

@@ -8,10 +8,10 @@ from rich.text import Text
 
 from autoscaler.model.plan import JobPlan, Load, QueuePlan, ReservePlan, TeamPlan, Waiting
 from autoscaler.model.quantity import format_resources, resource_order
-from autoscaler.reports import queues, reserves, summary, teams
 from autoscaler.reports.baseline import Difference
 from autoscaler.reports.gates import Gate
 from autoscaler.reports.report import Report
+from autoscaler.reports.sections import queues, reserves, summary, teams
 from autoscaler.reports.terminal.console import Labelled, Rows, left_out, sections, styled, unwrapped
 from autoscaler.reports.text import change, counted, percent
 

@@ -8,7 +8,7 @@ from autoscaler.explain.pod.result import PodExplanation
 from autoscaler.model.plan import Waiting
 from autoscaler.model.quantity import format_resources
 from autoscaler.model.reasons import listed
-from autoscaler.reports import reserves
+from autoscaler.reports.sections import reserves
 from autoscaler.reports.terminal.console import Labelled, sections, styled
 from autoscaler.reports.terminal.explanation import labelled_line, losses, node_tally
 from autoscaler.reports.terminal.plan import notes

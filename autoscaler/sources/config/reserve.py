@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from autoscaler.model.kube.podspec import Toleration
+from autoscaler.model.kube.pods.spec import Toleration
 from autoscaler.model.schedule import parse_schedule
 from autoscaler.sources.config.reader import read, scalar
 from autoscaler.sources.config.suggest import unknown

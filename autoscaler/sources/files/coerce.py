@@ -8,7 +8,7 @@ from msgspec import inspect
 
 from autoscaler.model.kube.meta import ApiResource, Condition, Labels
 from autoscaler.model.kube.objects import FIELDS
-from autoscaler.model.kube.podspec import PodSpec
+from autoscaler.model.kube.pods.spec import PodSpec
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.sources.files.scalars import plain
 

@@ -16,7 +16,7 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.kube.meta import ApiResource, Fields
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import NODES, PODS, Object
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.workload import Workload
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.files import json_parser

@@ -17,7 +17,7 @@ from autoscaler.cluster import Cluster
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import FIELDS_IN_ANY_VERSION, NODES, PODS, Object
-from autoscaler.model.kube.pod import STUCK_AFTER, Pod
+from autoscaler.model.kube.pods.pod import STUCK_AFTER, Pod
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.settings import Settings

@@ -13,8 +13,8 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.kube.admission import Namespace, ResourceQuota, ResourceQuotaStatus
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import Object
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import PodTemplate, TemplateMeta
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.spec import PodTemplate, TemplateMeta
 from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
 from autoscaler.model.kube.storage.volume import PersistentVolume
 from autoscaler.model.kube.workload import Workload

@@ -3,7 +3,7 @@
 import math
 
 from autoscaler.model.kube.objects import PODS
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import CPU, gpus, parse_list
 from autoscaler.sources.kube.client import Api
 from autoscaler.sources.speed.lines import MOST_LINES

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from autoscaler.model.kube.podspec import EphemeralVolumeSource, PodTemplate, Volume
+from autoscaler.model.kube.pods.spec import EphemeralVolumeSource, PodTemplate, Volume
 from autoscaler.model.kube.storage.claim import ClaimTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.paths import Body, Unreadable, get

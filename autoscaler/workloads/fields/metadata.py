@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from autoscaler.workloads.annotations import LAST_RESIZE, PREFIX, meant_for_us
+from autoscaler.workloads.annotations.options import LAST_RESIZE, PREFIX, meant_for_us
 from autoscaler.workloads.fields.paths import Body, Steps, get, items, plain, text
 
 KUEUE_ELASTIC = "kueue.x-k8s.io/elastic-job"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from autoscaler.model.kube.podspec import ContainerPort, PodSpec
+from autoscaler.model.kube.pods.spec import ContainerPort, PodSpec
 from autoscaler.workloads.fields.paths import Body, get
 
 # By kind: the container that gets the port if there is one of that name, and the port.

@@ -7,11 +7,11 @@ import msgspec
 from msgspec.structs import replace
 
 from autoscaler.model.kube.admission import PAUSED
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import DEFAULT_SCHEDULER, Affinity, Container, PodSpec, PodTemplate
-from autoscaler.model.kube.shape import shape_of
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.shape import shape_of
+from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER, Affinity, Container, PodSpec, PodTemplate
 from autoscaler.model.quantity import thousandths
-from autoscaler.workloads.annotations import PREFIX, meant_for_us
+from autoscaler.workloads.annotations.options import PREFIX, meant_for_us
 from autoscaler.workloads.fields.paths import Body, Entry, Unreadable, get, items, shown, text
 from autoscaler.workloads.fields.ports import with_operator_ports
 from autoscaler.workloads.launchers.command import short_command

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.workloads.deadline import JOB_DEADLINE, START_TIME
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, get, items, text

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.metadata import JOBSET_EXCLUSIVE

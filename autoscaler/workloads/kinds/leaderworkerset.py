@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from autoscaler.model.job import OwnClaims
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.kube.pod import Pod
-from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.storage.claim import ClaimTemplate
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Reason
@@ -20,7 +20,7 @@ from autoscaler.workloads.fields.templates import like_newest
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.apps import ROLLOUT
 from autoscaler.workloads.part import Limit, Objects, Part
-from autoscaler.workloads.removal import ReplicaPods
+from autoscaler.workloads.pods.removal import ReplicaPods
 
 _GROUP = "spec.leaderWorkerTemplate"
 _LEADER = f"{_GROUP}.leaderTemplate"

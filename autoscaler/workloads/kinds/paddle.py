@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from autoscaler.model.kinds import FixedPart, KindSpec
-from autoscaler.model.kube.pod import Owner, Pod
+from autoscaler.model.kube.pods.pod import Owner, Pod
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.workloads.fields.paths import Unreadable, count, get
 from autoscaler.workloads.kind import Kind

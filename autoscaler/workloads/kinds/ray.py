@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 from autoscaler.model.kinds import FixedPart, KindSpec
-from autoscaler.model.kube.pod import Pod
-from autoscaler.workloads import removal
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, get, items, steps
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.part import Objects, Part
+from autoscaler.workloads.pods import removal
 
 _GROUP = "spec.workerGroupSpecs.*"
 _TO_DELETE = f"{_GROUP}.scaleStrategy.workersToDelete"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.kube.podspec import PodTemplate
+from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.paths import Body, Entry, count, follow, get, items, text
 from autoscaler.workloads.kinds.job_spec import EXIT_CODES

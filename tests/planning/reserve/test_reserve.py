@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from autoscaler.control.waves.selection import next_wave
-from autoscaler.model.kube.podspec import Toleration
+from autoscaler.model.kube.pods.spec import Toleration
 from autoscaler.model.settings import Reserve
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.planning.reserve.worst_case import most_lost, slots_in

@@ -4,8 +4,8 @@ from msgspec import field
 
 from autoscaler.model.kube.dra.slices import CreatedMeta, DeviceSelector
 from autoscaler.model.kube.meta import Fields, Int64
-from autoscaler.model.kube.pod import Owner
-from autoscaler.model.kube.podspec import Present, Toleration
+from autoscaler.model.kube.pods.pod import Owner
+from autoscaler.model.kube.pods.spec import Present, Toleration
 from autoscaler.model.kube.selectors import NodeSelector
 
 MOST_DEVICES, MOST_CONSUMERS = 32, 256

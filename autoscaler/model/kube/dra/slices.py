@@ -3,7 +3,7 @@
 from msgspec import field
 
 from autoscaler.model.kube.meta import Fields, Int64
-from autoscaler.model.kube.podspec import Present, Taint
+from autoscaler.model.kube.pods.spec import Present, Taint
 from autoscaler.model.quantity import Quantity
 
 

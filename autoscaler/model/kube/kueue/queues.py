@@ -4,7 +4,7 @@ from msgspec import field
 from msgspec.structs import force_setattr
 
 from autoscaler.model.kube.meta import Fields, Int32, Labels, ObjectMeta
-from autoscaler.model.kube.podspec import Taint, Toleration
+from autoscaler.model.kube.pods.spec import Taint, Toleration
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.quantity import Quantity, parse_list
 

@@ -3,9 +3,9 @@
 from msgspec import field
 
 from autoscaler.model.kube.meta import Fields, Int32
-from autoscaler.model.kube.pod import Owner
-from autoscaler.model.kube.podspec import PodTemplate, Present
-from autoscaler.model.kube.shape import shape_of
+from autoscaler.model.kube.pods.pod import Owner
+from autoscaler.model.kube.pods.shape import shape_of
+from autoscaler.model.kube.pods.spec import PodTemplate, Present
 from autoscaler.model.quantity import ResourceList, parse_list
 from autoscaler.model.times import parse_time
 

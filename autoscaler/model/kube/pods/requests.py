@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from autoscaler.model.kube.podspec import Container, PodSpec, ResourceRequirements
+from autoscaler.model.kube.pods.spec import Container, PodSpec, ResourceRequirements
 from autoscaler.model.quantity import CPU, MEMORY, ResourceList, Resources, parse_list, to_units
 
 Thousandths = dict[str, int]

@@ -10,9 +10,9 @@ from msgspec import field
 from autoscaler.model.kube.admission import PAUSED
 from autoscaler.model.kube.disruption import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from autoscaler.model.kube.meta import Condition, Fields, Labels
-from autoscaler.model.kube.podspec import GpuShare, PodSpec, ResourceRequirements
-from autoscaler.model.kube.requests import WHOLE_POD, Thousandths, largest, pod_requests
-from autoscaler.model.kube.shape import Shape, shape_of
+from autoscaler.model.kube.pods.requests import WHOLE_POD, Thousandths, largest, pod_requests
+from autoscaler.model.kube.pods.shape import Shape, shape_of
+from autoscaler.model.kube.pods.spec import GpuShare, PodSpec, ResourceRequirements
 from autoscaler.model.observed.containers import ContainerStatus, Trouble, trouble_of
 from autoscaler.model.quantity import ResourceList, Resources, parse_list
 from autoscaler.model.times import parse_time

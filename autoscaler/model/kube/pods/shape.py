@@ -5,8 +5,8 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from autoscaler.model.kube.podspec import PodAffinityTerm, PodSpec, TopologySpreadConstraint
-from autoscaler.model.kube.requests import pod_requests, with_defaults
+from autoscaler.model.kube.pods.requests import pod_requests, with_defaults
+from autoscaler.model.kube.pods.spec import PodAffinityTerm, PodSpec, TopologySpreadConstraint
 from autoscaler.model.kube.selectors import LabelSelector
 
 ANY_IP = "0.0.0.0"

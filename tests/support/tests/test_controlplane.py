@@ -13,7 +13,7 @@ from tests.support.builders import deployment, job, node, pod, priority_class, q
 from tests.support.controlplane import ApiError, wait_until
 from tests.support.controlplane.client import Client
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 WIDGETS = {
     "apiVersion": "apiextensions.k8s.io/v1",
     "kind": "CustomResourceDefinition",

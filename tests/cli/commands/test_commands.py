@@ -9,7 +9,7 @@ from autoscaler.cli.commands.plan import FORMATS
 from tests.support import dra
 from tests.support.builders import GPU, job, node, pod, quota, workers
 
-SCHEMA = json.loads((Path(__file__).parents[2] / "schemas" / "plan.schema.json").read_text())
+SCHEMA = json.loads((Path(__file__).parents[3] / "schemas" / "plan.schema.json").read_text())
 BERT = job("bert", 2, max=4, gpu=1)
 LIMITS = {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "none"}}
 STEADY = [node("n", gpu=2), BERT, *workers(BERT, "nn"), quota("roomy", {"pods": 100}), LIMITS]

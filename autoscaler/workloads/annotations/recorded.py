@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from autoscaler.model.observed.record import NO_RECORD, Curve, Record
-from autoscaler.workloads.annotations import ANNOTATIONS, FINISHES_AT, OBSERVED_THROUGHPUT, RECORD, complaint
+from autoscaler.workloads.annotations.options import ANNOTATIONS, FINISHES_AT, OBSERVED_THROUGHPUT, RECORD, complaint
 
 T = TypeVar("T")
 _LONGEST = 65536

@@ -10,7 +10,7 @@ from autoscaler.model.kube.workload import Workload
 from autoscaler.model.observed.history import History, Resize
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.times import format_time
-from autoscaler.workloads.annotations import HISTORY, LARGEST, SUBMITTED_REPLICAS, complaint
+from autoscaler.workloads.annotations.options import HISTORY, LARGEST, SUBMITTED_REPLICAS, complaint
 from autoscaler.workloads.kind import MOST_PARTS
 
 MOST_RESIZES, MOST_BYTES = 10, 4096

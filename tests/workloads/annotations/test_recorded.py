@@ -9,8 +9,8 @@ from autoscaler.sources.config.settings import with_setting
 from autoscaler.sources.decode import Decoder, collect
 from autoscaler.sources.overlay.workload import reapply
 from autoscaler.workloads import annotation_patch, find_jobs, is_outdated
-from autoscaler.workloads.annotations import RECORD, options_of
-from autoscaler.workloads.recorded import read_recorded, record_text
+from autoscaler.workloads.annotations.options import RECORD, options_of
+from autoscaler.workloads.annotations.recorded import read_recorded, record_text
 from tests.support.builders import job
 from tests.support.controlplane.client import ApiError
 

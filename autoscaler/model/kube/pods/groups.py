@@ -3,8 +3,8 @@
 from msgspec import field
 
 from autoscaler.model.kube.meta import Fields, Int32, ObjectMeta
-from autoscaler.model.kube.pod import Owner
-from autoscaler.model.kube.podspec import Present
+from autoscaler.model.kube.pods.pod import Owner
+from autoscaler.model.kube.pods.spec import Present
 from autoscaler.model.quantity import ResourceList, parse_list
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.reasons import Reason

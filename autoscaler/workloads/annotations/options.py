@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.settings import JobRule, Settings
 from autoscaler.model.times import parse_duration, parse_time
-from autoscaler.workloads.enforcement import within_rule, written
+from autoscaler.workloads.annotations.enforcement import within_rule, written
 
 PREFIX = "autoscale/"
 LAST_RESIZE = PREFIX + "last-resize"

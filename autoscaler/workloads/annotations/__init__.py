@@ -1,0 +1,1 @@
+"""The `autoscale/…` annotations: those that users set, and those that `autoscale` writes."""
