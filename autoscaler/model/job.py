@@ -18,7 +18,7 @@ _SETTLING = 60  # In restart costs, so that evening out small differences takes 
 
 
 class JobKey(NamedTuple):
-    """Sorts as the plan lists jobs."""
+    """What tells one job from every other. It sorts as the plan lists jobs."""
 
     namespace: str
     name: str

@@ -14,14 +14,14 @@ _HOURS = re.compile(r"([0-9]{1,2}):([0-5][0-9])-([0-9]{1,2}):([0-5][0-9])")
 _LONGEST = 200
 
 
-class Period(NamedTuple):
+class SchedulePeriod(NamedTuple):
     """One stretch of a schedule's hours, in seconds since 1970."""
 
     start: float
     end: float
 
 
-ALWAYS = Period(-math.inf, math.inf)
+ALWAYS = SchedulePeriod(-math.inf, math.inf)
 
 
 class Schedule(NamedTuple):
@@ -32,17 +32,19 @@ class Schedule(NamedTuple):
     end: int
     zone: ZoneInfo
 
-    def period(self, now: float) -> Period:
+    def period(self, now: float) -> SchedulePeriod:
         """The one that `now` is in, or else the next. Those that touch are one."""
         if len(self.days) == len(_DAYS) and self.end - self.start == _DAY:
             return ALWAYS
         # Adding to an aware time moves its wall clock, so the hours keep their place when the clocks change.
         today = datetime.combine(datetime.fromtimestamp(now, self.zone).date(), time(), self.zone)
-        periods: list[Period] = []
+        periods: list[SchedulePeriod] = []
         for day in (today + timedelta(days=offset) for offset in range(-8, 16)):
             start, end = ((day + timedelta(minutes=minutes)).timestamp() for minutes in (self.start, self.end))
             if day.weekday() in self.days and start < end:
-                periods.append(Period(periods.pop().start if periods and periods[-1].end >= start else start, end))
+                periods.append(
+                    SchedulePeriod(periods.pop().start if periods and periods[-1].end >= start else start, end)
+                )
         return next(period for period in periods if now < period.end)
 
 

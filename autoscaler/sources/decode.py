@@ -101,7 +101,7 @@ class _Name(Fields, frozen=True):
     namespace: Any = ""
 
 
-class _Named(Fields, frozen=True):
+class _NamedObject(Fields, frozen=True):
     """Any object, read for its name alone."""
 
     metadata: _Name = _Name()
@@ -109,7 +109,7 @@ class _Named(Fields, frozen=True):
 
 def _name(data: bytes | msgspec.Raw) -> str:
     try:
-        meta = msgspec.json.decode(data, type=_Named).metadata
+        meta = msgspec.json.decode(data, type=_NamedObject).metadata
     except ValueError:
         return "?"
     return f"{meta.namespace}/{meta.name}" if meta.namespace else str(meta.name)

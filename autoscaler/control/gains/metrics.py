@@ -15,7 +15,7 @@ _BY_JOB_TOO = {
 }
 
 
-class Series(NamedTuple):
+class MetricSeries(NamedTuple):
     """One metric, with its values by their labels' values."""
 
     is_counter: bool
@@ -25,7 +25,7 @@ class Series(NamedTuple):
     labels: tuple[str, ...] = ()
 
 
-def gain_series(accounts: GainAccounts) -> Iterator[Series]:
+def gain_series(accounts: GainAccounts) -> Iterator[MetricSeries]:
     """Runs on another thread, so it copies each dict in one step."""
     sample, teams, totals, since = accounts.sample, dict(accounts.teams), accounts.jobs, accounts.waiting_since
     for field, text in (
@@ -33,15 +33,17 @@ def gain_series(accounts: GainAccounts) -> Iterator[Series]:
         ("waited_pods", "Pods that have had to wait for room."),
         ("wait_seconds", "The time that pods have waited for room."),
     ):
-        yield Series(True, field, text, {key: getattr(own, field) for key, own in teams.items()}, _TEAM)
-    yield Series(True, "team_resizes", "Resizes.", {key: own.resizes for key, own in teams.items()}, _TEAM)
+        yield MetricSeries(True, field, text, {key: getattr(own, field) for key, own in teams.items()}, _TEAM)
+    yield MetricSeries(True, "team_resizes", "Resizes.", {key: own.resizes for key, own in teams.items()}, _TEAM)
     if accounts.recorder:
-        yield Series(False, "recording", "0 while --record cannot write.", {(): accounts.recorder.store.healthy})
+        yield MetricSeries(False, "recording", "0 while --record cannot write.", {(): accounts.recorder.store.healthy})
     if not sample:
         return
     keys = {n: (f.namespace, f.kind, f.name, f.part, f.team) for n, (f, _, _) in sample.jobs.items() if n in totals}
     for field, text in (*_BY_JOB_TOO.items(), ("resizes", "A job's resizes.")):
-        yield Series(True, f"job_{field}", text, {key: getattr(totals[n], field) for n, key in keys.items()}, _JOB)
+        yield MetricSeries(
+            True, f"job_{field}", text, {key: getattr(totals[n], field) for n, key in keys.items()}, _JOB
+        )
     jobs = {key: sample.jobs[number] for number, key in keys.items()}
     gains = {k: change(parse_curve(f.measured), f.submitted, holding.size) for k, (f, holding, _) in jobs.items()}
     for name, text, values in (
@@ -50,8 +52,10 @@ def gain_series(accounts: GainAccounts) -> Iterator[Series]:
         ("planned_gpus", "What a dry run would add.", {k: job.decision.planned_gpus for k, job in jobs.items()}),
         ("speedup_ratio", "How much faster it was measured to be than at its submitted size.", gains),
     ):
-        yield Series(False, f"job_{name}", text, {k: value for k, value in values.items() if value is not None}, _JOB)
+        yield MetricSeries(
+            False, f"job_{name}", text, {k: value for k, value in values.items() if value is not None}, _JOB
+        )
     longest = dict.fromkeys(teams, 0.0)
     for number, pod in sample.waiting.items():
         longest[pod[:2]] = max(longest.get(pod[:2], 0), accounts.now - since.get(number, accounts.now))
-    yield Series(False, "longest_wait_seconds", "Of the pods that wait for room now.", longest, _TEAM)
+    yield MetricSeries(False, "longest_wait_seconds", "Of the pods that wait for room now.", longest, _TEAM)

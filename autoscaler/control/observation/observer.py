@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from autoscaler.control.observation.annotations import measured_annotations
 from autoscaler.control.observation.measurement import Measurement
-from autoscaler.control.observation.sampler import LogCursor, LogLines, Sampler, Series
+from autoscaler.control.observation.sampler import LogCursor, LogLines, QueryResults, Sampler
 from autoscaler.control.writer import Writer
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.pods.pod import Pod
@@ -138,10 +138,10 @@ class Observer:
             self._write_at.pop(key, None)
         self.measurements = measurements
 
-    def _take(self, result: Series | LogLines | Exception) -> None:
+    def _take(self, result: QueryResults | LogLines | Exception) -> None:
         if isinstance(result, Exception):
             raise result
-        if isinstance(result, Series):
+        if isinstance(result, QueryResults):
             self._querying, self._answered = False, result.at
             for measurement in self.measurements.values() if result.speeds or result.progress else ():
                 measurement.add_series(self._series, *result)

@@ -28,7 +28,7 @@ _READERS, _READS_A_SECOND = 4, 20
 _OLDEST_LINE = 600
 
 
-class Series(NamedTuple):
+class QueryResults(NamedTuple):
     """What Prometheus answered. Empty if it did not."""
 
     at: float
@@ -63,12 +63,12 @@ class Sampler:
     """The requests that wait for a thread, and the results that wait for the loop."""
 
     def __init__(self, api: Api, settings: SpeedSettings, clock: Clock, wake: Callable[[], None]) -> None:
-        self.results: SimpleQueue[Series | LogLines | Exception] = SimpleQueue()
+        self.results: SimpleQueue[QueryResults | LogLines | Exception] = SimpleQueue()
         self.reads: Counter[tuple[str, str]] = Counter()
         """By source and outcome."""
         self._api, self._settings, self._clock, self._wake = api, settings, clock, wake
-        self._queries: SimpleQueue[Callable[[], Series | LogLines] | None] = SimpleQueue()
-        self._logs: SimpleQueue[Callable[[], Series | LogLines] | None] = SimpleQueue()
+        self._queries: SimpleQueue[Callable[[], QueryResults | LogLines] | None] = SimpleQueue()
+        self._logs: SimpleQueue[Callable[[], QueryResults | LogLines] | None] = SimpleQueue()
         self._prometheus = Prometheus(settings.prometheus) if settings.prometheus else None
         self._failing: set[str] = set()
         self._closed = threading.Event()
@@ -87,7 +87,7 @@ class Sampler:
     def read(self, key: JobKey, cursor: LogCursor, pod: Pod, since: float) -> None:
         self._logs.put(partial(self._read, key, cursor, pod, since))
 
-    def _work(self, queue: SimpleQueue[Callable[[], Series | LogLines] | None]) -> None:
+    def _work(self, queue: SimpleQueue[Callable[[], QueryResults | LogLines] | None]) -> None:
         while (task := queue.get()) and not self._closed.is_set():
             started = time.monotonic()
             try:
@@ -99,7 +99,7 @@ class Sampler:
             else:
                 self._closed.wait(started + _READERS / _READS_A_SECOND - time.monotonic())
 
-    def _query(self) -> Series:
+    def _query(self) -> QueryResults:
         settings = self._settings.prometheus
         assert self._prometheus and settings
         at, answers = self._clock(), list[ByPod]()
@@ -111,7 +111,7 @@ class Sampler:
                     self._note("prometheus", name, None)
             except ClusterError as error:
                 self._note("prometheus", name, f"No samples from Prometheus's {name}: {error}")
-        return Series(at, *answers)
+        return QueryResults(at, *answers)
 
     def _read(self, key: JobKey, cursor: LogCursor, pod: Pod, since: float) -> LogLines:
         at, samples = self._clock(), []

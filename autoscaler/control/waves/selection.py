@@ -20,7 +20,7 @@ _WAVE_PODS = 1000
 """Controllers create some 20 pods a second. A larger wave would outlast the time that its pods are given to bind."""
 
 
-class _Growth(NamedTuple):
+class _PlannedGrowth(NamedTuple):
     """A planned growth, the pods that it adds, and when the job last had its turn."""
 
     plan: JobPlan
@@ -66,10 +66,10 @@ def next_wave(
     growths = []
     for job in growing:
         demands = [(contention.contender(fit.pod, growth=True), pods) for fit, pods in steps[job.key]]
-        growths.append(_Growth(job, demands, turns.get(job.key, 0)))
+        growths.append(_PlannedGrowth(job, demands, turns.get(job.key, 0)))
     emptying = sorted(set(going))
     wave = []
-    for job, demands, _ in sorted(growths, key=_Growth.order):
+    for job, demands, _ in sorted(growths, key=_PlannedGrowth.order):
         # A job that took room as it came free, pod by pod, would restart once for each.
         more_to_come = job.target != job.max and any(contender.room[emptying].any() for contender, _ in demands)
         if not more_to_come and contention.safe(demands):

@@ -13,7 +13,7 @@ from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.quantity import PODS
 from autoscaler.planning.kueue.flavors import assign, choices, on_flavor, suits, unassignable
 from autoscaler.planning.kueue.queues import LeftWaiting, Queue, Queues, kueue_is_absent, unread_queues
-from autoscaler.planning.kueue.requests import Request, name_of, requests_of, unfinished_workloads, usage_of
+from autoscaler.planning.kueue.requests import KueueRequest, name_of, requests_of, unfinished_workloads, usage_of
 from autoscaler.planning.kueue.tree import FlavorResource, QuotaHolder, Usage
 
 _NOT_CHECKED = (
@@ -167,11 +167,11 @@ class Accounts:
             account.least = min(job.size, len(held))
         return account
 
-    def _from_templates(self, job: Job) -> Iterator[Request]:
+    def _from_templates(self, job: Job) -> Iterator[KueueRequest]:
         pods = {id(t): (t, a.pod) for t, a in zip(job.templates, admit_replica(self._cluster, job), strict=True)}
         for key, count in Counter(map(id, job.templates)).items():
             template, pod = pods[key]
-            yield Request("", count, template, {name: n for name, n in pod.requests.items() if n} | {PODS: 1})
+            yield KueueRequest("", count, template, {name: n for name, n in pod.requests.items() if n} | {PODS: 1})
 
     def _settle(self, account: Account, job: Job, admitted: int, proposed: bool) -> None:
         """Charges for a resize that Kueue has yet to answer."""

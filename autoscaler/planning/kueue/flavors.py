@@ -11,7 +11,7 @@ from autoscaler.model.kube.pods.shape import shape_of
 from autoscaler.model.kube.pods.spec import PodSpec, PodTemplate
 from autoscaler.model.quantity import PODS
 from autoscaler.planning.kueue.queues import Queue
-from autoscaler.planning.kueue.requests import Request, usage_of
+from autoscaler.planning.kueue.requests import KueueRequest, usage_of
 from autoscaler.planning.kueue.tree import FlavorResource
 
 _MOST_CHOICES = 16
@@ -37,7 +37,7 @@ def on_flavor(template: PodTemplate, flavor: ResourceFlavorSpec) -> PodTemplate:
     return replace(template, spec=spec)
 
 
-def unassignable(queue: Queue, requests: Sequence[Request]) -> str | None:
+def unassignable(queue: Queue, requests: Sequence[KueueRequest]) -> str | None:
     """Why no amount of free quota would give these pods flavors."""
     covered = {PODS, *(name for group in queue.spec.resource_groups for name in group.covered_resources)}
     for request in requests:
@@ -48,7 +48,7 @@ def unassignable(queue: Queue, requests: Sequence[Request]) -> str | None:
     return None
 
 
-def assign(queue: Queue, requests: Sequence[Request]) -> list[Request] | None:
+def assign(queue: Queue, requests: Sequence[KueueRequest]) -> list[KueueRequest] | None:
     """The requests with the flavors that Kueue would give them now. None if it would keep them waiting."""
     assigned, taken = [], Counter[FlavorResource]()
     for request in requests:
@@ -67,10 +67,10 @@ def assign(queue: Queue, requests: Sequence[Request]) -> list[Request] | None:
     return assigned
 
 
-def choices(queue: Queue, requests: Sequence[Request]) -> Iterator[list[Request]]:
+def choices(queue: Queue, requests: Sequence[KueueRequest]) -> Iterator[list[KueueRequest]]:
     """Ways to give them flavors, whatever is free, in the queue's order of preference."""
 
-    def chosen(request: Request, preferred: Mapping[int, str]) -> Request:
+    def chosen(request: KueueRequest, preferred: Mapping[int, str]) -> KueueRequest:
         flavors: dict[str, str] = {}
         for group in _groups(queue, request):
             names = _suitable(queue, group, request)
@@ -85,11 +85,11 @@ def choices(queue: Queue, requests: Sequence[Request]) -> Iterator[list[Request]
         yield [chosen(request, dict(zip(suitable, names, strict=True))) for request in requests]
 
 
-def _groups(queue: Queue, request: Request) -> list[ResourceGroup]:
+def _groups(queue: Queue, request: KueueRequest) -> list[ResourceGroup]:
     return [group for group in queue.spec.resource_groups if request.each.keys() & group.covered_resources]
 
 
-def _suitable(queue: Queue, group: ResourceGroup, request: Request) -> list[str]:
+def _suitable(queue: Queue, group: ResourceGroup, request: KueueRequest) -> list[str]:
     return [flavor.name for flavor in group.flavors if suits(queue.flavors[flavor.name], request.template.spec)]
 
 

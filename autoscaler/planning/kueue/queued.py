@@ -13,7 +13,7 @@ from autoscaler.model.times import parse_time
 from autoscaler.planning.capacity import Capacity, PodSet, size_key
 from autoscaler.planning.kueue.flavors import on_flavor, unassignable
 from autoscaler.planning.kueue.queues import Queue
-from autoscaler.planning.kueue.requests import Request, job_name, name_of, requests_of
+from autoscaler.planning.kueue.requests import KueueRequest, job_name, name_of, requests_of
 from autoscaler.planning.pending.demand import Demand
 
 # The reasons that Kueue gives a Workload which lacks more than quota.
@@ -44,7 +44,7 @@ class Queued:
         return parse_time(stamp) if stamp else 0
 
     @cached_property
-    def requests(self) -> list[Request]:
+    def requests(self) -> list[KueueRequest]:
         return [request for request in requests_of(self.capacity.cluster, self.workload) if request.pods]
 
     @cached_property
@@ -63,7 +63,7 @@ class Queued:
             return f"Kueue has yet to queue it again ({backing_off.reason})"
         return unassignable(self.queue, self.requests)
 
-    def demand(self, requests: Sequence[Request]) -> Demand:
+    def demand(self, requests: Sequence[KueueRequest]) -> Demand:
         """The pods of these requests, on the nodes of their flavors."""
         capacity, pod_sets, refusal = self.capacity, [], None
         for request in requests:

@@ -10,7 +10,7 @@ from autoscaler.model.kube.kueue import KUEUE_GROUP, QUEUE_KINDS
 from autoscaler.model.kube.kueue.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from autoscaler.model.kube.kueue.workload import KueueWorkload
 from autoscaler.model.quantity import format_amount
-from autoscaler.planning.kueue.requests import Request, requests_of, usage_of
+from autoscaler.planning.kueue.requests import KueueRequest, requests_of, usage_of
 from autoscaler.planning.kueue.tree import FlavorResource, QuotaHolder, Usage, units
 
 
@@ -64,7 +64,7 @@ class Queue(QuotaHolder):
             f"and {free} of the {need} needed can be had{cohort}"
         )
 
-    def unjudged(self, requests: Sequence[Request]) -> str | None:
+    def unjudged(self, requests: Sequence[KueueRequest]) -> str | None:
         """What Kueue would ask of pods with these flavors, beside quota."""
         flavors = {name for request in requests for name in request.flavors.values()}
         for check in self.spec.admission_checks_strategy.admission_checks:
@@ -74,7 +74,7 @@ class Queue(QuotaHolder):
             return "Kueue must place its pods by topology, which is not modelled"
         return None
 
-    def by_topology(self, requests: Sequence[Request]) -> bool:
+    def by_topology(self, requests: Sequence[KueueRequest]) -> bool:
         """Whether Kueue itself picks the nodes of these pods, and so admits them only when they have room."""
         return any(self.flavors[name].topology_name for request in requests for name in request.flavors.values())
 

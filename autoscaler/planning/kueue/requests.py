@@ -18,7 +18,7 @@ Flavors = Mapping[str, str]
 """For each resource of a pod set, its flavor."""
 
 
-class Request(NamedTuple):
+class KueueRequest(NamedTuple):
     """One pod set, with what Kueue charges for each of its pods."""
 
     name: str
@@ -56,7 +56,7 @@ def queue_order(workload: KueueWorkload) -> tuple[int, str, str]:
     return -workload.spec.priority, workload.metadata.creation_timestamp or "~", name_of(workload)
 
 
-def requests_of(cluster: Cluster, workload: KueueWorkload) -> Iterator[Request]:
+def requests_of(cluster: Cluster, workload: KueueWorkload) -> Iterator[KueueRequest]:
     """What it holds or, while it is queued, the least that Kueue would admit it with."""
     status = workload.status
     assigned = {a.name: a for a in status.admission.pod_set_assignments} if status.admission else {}
@@ -74,10 +74,10 @@ def requests_of(cluster: Cluster, workload: KueueWorkload) -> Iterator[Request]:
         else:
             each = admit(cluster, workload.metadata.namespace, pod_set.template).pod.requests
         each = {resource: amount for resource, amount in each.items() if amount} | {PODS: 1}
-        yield Request(name, pods, pod_set.template, each, flavors, pod_set.topology_request != TopologyRequest())
+        yield KueueRequest(name, pods, pod_set.template, each, flavors, pod_set.topology_request != TopologyRequest())
 
 
-def usage_of(requests: Sequence[Request]) -> Usage:
+def usage_of(requests: Sequence[KueueRequest]) -> Usage:
     usage = Counter[FlavorResource]()
     for request in requests:
         for resource, flavor in request.flavors.items():

@@ -9,7 +9,7 @@ from autoscaler.planning.kueue.accounts import Accounts
 from autoscaler.planning.kueue.flavors import assign, choices
 from autoscaler.planning.kueue.queued import Queued
 from autoscaler.planning.kueue.queues import LeftWaiting, Queue
-from autoscaler.planning.kueue.requests import Request, name_of, queue_order, usage_of
+from autoscaler.planning.kueue.requests import KueueRequest, name_of, queue_order, usage_of
 from autoscaler.planning.kueue.starting import starting
 from autoscaler.planning.kueue.tree import QuotaHolder
 from autoscaler.planning.pending.demand import Demand
@@ -100,7 +100,7 @@ class _Server:
         first = next((other for other in queued.queue.left_waiting if other.priority >= queued.priority), None)
         return f"the queue is StrictFIFO, and {first.name} is ahead of it" if first and queued.queue.strict else None
 
-    def _await_admission(self, queued: Queued, requests: list[Request]) -> None:
+    def _await_admission(self, queued: Queued, requests: list[KueueRequest]) -> None:
         """Its room is kept only for a while, lest an outage of Kueue hold up the jobs outside it."""
         queue, demand = queued.queue, queued.demand(requests)
         resized = (planned.job.last_resize or 0 for planned in self._jobs[queue.root])
@@ -130,7 +130,7 @@ class _Server:
             refusals.append(why)
         return refusals[0]
 
-    def _try(self, queued: Queued, wanted: list[Request]) -> str | None:
+    def _try(self, queued: Queued, wanted: list[KueueRequest]) -> str | None:
         queue, usage = queued.queue, usage_of(wanted)
         lacks = next((queue.describe(key, usage[key]) for key in queue.shortfall(usage)), "")
         if lacks and self._reclaimer.budget_spent:
@@ -158,7 +158,7 @@ class _Server:
                 planned.reasons.shrink(Reason("make-room", f"gives way to {queued.key}, which waits in {queue}"))
         return None
 
-    def _free_quota(self, queued: Queued, wanted: list[Request]) -> list[JobState]:
+    def _free_quota(self, queued: Queued, wanted: list[KueueRequest]) -> list[JobState]:
         """Shrinks the jobs whose Workloads have the lowest priority first."""
         queue, usage, levels = queued.queue, usage_of(wanted), dict[int, set[JobState]]()
 
@@ -187,7 +187,7 @@ class _Server:
                     trial.keep()
         return [planned for planned in gave if planned.target < before[planned]]
 
-    def _rival(self, queued: Queued, requests: list[Request]) -> str | None:
+    def _rival(self, queued: Queued, requests: list[KueueRequest]) -> str | None:
         """A Workload that would get the freed quota instead. Among queues, those that need not borrow lead."""
         order, seen = (queued.queue.would_borrow(usage_of(requests)), queue_order(queued.workload)), set()
         sharing = {queue for queue in self._accounts.queues.by_name.values() if queue.root is queued.queue.root}
@@ -216,7 +216,7 @@ class _Server:
         team = self._reservations.team_of(demand)
         return Constraints(priority, team_rule=TeamRule.for_need(team, demand.requests) if team else None)
 
-    def _keep_quota(self, queued: Queued, requests: Sequence[Request]) -> None:
+    def _keep_quota(self, queued: Queued, requests: Sequence[KueueRequest]) -> None:
         del self._waiting[queued]
         queued.queue.charge(usage := usage_of(requests))
         for key in usage:

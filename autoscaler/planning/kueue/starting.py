@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterator
 
 from autoscaler.planning.kueue.accounts import Accounts
 from autoscaler.planning.kueue.queued import Queued
-from autoscaler.planning.kueue.requests import Request
+from autoscaler.planning.kueue.requests import KueueRequest
 from autoscaler.planning.kueue.tree import QuotaHolder
 from autoscaler.planning.state import PlanState
 
 
 def starting(
     state: PlanState, accounts: Accounts, roots: Collection[QuotaHolder]
-) -> Iterator[tuple[Queued, list[Request]]]:
+) -> Iterator[tuple[Queued, list[KueueRequest]]]:
     """Each such Workload beneath these roots, and its pods that nothing else in the plan stands for."""
     capacity = state.capacity
     due = {(planned.job.key.namespace, planned.job.key.name) for planned in state.all_jobs if planned.job.replicas}

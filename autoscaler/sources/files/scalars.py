@@ -19,7 +19,7 @@ class TypedInt(int):
 
 
 class TypedFloat(float):
-    """Likewise, for `1.10`."""
+    """A number such as `1.10`, of which `str` gives what was typed."""
 
     text: str
 
@@ -29,7 +29,7 @@ class TypedFloat(float):
 
 @dataclass(frozen=True)
 class TypedBool:
-    """Likewise, for `yes` and `True`."""
+    """A boolean such as `yes` or `True`, of which `str` gives what was typed."""
 
     value: bool
     text: str

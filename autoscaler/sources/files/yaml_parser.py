@@ -39,7 +39,7 @@ _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
 class _Stream:
-    """Feeds libyaml without a copy of the whole file."""
+    """A file's bytes as a stream, so that libyaml needs no copy of them all."""
 
     def __init__(self, data: Data) -> None:
         self._data, self._offset = data, 0

@@ -108,7 +108,7 @@ def describe(verb: str, resource: ApiResource) -> str:
 
 
 class Api:
-    """Safe to share between threads."""
+    """One API server, and the credentials for it. Safe to share between threads."""
 
     def __init__(self, kubeconfig: str | None, credentials: Credentials) -> None:
         self.server = credentials.server

@@ -31,7 +31,7 @@ from autoscaler.workloads.fields.paths import Body, text
 _KUBELET_MAX_PODS = 110
 
 
-class _Change(NamedTuple):
+class _ManifestChange(NamedTuple):
     """What one manifest does to the cluster."""
 
     manifest: Manifest
@@ -45,7 +45,7 @@ def lay_over(cluster: Cluster, paths: Iterable[StrPath], settings: Settings, kee
     decoder = Decoder(settings)
     # `helm template` leaves the namespace to the command that applies it, as in `kubectl apply -n`.
     namespace = settings.namespaces[0] if len(settings.namespaces) == 1 else "default"
-    changes: dict[tuple[str, ...], _Change] = {}
+    changes: dict[tuple[str, ...], _ManifestChange] = {}
     for path in paths:
         with nesting_refused(path):
             for change in _read(path, decoder, namespace, cluster):
@@ -67,7 +67,7 @@ def lay_over(cluster: Cluster, paths: Iterable[StrPath], settings: Settings, kee
             cluster.add(replace(pod, unschedulable=False))
 
 
-def _read(path: StrPath, decoder: Decoder, namespace: str, cluster: Cluster) -> Iterator[_Change]:
+def _read(path: StrPath, decoder: Decoder, namespace: str, cluster: Cluster) -> Iterator[_ManifestChange]:
     """Warns of each workload that it leaves out."""
 
     def other_kind(fields: Body) -> Body | None:
@@ -91,12 +91,12 @@ def _read(path: StrPath, decoder: Decoder, namespace: str, cluster: Cluster) -> 
                     name = given.get("generateName") if given.get("name") is None else given["name"]
                     metadata = given | {"name": name, "namespace": given.get("namespace") or namespace}
                     named = Manifest(manifest.resource, fields | {"metadata": metadata})
-                    yield _Change(named, named.decode(decoder), bool(given.get("namespace")), place)
+                    yield _ManifestChange(named, named.decode(decoder), bool(given.get("namespace")), place)
             except InputError as error:
                 raise InputError(f"{place()}: {error}") from None
 
 
-def _namesakes(cluster: Cluster, changes: Iterable[_Change]) -> Iterator[str]:
+def _namesakes(cluster: Cluster, changes: Iterable[_ManifestChange]) -> Iterator[str]:
     """A change to a job must not be taken for a second job just because its manifest leaves the namespace out."""
     elsewhere = {key._replace(namespace=""): key.namespace for key in sorted(cluster.workloads, reverse=True)}
     for _, obj, names_namespace, _ in changes:
@@ -109,7 +109,7 @@ def _namesakes(cluster: Cluster, changes: Iterable[_Change]) -> Iterator[str]:
             )
 
 
-def _uncounted(cluster: Cluster, decoder: Decoder, changes: Iterable[_Change]) -> set[str]:
+def _uncounted(cluster: Cluster, decoder: Decoder, changes: Iterable[_ManifestChange]) -> set[str]:
     """A job that has not opted in is not listed, so nothing else would say that it adds no pods."""
     warnings = set()
     for workload in (cluster.workloads[c.obj.key] for c in changes if isinstance(c.obj, Workload)):
@@ -121,7 +121,7 @@ def _uncounted(cluster: Cluster, decoder: Decoder, changes: Iterable[_Change]) -
     return warnings
 
 
-def _apply(cluster: Cluster, decoder: Decoder, change: _Change, keep_sizes: bool) -> bool:
+def _apply(cluster: Cluster, decoder: Decoder, change: _ManifestChange, keep_sizes: bool) -> bool:
     """Returns whether anything has changed."""
     manifest, new = change.manifest, change.obj
     cluster.unreadable.pop((manifest.resource.group, *identity(new)[1:]), None)

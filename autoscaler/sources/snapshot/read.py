@@ -30,7 +30,7 @@ from autoscaler.sources.files.manifests import (
     read_path,
 )
 from autoscaler.sources.files.scalars import Batch
-from autoscaler.sources.snapshot.write import OPTIONAL_KINDS, Record, read_record, workload_name
+from autoscaler.sources.snapshot.write import OPTIONAL_KINDS, SnapshotRecord, read_record, workload_name
 
 NO_PODS = "The snapshot has nodes but no running or waiting pods, so the cluster looks empty. Were pods saved, with -A?"
 _WHOLE_DUMP = "APIService"
@@ -49,7 +49,7 @@ def read_snapshot(
     paths: Iterable[StrPath], settings: Settings, progress: Callable[[str, int], None] | None = None
 ) -> Cluster:
     """One cluster from files, folders and `-`, whatever their order. Raises InputError."""
-    paths, reader = list(paths), _Reader(Decoder(settings), progress)
+    paths, reader = list(paths), _SnapshotReader(Decoder(settings), progress)
     for path in paths:
         with no_garbage_collection(), nesting_refused(path):
             for batches in read_path(path):
@@ -59,7 +59,7 @@ def read_snapshot(
     return reader.finish()
 
 
-class _Reader:
+class _SnapshotReader:
     """The cluster read so far, and which kinds its files can tell about."""
 
     def __init__(self, decoder: Decoder, progress: Callable[[str, int], None] | None) -> None:
@@ -68,14 +68,14 @@ class _Reader:
         self._count = 0
         self._finished: set[Key] = set()
         self._others: dict[tuple[str, ...], Object] = {}
-        self._records: list[Record] = []
+        self._records: list[SnapshotRecord] = []
         self._known: set[str] = set()
         """The kinds that some file can tell about."""
         self._warnings: set[str] = set()
 
     def read_file(self, batches: Iterable[Batch]) -> None:
         found: set[str] = set()
-        records: list[Record] = []
+        records: list[SnapshotRecord] = []
         noted = None
         for batch in batches:
             index = None
@@ -132,7 +132,7 @@ class _Reader:
         cluster.warnings = list(dict.fromkeys(warnings + sorted(self._warnings) + ([] if cluster.pods else [NO_PODS])))
         return cluster
 
-    def _note_list(self, header: dict[str, Any], found: set[str], records: list[Record]) -> None:
+    def _note_list(self, header: dict[str, Any], found: set[str], records: list[SnapshotRecord]) -> None:
         if "autoscale" in header and (record := read_record(header["autoscale"])) not in records:
             records.append(record)
         if resource := self._decoder.resource(str(header.get("apiVersion")), listed_kind(header)):

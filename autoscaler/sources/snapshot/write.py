@@ -35,7 +35,7 @@ class _Versioned(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True
     format_version: int
 
 
-class Record(_Versioned, frozen=True):
+class SnapshotRecord(_Versioned, frozen=True):
     """The list's `autoscale` field."""
 
     taken_at: str
@@ -58,14 +58,14 @@ def workload_name(workload: Workload) -> str:
     return f"{workload.resource.plural}.{workload.resource.group}/{workload.namespace}/{workload.name}"
 
 
-def read_record(fields: Any) -> Record:
+def read_record(fields: Any) -> SnapshotRecord:
     if isinstance(fields, dict):
         fields = {key: plain(value) for key, value in fields.items() if value is not None}
     try:
         # The version first, since the other fields may have changed with it.
         version = msgspec.convert(fields, _Versioned, strict=False).format_version
         if version <= FORMAT_VERSION:
-            return msgspec.convert(fields, Record, strict=False)
+            return msgspec.convert(fields, SnapshotRecord, strict=False)
     except ValueError as error:
         raise InputError(f"the snapshot's `autoscale` field is damaged: {error}") from None
     raise InputError(
@@ -75,7 +75,7 @@ def read_record(fields: Any) -> Record:
 
 def write_snapshot(cluster: Cluster, path: StrPath, taken_at: float) -> None:
     """As JSON, unless the name ends in .yaml or .yml; gzipped for .gz; to standard output for `-`."""
-    record = Record(
+    record = SnapshotRecord(
         format_version=FORMAT_VERSION,
         taken_at=format_time(taken_at),
         read=sorted(OPTIONAL_KINDS - cluster.unread.keys()),

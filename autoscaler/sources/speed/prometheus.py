@@ -17,7 +17,7 @@ TIMEOUT = 10
 _LARGEST_ANSWER = 64 << 20
 
 
-class _Pod(msgspec.Struct):
+class _PodLabels(msgspec.Struct):
     """The labels of a series that say whose it is."""
 
     namespace: str = ""
@@ -27,7 +27,7 @@ class _Pod(msgspec.Struct):
 class _Series(msgspec.Struct):
     """One series, with its time and value."""
 
-    metric: _Pod
+    metric: _PodLabels
     value: tuple[float, str] = (0, "NaN")
 
 

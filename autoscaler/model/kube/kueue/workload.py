@@ -11,7 +11,7 @@ from autoscaler.model.times import parse_time
 
 
 class SliceAnnotations(Fields, frozen=True):
-    """Kueue makes a new Workload for each growth of an elastic job. It names the one before as NAMESPACE/NAME."""
+    """The Workload that this one replaces, as NAMESPACE/NAME. Kueue makes one for each growth of an elastic job."""
 
     replaces: str = field(default="", name="kueue.x-k8s.io/workload-slice-replacement-for")
 
@@ -100,7 +100,7 @@ class ReclaimablePods(Fields, frozen=True):
 
 
 class WorkloadCondition(Fields, frozen=True):
-    """Without its message, which Kueue rewrites at each attempt."""
+    """One of a Workload's conditions, without its message, which Kueue rewrites at each attempt."""
 
     type: str = ""
     status: str = ""

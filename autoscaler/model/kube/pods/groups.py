@@ -24,7 +24,7 @@ class PodGroupSpec(Fields, frozen=True):
 
 
 class PodGroupStatus(Fields, frozen=True):
-    """It has conditions once the scheduler has tried the gang."""
+    """A PodGroup's status. It has conditions once the scheduler has tried the gang."""
 
     conditions: tuple[Present, ...] = ()
 
