@@ -5,7 +5,8 @@ import logging
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
-from autoscaler.sources.kube.client import Api, ApiError
+from autoscaler.sources.kube.client import Api
+from autoscaler.sources.kube.errors import ApiError
 from autoscaler.sources.kube.events import ObjectReference, PastWarning, past_warnings, post_event
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,8 @@ from autoscaler.model.plan import JobPlan
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
-from autoscaler.sources.kube.client import Api, ApiError, describe
+from autoscaler.sources.kube.client import Api, describe
+from autoscaler.sources.kube.errors import ApiError
 from autoscaler.sources.kube.events import PastWarning, reference_to, uid_of
 from autoscaler.sources.kube.informer import Informer
 from autoscaler.workloads import Patch, is_outdated, size_writer

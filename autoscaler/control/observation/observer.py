@@ -17,7 +17,8 @@ from autoscaler.model.limits import JobLimits
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
 from autoscaler.planning.obstacles.evidence import FIRST_SPEED
-from autoscaler.sources.kube.client import Api, ApiError
+from autoscaler.sources.kube.client import Api
+from autoscaler.sources.kube.errors import ApiError
 from autoscaler.sources.kube.informer import Informer
 from autoscaler.sources.speed.formats import line_formats
 from autoscaler.sources.speed.lines import LogReader

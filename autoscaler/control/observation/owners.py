@@ -13,7 +13,7 @@ from autoscaler.model.settings import Settings
 from autoscaler.planning.evidence.records import due
 from autoscaler.planning.pausing.hold import granted
 from autoscaler.planning.policies.policy import policy_named
-from autoscaler.sources.kube.client import ApiError
+from autoscaler.sources.kube.errors import ApiError
 from autoscaler.sources.kube.informer import Informer
 from autoscaler.workloads.annotations.options import RECORD
 from autoscaler.workloads.annotations.recorded import record_text

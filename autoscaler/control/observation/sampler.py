@@ -17,7 +17,8 @@ from autoscaler.model.job import JobKey
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.settings import SpeedSettings
 from autoscaler.model.times import Clock
-from autoscaler.sources.kube.client import Api, ApiError
+from autoscaler.sources.kube.client import Api
+from autoscaler.sources.kube.errors import ApiError
 from autoscaler.sources.speed.lines import LineSample, LogReader
 from autoscaler.sources.speed.logs import log_tail
 from autoscaler.sources.speed.prometheus import Prometheus

@@ -1,46 +1,29 @@
-"""Requests to the API server: raw JSON in and out, with timeouts, and failures in words that say what to do."""
+"""Requests to the API server: raw JSON in and out, with timeouts."""
 
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
-from http.client import IncompleteRead
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
 import urllib3
-from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionError, ReadTimeoutError, SSLError
+from urllib3.exceptions import HTTPError
 
-from autoscaler.model.errors import AutoscaleError, ClusterError
+from autoscaler.model.errors import AutoscaleError
 from autoscaler.model.kube.meta import ApiResource, Fields
-from autoscaler.model.kube.objects import FIELDS, FIELDS_IN_ANY_VERSION
-from autoscaler.sources.kube.kubeconfig import Credentials, load_credentials
+from autoscaler.sources.kube.auth.kubeconfig import Credentials, load_credentials
+from autoscaler.sources.kube.errors import LONGEST_RETRY_AFTER, ApiError, no_answer, refusal
 from autoscaler.workloads import FIELD_MANAGER
 
 T = TypeVar("T")
 
 _CONNECT_TIMEOUT = 10
 _PAGE_SIZE = 1000
-_LONGEST_RETRY_AFTER = 30
 _WHILE_BUSY = urllib3.Retry(
     4, connect=0, read=0, other=0, status_forcelist=[429], backoff_factor=1, backoff_jitter=0.25, raise_on_status=False
-).new(retry_after_max=_LONGEST_RETRY_AFTER)
-
-
-class ApiError(ClusterError):
-    """A request that failed, with the server's answer if there was one."""
-
-    def __init__(
-        self, message: str, status: int = 0, retry_after: float = 0, body: Mapping[str, Any] | None = None
-    ) -> None:
-        super().__init__(message)
-        self.status = status
-        """The HTTP status, or 0 when no answer came. A write may then have landed all the same."""
-        self.retry_after = retry_after
-        self.body = body or {}
-        """The Status object of the answer."""
+).new(retry_after_max=LONGEST_RETRY_AFTER)
 
 
 class Page(NamedTuple):
@@ -64,37 +47,6 @@ class _List(Fields, frozen=True):
 
     metadata: _ListMeta
     items: list[msgspec.Raw] | None
-
-
-class _Version(Fields, frozen=True):
-    """One version of an API group."""
-
-    group_version: str
-
-
-class _Group(Fields, frozen=True):
-    """An API group and its versions, the preferred one first."""
-
-    name: str
-    versions: tuple[_Version, ...] = ()
-
-
-class _Groups(Fields, frozen=True):
-    """The API groups that the server has."""
-
-    groups: tuple[_Group, ...]
-
-
-class _Resource(Fields, frozen=True):
-    """The plural name of a kind that is served."""
-
-    name: str
-
-
-class _Resources(Fields, frozen=True):
-    """The kinds that one version of a group serves."""
-
-    resources: tuple[_Resource, ...] | None = None
 
 
 def connect(kubeconfig: str | None, context: str | None) -> "Api":
@@ -143,36 +95,6 @@ class Api:
             if not page.metadata.next_page:
                 return
             query["continue"] = page.metadata.next_page
-
-    def served(self, resources: Sequence[ApiResource]) -> list[ApiResource]:
-        """Those that the cluster has. A workload kind comes in the cluster's preferred version if it lacks ours.
-
-        Listing would not tell: without permission, the answer is 403 whether or not the kind exists.
-        """
-        what = "discover the cluster's kinds"
-        groups = {g.name: [v.group_version for v in g.versions] for g in self.get(what, "/apis", _Groups).groups}
-
-        @cache
-        def plurals(version: str) -> set[str]:
-            try:
-                return {entry.name for entry in self.get(what, f"/apis/{version}", _Resources).resources or ()}
-            except ApiError as error:
-                if error.status >= 500:
-                    return {resource.plural for resource in resources}  # The list of each will tell.
-                if error.status != 404:
-                    raise
-                return set()
-
-        found = []
-        for resource in resources:
-            versions = sorted(groups.get(resource.group, ()), key=resource.api_version.__ne__)
-            if resource in FIELDS:  # Its fields are declared for some versions only.
-                versions = [v for v in versions if resource._replace(api_version=v) in FIELDS_IN_ANY_VERSION]
-            if not resource.group:
-                found.append(resource)
-            elif version := next((version for version in versions if resource.plural in plurals(version)), None):
-                found.append(resource._replace(api_version=version))
-        return found
 
     def request(
         self,
@@ -255,7 +177,7 @@ class Api:
                 response = send(self._renew(credentials))
             try:
                 if not 200 <= response.status < 300:
-                    raise self._refusal(what, response)
+                    raise refusal(what, response, self.server, self.context)
                 yield response
             finally:
                 # A stream that was left halfway must not be handed to the next request.
@@ -263,7 +185,7 @@ class Api:
                 response.release_conn()
         except (HTTPError, OSError) as error:
             cause = error.reason or error if isinstance(error, urllib3.exceptions.MaxRetryError) else error
-            raise ApiError(self._no_answer(what, cause, timeout)) from None
+            raise ApiError(no_answer(what, cause, self.server, timeout)) from None
 
     def _renew(self, stale: Credentials) -> Credentials:
         with self._renewing:
@@ -276,36 +198,3 @@ class Api:
                     raise ApiError(f"the kubeconfig now names {fresh.server}, not {self.server}. Start again.", 401)
                 self._credentials = fresh
             return self._credentials
-
-    def _refusal(self, what: str, response: urllib3.BaseHTTPResponse) -> ApiError:
-        try:
-            body = msgspec.json.decode(response.read(), type=dict[str, Any])
-        except msgspec.DecodeError:
-            body = {}
-        said = str(body.get("message") or response.reason).rstrip(".")
-        if response.status == 401:
-            whose = f"context {self.context!r}" if self.context else "this pod's ServiceAccount"
-            message = f"{self.server} refused the login of {whose}. Log in again, or renew its token or certificate."
-        elif response.status == 403 and " cannot " in said and "admission webhook" not in said:
-            message = f"no permission to {what} ({said.partition('forbidden: ')[2] or said}). Ask for a role with it."
-        else:
-            message = f"could not {what}: {said} (HTTP {response.status})"
-        wait = response.headers.get("Retry-After", "")
-        return ApiError(message, response.status, min(int(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 0, body)
-
-    def _no_answer(self, what: str, error: Exception, timeout: float) -> str:
-        advice = "Check that the cluster is up, and the kubeconfig's server, VPN and proxy."
-        if isinstance(error, urllib3.exceptions.ProxyError):
-            return f"cannot reach {self.server} through its proxy: {error.original_error}. {advice}"
-        if isinstance(error, NewConnectionError | ConnectTimeoutError):
-            cause = getattr(error.__cause__, "strerror", None) or "timed out"
-            if isinstance(error, NewConnectionError) and not error.__cause__:
-                cause = str(error).partition("connection: ")[2]  # That of a SOCKS proxy.
-            return f"cannot reach {self.server}: {cause}. {advice}"
-        if isinstance(error, ReadTimeoutError):
-            return f"could not {what}: {self.server} was silent for {timeout:g} s. {advice}"
-        if isinstance(error, SSLError) and "CERTIFICATE" in str(error):
-            return f"no trusted connection to {self.server}: {error}. Check the kubeconfig's certificates."
-        cause = error.args[-1] if error.args else error
-        detail = "" if isinstance(cause, IncompleteRead) else f" ({cause})"
-        return f"could not {what}: the connection to {self.server} broke{detail}"

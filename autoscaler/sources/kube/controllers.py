@@ -16,7 +16,8 @@ from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
 from autoscaler.sources.config.settings import settings_from
 from autoscaler.sources.config.summary import differences, summarise
-from autoscaler.sources.kube.client import Api, ApiError, describe
+from autoscaler.sources.kube.client import Api, describe
+from autoscaler.sources.kube.errors import ApiError
 from autoscaler.sources.kube.lease import APP_LABEL, LEASES, SETTINGS
 from autoscaler.workloads.fields.paths import get, items, text
 

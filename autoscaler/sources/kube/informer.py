@@ -23,7 +23,9 @@ from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
 from autoscaler.sources.decode import Decoder
-from autoscaler.sources.kube.client import Api, ApiError
+from autoscaler.sources.kube.client import Api
+from autoscaler.sources.kube.discovery import served_resources
+from autoscaler.sources.kube.errors import ApiError
 from autoscaler.sources.kube.list_once import mark_unread, may_go_unread, note_failure
 from autoscaler.sources.kube.reflector import Changed, Listed, Lost, Reflector, Report
 
@@ -142,10 +144,10 @@ class Informer:
         threading.Thread(target=run, daemon=True).start()
 
     def _discover(self) -> None:
-        self._inbox.put(self._api.served(self.decoder.resources))
+        self._inbox.put(served_resources(self._api, self.decoder.resources))
         while not self._stop.wait(self._discovery_interval):
             try:
-                self._inbox.put(self._api.served(self.decoder.resources))
+                self._inbox.put(served_resources(self._api, self.decoder.resources))
             except ApiError as error:
                 log.debug("%s", error)  # The watches report an outage, and the next round tries again.
 

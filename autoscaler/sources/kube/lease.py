@@ -13,7 +13,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from autoscaler.model.kube.meta import ApiResource
-from autoscaler.sources.kube.client import Api, ApiError, describe
+from autoscaler.sources.kube.client import Api, describe
+from autoscaler.sources.kube.errors import ApiError
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,9 @@ from autoscaler.model.kube.objects import FIELDS, FIELDS_IN_ANY_VERSION, NODES, 
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import Decoder
-from autoscaler.sources.kube.client import Api, ApiError, Page, describe
+from autoscaler.sources.kube.client import Api, Page, describe
+from autoscaler.sources.kube.discovery import served_resources
+from autoscaler.sources.kube.errors import ApiError
 from autoscaler.workloads.other_controllers import CONTROLLERS
 
 _CONTROLLER_KINDS = {resource.kind for resource in CONTROLLERS}
@@ -36,7 +38,7 @@ def read_cluster(api: Api, settings: Settings, progress: Callable[[str, int], No
         except Exception as error:
             arrived.put((resource, error))
 
-    served = api.served(decoder.resources)
+    served = served_resources(api, decoder.resources)
     listing: dict[ApiResource, list[Object | UnreadableObject]] = {resource: [] for resource in served}
     for resource in listing:
         # Daemons, so that Ctrl-C does not wait for a slow server.

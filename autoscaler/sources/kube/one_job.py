@@ -13,7 +13,9 @@ from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import Decoder
-from autoscaler.sources.kube.client import Api, ApiError, describe
+from autoscaler.sources.kube.client import Api, describe
+from autoscaler.sources.kube.discovery import served_resources
+from autoscaler.sources.kube.errors import ApiError
 from autoscaler.workloads.fields.paths import items, text
 
 
@@ -21,7 +23,7 @@ def read_job(api: Api, settings: Settings, typed: str) -> Cluster:
     """A cluster of the workloads that the name may mean. With no namespace, it is that of `-n` or of the context."""
     decoder, cluster = Decoder(settings), Cluster()
     qualifiers, name = split_name(typed)
-    kinds = [r for r in api.served(decoder.catalog.resources) if decoder.catalog.kind(r.group, r.kind)]
+    kinds = [r for r in served_resources(api, decoder.catalog.resources) if decoder.catalog.kind(r.group, r.kind)]
     usual = settings.namespaces or (api.namespace,)
     named = [resource for resource in kinds if qualifiers and is_kind(resource, qualifiers[0])]
     if len(qualifiers) == 2:

@@ -12,7 +12,8 @@ from autoscaler.model.kube.meta import ApiResource, Fields
 from autoscaler.model.kube.objects import Object
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.sources.decode import Decoder
-from autoscaler.sources.kube.client import Api, ApiError, describe
+from autoscaler.sources.kube.client import Api, describe
+from autoscaler.sources.kube.errors import ApiError
 
 _FIRST_DELAY = 0.25
 _LONGEST_DELAY = 30

@@ -7,6 +7,7 @@ import pytest
 from autoscaler import dryrun
 from autoscaler.model.settings import Settings
 from autoscaler.sources.kube.client import connect
+from autoscaler.sources.kube.discovery import served_resources
 from autoscaler.workloads.other_controllers import KUEUE_WORKLOAD
 from tests.sources.kube.test_informer import follow, until, whole  # noqa: F401 (a fixture)
 from tests.sources.kube.test_list_once import read
@@ -72,7 +73,7 @@ def test_an_outage_of_kueue_stops_no_job_outside_it(live, proxy, watch):
     crd = minimal_crd({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Workload"})
     crd["spec"]["versions"].append(crd["spec"]["versions"][0] | {"name": "v1beta1", "storage": False})
     live.install_crd(crd)
-    assert connect(live.kubeconfig, None).served([KUEUE_WORKLOAD])[0].api_version == "kueue.x-k8s.io/v1beta2"
+    assert served_resources(connect(live.kubeconfig, None), [KUEUE_WORKLOAD])[0].api_version == "kueue.x-k8s.io/v1beta2"
     live.create_all([node("a", gpu=4), job("good", 1, max=4, gpu=1)])
     live.settle()
     proxy.intercept = lambda request: refusal(500, "webhook is down") if request.resource == "workloads" else None

@@ -7,7 +7,7 @@ from kubernetes.config import incluster_config
 
 from autoscaler.model.errors import ClusterError, InputError
 from autoscaler.model.kube.objects import NODES
-from autoscaler.sources.kube import kubeconfig
+from autoscaler.sources.kube.auth import kubeconfig
 from autoscaler.sources.kube.client import connect
 from tests.support.proxy import write_kubeconfig
 

@@ -11,7 +11,7 @@ import pytest
 
 from autoscaler.model.errors import ClusterError, InputError
 from autoscaler.sources.kube.client import connect
-from tests.sources.kube.test_kubeconfig import UNUSED, kubeconfig_of, list_nodes, plugin
+from tests.sources.kube.auth.test_kubeconfig import UNUSED, kubeconfig_of, list_nodes, plugin
 from tests.support.proxy import write_kubeconfig
 
 LOGIN = "me:p%40ss"

@@ -13,7 +13,7 @@ import urllib3
 import yaml
 
 from autoscaler.model.errors import ClusterError, InputError
-from autoscaler.sources.kube.login import TOKEN_FILE_LIFE, log_in
+from autoscaler.sources.kube.auth.login import TOKEN_FILE_LIFE, log_in
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 

@@ -1,0 +1,1 @@
+"""Finding the API server in a kubeconfig, and logging in to it."""
