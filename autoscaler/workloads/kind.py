@@ -14,27 +14,25 @@ from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Reason
+from autoscaler.workloads.fields.kept import kept_fields
 from autoscaler.workloads.fields.metadata import trim_metadata
 from autoscaler.workloads.fields.paths import (
     Body,
     Entry,
     Steps,
-    Tree,
     Unreadable,
     count,
     entries,
     follow,
     get,
-    graft,
     shown,
     steps,
     text,
     trim,
 )
-from autoscaler.workloads.fields.status import CONDITIONS, says, true_conditions
-from autoscaler.workloads.fields.templates import check_template, like_newest, read_template, trim_template
-from autoscaler.workloads.launchers.command import has_own_store, launch_of
-from autoscaler.workloads.launchers.shell import UNKNOWN
+from autoscaler.workloads.fields.status import says
+from autoscaler.workloads.fields.templates import check_template, like_newest, read_template
+from autoscaler.workloads.launchers.of_part import read_launch
 from autoscaler.workloads.part import Fixed, Limit, Objects, Part
 from autoscaler.workloads.pods import removal
 
@@ -51,7 +49,9 @@ class Kind:
     reads: ClassVar[tuple[str, ...]] = ()
     """The paths that it reads beyond those of its `KindSpec`."""
     conditions: ClassVar[tuple[str, ...]] = ()
+    """The further types of `status.conditions` that it reads. One is kept only while it is True."""
     other_templates: ClassVar[tuple[str, ...]] = ()
+    """The paths of further pod templates."""
     validated: ClassVar[bool] = False
     """The API server refuses a bad template of this kind, so one is an error in the input and not a skip."""
     owns_pods: ClassVar[bool] = False
@@ -59,6 +59,7 @@ class Kind:
     patched: ClassVar[bool] = True
     """Whether a resize ever writes to an object of this kind."""
     picks_pods: ClassVar[bool] = False
+    """A shrink names the pods that go."""
     independent_parts: ClassVar[bool] = False
     """No field depends on the sizes of two parts, so one patch may resize several."""
     may_be_empty: ClassVar[bool] = False
@@ -71,22 +72,7 @@ class Kind:
     def __init__(self, spec: KindSpec) -> None:
         self.spec = spec
         self.resource = spec.resource
-        self.kept: Tree = {}
-        for path in (spec.template, *self.other_templates, *(fixed.template for fixed in spec.fixed_parts)):
-            if path:
-                graft(self.kept, steps(path), trim_template)
-        if spec.selector:
-            graft(self.kept, steps(spec.selector), _trim_selector)
-        types = (*spec.finished.get(CONDITIONS, ()), *spec.suspended.get(CONDITIONS, ()), *self.conditions)
-        if types:
-            graft(self.kept, steps(CONDITIONS), partial(true_conditions, types))
-        paths = [spec.replicas, spec.min_replicas, spec.max_replicas, spec.pods_per_replica, spec.part_name]
-        paths += [spec.succeeded, *spec.finished, *spec.suspended, *(fixed.replicas for fixed in spec.fixed_parts)]
-        if "*" in spec.succeeded:
-            paths.append(spec.succeeded.partition("*")[0] + "*.name")
-        for path in (*paths, *self.reads):
-            if path and path != CONDITIONS:
-                graft(self.kept, steps(path))
+        self.kept = kept_fields(spec, self.reads, self.other_templates, self.conditions)
 
     def trim(self, obj: Body) -> Body:
         body: Body = trim(obj, self.kept)
@@ -193,26 +179,11 @@ class Kind:
         part.templates = (self.template(body, spec.template, entry, labels),) * width
         part.selector = self.selector(body, entry, labels)
         part.order = spec.removal_order
-        self._read_launch(part, others)
+        read_launch(part, spec.template, others, partial(self._pods, body), spec_only=type(self) is Kind)
         if self.succeeded(body, part.name):
             self.on_success(part)
         if part.size == 0 and not self.may_be_empty:
             part.refuse("suspended", f"{shown(spec.replicas, entry)} is 0; raise it to have the job managed again")
-
-    def _read_launch(self, part: Part, others: Mapping[Entry, str]) -> None:
-        body, template = part.body, get(part.body, self.spec.template, part.entry)
-        part.launch, part.own_store = launch_of(template), has_own_store(template)
-        runs = {other: run for other in others if (run := launch_of(get(body, self.spec.template, other)))}
-        if part.launch is None:
-            # mpirun and its like run in a pod of their own, and start the workers from there.
-            part.launch = next((run for run in runs.values() if run.launcher.hosts), None)
-            return
-        alike = [other for other, run in runs.items() if run.launcher is part.launch.launcher]
-        part.other_agents = sum(self.size(body, other) * self.width(body, other) for other in alike)
-        if type(self) is Kind and part.launch.launcher.reads_pet and part.launch.get("nnodes") is None:
-            # The operator of a kind from the config may set the variables, as Kubeflow's does.
-            unseen = dict.fromkeys(("nnodes", "max-restarts", "rdzv-backend"), UNKNOWN)
-            part.launch = part.launch._replace(variables=unseen | dict(part.launch.variables))
 
     def fixed(self, body: Body, others: Mapping[Entry, str]) -> list[Fixed]:
         spec, fixed = self.spec, []
@@ -239,11 +210,14 @@ class Kind:
         width = count(body, self.spec.pods_per_replica, entry)
         return 1 if width is None else width
 
+    def _pods(self, body: Body, entry: Entry) -> int:
+        return self.size(body, entry) * self.width(body, entry)
+
     def expected(self, body: Body, entry: Entry, name: str) -> int:
         """How many pods a fixed part should have now."""
         if says(body, entry, self.spec.suspended):
             return 0
-        return max(0, self.size(body, entry) * self.width(body, entry) - self.succeeded(body, name))
+        return max(0, self._pods(body, entry) - self.succeeded(body, name))
 
     def labels(self, patterns: Mapping[str, str], body: Body, part: str) -> dict[str, str]:
         """Those that need a uid are left out for an object that has none yet."""
@@ -353,13 +327,3 @@ class Kind:
 
 def _named(template: PodTemplate, name: str) -> PodTemplate:
     return msgspec.structs.replace(template, metadata=msgspec.structs.replace(template.metadata, name=name))
-
-
-def _trim_selector(selector: Any) -> Any:
-    """Like a template, a bad one is kept as the complaint about it."""
-    if isinstance(selector, str):
-        return selector
-    try:
-        return msgspec.json.decode(msgspec.json.encode(msgspec.convert(selector, LabelSelector)))
-    except msgspec.ValidationError as error:
-        return str(error)
