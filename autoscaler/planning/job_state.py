@@ -1,26 +1,19 @@
 """One job while the plan is made: its target so far, and the room that it holds."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 
-from autoscaler.fit import unjudged
-from autoscaler.fit.admission.template import admit_replica
-from autoscaler.fit.fit import Fit
-from autoscaler.fit.volumes.ordinals import with_claims
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.requests import total
 from autoscaler.model.limits import JobLimits
-from autoscaler.model.quantity import CPU, MEMORY, PODS, devices
+from autoscaler.model.quantity import CPU, MEMORY, devices
 from autoscaler.model.reasons import Code, Reason
-from autoscaler.planning.capacity import Capacity, PodSet, size_key
+from autoscaler.planning.capacity import Capacity, PodSet
 from autoscaler.planning.evidence.verdicts import as_measured, judge
+from autoscaler.planning.job_pods import JobPods
 from autoscaler.planning.job_reasons import JobReasons
 from autoscaler.planning.policies.policy import policy_named
 from autoscaler.planning.replicas import PlannedReplica, PodOnNode, planned_replicas, uncertain_room
-from autoscaler.planning.together.agreement import Agreement, agreement_of
 
 StepCheck = Callable[[int], Iterable[Reason | None]]
 """Why a job may not go from its target to this size."""
@@ -35,7 +28,7 @@ def better_off(score: float, factor: float) -> float:
     return score * factor if score > 0 else score / factor
 
 
-class JobState:
+class JobState(JobPods):
     """A job's target so far, the replicas that make it up, and the reasons for it."""
 
     def __init__(
@@ -46,10 +39,11 @@ class JobState:
         if self.account and self.account.flavors:
             job = self.account.with_flavors(job)
         self.declared_throughput = job.throughput
-        self.job = job = as_measured(self.limits.applied_to(job), capacity.now)
+        job = as_measured(self.limits.applied_to(job), capacity.now)
+        super().__init__(job, capacity)
         self.verdicts = judge(job, capacity.settings, capacity.now)
         capacity.replan_times += self.verdicts.replan_times
-        self.capacity, self._obstacles = capacity, obstacles
+        self._obstacles = obstacles
         self.target = job.size
         self.cooling = capacity.now < job.cooldown_ends
         self.reasons = JobReasons(job.key)
@@ -64,19 +58,13 @@ class JobState:
         self.penalty = 1.0
         """The factor by which it counts as better off than it is, when turns are taken."""
         self._donors: dict[JobState, None] = {}
-        self._pod_sets_at: dict[int, list[PodSet]] = {}
 
-        self.admitted = admit_replica(capacity.cluster, job)
         self.warnings = list(dict.fromkeys([*job.warnings, *(w for a in self.admitted for w in a.warnings)]))
         if job.kueue and not job.skip and capacity.kueue and capacity.kueue.warning:
             self.warnings.append(capacity.kueue.warning)
-        pods = [a.pod for a in self.admitted]
-        self.priority = max((pod.shape.priority for pod in pods), default=0)
         self.donor_priority = self.priority - 0.5 * bool(self.verdicts.unhealthy)
         """An unhealthy job gives way before the others of its priority, whatever its score or its team's share."""
-        self.requests = total({PODS: len(pods)}, *(pod.requests for pod in pods))
-        """Of one replica."""
-        self.policy = policy_named(capacity.settings.policy)(job, pods, capacity)
+        self.policy = policy_named(capacity.settings.policy)(job, [a.pod for a in self.admitted], capacity)
         self.team = capacity.teams.of_job.get(job.key) if capacity.teams else None
         self._tie_break = (devices(self.requests), self.requests.get(CPU, 0), self.requests.get(MEMORY, 0), job.key)
 
@@ -145,50 +133,6 @@ class JobState:
         """Those from `target` on have been removed."""
         return planned_replicas(self.job, self.capacity.node_state.index)
 
-    @cached_property
-    def pod_sets(self) -> list[PodSet]:
-        """The pods of one more replica, largest first."""
-        pods = {id(a.pod): a.pod for a in self.admitted}
-        counts = Counter(id(a.pod) for a in self.admitted)
-        pod_sets = [PodSet(self._fit(pods[i]), count) for i, count in counts.items()]
-        return sorted(pod_sets, key=lambda pod_set: size_key(pod_set.fit.pod), reverse=True)
-
-    @cached_property
-    def agreements(self) -> list[Agreement]:
-        """One for each label of `keep_together`."""
-        return [agreement_of(self.capacity.node_state, self.job, key) for key in self.capacity.settings.keep_together]
-
-    @cached_property
-    def unjudged(self) -> Reason | None:
-        """Why we cannot tell where its pods have room, by those that it has."""
-        return unjudged.of_workers(self.capacity.node_state, [pod for r in self.job.replicas for pod in r.pods])
-
-    def pod_at(self, index: int, template: int) -> Pod:
-        """One pod of the replica at this index. Replicas differ only by the claims that a shrink left behind."""
-        pod, own = self.admitted[template].pod, self.job.own_claims
-        return with_claims(self.capacity.node_state, pod, own.names(index, template)) if own else pod
-
-    def pod_sets_at(self, index: int) -> list[PodSet]:
-        if not self.job.own_claims:
-            return self.pod_sets
-        if index not in self._pod_sets_at:
-            pods = [self.pod_at(index, template) for template in range(len(self.admitted))]
-            pinned = [pod for pod, admitted in zip(pods, self.admitted, strict=True) if pod is not admitted.pod]
-            counts = Counter(map(id, pods))
-            own = [PodSet(self._fit(pod), 1) for pod in pinned]
-            own += [PodSet(fit, counts[id(fit.pod)]) for fit, _ in self.pod_sets if counts[id(fit.pod)]]
-            self._pod_sets_at[index] = own if pinned else self.pod_sets
-        return self._pod_sets_at[index]
-
-    def pod_sets_between(self, start: int, end: int) -> list[PodSet]:
-        """The pods of these replicas, the pinned ones first."""
-        if not self.job.own_claims:
-            return [PodSet(fit, pods * (end - start)) for fit, pods in self.pod_sets]
-        counts = Counter[Fit]()
-        for index in range(start, end):
-            counts.update(dict(self.pod_sets_at(index)))
-        return sorted(map(PodSet._make, counts.items()), key=lambda pod_set: -len(pod_set.fit.pod.shape.claims))
-
     def step_to(self, size: int) -> list[PodSet]:
         return self.pod_sets_at(self.target) if size == self.target + 1 else self.pod_sets_between(self.target, size)
 
@@ -254,12 +198,6 @@ class JobState:
         return uncertain_room(self.replicas, self.target) if self.shrunk else []
 
     @cached_property
-    def own_pods(self) -> list[Pod]:
-        """One of each kind of pod that it runs."""
-        running = {id(pod.shape): pod for replica in self.job.replicas for pod in replica.pods}
-        return [*running.values(), *(pod_set.fit.pod for pod_set in self.pod_sets)]
-
-    @cached_property
     def _top_rank(self) -> int:
         return min((replica.rank for replica in self.job.replicas), default=0) - 1
 
@@ -274,14 +212,6 @@ class JobState:
     @cached_property
     def _checks(self) -> list[StepCheck]:
         return [found for found in self._prepared if callable(found)]
-
-    def _fit(self, pod: Pod) -> Fit:
-        """Only nodes that agree count, or room would be made for it where it may not go."""
-        fit = Fit(self.capacity.node_state, pod, growth=True)
-        for agreement in self.agreements:
-            if agreement.own and agreement.binds(pod):
-                fit.eligible = fit.eligible.within(agreement.label.nodes_with(agreement.own))
-        return fit
 
     def _new_replicas(self, size: int, pod_sets: list[PodSet], placed: list[list[int]]) -> list[PlannedReplica]:
         rank = self._top_rank
