@@ -14,7 +14,7 @@ _MEMORY = 12
 
 
 class _Setback(NamedTuple):
-    """One failure, and the uid of the object that it befell."""
+    """One failure, and the uid of the object that it happened to."""
 
     at: float
     uid: str

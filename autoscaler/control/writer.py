@@ -163,7 +163,7 @@ class Writer:
         message = f"{key} changed before each of {len(_PAUSES) + 1} tries to resize it" if outdated else str(error)
         log.error("%s", message)
         self.failures[key] = message
-        # Validation and admission judge the size. Any other failure would befall another size too.
+        # Validation and admission judge the size. Any other failure would happen at another size too.
         judged = not passing and (
             error.status in (400, 422) or (error.status == 403 and "no permission" not in message)
         )

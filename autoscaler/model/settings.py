@@ -47,7 +47,7 @@ class MaxLoad:
 
 @dataclass(frozen=True)
 class JobRule:
-    """Opts in the jobs that match all of its selectors. Kind, namespace and name are shell-style patterns."""
+    """An entry of `jobs`, which opts in the jobs that match it. Kind, namespace and name are shell-style patterns."""
 
     kind: str = "*"
     namespace: str = "*"

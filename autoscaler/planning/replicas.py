@@ -82,7 +82,7 @@ def split_tie(
 def uncertain_room(replicas: Sequence[PlannedReplica], size: int) -> list[PodOnNode]:
     """The room that shrinking to `size` frees only if the guess is right."""
     staying, going = split_tie(replicas, size)
-    # At worst every survivor is on this node; any more pods than that are sure to leave it.
+    # At worst every replica that stays is on this node; any more pods than that are sure to leave it.
     spare = Counter[int]()
     for replica in staying:
         spare.update({node for _, node in replica.held})

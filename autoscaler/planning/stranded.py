@@ -10,7 +10,7 @@ from autoscaler.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
 
 
 def stranded(node_state: NodeState, workers: Sequence[Pod]) -> dict[int, Resources]:
-    """By node. The yardstick is the least CPU and memory per device that a worker asks, or failing that, any pod."""
+    """By node. It goes by the least CPU and memory per device that a worker asks, or failing that, any pod."""
     by_node: dict[int, Resources] = {}
     for device in filter(is_extended, node_state.free):
         free = np.maximum(node_state.free_array[device], 0)

@@ -40,7 +40,7 @@ class Contender:
     """How many must find room: those that are coming, and those kept for a later wave."""
     coming: int = 0
     loss: float = 0
-    """The most slots that the other contenders' coming pods can destroy."""
+    """The most slots that the other contenders' coming pods can take away."""
     reserve: bool = False
     """They stand for a reserve, which the planner has checked against each growth by itself."""
 
@@ -51,7 +51,7 @@ class Contender:
         self.storage = limited_classes(self.fit.node_state, self.fit.pod)
 
     def harm(self, count: int, victim: "Contender") -> float:
-        """The most of the victim's slots that `count` of these pods can destroy."""
+        """The most of the victim's slots that `count` of these pods can take away."""
         clash = self._clashes_with(victim) or victim._clashes_with(self)
         if self.storage & victim.storage or (clash and (self.by_domain or victim.by_domain)):
             return math.inf
@@ -60,7 +60,7 @@ class Contender:
         each = victim.most
         if not clash:
             each = min(each, max([-(-self._takes(name) // size) for name, size in victim.needs.items()]))
-        # Each shared node adds at least one to the sum below, which is dear to work out.
+        # Each shared node adds at least one to the sum below, which is slow to work out.
         if count * each <= shared.bit_count():
             return count * each
         return min(count * each, int(np.minimum(victim.room, self.room * each).sum()))

@@ -28,7 +28,7 @@ class _PlannedGrowth(NamedTuple):
     turn: float
 
     def order(self) -> tuple[bool, float, int, int, JobKey]:
-        """The pods with the fewest places first, and those without devices last, lest they strand some.
+        """The pods with the fewest places first, and those without devices last, or they may strand some.
 
         A job that has just been resized goes after those that have not. Otherwise it would nibble at their room, a
         restart at a time, wherever the scheduler leaves a gap that the plan did not.

@@ -101,7 +101,7 @@ class _Server:
         return f"the queue is StrictFIFO, and {first.name} is ahead of it" if first and queued.queue.strict else None
 
     def _await_admission(self, queued: Queued, requests: list[KueueRequest]) -> None:
-        """Its room is kept only for a while, lest an outage of Kueue hold up the jobs outside it."""
+        """Its room is kept only for a while, or an outage of Kueue would hold up the jobs outside it."""
         queue, demand = queued.queue, queued.demand(requests)
         resized = (planned.job.last_resize or 0 for planned in self._jobs[queue.root])
         until = max(queued.since, *resized) + self._state.limits.bind_timeout

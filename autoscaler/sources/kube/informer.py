@@ -48,7 +48,7 @@ class Informer:
         clock: Clock = time.time,
         backlog: int = 10_000,
     ) -> None:
-        """`backlog` events may wait to be applied. Without a bound, a storm of them would starve planning."""
+        """`backlog` events may wait to be applied. Without a bound, many at once would delay planning."""
         self.cluster = Cluster()
         self.decoder = Decoder(settings)
         self.missing: dict[ApiResource, str] = {NODES: "", PODS: ""}
