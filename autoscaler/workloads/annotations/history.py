@@ -10,6 +10,7 @@ from autoscaler.model.kube.workload import Workload
 from autoscaler.model.observed.history import History, Resize
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.times import format_time
+from autoscaler.workloads.annotations.json_values import decode_json
 from autoscaler.workloads.annotations.options import HISTORY, LARGEST, SUBMITTED_REPLICAS, complaint
 from autoscaler.workloads.kind import MOST_PARTS
 
@@ -73,12 +74,7 @@ def read_history(workload: Workload, annotations: Mapping[str, str], part: str =
 
 
 def _resizes(text: str) -> list[Resize]:
-    if len(text) > _LONGEST_READ:
-        raise ValueError(f"it is longer than {_LONGEST_READ} characters")
-    try:
-        return msgspec.json.decode(text, type=list[Resize])
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+    return decode_json(text, list[Resize], _LONGEST_READ)
 
 
 def _sizes(text: str) -> dict[str, int]:

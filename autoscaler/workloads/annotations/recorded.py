@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from autoscaler.model.observed.record import NO_RECORD, Curve, Record
+from autoscaler.workloads.annotations.json_values import decode_json
 from autoscaler.workloads.annotations.options import ANNOTATIONS, FINISHES_AT, OBSERVED_THROUGHPUT, RECORD, complaint
 
 T = TypeVar("T")
@@ -54,12 +55,7 @@ def curve_text(curve: Curve) -> str:
 
 
 def _records(text: str) -> list[Record]:
-    if len(text) > _LONGEST:
-        raise ValueError(f"it is longer than {_LONGEST} characters")
-    try:
-        return msgspec.json.decode(text, type=list[Record])
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+    return decode_json(text, list[Record], _LONGEST)
 
 
 def _curve(text: str) -> Curve:
