@@ -29,7 +29,7 @@ from autoscaler.cli.group import HOW_TO_OPT_IN, CommandGroup
 def main() -> None:
     """Grow elastic training jobs into idle capacity, and shrink them when something else needs the room.
 
-    Nothing is written to a cluster without --apply. To see a plan with no cluster, run: autoscale plan --demo
+    Only --apply, pause and resume write to a cluster. To see a plan with no cluster, run: autoscale plan --demo
 
     \b
     Exit status:

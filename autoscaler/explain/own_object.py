@@ -6,10 +6,13 @@ from autoscaler.cluster import Cluster
 from autoscaler.explain.naming import find_workload
 from autoscaler.explain.result import Obstacle
 from autoscaler.explain.subject import find_subject
+from autoscaler.fit.admission.template import admit_replica
 from autoscaler.model.errors import InputError
 from autoscaler.model.job import JobKey
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.observed.history import History, Resize
+from autoscaler.model.plan import Gpus
+from autoscaler.model.quantity import gpus
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
@@ -28,6 +31,7 @@ class JobOutline(msgspec.Struct, frozen=True):
     min: int | None
     max: int | None
     current: int
+    gpus: Gpus
 
 
 class PartialExplanation(msgspec.Struct, frozen=True, kw_only=True):
@@ -76,12 +80,15 @@ def explain_partly(
         obstacles.append(Obstacle("regressed", f"{undone}, and is not tried before {format_time(regressed.until)}"))
     ready = sum(bool(r.pods) and not r.due and all(pod.ready for pod in r.pods) for r in job.replicas)
     least, most = (job.minimum, job.maximum) if job.sizes else (None, None)
+    held = job.size * sum(gpus(admitted.pod.requests) for admitted in admit_replica(cluster, job))
     unseen = (
         "no plan was made, so this does not show free room, quotas, pauses, other jobs or the controller's settings: "
         f"{refusal} The chart's reader role has all that explain needs."
     )
     return PartialExplanation(
-        job=JobOutline(job.key.kind, job.key.namespace, job.key.name, job.key.part, least, most, job.size),
+        job=JobOutline(
+            job.key.kind, job.key.namespace, job.key.name, job.key.part, least, most, job.size, Gpus(held, held)
+        ),
         bounds_from=job.bounds_from,
         ready=ready if with_pods else None,
         obstacles=obstacles,

@@ -33,6 +33,13 @@ def percent(share: float) -> str:
     return f"{tenths / 10:g}%"
 
 
+def short(number: float) -> str:
+    """To three digits, for the axis of a chart."""
+    number = float(f"{number:.3g}")
+    unit, suffix = next(((u, s) for u, s in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if number >= u), (1, ""))
+    return f"{number / unit:.3g}{suffix}"
+
+
 def change(before: object, after: object) -> str:
     return str(after) if before == after else f"{before} → {after}"
 

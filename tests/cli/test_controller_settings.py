@@ -30,7 +30,7 @@ def test_a_plan_tells_of_the_controllers_settings_and_can_take_them(autoscale, l
     live.kubectl("apply", "--filename=-", input=render(config=config, reader=role))
     live.settle()
     warning = (
-        "the controller ops/autoscale runs with other settings: max_load_desired differs and cooldown is 10s "
+        "the controller ops/autoscale runs with other settings: max_load_desired differs; cooldown is 10s "
         "there and 2m here. To plan as it does, pass --config-map ops/autoscale"
     )
     assert plan() == (8, [warning])

@@ -9,6 +9,8 @@ from autoscaler.explain.pod.explanation import explain_pod
 from autoscaler.explain.pod.naming import names_a_pod
 from autoscaler.model.errors import InputError
 from autoscaler.model.settings import Settings
+from autoscaler.reports.terminal.console import to_text
+from autoscaler.reports.terminal.pod import pod_table
 from tests.fit.manifests import cluster_of, mounts, zoned
 from tests.support import dra, storage
 from tests.support.builders import job, node, pod, workers
@@ -73,6 +75,7 @@ def test_a_running_worker_is_told_whether_it_goes():
     first, last = (ask(f"pod/{worker['metadata']['name']}", NOTEBOOK) for worker in BERT_PODS)
     assert (first.state, first.node, first.job.name, first.reason) == ("running", "b1", "bert", None)
     assert last.reason == "make-room"
+    assert "goes from 2 to 1 worker (2 → 1 GPUs): make-room" in to_text(pod_table(last))
 
 
 def test_a_waiting_worker_has_its_job():

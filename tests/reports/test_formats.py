@@ -134,6 +134,12 @@ def test_junit_is_well_formed_whatever_the_names():
     assert plain(CONTROLS) in "".join(ElementTree.fromstring(to_junit(troubled(CONTROLS))).itertext())
 
 
+@pytest.mark.parametrize(("count", "boxed"), [(12, False), (31, True)])
+def test_only_a_long_table_scrolls_in_its_own_box(count, boxed):
+    page = to_html(Report(plan(*(job(f"j{i}") for i in range(count)))))
+    assert ('class="scroll long"' in page) == boxed
+
+
 def test_html_asks_for_nothing_outside_itself():
     source = to_html(troubled("x"))
     assert re.findall(r'\b(?:src|href)="([^"]*)"', source) == ["data:,"]

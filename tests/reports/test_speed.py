@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from autoscaler.cli import main
+from autoscaler.reports.text import short
 from tests.planning.world import running
 from tests.support.builders import job, node
 
@@ -29,3 +30,8 @@ def test_the_page_draws_the_curve(output):
     page = output("plan", "-o", "html")
     assert '<circle class="measured" cx="160.0" cy="47.3" r="3.5"><title>340 with 4 workers, measured' in page
     assert '<circle class="declared" cx="268.0" cy="12.0"' in page
+    assert 'text-anchor="end">510</text>' in page
+
+
+def test_a_speed_on_the_axis_is_short():
+    assert list(map(short, (0, 0.125, 340, 999.9, 43461.2, 2.5e6))) == ["0", "0.125", "340", "1k", "43.5k", "2.5M"]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @settings_options
 @output_option("table", "json", "yaml")
 def explain(job: str, source: Source, settings: "Settings", outputs: list[Output]) -> None:
-    """Say why a job has its size, why not one more, and what would allow it.
+    """Say why a job has its size and what would add a worker, or why a pod waits.
 
     Each change that is suggested has been checked by planning again. Nothing is written to the cluster.
 

@@ -70,7 +70,7 @@ def simulate(
     outputs: list[Output],
     everything: bool,
 ) -> None:
-    """Replay a trace of jobs through the planner, and compare policies.
+    """Replay a trace or a recording through the planner, and compare policies.
 
     TRACE is a CSV, or - for stdin, with a row for each job and the columns name, submit_s, work (in steps), replicas,
     min_replicas, max_replicas, cpu, memory, gpu and throughput (steps a second, such as 1=10 4=36). The static policy

@@ -37,6 +37,7 @@ _TEMPLATES.globals.update(summary=summary, change=text.change, counted=text.coun
 _TEMPLATES.filters.update(
     assets=_assets,
     percent=text.percent,
+    short=text.short,
     resources=format_resources,
     sha256=lambda script: Markup(b64encode(sha256(script.encode()).digest()).decode()),
 )

@@ -47,8 +47,9 @@ def partial_table(answer: PartialExplanation) -> RenderableType:
         for number, obstacle in enumerate(answer.obstacles)
     )
     name = f"{job.namespace}/{job.name}:{job.part}".removesuffix(":")
+    gpus = f" ({counted(job.gpus.current, 'GPU')})" if job.gpus.current else ""
     return sections(
-        [styled(f"{job.kind} {name} has {counted(job.current, 'worker')}.", "bold")],
+        [styled(f"{job.kind} {name} has {counted(job.current, 'worker')}{gpus}.", "bold")],
         facts,
         last_resizes(answer.history),
         notes("Warning", "yellow", answer.warnings, None),

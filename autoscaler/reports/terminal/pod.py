@@ -8,7 +8,7 @@ from autoscaler.explain.pod.result import PodExplanation
 from autoscaler.model.plan import Waiting
 from autoscaler.model.quantity import format_resources
 from autoscaler.model.reasons import listed
-from autoscaler.reports.sections import reserves
+from autoscaler.reports.sections import reserves, summary
 from autoscaler.reports.terminal.console import Labelled, sections, styled
 from autoscaler.reports.terminal.explanation import labelled_line, losses, node_tally
 from autoscaler.reports.terminal.plan import notes
@@ -44,7 +44,8 @@ def _summary(answer: PodExplanation) -> Iterator[RenderableType]:
         yield labelled_line("Priority", str(answer.priority))
     if job := answer.job:
         size = f"goes from {job.current:,} to" if job.target != job.current else "stays at"
-        yield labelled_line("Job", f"{job.kind} {job.key} {size} {counted(job.target, 'worker')} ({job.reason})")
+        workers = counted(job.target, "worker") + summary.gpus_aside(job)
+        yield labelled_line("Job", f"{job.kind} {job.key} {size} {workers}: {job.reason}")
     if not answer.waiting:
         yield labelled_line("Plan", answer.message + (f" ({answer.reason})" if answer.reason else ""))
     for row in answer.waiting:

@@ -11,7 +11,6 @@ import msgspec
 from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
 from autoscaler.model.kube.meta import ApiResource, Key
-from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
 from autoscaler.sources.config.settings import settings_from
@@ -57,7 +56,8 @@ def other_settings(api: Api, cluster: Cluster, settings: Settings) -> Iterator[s
             advice = "the same config and flags" if config is None else f"--config-map {name}"
             if config is not None and config != theirs:
                 advice += ", and its flags"
-            yield f"the controller {name} runs with other settings: {listed(found)}. To plan as it does, pass {advice}"
+            said = "; ".join(found)
+            yield f"the controller {name} runs with other settings: {said}. To plan as it does, pass {advice}"
 
 
 def _installed(cluster: Cluster) -> set[Key]:

@@ -75,7 +75,7 @@ def test_a_user_who_may_get_just_the_job_learns_why_it_shrank(autoscale, live):
     assert "in namespace default" in autoscale(f"history bert {owner}", 2).stderr
 
     shown = autoscale(f"explain ml/bert {owner}").stdout
-    for text in ("has 3 workers", "1 to 8", "gives way to default/notebook", "cooldown", "no plan was made"):
+    for text in ("has 3 workers (3 GPUs)", "1 to 8", "gives way to default/notebook", "cooldown", "no plan was made"):
         assert text in shown
     assert "Ready" not in shown
 

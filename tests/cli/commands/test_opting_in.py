@@ -137,5 +137,6 @@ def test_help_cuts_no_summary_and_shows_how_to_opt_in(autoscale):
     said = " ".join(autoscale("--help").stdout.split())
     for command in main.commands.values():
         assert command.help.splitlines()[0] in said
+    assert all(text in said for text in ("pause and resume write", "why a pod waits", "or a recording"))
     for line in ("--help", "plan --help", "watch --help"):
         assert "kubectl annotate job bert autoscale/min-replicas=2" in autoscale(line).stdout
