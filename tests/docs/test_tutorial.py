@@ -39,7 +39,9 @@ def test_each_command_prints_what_is_shown(live, binary, tmp_path, request):
             request.addfinalizer(watch.kill)
             live.wait_until(lambda shown=shown, watch=watch: shows(f"{shown}…", watch.output), command)
         elif program == "autoscale":
-            result = CliRunner().invoke(main, [*arguments, f"--kubeconfig={live.kubeconfig}"], catch_exceptions=False)
+            result = CliRunner(env={"COLUMNS": "80"}).invoke(
+                main, [*arguments, f"--kubeconfig={live.kubeconfig}"], catch_exceptions=False
+            )
             assert result.exit_code == 0 and shows(shown, result.stdout), f"{command}\n{result.output}"
         else:
             done = subprocess.run(command, shell=True, cwd=ROOT, env=env, capture_output=True, text=True)
