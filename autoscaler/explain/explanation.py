@@ -42,7 +42,7 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str, most_pl
         planned = JobState(job, state.capacity)
     listed = next((found for found in plan.jobs if found.key == job.key), None) or job_plan(planned)
     at = NextStep(subject, planned, removal_order(state.jobs))
-    what_if = WhatIf(cluster, settings, now, planned.job, Shares(result))
+    what_if = WhatIf(cluster, settings, now, planned, Shares(result))
     donors = [other for other in state.jobs if other.shrunk and job.key in other.reasons.receivers]
     changes, complete = _changes(at, what_if, most_plans or plans_allowed(len(cluster.nodes)))
     return Explanation(

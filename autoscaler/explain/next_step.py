@@ -62,9 +62,9 @@ class NextStep:
         size = None if job.skip else self.workers + self.step
         return Speed(
             assumed=not job.throughput,
-            plan_gain=speedup(job, job.size, self.planned.target),
+            plan_gain=speedup(self.planned, job.size, self.planned.target),
             next_size=size,
-            next_gain=speedup(job, self.workers, size) if size else None,
+            next_gain=speedup(self.planned, self.workers, size) if size else None,
         )
 
     def obstacles(self, first: Reason) -> list[Obstacle]:

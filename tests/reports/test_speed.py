@@ -4,7 +4,10 @@ import pytest
 from click.testing import CliRunner
 
 from autoscaler.cli import main
+from autoscaler.explain import explain
+from autoscaler.model.settings import Settings
 from autoscaler.reports.text import short
+from tests.fit.manifests import cluster_of
 from tests.planning.world import running
 from tests.support.builders import job, node
 
@@ -24,6 +27,13 @@ def output(tmp_path):
 def test_explain_shows_the_points_and_what_the_last_growth_gained(output):
     said = "Measured 2=200 4=340 Declared 8=510, scaled to the measured speeds Last growth 2 → 4, 70% faster"
     assert said in output("explain", "bert")
+
+
+def test_a_higher_maximum_is_judged_by_the_measured_speeds():
+    bert = job("bert", 4, max=4, gpu=1, annotations={"autoscale/observed-throughput": "2=200 4=380"})
+    answer = explain(cluster_of(node("a", gpu=8), running(bert, "aaaa")), Settings(), 2e9, "bert")
+    assert 0.1 < answer.speed.next_gain < 0.25
+    assert answer.changes and all(change.speedup > 0.1 for change in answer.changes)
 
 
 def test_the_page_draws_the_curve(output):

@@ -14,6 +14,7 @@ from autoscaler.model.kube.objects import Object
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.settings import MaxLoad, Settings
+from autoscaler.planning.evidence.scaling import estimate
 from autoscaler.planning.job_reasons import Receiver
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.policies.curve import expected_speed
@@ -42,10 +43,14 @@ def with_room(planned: JobState) -> int:
     return planned.target - sum(bool(replica.unplaced) for replica in replicas)
 
 
-def speedup(job: Job, size: int, new_size: int) -> float | None:
+def speedup(planned: JobState, size: int, new_size: int) -> float | None:
     if not size:
         return None
-    return round(expected_speed(job.throughput, new_size) / expected_speed(job.throughput, size) - 1, 4)
+    job, curve = planned.job, planned.job.throughput
+    # The plan's estimates end at the job's maximum, which a change may raise.
+    if job.observed_throughput and job.sizes and new_size > max(job.maximum, job.size):
+        curve = estimate(job.observed_throughput, planned.declared_throughput, new_size)
+    return round(expected_speed(curve, new_size) / expected_speed(curve, size) - 1, 4)
 
 
 class Shares:
@@ -68,7 +73,8 @@ class Shares:
 class WhatIf:
     """The plan that changes are compared with, and how many have been tried."""
 
-    def __init__(self, cluster: Cluster, settings: Settings, now: float, job: Job, base: Shares) -> None:
+    def __init__(self, cluster: Cluster, settings: Settings, now: float, planned: JobState, base: Shares) -> None:
+        self._planned, job = planned, planned.job
         self._source, self._settings, self._job = cluster, settings, job
         self.now, self.base = now, base
         self.workers = base.workers.get(job.key, job.size)
@@ -89,7 +95,7 @@ class WhatIf:
             change.message,
             gain=workers - self.workers,
             workers=workers,
-            speedup=speedup(self._job, self.workers, workers),
+            speedup=speedup(self._planned, self.workers, workers),
             replaces=running if change.replaces_workers else 0,
             takes_from=self.base.lost_in(shares, self._job.key),
         )
