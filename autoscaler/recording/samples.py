@@ -86,7 +86,7 @@ class LoadSample(NamedTuple):
     memory_share: float
 
 
-class NodeGroup(NamedTuple):
+class NodeGroupSample(NamedTuple):
     """Usable nodes that are alike in size, and in what pods other than the jobs' workers hold there."""
 
     nodes: int
@@ -105,7 +105,7 @@ class ClusterSample(NamedTuple):
     jobs: Mapping[int, JobSample]
     waiting: Mapping[int, WaitingPod]
     load: LoadSample
-    nodes: Callable[[], list[NodeGroup]]
+    nodes: Callable[[], list[NodeGroupSample]]
     """Worked out only when it is stored."""
 
 

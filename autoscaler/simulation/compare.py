@@ -19,7 +19,7 @@ def compare(
     ended: Callable[[str], None] = lambda policy: None,
     signals: str = "declared",
 ) -> Simulation:
-    """`static` is replayed even if it is not asked for, as the yardstick. `ended` hears of each job of each replay."""
+    """`static` is replayed even if it is not asked for, to compare with. `ended` hears of each job of each replay."""
     runs = {
         policy: replay(trace, snapshot, settings, policy, partial(ended, policy), signals)
         for policy in dict.fromkeys([STATIC, *policies])

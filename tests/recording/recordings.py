@@ -14,7 +14,7 @@ from autoscaler.recording.samples import (
     JobFacts,
     JobSample,
     LoadSample,
-    NodeGroup,
+    NodeGroupSample,
     row_id,
 )
 
@@ -46,5 +46,5 @@ def job_at(name, size, *, submitted=2, team="nlp", gpus=1, most=8, reason="at-ma
 
 def cluster(*jobs, waiting=None, nodes=2):
     load = LoadSample(sum(job.holding.gpus for job in jobs), 8 * nodes, 0.5, 0.25)
-    groups = [NodeGroup(nodes, 96_000, 768 * 2**30, 8, 110, 0, 0, 0)]
+    groups = [NodeGroupSample(nodes, 96_000, 768 * 2**30, 8, 110, 0, 0, 0)]
     return ClusterSample({row_id(job.facts.name): job for job in jobs}, waiting or {}, load, lambda: groups)

@@ -22,7 +22,7 @@ from autoscaler.recording.samples import (
     JobFacts,
     JobSample,
     LoadSample,
-    NodeGroup,
+    NodeGroupSample,
     ResizeSample,
     WaitingPod,
     row_id,
@@ -129,7 +129,7 @@ def _load(plan: Plan) -> LoadSample:
     return LoadSample(min(used, _MOST_BYTES), min(total, _MOST_BYTES), cpu, memory)
 
 
-def _node_groups(nodes: Sequence[NodePlan], jobs: Sequence[Job]) -> list[NodeGroup]:
+def _node_groups(nodes: Sequence[NodePlan], jobs: Sequence[Job]) -> list[NodeGroupSample]:
     workers: dict[str, Counter[str]] = {}
     for pod in (pod for job in jobs for replica in job.replicas for pod in replica.pods):
         workers.setdefault(pod.node, Counter()).update(pod.requests)
@@ -139,4 +139,4 @@ def _node_groups(nodes: Sequence[NodePlan], jobs: Sequence[Job]) -> list[NodeGro
         held = {name: min(max(amount - node.free[name] - own[name], 0), amount) for name, amount in size.items()}
         sizes = size.get(CPU, 0), size.get(MEMORY, 0), gpus(size), size.get(PODS, 0)
         groups[*sizes, held.get(CPU, 0), held.get(MEMORY, 0), gpus(held)] += 1
-    return [NodeGroup(count, *group) for group, count in groups.items()]
+    return [NodeGroupSample(count, *group) for group, count in groups.items()]

@@ -20,7 +20,7 @@ from autoscaler.model.reasons import Reason
 _STANDARD = (CPU, MEMORY, "ephemeral-storage")
 
 
-class _Limit:
+class _QuotaLimit:
     """One key of one quota, in thousandths."""
 
     def __init__(self, quota: ResourceQuota, key: str, hard: int) -> None:
@@ -36,10 +36,10 @@ class _Limit:
         return format_amount(resource, to_units({resource: amount})[resource])
 
 
-class _Cost(NamedTuple):
+class _QuotaCost(NamedTuple):
     """What one pod adds under each limit."""
 
-    amounts: list[tuple[_Limit, int]]
+    amounts: list[tuple[_QuotaLimit, int]]
     refusal: Reason | None
     """For a pod that is refused however much room there is."""
 
@@ -54,7 +54,7 @@ class Charge(NamedTuple):
     hard: int
 
 
-class _Ledger:
+class _NamespaceQuotas:
     """The quotas of one namespace."""
 
     def __init__(
@@ -66,10 +66,13 @@ class _Ledger:
     ) -> None:
         self._claims = claims
         self._node_state = node_state
-        self._costs: dict[Shape, _Cost] = {}
+        self._costs: dict[Shape, _QuotaCost] = {}
         # The spec, since the status lags behind an edit, and a file may have none.
         self._quotas = [
-            (quota, [_Limit(quota, key, hard) for key, hard in sorted(parse_list(quota.spec.hard, "hard").items())])
+            (
+                quota,
+                [_QuotaLimit(quota, key, hard) for key, hard in sorted(parse_list(quota.spec.hard, "hard").items())],
+            )
             for quota in sorted(quotas, key=lambda quota: quota.metadata.name)
         ]
         reported = {
@@ -91,7 +94,7 @@ class _Ledger:
         for limit, amount in reported.items():
             limit.used = max(limit.used, amount)
 
-    def cost(self, shape: Shape) -> _Cost:
+    def cost(self, shape: Shape) -> _QuotaCost:
         if shape not in self._costs:
             spec, usage = shape.spec, _usage(shape.spec)
             limits = [limit for quota, limits in self._quotas if _in_scope(quota, spec) for limit in limits]
@@ -99,10 +102,10 @@ class _Ledger:
             if claims := self._claims(shape):
                 unscoped = (limit for quota, some in self._quotas if counts_claims(quota) for limit in some)
                 amounts += [(limit, claims[limit.key]) for limit in unscoped if claims.get(limit.key)]
-            self._costs[shape] = _Cost(amounts, _unstated(limits, spec))
+            self._costs[shape] = _QuotaCost(amounts, _unstated(limits, spec))
         return self._costs[shape]
 
-    def with_volumes(self, cost: _Cost, shape: Shape) -> _Cost:
+    def with_volumes(self, cost: _QuotaCost, shape: Shape) -> _QuotaCost:
         """For a pod that is yet to be made. Once its claims exist they are counted apart, and outlive it."""
         claims, amounts = [claim for _, claim in shape.claim_templates if claim], list(cost.amounts)
         for quota, limits in self._quotas:
@@ -119,11 +122,11 @@ class Quotas:
         self.by_namespace: dict[str, list[ResourceQuota]] = {}
         for (namespace, _), quota in node_state.cluster.all(ResourceQuota).items():
             self.by_namespace.setdefault(namespace, []).append(quota)
-        self._ledgers: dict[str, _Ledger] = {}
+        self._ledgers: dict[str, _NamespaceQuotas] = {}
 
     def refusal(self, pods: Sequence[tuple[Pod, int]]) -> Reason | None:
         """Why the API server would not admit all of these new pods, each with its count."""
-        wanted: dict[_Limit, int] = {}
+        wanted: dict[_QuotaLimit, int] = {}
         for pod, count in pods:
             if count > 0 and pod.namespace in self.by_namespace:
                 amounts, refusal = self._cost(pod)
@@ -161,12 +164,14 @@ class Quotas:
             if limit.used > limit.hard
         }
 
-    def _cost(self, pod: Pod) -> _Cost:
+    def _cost(self, pod: Pod) -> _QuotaCost:
         namespace = pod.namespace
         if namespace not in self._ledgers:
             pods = self._node_state.cluster.pods.get(namespace, {})
             claims = partial(claim_usage, self._node_state.cluster, namespace)
-            self._ledgers[namespace] = _Ledger(self._node_state, self.by_namespace[namespace], pods.values(), claims)
+            self._ledgers[namespace] = _NamespaceQuotas(
+                self._node_state, self.by_namespace[namespace], pods.values(), claims
+            )
         cost = self._ledgers[namespace].cost(pod.shape)
         if pod.shape.claim_templates and not pod.exists:
             return self._ledgers[namespace].with_volumes(cost, pod.shape)
@@ -184,7 +189,7 @@ def _usage(spec: PodSpec) -> Thousandths:
     return usage | {f"limits.{resource}": limits[resource] for resource in _STANDARD if resource in limits}
 
 
-def _unstated(limits: list[_Limit], spec: PodSpec) -> Reason | None:
+def _unstated(limits: list[_QuotaLimit], spec: PodSpec) -> Reason | None:
     """Under a quota on CPU or memory each container must state it, unless the pod has resources of its own."""
     if spec.resources and (spec.resources.requests or spec.resources.limits):
         return None

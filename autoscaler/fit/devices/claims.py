@@ -13,7 +13,7 @@ EXTENDED = ""
 _PROTECTION = "resource.kubernetes.io/delete-protection"
 
 
-class Holder(NamedTuple):
+class ClaimHolder(NamedTuple):
     """When an allocated claim gives its devices back."""
 
     pod: Pod | None = None
@@ -49,7 +49,7 @@ class ClaimUsers:
         users = self.users.get((claim.metadata.namespace, claim.metadata.name), [])
         return not (claim.status.reserved_for or any(pod.node for pod in users))
 
-    def holder(self, claim: ResourceClaim) -> Holder:
+    def holder(self, claim: ResourceClaim) -> ClaimHolder:
         """Neither, for a claim that several pods share: no one shrink is sure to free it."""
         meta = claim.metadata
         users = self.users.get((meta.namespace, meta.name), [])
@@ -59,13 +59,13 @@ class ClaimUsers:
         if len(_reserved_for(claim)) < len(claim.status.reserved_for) or (
             not replaced and any(self._cluster.pod(meta.namespace, name) for name in others)
         ):
-            return Holder()
+            return ClaimHolder()
         if not users:
             # The controller takes back only an allocation that the scheduler made.
-            return Holder(released=bool(others or _PROTECTION in meta.finalizers))
+            return ClaimHolder(released=bool(others or _PROTECTION in meta.finalizers))
         if len(users) == 1 or all(pod.terminating for pod in users):
-            return Holder(max(users, key=lambda pod: (pod.stuck_at, pod.name)))
-        return Holder()
+            return ClaimHolder(max(users, key=lambda pod: (pod.stuck_at, pod.name)))
+        return ClaimHolder()
 
 
 def _reserved_for(claim: ResourceClaim) -> list[str]:

@@ -18,7 +18,7 @@ _NODE_COST = 40
 """Of working out what one request asks of one node, in the unit of `Expression.cost`."""
 
 
-class _Column(NamedTuple):
+class _RequestColumn(NamedTuple):
     """One alternative of one request, on every node."""
 
     request: int
@@ -52,7 +52,7 @@ class PodRequests:
         self.amounts = Counter[str]()
         """What it counts for in load, beyond its containers' requests. Of alternatives, the first that any node has."""
         self.size = 0
-        self._columns: list[_Column] = []
+        self._columns: list[_RequestColumn] = []
         self._groups: list[list[tuple[int, ...]]] = []
         self._requests = 0
 
@@ -151,7 +151,7 @@ class PodRequests:
                 for i, c in enumerate(claim.constraints)
                 if not c.requests or paths & {*c.requests}
             )
-            self._columns.append(_Column(self._requests, constraints, cells))
+            self._columns.append(_RequestColumn(self._requests, constraints, cells))
             size = max(map(int.bit_count, selected), default=0) if every else one.count or 1
             if name := self._names.commonest(devices):
                 sizes.append((name, size))

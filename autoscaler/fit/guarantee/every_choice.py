@@ -41,7 +41,7 @@ def sure_by_trying(node_state: NodeState, pods: Iterable[NewPod], known: int, *,
     If they are made `in_order`, each has its node before the next exists.
     """
     node_state.shared(_budget).next_job()
-    search = _Search(node_state, in_order)
+    search = _PlacementSearch(node_state, in_order)
     if not search.find_others():
         return known
     for count, new in enumerate(pods, 1):
@@ -91,7 +91,7 @@ class _Alike:
         return nodes[passes & stored].tolist(), bool((passes & stored & has_room & self.counted).any())
 
 
-class _Search:
+class _PlacementSearch:
     """The pods so far, and the placements from which all the rest of them were seen to bind."""
 
     def __init__(self, node_state: NodeState, in_order: bool) -> None:

@@ -23,7 +23,7 @@ from autoscaler.model.quantity import thousandths
 
 
 @dataclass(eq=False)
-class Source:
+class StorageSource:
     """One available volume, or one CSIStorageCapacity."""
 
     left: int
@@ -38,19 +38,19 @@ class Request:
     """A claim's size, and the available volumes that suit it. Claims that are alike share one."""
 
     size: int
-    volumes: set[Source]
+    volumes: set[StorageSource]
 
 
-class NodeGroup(NamedTuple):
+class StorageNodeGroup(NamedTuple):
     """What some nodes reach, and all reach alike."""
 
-    volumes: list[Source]
+    volumes: list[StorageSource]
     """Smallest first."""
-    capacities: list[Source]
+    capacities: list[StorageSource]
     provisions: bool
 
 
-Taken = list[tuple[Source, int]]
+Taken = list[tuple[StorageSource, int]]
 
 
 class Supply:
@@ -58,7 +58,7 @@ class Supply:
 
     def __init__(self, node_state: NodeState, storage_class: StorageClass) -> None:
         cluster, name = node_state.cluster, storage_class.metadata.name
-        self._volumes = [(Source(1, []), v) for v in node_state.shared(Unclaimed).available.get(name, ())]
+        self._volumes = [(StorageSource(1, []), v) for v in node_state.shared(Unclaimed).available.get(name, ())]
         reported = [c for _, c in sorted(cluster.all(CSIStorageCapacity).items()) if c.storage_class_name == name]
         driver = cluster.all(CSIDriver).get(("", storage_class.driver))
         self.has_capacity = driver.spec.storage_capacity if driver else bool(reported and "CSIDriver" in cluster.unread)
@@ -66,7 +66,7 @@ class Supply:
         """If not, only `allowedTopologies` matter."""
 
         # Many volumes have one affinity, so nodes are told apart by those and not by volumes.
-        reaches: dict[int, tuple[Positions, list[Source]]] = {}
+        reaches: dict[int, tuple[Positions, list[StorageSource]]] = {}
         for source, volume in self._volumes:
             nodes = in_affinity(node_state, volume)
             reaches.setdefault(id(nodes), (nodes, []))[1].append(source)
@@ -82,13 +82,15 @@ class Supply:
         self.group_of: Positions = np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
 
         order = {source: i for i, (source, _) in enumerate(self._volumes)}
-        self.groups: list[NodeGroup] = []
+        self.groups: list[StorageNodeGroup] = []
         for (provisions, some), number in numbers.items():
             sources = [source for place in some for source in places[place][1] if provisions or source in order]
             for source in sources:
                 source.groups.append(number)
             volumes = sorted((source for source in sources if source in order), key=order.__getitem__)
-            self.groups.append(NodeGroup(volumes, [source for source in sources if source not in order], provisions))
+            self.groups.append(
+                StorageNodeGroup(volumes, [source for source in sources if source not in order], provisions)
+            )
 
         self._requests: dict[bytes, Request] = {}
         self._room: dict[tuple[Request, ...], tuple[NDArray[np.int64], set[int]]] = {}
@@ -140,9 +142,9 @@ class Supply:
             for _, stale in self._room.values():
                 stale.update(source.groups)
 
-    def _group_room(self, group: NodeGroup, requests: Sequence[Request]) -> int:
+    def _group_room(self, group: StorageNodeGroup, requests: Sequence[Request]) -> int:
         free = [_free(group, request) for request in requests]
-        used: set[Source] = set()
+        used: set[StorageSource] = set()
         pods = spent = 0
         while requests:
             new = []
@@ -157,7 +159,7 @@ class Supply:
             pods, spent = pods + 1, spent + sum(new)
         return UNLIMITED
 
-    def _new_volumes(self, group: NodeGroup, sizes: list[int], spent: int) -> int:
+    def _new_volumes(self, group: StorageNodeGroup, sizes: list[int], spent: int) -> int:
         """How many times over volumes of these sizes can be made."""
         if not (group.provisions and self.has_capacity):
             return UNLIMITED * group.provisions
@@ -165,14 +167,14 @@ class Supply:
         return max((max(capacity.left - spent, 0) // max(sum(sizes), 1) for capacity in able), default=0)
 
 
-def _free(group: NodeGroup, request: Request) -> Iterator[Source]:
+def _free(group: StorageNodeGroup, request: Request) -> Iterator[StorageSource]:
     return (volume for volume in group.volumes if volume.left > 0 and volume in request.volumes)
 
 
-def _capacity(reported: CSIStorageCapacity) -> Source:
+def _capacity(reported: CSIStorageCapacity) -> StorageSource:
     largest = None if reported.maximum_volume_size is None else thousandths(reported.maximum_volume_size)
     # With only a largest size, one such volume is all that is known to fit.
-    return Source((largest or 0) if reported.capacity is None else thousandths(reported.capacity), [], largest)
+    return StorageSource((largest or 0) if reported.capacity is None else thousandths(reported.capacity), [], largest)
 
 
 def _served(node_state: NodeState, reported: CSIStorageCapacity) -> Positions:

@@ -11,7 +11,7 @@ from autoscaler.model.times import format_duration
 from autoscaler.planning.policies.curve import DEFAULT_EXPONENT
 from autoscaler.recording.file import reading_recording
 from autoscaler.recording.report import period_of
-from autoscaler.recording.samples import NodeGroup
+from autoscaler.recording.samples import NodeGroupSample
 from autoscaler.simulation.recorded.jobs import CurveSource, RecordedJob, recorded_jobs
 from autoscaler.simulation.recorded.nodes import recorded_nodes
 from autoscaler.simulation.results import Simulation
@@ -49,7 +49,7 @@ class Recording(NamedTuple):
     """All that a replay reads of the file."""
 
     jobs: list[RecordedJob]
-    nodes: list[NodeGroup]
+    nodes: list[NodeGroupSample]
     warnings: list[str]
 
 

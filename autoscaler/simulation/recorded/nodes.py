@@ -9,19 +9,19 @@ import msgspec
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.settings import Settings
-from autoscaler.recording.samples import JobFacts, NodeGroup
+from autoscaler.recording.samples import JobFacts, NodeGroupSample
 from autoscaler.sources.decode import collect
 from autoscaler.workloads import find_jobs
 
 
-def recorded_nodes(db: sqlite3.Connection) -> list[NodeGroup]:
+def recorded_nodes(db: sqlite3.Connection) -> list[NodeGroupSample]:
     """Those of the median hour, by the GPUs that other pods left."""
     query = "SELECT groups FROM nodes ORDER BY free_gpus, hour LIMIT 1 OFFSET (SELECT count(*) / 2 FROM nodes)"
     row = db.execute(query).fetchone()
-    return msgspec.json.decode(zlib.decompress(row[0]), type=list[NodeGroup]) if row else []
+    return msgspec.json.decode(zlib.decompress(row[0]), type=list[NodeGroupSample]) if row else []
 
 
-def cluster_of(groups: Sequence[NodeGroup], settings: Settings) -> Cluster:
+def cluster_of(groups: Sequence[NodeGroupSample], settings: Settings) -> Cluster:
     """One pod on each node stands for all the other pods there."""
 
     def manifests() -> Iterator[dict[str, Any]]:
