@@ -20,10 +20,11 @@ def room_if_empty(node_state: NodeState, pod: Pod) -> int:
         return 0
     names, known = (PODS, *pod.requests), node_state.shared(_known)
     if (key := (eligible(node_state, pod, growth=True), names)) not in known:
-        known[key] = _shapes(node_state, *key)
-    rows, nodes = known[key]
-    amounts = [1, *(min(amount, HUGE) for amount in pod.requests.values())]
-    return int(np.minimum((rows // amounts).min(axis=1), 2**31) @ nodes)
+        known[key] = _shapes(node_state, *key), {}
+    (rows, nodes), room = known[key]
+    if (amounts := (1, *[min(amount, HUGE) for amount in pod.requests.values()])) not in room:
+        room[amounts] = int(np.minimum((rows // amounts).min(axis=1), 2**31) @ nodes)
+    return room[amounts]
 
 
 def _shapes(node_state: NodeState, at: Eligible, names: tuple[str, ...]) -> _Shapes:
@@ -33,5 +34,6 @@ def _shapes(node_state: NodeState, at: Eligible, names: tuple[str, ...]) -> _Sha
     return rows.reshape(-1, len(names)), np.array(list(counts.values()), dtype=np.int64)
 
 
-def _known(node_state: NodeState) -> dict[tuple[Eligible, tuple[str, ...]], _Shapes]:
+def _known(node_state: NodeState) -> dict[tuple[Eligible, tuple[str, ...]], tuple[_Shapes, dict[tuple[int, ...], int]]]:
+    """By nodes and resources: the nodes' shapes, and their room for each list of amounts."""
     return {}

@@ -1,7 +1,8 @@
 """One pod against all nodes: prepared once, then asked again as the plan changes the nodes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -45,6 +46,21 @@ _AFTER_RESOURCES: tuple[Filter, ...] = (
 )
 
 
+@dataclass(slots=True)
+class _NoRoom:
+    """What is known for all pods that have the same eligible nodes and requests, and no rules."""
+
+    releases: int = -1
+    """The `NodeState.releases` at which they last fitted nowhere."""
+    moves: int = -1
+    tally: Counter[str] = field(default_factory=Counter)
+    """Why not, after that many `NodeState.moves`."""
+
+
+def _no_room(node_state: NodeState) -> defaultdict[object, _NoRoom]:
+    return defaultdict(_NoRoom)
+
+
 class Fit:
     """One pod's checks, one for each rule that could refuse it a node."""
 
@@ -62,6 +78,7 @@ class Fit:
         self.keeps_room = not self.blocked or self.blocked.code == "cannot-judge"
         """A pod that we cannot judge may be on its way to a node."""
         self.needs = Needs(node_state, pod)
+        self._no_room, self._amounts = node_state.shared(_no_room), tuple(self.needs.amounts.items())
         self._early = [check for checks in _BEFORE_RESOURCES for check in checks(node_state, pod)]
         self._own = self._early + [check for checks in _AFTER_RESOURCES for check in checks(node_state, pod)]
         self._terms = node_state.shared(pod_anti_affinity.AntiAffinityTerms)
@@ -79,13 +96,22 @@ class Fit:
         return self._rules
 
     def feasible(self) -> Positions:
-        at = self.eligible.at
+        at, alike = self.eligible.at, self._alike()
+        if alike.releases == self.node_state.releases:
+            return self.eligible.nodes[:0]
         mask = self.needs.passes(at)
         if self.eligible.mask is not None:
             mask &= self.eligible.mask
         for check in self.rules:
             mask &= check.passes(at)
-        return mask.nonzero()[0] if isinstance(at, slice) else at[mask]
+        nodes = mask.nonzero()[0] if isinstance(at, slice) else at[mask]
+        if not len(nodes):
+            alike.releases = self.node_state.releases
+        return nodes
+
+    def _alike(self) -> _NoRoom:
+        """A full cluster is asked about a thousand jobs, whose pods come in a few sizes."""
+        return _NoRoom() if self.rules else self._no_room[self.eligible, self._amounts]
 
     def feasible_among(self, nodes: Positions) -> Positions:
         nodes = nodes[self.needs.passes(nodes)]
@@ -150,7 +176,10 @@ class Fit:
 
     def tally(self) -> Counter[str]:
         """How many nodes refuse the pod for each reason. A node counts under the first filter that it fails."""
-        return self.eligible.ruled_out + self.tally_of(self.eligible.nodes)
+        alike, moves = self._alike(), len(self.node_state.moves)
+        if alike.moves != moves:
+            alike.moves, alike.tally = moves, self.eligible.ruled_out + self.tally_of(self.eligible.nodes)
+        return alike.tally.copy()
 
     def tally_of(self, nodes: Positions) -> Counter[str]:
         """The same, of some eligible nodes."""

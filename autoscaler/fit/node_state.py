@@ -1,6 +1,7 @@
 """What is on each node as the plan changes it. The cluster itself is never touched."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
@@ -48,7 +49,10 @@ class NodeState:
         """Free devices, then free CPU. Taking the lowest that fits keeps whole nodes free."""
         self.moves: list[tuple[Pod, int, int]] = []
         """Every `add` so far, and every undoing of one."""
+        self.releases = 0
+        """How often room may have come free. Until it next does, a pod that lacks room goes on lacking it."""
 
+        self._requested = [cluster.requested.get(node.name, {}) for node in index.nodes]
         self._usable = [node.usable for node in index.nodes]
         self._weights: dict[str, float] = {}
         self._shared: dict[object, Any] = {}
@@ -94,16 +98,14 @@ class NodeState:
             self.allocatable[resource], self.free[resource] = self.devices.follow(wants)
             self.free_array[resource] = np.array(self.free[resource], dtype=np.int64)
             return
-        nodes, requested = self.index.nodes, self.cluster.requested
-        allocatable = self.allocatable[resource] = [node.allocatable.get(resource, 0) for node in nodes]
+        allocatable = self.allocatable[resource] = [node.allocatable.get(resource, 0) for node in self.index.nodes]
         if self.devices:
             allocatable[:] = [amount or self.devices.allocatable(resource, i) for i, amount in enumerate(allocatable)]
-        taken = [requested[node.name].get(resource, 0) if node.name in requested else 0 for node in nodes]
-        free = self.free[resource] = [a - t for a, t in zip(allocatable, taken, strict=True)]
+        free = self.free[resource] = [a - r.get(resource, 0) for a, r in zip(allocatable, self._requested, strict=True)]
         clamped = free if max(map(abs, free), default=0) < HUGE else [_clamp(amount) for amount in free]
         array = self.free_array[resource] = np.array(clamped, dtype=np.int64)
-        self.total[resource] = sum(a for a, usable in zip(allocatable, self._usable, strict=True) if usable)
-        idle = sum(f for f, usable in zip(free, self._usable, strict=True) if usable and f > 0)
+        self.total[resource] = sum(compress(allocatable, self._usable))
+        idle = sum([amount for amount in compress(free, self._usable) if amount > 0])
         self.used[resource] = self.total[resource] - idle
         self._weights[resource] = 1.0 if resource == CPU else _DEVICE if is_extended(resource) else 0.0
         self.packing_score += np.maximum(array, 0) * self._weights[resource]
@@ -134,6 +136,7 @@ class NodeState:
             for resource, amount in self.devices.move(pod, node, count):
                 self._set_free(resource, node, amount)
         self.moves.append((pod, node, count))
+        self.releases += count < 0 or bool(self.devices)  # A claim that one pod allocates may serve others.
         for tracker in self._trackers:
             tracker.update(pod, node, count)
 

@@ -28,7 +28,7 @@ def of_workers(node_state: NodeState, workers: Sequence[Pod]) -> Reason | None:
     for pod in workers:
         if pod.gpu_share:
             return of_pod(node_state, pod)
-        if node := nodes.get(pod.node):
+        if (node := nodes.get(pod.node)) and not pod.requests.keys() <= node.allocatable.keys():
             for resource in pod.requests:
                 if (
                     resource not in node.allocatable

@@ -78,6 +78,7 @@ def devices(amounts: Mapping[str, int]) -> int:
     return sum(amount for name, amount in amounts.items() if is_extended(name))
 
 
+@lru_cache(maxsize=1024)
 def is_gpu(resource: str) -> bool:
     """A GPU or a MIG slice, from a device plugin or a DRA driver. Not GPU memory, a NIC or a ComputeDomain channel."""
     return bool(_GPU.fullmatch(resource))

@@ -66,7 +66,8 @@ class JobState(JobPods):
         """An unhealthy job gives way before the others of its priority, whatever its score or its team's share."""
         self.policy = policy_named(capacity.settings.policy)(job, [a.pod for a in self.admitted], capacity)
         self.team = capacity.teams.of_job.get(job.key) if capacity.teams else None
-        self._tie_break = (devices(self.requests), self.requests.get(CPU, 0), self.requests.get(MEMORY, 0), job.key)
+        self.tie_break = 0
+        """Its place among all jobs by `size_and_name`. One number is faster to compare."""
 
     def __str__(self) -> str:
         return str(self.job.key)
@@ -97,16 +98,16 @@ class JobState(JobPods):
     def team_score(self) -> float:
         return self.team.score(self.requests) if self.team else 0
 
+    def size_and_name(self) -> tuple[object, ...]:
+        return devices(self.requests), self.requests.get(CPU, 0), self.requests.get(MEMORY, 0), self.job.key
+
     def growth_order(self) -> tuple[object, ...]:
         return -self.priority, self.team_score, *self.order_in_team()
 
     def order_in_team(self) -> tuple[object, ...]:
         score = self.policy.score(self.target)
-        return (
-            self.goes_last and self.policy.recently_resized(self.target),
-            better_off(score, self.penalty),
-            self._tie_break,
-        )
+        last = self.goes_last and self.policy.recently_resized(self.target)
+        return last, score if self.penalty == 1 else better_off(score, self.penalty), self.tie_break
 
     def next_size(self) -> int | Reason:
         size = self.job.minimum if self.target < self.job.minimum else self.policy.next_size(self.target)

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.unread import unread_warning
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.job import Replica
 from autoscaler.model.plan import Action, Gpus, JobPlan, Load, NodePlan, Plan, TeamPlan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, gpus, is_extended, resource_order
 from autoscaler.model.reasons import Reason, listed
@@ -17,7 +18,7 @@ from autoscaler.planning.kueue.summary import queue_plans
 from autoscaler.planning.pausing.jobs import pauses_in
 from autoscaler.planning.pausing.warnings import bypassed, unseen
 from autoscaler.planning.pending.results import PendingPods, PendingResult, merged
-from autoscaler.planning.replicas import split_tie
+from autoscaler.planning.replicas import PlannedReplica, split_tie
 from autoscaler.planning.reserve.summary import reserve_plan, reserve_warnings, reserved_by_node
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.stranded import stranded
@@ -171,12 +172,14 @@ def _gpus(planned: JobState) -> Gpus:
     """A replica that exists counts with what its pods have, which may differ from the template."""
     job, each = planned.job, gpus(planned.requests)
 
-    def beyond_template(pods: Sequence[Pod]) -> int:
-        return sum(gpus(pod.requests) for pod in pods) - each if pods and len(pods) == len(job.templates) else 0
+    def beyond_template(replicas: Sequence[Replica | PlannedReplica]) -> int:
+        whole = [replica.pods for replica in replicas if replica.pods and len(replica.pods) == len(job.templates)]
+        requests = [pod.requests for pods in whole for pod in pods]
+        return sum(gpus(alike) * len(list(run)) for alike, run in groupby(requests)) - each * len(whole)
 
-    current = job.size * each + sum(beyond_template(replica.pods) for replica in job.replicas)
+    current = job.size * each + beyond_template(job.replicas)
     removed = planned.replicas[planned.target :] if planned.shrunk else []
-    change = (planned.target - job.size) * each - sum(beyond_template(replica.pods) for replica in removed)
+    change = (planned.target - job.size) * each - beyond_template(removed)
     return Gpus(current, current + change)
 
 

@@ -22,6 +22,8 @@ class PlanState:
         self.all_jobs = [
             JobState(job, capacity, OBSTACLES, limits.jobs.get(job.key)) for job in sorted(jobs, key=attrgetter("key"))
         ]
+        for place, planned in enumerate(sorted(self.all_jobs, key=JobState.size_and_name)):
+            planned.tie_break = place
         self.jobs = [planned for planned in self.all_jobs if not planned.job.skip]
         """Those that may be resized."""
         peers: dict[object, list[Policy]] = {}

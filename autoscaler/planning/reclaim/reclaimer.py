@@ -53,11 +53,28 @@ class Reclaimer:
         """The workers that each job loses by the last shrink that was found for one pod."""
         self._seen = len(capacity.resized)
         self._unscored = set(self._numbers)
+        self._extremes: dict[object, tuple[float, float]] = {}
+        """The lowest priority of any donor, and the best score that one of the receiver's team would keep."""
 
     @property
     def budget_spent(self) -> bool:
         """From here on, work that only improves the plan is left to the next one."""
         return self.effort > _BUDGET
+
+    def may_find_donors(self, constraints: Constraints) -> bool:
+        """A quick test. On a cluster that is evenly shared, it fails for nearly every job."""
+        self._rescore()
+        rule = constraints.team_rule
+        if self._teams and (rule is None or self._teams.others_may_give(rule)):
+            return True
+        if (key := (constraints.restarts, rule and rule.team)) not in self._extremes:
+            able = self._able if constraints.restarts else self._able & (self._restarts == 0)
+            own = able & self._teams.members(rule.team) if self._teams and rule else able
+            lowest, best = self._priority[able].min(initial=math.inf), self._after[own].max(initial=-math.inf)
+            self._extremes[key] = float(lowest), float(best)
+        lowest, best = self._extremes[key]
+        fair = best >= constraints.min_donor_score and (rule is None or rule.own_team)
+        return lowest < constraints.priority or (lowest == constraints.priority and fair)
 
     def make_room(
         self, pod_sets: Sequence[PodSet], constraints: Constraints, load: Mapping[str, int] = {}
@@ -269,6 +286,7 @@ class Reclaimer:
                 self._before[number] = donor.policy.score(donor.target)
                 self._after[number] = donor.policy.score(size) if size else -math.inf
                 self._stale[number] = True
+                self._extremes.clear()
 
     @cached_property
     def _candidates(self) -> Candidates:

@@ -70,16 +70,25 @@ class DonorTeams:
         self._first_score = self._scores(self._table([team.before for team in self._teams])[:, self._team])
         self._changes: list[int] | None = None
 
+    def members(self, team: Team) -> Mask:
+        members: Mask = self._team == self._teams.get(team, -1)
+        return members
+
+    def others_may_give(self, rule: TeamRule) -> bool:
+        """Once the teams are level, none is far enough ahead."""
+        self._refresh()
+        return rule.other_teams and (rule.least_score <= 0 or self._best >= rule.least_score * (1 - 2 * _ROUNDING))
+
     def floors(self, rule: TeamRule | None, target: Column, peer: Mask, spared: Mask, margin: float) -> TeamFloors:
         """A `peer` has the receiver's priority. One that is `spared` gives only if its team was ahead by `margin`."""
         self._refresh()
         use, score = self._use, self._score
         if rule is None:
             return TeamFloors(np.zeros(len(target)), score, np.ones(len(target), dtype=np.bool_), self._numbers)
-        foreign = self._team != self._teams.get(rule.team, -1)
+        foreign = ~self.members(rule.team)
         spare = self._beyond_guarantee(1 + rule.least_score) if rule.least_score < 0 else self._lent.copy()
-        if rule.least_score > 0 and score.max() < rule.least_score * (1 - 2 * _ROUNDING):
-            spare[:] = 0  # As it nearly always is once the teams are level.
+        if not self.others_may_give(rule):
+            spare[:] = 0
         elif rule.least_score > 0:
             spare = np.minimum(spare, self._spare(use, self._whole * rule.least_score))
             ours = max((rule.team.before[name] / whole for name, whole in rule.team.whole.items()), default=0)
@@ -95,6 +104,7 @@ class DonorTeams:
             self._changes = changes
             self._use = self._table([team.use for team in self._teams])[:, self._team]
             self._score, self._lent = self._scores(self._use), self._beyond_guarantee(1)
+            self._best = float(self._score.max())
 
     def _beyond_guarantee(self, share: float) -> Column:
         return np.where(self._has_guarantee, self._spare(self._use, self._guaranteed * share), np.inf)

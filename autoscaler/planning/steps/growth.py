@@ -88,6 +88,8 @@ def take(
     reclaimer: Reclaimer, planned: JobState, size: int, constraints: Constraints, code: Code, accept: Accept = bool
 ) -> bool:
     """Grow a job by shrinking others, if `accept` agrees to those that gave, or change nothing."""
+    if not reclaimer.may_find_donors(constraints):
+        return False
     with planned.capacity.undo.trial() as trial:
         gave = reclaimer.make_room(planned.step_to(size), constraints, planned.load_to(size))
         if not gave or not planned.grow(size) or not accept(gave):
