@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
+from unicodedata import normalize
 
 from autoscaler.model.errors import InputError
 from autoscaler.model.quantity import thousandths
@@ -152,7 +153,7 @@ def _job(record: dict[str, str], place: str, decimal_mark: str) -> TraceJob:
         memory=read("memory", partial(_quantity, decimal_mark)),
         gpu=read("gpu", partial(whole, least=0)),
         throughput=read("throughput", partial(_curve, decimal_mark)),
-        team=record.get("team", ""),
+        team=normalize("NFC", record.get("team", "")),
     )
     if job.submit > _LATEST:
         raise refuse("submit_s", f"{record['submit_s']!r} is over 300 years; give it in seconds")

@@ -3,7 +3,9 @@
 import pytest
 
 from autoscaler.model.errors import InputError
+from autoscaler.model.settings import TeamSettings
 from autoscaler.simulation.trace import COLUMNS, TraceJob, parse_trace, read_trace
+from autoscaler.sources.config.reader import read
 
 HEADER = ",".join(COLUMNS)
 ROW = "bert,0.5,1548,4,1,16,1.5,32Gi,1,1=0.5 4=2"
@@ -85,3 +87,13 @@ def test_a_bad_file_is_refused(text, message):
     with pytest.raises(InputError) as error:
         parse_trace(text, "t")
     assert str(error.value).startswith(message)
+
+
+def test_a_team_is_one_team_in_either_unicode_form_and_matches_the_config():
+    forms = "\u00e9quipe", "e\u0301quipe"
+    rows = [f"{number}{ROW},{team}" for number, team in enumerate(forms)]
+    (team,) = {job.team for job in parse_trace("\n".join([f"{HEADER},team", *rows]), "t")}
+    for form in forms:
+        assert list(read(TeamSettings, {"shares": {form: {}}}).shares) == [team]
+    with pytest.raises(ValueError, match="is given twice"):
+        read(TeamSettings, {"shares": {form: {} for form in forms}})

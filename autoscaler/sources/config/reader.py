@@ -1,10 +1,12 @@
 """Reads a config's value as the type that is declared for it, so that a new setting needs no code to walk it."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
+from unicodedata import normalize
 
 import msgspec
 
@@ -25,7 +27,11 @@ def read(declared: Any, value: Any, parsers: Mapping[str, Callable[[Any], Any]] 
     if origin is dict:
         if not isinstance(value, dict):
             raise ValueError(f"expected `key: value` pairs, found {describe(value)}")
-        return {str(key): _under(str(key), inner[1], item, parsers) for key, item in value.items()}
+        # A team's name must match that in a trace, whichever Unicode form an editor saved.
+        keys = [normalize("NFC", str(key)) for key in value]
+        if twice := [key for key, count in Counter(keys).items() if count > 1]:
+            raise ValueError(f"{twice[0]} is given twice")
+        return {key: _under(key, inner[1], item, parsers) for key, item in zip(keys, value.values(), strict=True)}
     if origin is Literal and scalar(value) not in inner:
         raise ValueError(unknown("value", scalar(value), inner))
     if declared is int:
