@@ -1,5 +1,6 @@
 """What becomes of a workload, and of its pods, when a manifest is applied to it."""
 
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from autoscaler.model.kube.workload import Workload
 from autoscaler.model.quantity import parse_list
 from autoscaler.workloads import Catalog
 from autoscaler.workloads.annotations.options import FINISHES_AT, PREFIX, RECORDED
-from autoscaler.workloads.fields.paths import Body, Steps, follow, get, steps
+from autoscaler.workloads.fields.paths import Body, Entry, Steps, Unreadable, count, follow, get, steps
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.other_controllers import has_kueue_gate
 from autoscaler.workloads.part import Part
@@ -94,12 +95,23 @@ def _keep_sizes(live: Body, body: Body, kind: Kind) -> None:
     path, live_entries = kind.spec.replicas, {name: entry for entry, name in kind.part_names(live).items()}
     completions = path.removesuffix("parallelism") + "completions"
     for entry, name in kind.part_names(body).items():
+        if not _are_counts(body, (path, completions), entry):
+            continue  # The API server would refuse the manifest, and the live size must not hide that.
         if name in live_entries and (size := get(live, path, live_entries[name])) is not None:
             # An Indexed Job's completions move with its size. Those of a queue of work do not.
             together = get(live, completions, live_entries[name]) == size
             for field in (steps(kept, entry) for kept in (path, *[completions] * together)):
                 if isinstance(parent := follow(body, field[:-1]), dict):
                     parent[field[-1]] = size
+
+
+def _are_counts(body: Body, paths: Iterable[str], entry: Entry) -> bool:
+    try:
+        for path in paths:
+            count(body, path, entry)
+    except Unreadable:
+        return False
+    return True
 
 
 def _has_template(kind: Kind, body: Body) -> bool:

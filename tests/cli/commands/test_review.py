@@ -70,3 +70,16 @@ def test_a_baseline_of_the_first_release_has_its_gpus_worked_out(autoscale):
     plan["jobs"][0]["target"] = 7
     Path("old.json").write_text(json.dumps(plan))
     assert "loses 1 worker (−2 GPUs)" in autoscale("plan --snapshot c.json --baseline old.json").stdout
+
+
+@pytest.mark.usefixtures("_grown")
+@pytest.mark.parametrize("flag", ["", "--keep-sizes"])
+@pytest.mark.parametrize("size", ["2", -1, True])
+def test_a_size_that_is_not_a_count_is_invalid_even_if_sizes_are_kept(autoscale, save, flag, size):
+    manifest = job("bert", 2, max=6, gpu=2)
+    manifest["spec"]["parallelism"] = size
+    save("git.json", manifest)
+    said = autoscale(f"plan --snapshot c.json --with git.json {flag} --fail-on warnings -o json", 1).stdout
+    [found] = json.loads(said)["jobs"]
+    assert (found["action"], found["reason"]) == ("skip", "invalid")
+    assert f"spec.parallelism is {size!r}" in found["message"]
