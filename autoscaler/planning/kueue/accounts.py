@@ -184,7 +184,8 @@ class Accounts:
         elif more and (short := queue.shortfall(usage)):
             key = next(iter(short))
             account.size = account.most = admitted
-            account.hold = f"{more} of its {job.size} workers wait for Kueue: {queue.describe(key, usage[key])}"
+            lacks = queue.describe(key, usage[key], "that worker needs" if more == 1 else "those workers need")
+            account.hold = f"{more} of its {job.size} workers wait for Kueue: {lacks}"
             queue.left_waiting.append(LeftWaiting(str(job.key), account.priority))
         elif more:
             queue.charge(usage)

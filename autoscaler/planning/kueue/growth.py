@@ -37,7 +37,9 @@ def refusal(accounts: Accounts, account: Account, replicas: int, borrowing: str)
             if no_borrowing:
                 return f"{queue} would have to borrow {key.resource}, {no_borrowing}"
             kept = accounts.kept_for.get((queue.root, key))
-            return queue.describe(key, each * replicas) + (f"; quota is kept for {listed(kept)}" if kept else "")
+            who_needs = "one more worker needs" if replicas == 1 else f"{replicas} more workers need"
+            lacks = queue.describe(key, each * replicas, who_needs)
+            return lacks + (f"; quota is kept for {listed(kept)}" if kept else "")
     return None
 
 

@@ -55,14 +55,20 @@ class Queue(QuotaHolder):
     def would_borrow(self, usage: Usage) -> bool:
         return any(amount > self.unused(key) for key, amount in usage.items())
 
-    def describe(self, key: FlavorResource, needed: int) -> str:
-        amounts = self.use[key], self.quota[key], max(0, self.available(key)), needed
-        use, quota, free, need = (format_amount(key.resource, amount) for amount in amounts)
-        cohort = f" in cohort {self.parent.name}" if self.parent else ""
-        return (
-            f"{self} uses {use} of its {quota} {key.resource} in flavor {key.flavor}, "
-            f"and {free} of the {need} needed can be had{cohort}"
-        )
+    def describe(self, key: FlavorResource, needed: int, who_needs: str) -> str:
+        """`who_needs` is a subject with its verb, such as `one more worker needs`."""
+        amounts = self.use[key], self.quota[key], abs(self.unused(key)), max(0, self.available(key)), needed
+        use, quota, over, free, need = (format_amount(key.resource, amount) for amount in amounts)
+        what = f"{key.resource} in flavor {key.flavor}"
+        if self.unused(key) >= 0:
+            uses = f"{use} of its {quota} {what}"
+        elif self.parent:
+            uses = f"{use} {what}: its quota is {quota}, and it borrows {over}"
+        else:
+            uses = f"{use} {what}, {over} over its quota of {quota}"
+        left = f"only {free} {'is' if free == '1' else 'are'} left" if self.available(key) > 0 else "none is left"
+        cohort = f" for this queue in cohort {self.parent.name}" if self.parent else ""
+        return f"{self} uses {uses}; {who_needs} {need}, and {left}{cohort}"
 
     def unjudged(self, requests: Sequence[KueueRequest]) -> str | None:
         """What Kueue would ask of pods with these flavors, beside quota."""

@@ -132,7 +132,7 @@ class _Server:
 
     def _try(self, queued: Queued, wanted: list[KueueRequest]) -> str | None:
         queue, usage = queued.queue, usage_of(wanted)
-        lacks = next((queue.describe(key, usage[key]) for key in queue.shortfall(usage)), "")
+        lacks = next((queue.describe(key, usage[key], "the job needs") for key in queue.shortfall(usage)), "")
         if lacks and self._reclaimer.budget_spent:
             return lacks
         with self._capacity.undo.trial() as trial:

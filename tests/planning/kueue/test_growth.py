@@ -120,3 +120,22 @@ def test_explain_names_the_queue_and_what_would_help():
         ("raise nvidia.com/gpu in flavor any from 4 to 5 in ClusterQueue q", 1),
         ("raise nvidia.com/gpu in flavor any from 4 to 12 in ClusterQueue q", 8),
     ]
+
+
+@pytest.mark.parametrize(
+    ("lent", "size", "step", "said"),
+    [
+        (0, 6, 1, "6 of its 6 {}; one more worker needs 1, and none is left"),
+        (0, 8, 1, "8 {}, 2 over its quota of 6; one more worker needs 1, and none is left"),
+        (4, 10, 1, "10 {}: its quota is 6, and it borrows 4; one more worker needs 1, and none is left {}"),
+        (3, 8, 2, "8 {}: its quota is 6, and it borrows 2; 2 more workers need 2, and only 1 is left {}"),
+    ],
+)
+def test_a_hold_says_what_is_borrowed_what_is_needed_and_what_is_left(lent, size, step, said):
+    queues = kueue.queue("q", 6)
+    if lent:
+        queues = kueue.queue("q", 6, cohortName="lab") + kueue.queue("lender", lent, cohortName="lab")
+    manifest, *rest = train(size)
+    manifest["metadata"]["annotations"]["autoscale/step"] = str(step)
+    (found,) = planned(queues, manifest, rest).jobs
+    assert found.message == "ClusterQueue q uses " + said.format(f"{GPU} in flavor any", "for this queue in cohort lab")
