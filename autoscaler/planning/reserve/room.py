@@ -28,6 +28,8 @@ class ReservedRoom:
         """How many of its pods have room on each node."""
         self.free_before = 0
         """How many had room before any job shrank for it."""
+        self.freed_by: list[str] = []
+        """The jobs that shrink for something else, and without which it would have less room."""
         self.restored_by: list[str] = []
 
     def __str__(self) -> str:

@@ -1,6 +1,8 @@
 """Before jobs grow, each reserve takes what is free, and jobs shrink to restore one that has run low."""
 
 import math
+from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,9 +38,10 @@ def keep_reserves(state: PlanState) -> None:
     for room in rooms:
         _take_free_room(state, room, wanted)
     with state.after_terminations():
-        reclaimer = None
+        reclaimer, without_shrinks = None, _room_without_shrinks(state, rooms)
         for room in rooms:
             _take_free_room(state, room, wanted)
+            room.freed_by = _shrinking_on_its_nodes(state, room) if without_shrinks[room] < room.kept else []
             room.free_before = room.kept
             if room.lacking and (room.kept <= room.lacking or _was_never_whole(state, room)):
                 reclaimer = reclaimer or Reclaimer(capacity, state.jobs)
@@ -66,6 +69,32 @@ def _take_free_room(state: PlanState, room: ReservedRoom, wanted: NDArray[np.flo
         if count := min(slots, left):
             room.keep(node, count)
             left -= count
+
+
+def _room_without_shrinks(state: PlanState, rooms: Sequence[ReservedRoom]) -> Counter[ReservedRoom]:
+    """How many pods of each would have room if the workers that the plan has removed so far stayed."""
+    node_state, free = state.capacity.node_state, Counter[ReservedRoom]()
+    with state.capacity.reserves.counting([]):
+        for planned in state.jobs:
+            for pod, node in _removed(planned):
+                node_state.add(pod, node)
+        for room in rooms:
+            # Its own nodes first, so that it takes no room that another has.
+            nodes = room.fit.feasible()
+            nodes = nodes[np.argsort(~np.isin(nodes, list(room.nodes)), kind="stable")][: room.reserve.count]
+            for node, slots in zip(nodes.tolist(), room.fit.needs.room(nodes).tolist(), strict=True):
+                if count := min(slots, room.reserve.count - free[room]):
+                    node_state.add(room.fit.pod, node, count)
+                    free[room] += count
+    return free
+
+
+def _shrinking_on_its_nodes(state: PlanState, room: ReservedRoom) -> list[str]:
+    return [str(planned) for planned in state.jobs if any(node in room.nodes for _, node in _removed(planned))]
+
+
+def _removed(planned: JobState) -> list[tuple[Pod, int]]:
+    return [held for replica in planned.replicas[planned.target :] for held in replica.held] if planned.shrunk else []
 
 
 def _was_never_whole(state: PlanState, room: ReservedRoom) -> bool:

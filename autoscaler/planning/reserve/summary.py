@@ -52,8 +52,13 @@ def reserve_warnings(reserves: Reserves) -> Iterator[str]:
 
 def _state(room: ReservedRoom) -> str:
     if not room.lacking:
-        by = sorted(room.restored_by)
-        return f"{listed(by)} {'shrinks' if len(by) == 1 else 'shrink'} to restore it" if by else "its room is free"
+        if room.restored_by:
+            return f"{_shrink(room.restored_by)} to restore it"
+        return f"its room is free only once {_shrink(room.freed_by)}" if room.freed_by else "its room is free"
     if room.kept > room.lacking and not room.restored_by:
         return f"it is restored once it has room for only {room.reserve.count // 2}"
     return "no job can shrink enough to restore it"
+
+
+def _shrink(jobs: list[str]) -> str:
+    return f"{listed(sorted(jobs))} {'shrinks' if len(jobs) == 1 else 'shrink'}"

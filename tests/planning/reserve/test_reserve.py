@@ -160,3 +160,21 @@ def test_the_room_that_a_plan_reports_is_there_and_the_next_plan_keeps_it(seed):
     again = after.plan(reserve=reserve)
     assert again.reserves[0].after >= plan.reserves[0].after
     assert again.reserves[0].restored_by == []
+
+
+def test_room_that_a_shrink_for_a_pod_leaves_over_is_not_called_free():
+    cluster = [ONE, running(job("llama", 2, 1, 2, gpu=8), ["a", "a"]), pod("eval", gpu=4)]
+    (found,) = plan_of(*cluster, reserve=(gpus(4),)).reserves
+    assert (found.before, found.after, found.restored_by) == (4, 4, [])
+    assert found.message == "its room is free only once default/llama shrinks"
+    (found,) = plan_of(*cluster, node("b", gpu=2), node("c", gpu=2), reserve=(gpus(4),)).reserves
+    assert (found.before, found.after, found.message) == (4, 4, "its room is free")
+
+
+def test_two_reserves_do_not_both_count_the_room_that_is_free_without_a_shrink():
+    llama = running(job("llama", 2, 1, 2, gpu=8), ["a", "a"])
+    plan = plan_of(ONE, node("b", gpu=3), llama, pod("eval", gpu=5), reserve=(gpus(3), gpus(3)))
+    assert sorted(r.message for r in plan.reserves) == [
+        "its room is free",
+        "its room is free only once default/llama shrinks",
+    ]
