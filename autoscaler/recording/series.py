@@ -39,6 +39,15 @@ def size_series(db: sqlite3.Connection, period: Period, job: int) -> SizeSeries:
     return SizeSeries(*_means(db, period, f"sizes WHERE job = {job:d} AND", SizeSeries._fields))
 
 
+def in_dry_runs(values: Values, period: Period) -> Values:
+    """Without the parts of the period in which no dry run was recorded."""
+    edges, dry = np.linspace(0, period.until - period.since, POINTS + 1), np.zeros(POINTS, dtype=bool)
+    for since, until, applied in period.sessions:
+        if not applied:
+            dry |= np.diff(np.clip(edges, since - period.since, until - period.since)) > 1e-6
+    return [value if kept else None for value, kept in zip(values, dry, strict=True)]
+
+
 def _means(db: sqlite3.Connection, period: Period, source: str, columns: Sequence[str]) -> list[Values]:
     query = f"SELECT since, coalesce(until, :until), 1, {', '.join(columns)} FROM {source} {WITHIN} ORDER BY since"
     rows = np.array(db.execute(query, period.bounds).fetchall(), dtype=float).reshape(-1, len(columns) + 3)

@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 import shutil
 import sqlite3
 import time
@@ -164,3 +165,13 @@ def test_of_two_writers_the_later_keeps_the_file_and_no_hour_counts_twice(tmp_pa
             writer.store.flush()
         assert (first.store.healthy, second.store.healthy) == (False, True)
     assert report_of(path)["total"]["extra_gpu_hours"] == 6
+
+
+def test_the_dry_run_line_covers_only_the_dry_run(tmp_path):
+    path = tmp_path / "mixed.db"
+    for applied, hours in ((True, (0, 1)), (False, (2, 3)), (True, (4, 5))):
+        with closing(recorder(path, applied=applied)) as writer:
+            for hour in hours:
+                writer.record(START + hour * HOUR, cluster(job_at("bert", 4)))
+    lines = re.findall(r'class="line planned" d="([^"]*)"', run("report", path, "-o", "html").stdout)
+    assert [re.findall(r"[MH](\d+)", line) for line in lines] == [["200", "300"]] * 2

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from autoscaler.model.times import format_time
 from autoscaler.recording.report import GainReport, Period
-from autoscaler.recording.series import POINTS, LoadSeries, SizeSeries, Values, load_series, size_series
+from autoscaler.recording.series import POINTS, LoadSeries, SizeSeries, Values, in_dry_runs, load_series, size_series
 from autoscaler.reports.gains import words
 from autoscaler.reports.html.page import render
 
@@ -28,17 +28,18 @@ def read_charts(db: sqlite3.Connection, period: Period, jobs: Sequence[int]) -> 
 
 
 def gains_page(report: GainReport, charts: Charts, everything: bool = False) -> str:
-    load = charts.load
+    load, period = charts.load, charts.period
+    sizes = [series._replace(target=in_dry_runs(series.target, period)) for series in charts.sizes]
     return render(
         "gains.html",
         report=report,
         words=words,
         tables=words.tables(report, most=None if everything else _MOST_ROWS),
-        axes=_Axes(charts.period),
+        axes=_Axes(period),
         load=load,
         without_extra=_combined(load.gpus, load.extra_gpus, -1),
-        with_planned=_combined(load.gpus, load.planned_gpus, 1),
-        jobs=list(zip(report.jobs, charts.sizes, strict=False)),
+        with_planned=in_dry_runs(_combined(load.gpus, load.planned_gpus, 1), period),
+        jobs=list(zip(report.jobs, sizes, strict=False)),
     )
 
 
