@@ -56,7 +56,7 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str, most_pl
         sizes=list(job.sizes) if subject.options.sizes else [],
         step=subject.options.step,
         without_room=planned.target - at.workers,
-        takes_from=[Loss(str(donor), donor.job.size, donor.target) for donor in donors],
+        takes_from=[Loss.of(job_plan(donor)) for donor in donors],
         obstacles=at.obstacles(Reason(cast(Code, listed.reason), listed.message)) + _in_queue(result, job.key),
         policy=settings.policy,
         speed=at.speed(),

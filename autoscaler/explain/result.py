@@ -6,7 +6,7 @@ import msgspec
 
 from autoscaler.model.observed.history import Resize
 from autoscaler.model.pause import Pause
-from autoscaler.model.plan import JobPlan, QueuePlan, ReservePlan, TeamPlan
+from autoscaler.model.plan import Gpus, JobPlan, QueuePlan, ReservePlan, TeamPlan
 from autoscaler.model.quantity import Resources
 
 CostSource = Literal["container", "sidecar", "init-peak", "pod-level", "overhead", "claims"]
@@ -89,6 +89,12 @@ class Loss(msgspec.Struct, frozen=True):
     name: str
     before: int
     after: int
+    gpus: Gpus | None = None
+    """Of a job that this plan shrinks. Null in a suggested change."""
+
+    @classmethod
+    def of(cls, job: JobPlan) -> "Loss":
+        return cls(str(job.key), job.current, job.target, job.gpus)
 
 
 class Suggestion(msgspec.Struct, frozen=True):

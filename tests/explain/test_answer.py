@@ -4,6 +4,7 @@ import pytest
 
 from autoscaler.explain.result import Cost, Loss, Miss, NodeCount, Speed
 from autoscaler.model.kube.pods.requests import total
+from autoscaler.model.plan import Gpus
 from tests.explain.cases import GI, container, explained, gains, running, taint
 from tests.support.builders import GPU, job, node, pod, priority_class, workers
 from tests.workloads.samples import PYTORCH, SAMPLES, changed
@@ -91,7 +92,7 @@ def test_a_node_that_a_rule_refuses_is_a_near_miss():
 def test_both_sides_of_giving_way_are_told():
     high = running(["n"], 1, 3, gpu=1, priorityClassName="high", priority=10)
     cluster = node("n", gpu=4), priority_class("high", 10), high, running(["n"] * 3, 1, 3, gpu=1, name="low")
-    assert explained(*cluster).takes_from == [Loss("default/low", 3, 1)]
+    assert explained(*cluster).takes_from == [Loss("default/low", 3, 1, Gpus(3, 1))]
     assert explained(*cluster, name="low").obstacles[0].message == "gives way to default/w"
 
 

@@ -5,11 +5,13 @@ import yaml
 from click.testing import CliRunner
 
 from autoscaler.cli import main
+from autoscaler.explain.explanation import explain
 from autoscaler.explain.pod.explanation import explain_pod
 from autoscaler.explain.pod.naming import names_a_pod
 from autoscaler.model.errors import InputError
 from autoscaler.model.settings import Settings
 from autoscaler.reports.terminal.console import to_text
+from autoscaler.reports.terminal.explanation import explanation_table
 from autoscaler.reports.terminal.pod import pod_table
 from tests.fit.manifests import cluster_of, mounts, zoned
 from tests.support import dra, storage
@@ -114,3 +116,12 @@ def test_the_command_in_each_format(tmp_path):
     assert "default/bert gives way" in table
     assert json.loads(as_json) == yaml.safe_load(as_yaml)
     assert json.loads(as_json)["waiting"][0]["placements"] == {"b1": 1}
+
+
+def test_gpus_stand_beside_the_workers_that_a_job_gives_up():
+    rich = job("rich", 4, 1, 4, gpu=2)
+    cluster = cluster_of(node("n", cpu=64, gpu=8), rich, workers(rich, ["n"] * 4), pod("nb", gpu=2))
+    lost = "default/rich (4 → 3 workers, 8 → 6 GPUs)"
+    assert f"Shrinks     {lost}" in to_text(pod_table(explain_pod(cluster, Settings(), 2e9, "pod/nb")))
+    cluster = cluster_of(node("n", cpu=64, gpu=8), rich, workers(rich, ["n"] * 4), job("new", 1, 1, 1, gpu=2))
+    assert f"Takes from  {lost}" in to_text(explanation_table(explain(cluster, Settings(), 2e9, "new")))

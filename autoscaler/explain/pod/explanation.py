@@ -46,7 +46,7 @@ def explain_pod(cluster: Cluster, settings: Settings, now: float, name: str) -> 
         message=message,
         job=job,
         waiting=rows,
-        shrinks=[Loss(str(other.key), other.current, other.target) for other in plan.jobs if str(other.key) in helpers],
+        shrinks=[Loss.of(other) for other in plan.jobs if str(other.key) in helpers],
         holders=holders(fit, jobs) if fit and wants_room else [],
         reserves=plan.reserves if state == "waiting" else [],
         nodes=survey(fit, removal_order(result.state.jobs)) if fit and not fit.blocked else None,

@@ -207,4 +207,8 @@ def _speed(answer: Explanation) -> str:
 
 
 def losses(losses: Sequence[Loss]) -> str:
-    return listed([f"{loss.name} ({change(loss.before, loss.after)})" for loss in losses])
+    return listed([f"{loss.name} ({change(loss.before, loss.after)}{_with_gpus(loss)})" for loss in losses])
+
+
+def _with_gpus(loss: Loss) -> str:
+    return f" workers, {change(loss.gpus.current, loss.gpus.target)} GPUs" if loss.gpus and loss.gpus.current else ""
