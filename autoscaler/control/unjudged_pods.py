@@ -1,4 +1,4 @@
-"""Tells a pod that no job shrinks for it, as we cannot judge it or they are paused. Each pod is told once."""
+"""Tells a pod that no job shrinks for it, as we cannot judge it or may not resize them. Each pod is told once."""
 
 import logging
 from collections import Counter
@@ -58,8 +58,7 @@ class UnjudgedPods:
                 f"elastic jobs are above their minimums, but none shrinks for this pod: {why}. "
                 f"See `autoscale explain pod/{key}`."
             )
-            log.warning(
-                "Pod %s %s: %s", key, "waits on paused or held jobs" if key in held else "cannot be judged", message
-            )
+            state = "waits on paused, held or unsafe jobs" if key in held else "cannot be judged"
+            log.warning("Pod %s %s: %s", key, state, message)
             if not dry_run:
                 self._warn(pod, _JOBS_PAUSED if key in held else _CANNOT_JUDGE, message)

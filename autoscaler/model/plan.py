@@ -140,7 +140,7 @@ class Waiting(msgspec.Struct, frozen=True):
     above_minimum: bool = False
     """They are a job's own workers beyond its minimum, for which nobody gives way."""
     held_by: list[str] = []
-    """The paused or held jobs that could otherwise give way to them."""
+    """The paused, held or unsafe jobs that could otherwise give way to them."""
 
 
 class TeamPlan(msgspec.Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Which paused or held jobs would have given way to a pending pod."""
+"""Which paused, held or unsafe jobs would have given way to a pending pod."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -10,16 +10,18 @@ from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.state import PlanState
 
+_STATES = {"paused": "paused", "held": "held", "unsafe": "unsafe to resize"}
+
 
 class StoppedJobs:
-    """The jobs that could shrink, were they not paused or held."""
+    """The jobs that could shrink, were they not paused, held or unsafe to resize."""
 
     def __init__(self, state: PlanState) -> None:
         self._state = state
         self._jobs = [
             planned
             for planned in state.all_jobs
-            if (job := planned.job).skip and job.skip.code in ("paused", "held") and job.sizes
+            if (job := planned.job).skip and job.skip.code in _STATES and job.sizes
             if job.minimum < job.size == len(job.replicas)
         ]
 
@@ -39,6 +41,6 @@ class StoppedJobs:
 
 def waits_on(jobs: Sequence[JobState]) -> str:
     causes = dict.fromkeys(planned.job.skip for planned in jobs if planned.job.skip)
-    states = " or ".join(sorted({cause.code for cause in causes}))
+    states = " or ".join(sorted({_STATES[cause.code] for cause in causes}))
     names, verb = listed([str(planned) for planned in jobs]), "is" if len(jobs) == 1 else "are"
     return f"{names} could give way, but {verb} {states} ({next(iter(causes)).message})"

@@ -106,7 +106,7 @@ class Reservations:
         return Reason("no-node-fits", self._capacity.misfit(demand.least, "") or "its pods have no room together")
 
     def give_up(self, demand: Demand, reason: Reason, stopped: Sequence[JobState] = ()) -> None:
-        """`stopped` are the paused or held jobs that would have given way."""
+        """`stopped` are the paused, held or unsafe jobs that would have given way."""
         if demand.planned and (reason.code == "failing-node" or reason == demand.planned.unjudged):
             demand.planned.reasons.hold(reason)
         _hold(demand, f"{'some workers' if demand.above_minimum else 'its minimum'} must wait: {reason.message}")

@@ -81,3 +81,16 @@ def test_an_annotation_that_overrides_a_rules_pause_is_warned_of():
     grown = entry(plan_of(NODE, train(2, annotations={"autoscale/paused": "false"}), jobs=(rule,)), "train")
     assert grown.target == 8
     assert "`enforce: true`" in grown.warnings[0]
+
+
+def test_a_pod_is_told_of_the_unsafe_job_that_could_have_helped_it():
+    manifest = job("train", 8, 1, 8, gpu=1)
+    command = "torchrun --nnodes=1:8 --max-restarts=0 --rdzv-backend=c10d train.py"
+    manifest["spec"]["template"]["spec"]["containers"][0]["command"] = command.split()
+    plan = plan_of(NODE, running(manifest, ["a"] * 8), pod("nb", gpu=1), pod("huge", gpu=8))
+    huge, small = plan.waiting
+    assert (entry(plan, "train").reason, targets(plan)) == ("unsafe", {"train": 8})
+    assert (small.held_by, huge.held_by) == (["default/train"], [])
+    assert "default/train could give way, but is unsafe to resize" in small.message
+    assert "autoscale/allow-unsafe" in small.message
+    assert "no job can shrink enough" in huge.message
