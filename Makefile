@@ -9,9 +9,10 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.runtime-installed
 	@$(BIN)/autoscale plan --demo
 
-# Three processes keep two cores busy, since many tests wait for the control plane.
+# Three processes keep two cores busy, since many tests wait for the control plane. Each has a control plane of its
+# own, which would otherwise spend a sixth of its time collecting garbage and looking for work.
 test: lint bytecode
-	$(BIN)/pytest -n 3 --dist worksteal
+	GOGC=400 GOMAXPROCS=1 $(BIN)/pytest -n 3 --dist worksteal
 
 # As an installed package has it. Under PYTHONDONTWRITEBYTECODE, each process would compile the source again.
 bytecode: $(VENV)/.dev-installed

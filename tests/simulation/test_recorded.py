@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from functools import cache
 
 import pytest
 
@@ -40,12 +41,16 @@ def record_run(path, trace, results, *, declared):
             writer.record(START + now, cluster(*(seen(result, now) for result in present), nodes=4))
 
 
+@cache
+def demo_run(policy):
+    return compare(demo_trace(), demo_cluster(Settings()), Settings(), [policy]).policies[policy]
+
+
 @pytest.mark.parametrize(
     ("policy", "declared"), [("static", True), ("fair", True), ("throughput", True), ("fair", False)]
 )
 def test_a_recording_of_a_simulated_run_replays_to_that_runs_mean_completion_time(tmp_path, policy, declared):
-    trace, settings = demo_trace(), Settings()
-    original = compare(trace, demo_cluster(settings), settings, [policy]).policies[policy]
+    trace, original = demo_trace(), demo_run(policy)
     record_run(path := tmp_path / "run.db", trace, original.jobs, declared=declared)
     found = simulate(path, "--policy", policy)
     assert (found["jobs"], found["gpus"]) == (len(trace), 32)

@@ -1,5 +1,6 @@
 """Child processes that cannot outlive this one."""
 
+import os
 import random
 import shutil
 import signal
@@ -31,7 +32,7 @@ class Processes:
             self.running[name] = subprocess.Popen(
                 [program or find_binary(name), *flags],
                 cwd=self.directory,
-                env={},
+                env={key: os.environ[key] for key in ("GOGC", "GOMAXPROCS") if key in os.environ},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
