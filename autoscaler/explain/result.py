@@ -90,7 +90,7 @@ class Loss(msgspec.Struct, frozen=True):
     before: int
     after: int
     gpus: Gpus | None = None
-    """Of a job that this plan shrinks. Null in a suggested change."""
+    """Null for waiting pods."""
 
     @classmethod
     def of(cls, job: JobPlan) -> "Loss":

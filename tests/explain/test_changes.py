@@ -10,6 +10,7 @@ from autoscaler import dryrun
 from autoscaler.explain import explain
 from autoscaler.explain.result import Loss
 from autoscaler.explain.suggestions import bisection
+from autoscaler.model.plan import Gpus
 from autoscaler.model.settings import JobRule, MaxLoad
 from tests.explain.cases import NOW, container, explained, gains, load, running, taint, target
 from tests.planning.world import random_world
@@ -189,7 +190,7 @@ def test_a_gain_at_another_jobs_expense_says_so():
     (found,) = explained(
         node("n", gpu=4), priority_class("high", 10), job, running(["n"] * 2, 1, 2, gpu=1, name="low")
     ).changes
-    assert (found.kind, found.gain, found.takes_from) == ("max", 1, [Loss("default/low", 2, 1)])
+    assert (found.kind, found.gain, found.takes_from) == ("max", 1, [Loss("default/low", 2, 1, Gpus(2, 1))])
 
 
 def test_a_gain_that_costs_a_waiting_pod_its_room_says_so():

@@ -65,7 +65,7 @@ def test_the_table_tells_what_a_change_costs():
     text = to_text(explanation_table(explained(*nodes, priority_class("high", 9), job, low)))
     assert "Expected    100% faster at 2 than at 1 (by its autoscale/throughput)" in text
     assert text.endswith(
-        "+1  tolerate the taint t:NoSchedule (100% faster); at the expense of default/low (2 → 1); "
+        "+1  tolerate the taint t:NoSchedule (100% faster); at the expense of default/low (2 → 1 workers, 2 → 1 GPUs); "
         "changing the template replaces its 1 running worker\n"
     )
 

@@ -13,6 +13,8 @@ from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import Object
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.workload import Workload
+from autoscaler.model.plan import Gpus
+from autoscaler.model.quantity import gpus
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.planning.evidence.scaling import estimate
 from autoscaler.planning.job_reasons import Receiver
@@ -58,6 +60,7 @@ class Shares:
 
     def __init__(self, result: PlanResult) -> None:
         self.workers = {planned.job.key: with_room(planned) for planned in result.state.all_jobs}
+        self._gpus = {planned.job.key: gpus(planned.requests) for planned in result.state.all_jobs}
         resizable = {planned.job.key for planned in result.state.jobs}
         self.waiting = Counter[Receiver]()
         for key, _, row, _ in result.pending:
@@ -65,7 +68,8 @@ class Shares:
                 self.waiting[key] += row.count
 
     def lost_in(self, other: "Shares", winner: JobKey) -> list[Loss]:
-        losses = [Loss(str(key), n, other.workers.get(key, n)) for key, n in self.workers.items() if key != winner]
+        sizes = ((key, n, other.workers.get(key, n), self._gpus[key]) for key, n in self.workers.items())
+        losses = [Loss(str(key), a, b, Gpus(a * each, b * each)) for key, a, b, each in sizes if key != winner]
         losses += [Loss(str(key), n, other.waiting[key]) for key, n in self.waiting.items()]
         return sorted((x for x in losses if x.after < x.before), key=lambda x: (x.after - x.before, x.name))
 
