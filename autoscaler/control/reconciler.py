@@ -18,6 +18,7 @@ from autoscaler.control.unjudged_pods import UnjudgedPods
 from autoscaler.control.waves.sequence import Waves
 from autoscaler.control.writer import Writer
 from autoscaler.dryrun import plan_jobs, replan_times
+from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.limits import JobLimits, Limits
 from autoscaler.model.plan import JobPlan, Plan
@@ -70,6 +71,7 @@ class Reconciler:
         self.unjudged.recall(past or ())
         self._pending_pods.recall(self._informer.cluster, past or ())
 
+    @no_garbage_collection()  # The plan's state is then freed while it is young, with no scan of the whole cluster.
     def reconcile(self, may_write: Callable[[], bool] | None) -> list[JobPlan]:
         """Returns the resizes that were made. `may_write` is asked before each; without it this is a dry run."""
         cluster, now, started = self._informer.cluster, self._clock(), time.monotonic()
