@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from autoscaler.model.errors import InputError
+from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.times import format_time
 from autoscaler.planning.evidence.scaling import change
 from autoscaler.recording.samples import JobFacts, parse_curve
@@ -136,12 +137,14 @@ class _Sums:
 
 _GPU_TIMES = ("gpu", "extra_gpu", "yielded_gpu", "planned_gpu", "lost_gpu")
 # A job at a time, since many small sorts are quicker than one large one.
-_TIMED = f"(SELECT *, {OVERLAP} AS t FROM sizes WHERE job = :job AND {WITHIN})"
+_ROWS = f"sizes WHERE job = :job AND {WITHIN}"
+# The OFFSET keeps SQLite from flattening the subquery, and so from working `t` out five times.
 _BY_REASON = f"""
 SELECT reason, min(size), max(size), total(t * gpus), total(t * extra_gpus), total(t * yielded_gpus),
     total(t * planned_gpus)
-FROM {_TIMED} GROUP BY reason ORDER BY total(t) DESC, reason"""
-_BY_SIZE = f"SELECT size, total(t) FROM {_TIMED} WHERE workers = size GROUP BY size"
+FROM (SELECT reason, size, gpus, extra_gpus, yielded_gpus, planned_gpus, {OVERLAP} AS t FROM {_ROWS} LIMIT -1 OFFSET 0)
+GROUP BY reason ORDER BY total(t) DESC, reason"""
+_BY_SIZE = f"SELECT size, total({OVERLAP}) FROM {_ROWS} AND workers = size GROUP BY size"
 _RESIZES = "SELECT job, count(*), total(lost_gpu_seconds) FROM resizes WHERE time >= :since GROUP BY job"
 # A pod that waited across a gap has several rows.
 _WAITS = f"""
@@ -149,6 +152,7 @@ SELECT team, job, count(*), total(t), max(t)
 FROM (SELECT team, job, total({OVERLAP}) AS t FROM waits WHERE {WITHIN} GROUP BY pod) GROUP BY team, job"""
 
 
+@no_garbage_collection()
 def summarize_recording(db: sqlite3.Connection, period: Period) -> tuple[GainReport, list[int]]:
     """Also gives the id of each of the report's jobs."""
     facts, total = read_jobs(db), _Sums()
