@@ -15,6 +15,7 @@ from autoscaler.model.kube.pods.pod import Pod, PodKey
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.kube.workload import Workload, WorkloadKey
+from autoscaler.model.memo import Memo
 from autoscaler.model.quantity import PODS, Resources
 
 NOT_SAVED = "not in the snapshot"
@@ -50,6 +51,7 @@ class Cluster:
         self.taken_at: float | None = None
         self.undated = False
         """It is from a file that does not say when it was taken, so our clock says nothing of its age."""
+        self.memo = Memo()
 
         self._auxiliary: dict[type, dict[Key, Auxiliary]] = defaultdict(dict)
         self._by_label: dict[str, dict[str, _PodsByValue]] = {}

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from itertools import chain
 
 from autoscaler.control.backoff import BackOffs
@@ -71,7 +72,7 @@ class Reconciler:
         self.unjudged.recall(past or ())
         self._pending_pods.recall(self._informer.cluster, past or ())
 
-    @no_garbage_collection()  # The plan's state is then freed while it is young, with no scan of the whole cluster.
+    @no_garbage_collection()
     def reconcile(self, may_write: Callable[[], bool] | None) -> list[JobPlan]:
         """Returns the resizes that were made. `may_write` is asked before each; without it this is a dry run."""
         cluster, now, started = self._informer.cluster, self._clock(), time.monotonic()
@@ -84,9 +85,14 @@ class Reconciler:
         self.plans += 1
         self.planning_seconds += time.monotonic() - started
         self._decisions.planned(result.plan, dry_run=not may_write)
-        self.on_plan(result)
+        with closing(result.state):
+            self.on_plan(result)
+            return self._act(result, limits, may_write, started)
 
-        wave = []
+    def _act(
+        self, result: PlanResult, limits: Limits, may_write: Callable[[], bool] | None, started: float
+    ) -> list[JobPlan]:
+        cluster, now, wave = self._informer.cluster, result.state.capacity.now, []
         if may_write:
             expected = self._pending_pods.expected(cluster, result.pending, now)
             if self._pending_pods.ignored(cluster, now) != limits.ignored_pods:

@@ -1,8 +1,7 @@
 """One pod against all nodes: prepared once, then asked again as the plan changes the nodes."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -24,9 +23,11 @@ from autoscaler.fit.filters.resources import Needs
 from autoscaler.fit.guarantee.count import attaching, budget, guaranteed_count
 from autoscaler.fit.guarantee.storage import storage_limit
 from autoscaler.fit.guarantee.worst_case import ARRAY_STEPS
+from autoscaler.fit.no_room import NoRoom, no_room
 from autoscaler.fit.node_health import would_fail
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
+from autoscaler.fit.packing_order import PackingOrder
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.shape import MOST_BROAD_RULES, MOST_RULES
 from autoscaler.model.reasons import Reason, listed
@@ -44,21 +45,7 @@ _AFTER_RESOURCES: tuple[Filter, ...] = (
     pod_anti_affinity.checks,
     dynamic_resources.checks,
 )
-
-
-@dataclass(slots=True)
-class _NoRoom:
-    """What is known for all pods that have the same eligible nodes and requests, and no rules."""
-
-    releases: int = -1
-    """The `NodeState.releases` at which they last fitted nowhere."""
-    moves: int = -1
-    tally: Counter[str] = field(default_factory=Counter)
-    """Why not, after that many `NodeState.moves`."""
-
-
-def _no_room(node_state: NodeState) -> defaultdict[object, _NoRoom]:
-    return defaultdict(_NoRoom)
+_NO_NODES: Positions = np.arange(0)
 
 
 class Fit:
@@ -78,7 +65,7 @@ class Fit:
         self.keeps_room = not self.blocked or self.blocked.code == "cannot-judge"
         """A pod that we cannot judge may be on its way to a node."""
         self.needs = Needs(node_state, pod)
-        self._no_room, self._amounts = node_state.shared(_no_room), tuple(self.needs.amounts.items())
+        self._resources, self._amounts = tuple(self.needs.amounts), tuple(self.needs.amounts.values())
         self._early = [check for checks in _BEFORE_RESOURCES for check in checks(node_state, pod)]
         self._own = self._early + [check for checks in _AFTER_RESOURCES for check in checks(node_state, pod)]
         self._terms = node_state.shared(pod_anti_affinity.AntiAffinityTerms)
@@ -95,23 +82,27 @@ class Fit:
             self._rules, self._terms_seen = self._own + self._terms.checks(self.pod), len(self._terms.terms)
         return self._rules
 
+    def known_to_lack_room(self) -> bool:
+        """It asks for no less than a pod that has fitted nowhere. False says nothing."""
+        return not self.rules and self._no_room.covers(self._amounts)
+
     def feasible(self) -> Positions:
-        at, alike = self.eligible.at, self._alike()
-        if alike.releases == self.node_state.releases:
-            return self.eligible.nodes[:0]
+        if self.known_to_lack_room():
+            return _NO_NODES
+        at, rules = self.eligible.at, self.rules
         mask = self.needs.passes(at)
         if self.eligible.mask is not None:
             mask &= self.eligible.mask
-        for check in self.rules:
+        for check in rules:
             mask &= check.passes(at)
         nodes = mask.nonzero()[0] if isinstance(at, slice) else at[mask]
-        if not len(nodes):
-            alike.releases = self.node_state.releases
+        if not (rules or len(nodes)):
+            self._no_room.add(self._amounts)
         return nodes
 
-    def _alike(self) -> _NoRoom:
-        """A full cluster is asked about a thousand jobs, whose pods come in a few sizes."""
-        return _NoRoom() if self.rules else self._no_room[self.eligible, self._amounts]
+    @property
+    def _no_room(self) -> NoRoom:
+        return no_room(self.node_state, self.eligible, self._resources)
 
     def feasible_among(self, nodes: Positions) -> Positions:
         nodes = nodes[self.needs.passes(nodes)]
@@ -160,6 +151,11 @@ class Fit:
     def place(self, count: int) -> list[tuple[int, int]]:
         """Put up to `count` pods on nodes, each on the fullest node that fits. Returns nodes and counts."""
         node_state, placed = self.node_state, []
+        for node, room in self._fullest() if count else ():
+            node_state.add(self.pod, node, here := min(room, count))
+            placed.append((node, here))
+            if not (count := count - here):
+                break
         while count and len(nodes := self.feasible()):
             scores = node_state.packing_score[nodes]
             # Without rules a node stays the best one until it is full, and no other changes. Devices may be shared.
@@ -174,12 +170,24 @@ class Fit:
                 scores[best] = np.inf
         return placed
 
+    def has_room(self) -> bool:
+        return any(self._fullest()) or bool(len(self.feasible()))
+
+    def _fullest(self) -> Iterable[tuple[int, int]]:
+        """A shortcut, for a pod that most nodes would take if they had room."""
+        if self.rules or self.node_state.devices or not isinstance(self.eligible.at, slice):
+            return ()
+        return self.node_state.shared(PackingOrder).fullest(self.eligible, self.needs.amounts)
+
     def tally(self) -> Counter[str]:
         """How many nodes refuse the pod for each reason. A node counts under the first filter that it fails."""
-        alike, moves = self._alike(), len(self.node_state.moves)
-        if alike.moves != moves:
-            alike.moves, alike.tally = moves, self.eligible.ruled_out + self.tally_of(self.eligible.nodes)
-        return alike.tally.copy()
+        if self.rules or self.node_state.devices:
+            return self.eligible.ruled_out + self.tally_of(self.eligible.nodes)
+        known, counts = self._no_room, self.eligible.ruled_out.copy()
+        for resource, amount in self.needs.amounts.items():
+            if lacking := known.lacking(resource, amount):
+                counts[self.needs.reason(resource)] = lacking
+        return counts
 
     def tally_of(self, nodes: Positions) -> Counter[str]:
         """The same, of some eligible nodes."""

@@ -1,7 +1,6 @@
 """Nodes that would fail a pod which the scheduler sends there: it reads neither their conditions nor their refusals."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -16,7 +15,7 @@ _REFUSALS = 3
 _RECENT = 3600
 
 
-def with_refusals(cluster: Cluster, now: float) -> Iterator[Node]:
+def with_refusals(cluster: Cluster, now: float) -> tuple[Node, ...]:
     """Every node. One whose kubelet keeps refusing pods is given those pods."""
     refused = _recent_refusals(cluster, now)
     if refused:
@@ -27,10 +26,12 @@ def with_refusals(cluster: Cluster, now: float) -> Iterator[Node]:
                     refused[pod.node] = [
                         old for old in refused[pod.node] if not (pod.created > old.created and _as_large(pod, old))
                     ]
-    for name, node in cluster.nodes.items():
-        if len(refused.get(name, ())) >= _REFUSALS:
-            node = replace(node, refused=tuple(sorted(refused[name], key=lambda pod: pod.key)))
-        yield node
+    refusing = {
+        name: replace(cluster.nodes[name], refused=tuple(sorted(failed, key=lambda pod: pod.key)))
+        for name, failed in refused.items()
+        if name in cluster.nodes and len(failed) >= _REFUSALS
+    }
+    return tuple((cluster.nodes | refusing).values())
 
 
 def would_fail(node: Node, pod: Pod) -> bool:

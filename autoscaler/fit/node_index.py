@@ -15,7 +15,7 @@ At = Positions | slice
 
 
 class NodeIndex:
-    """What never changes during a plan."""
+    """What never changes during a plan. Plans share it until a node changes."""
 
     def __init__(self, nodes: Iterable[Node], room_unknown: Container[str] = ()) -> None:
         self.room_unknown = room_unknown
@@ -23,6 +23,10 @@ class NodeIndex:
         self.nodes = sorted(nodes, key=lambda node: node.name)
         self.position = {node.name: i for i, node in enumerate(self.nodes)}
         self.everywhere: Positions = np.arange(len(self.nodes))
+        self.usable = [node.usable for node in self.nodes]
+        self.resources = frozenset[str]().union(*(node.allocatable for node in self.nodes))
+        self.allocatable = {name: [node.allocatable.get(name, 0) for node in self.nodes] for name in self.resources}
+        """By each resource that some node lists."""
         failing = [i for i, node in enumerate(self.nodes) if node.leaving or node.faults or node.refused]
         self.failing: Positions = np.array(failing, dtype=np.intp)
         """The nodes that may fail a pod which is sent there."""

@@ -1,8 +1,9 @@
 """What is on each node as the plan changes it. The cluster itself is never touched."""
 
-from collections.abc import Callable
-from itertools import compress
-from typing import Any, Protocol, TypeVar, cast
+from collections.abc import Callable, Iterable
+from itertools import compress, repeat
+from operator import sub
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,9 @@ from autoscaler.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
 
 HUGE = 2**62
 """Arrays hold amounts clamped to this, since a valid quantity can overflow 64 bits."""
-_DEVICE = 2.0**40  # Outweighs any node's millicores.
+_DEVICE = 2**40  # Outweighs any node's millicores.
+_NOTHING: Resources = {}
+_ONE_POD = PODS, 1
 
 
 class Tracker(Protocol):
@@ -36,7 +39,7 @@ class NodeState:
     def __init__(self, cluster: Cluster, now: float | None = None) -> None:
         self.cluster = cluster
         nodes = with_refusals(cluster, cluster.planning_time() if now is None else now)
-        self.index = index = NodeIndex(nodes, {obj.node for obj in cluster.unreadable.values()})
+        self.index = index = cluster.memo.call(NodeIndex, nodes, {obj.node for obj in cluster.unreadable.values()})
         self.undo = UndoLog()
         self.allocatable: dict[str, list[int]] = {}
         self.free: dict[str, list[int]] = {}
@@ -47,25 +50,24 @@ class NodeState:
         """With `total`, the two sides of load: on usable nodes, each of which counts as full at most."""
         self.packing_score: NDArray[np.float64] = np.zeros(len(index))
         """Free devices, then free CPU. Taking the lowest that fits keeps whole nodes free."""
+        self.packing_weights: dict[str, int] = {}
         self.moves: list[tuple[Pod, int, int]] = []
         """Every `add` so far, and every undoing of one."""
         self.releases = 0
         """How often room may have come free. Until it next does, a pod that lacks room goes on lacking it."""
 
-        self._requested = [cluster.requested.get(node.name, {}) for node in index.nodes]
-        self._usable = [node.usable for node in index.nodes]
-        self._weights: dict[str, float] = {}
+        self._requested = list(map(cluster.requested.get, index.position, repeat(_NOTHING)))
         self._shared: dict[object, Any] = {}
         self._trackers: list[Tracker] = []
         devices = devices_of(cluster)
         self.devices = FreeDevices(devices) if devices else None
-        self.listed = set(devices.names.resources if devices else ()).union(*(n.allocatable for n in index.nodes))
+        self.listed = index.resources.union(devices.names.resources if devices else ())
         """The resources that some node has."""
         for resource in sorted(self.listed | {CPU, MEMORY, PODS}):
             self.count(resource)
-        for node in range(len(index)):
-            for resource, amount in self.devices.amounts(node) if self.devices else ():
-                self._set_free(resource, node, amount)
+        if self.devices:
+            for node in range(len(index)):
+                self._set_free(node, self.devices.amounts(node))
 
     def lists(self, node: str, resource: str) -> bool:
         """Whether a node has a resource, from its kubelet or from DRA."""
@@ -98,17 +100,20 @@ class NodeState:
             self.allocatable[resource], self.free[resource] = self.devices.follow(wants)
             self.free_array[resource] = np.array(self.free[resource], dtype=np.int64)
             return
-        allocatable = self.allocatable[resource] = [node.allocatable.get(resource, 0) for node in self.index.nodes]
+        allocatable = self.index.allocatable.get(resource) or [0] * len(self.index)
         if self.devices:
-            allocatable[:] = [amount or self.devices.allocatable(resource, i) for i, amount in enumerate(allocatable)]
-        free = self.free[resource] = [a - r.get(resource, 0) for a, r in zip(allocatable, self._requested, strict=True)]
-        clamped = free if max(map(abs, free), default=0) < HUGE else [_clamp(amount) for amount in free]
+            allocatable = [amount or self.devices.allocatable(resource, i) for i, amount in enumerate(allocatable)]
+        self.allocatable[resource] = allocatable
+        requested = map(dict.get, self._requested, repeat(resource), repeat(0))
+        free = self.free[resource] = list(map(sub, allocatable, requested))
+        least, most = min(free, default=0), max(free, default=0)
+        clamped = free if least > -HUGE and most < HUGE else [_clamp(amount) for amount in free]
         array = self.free_array[resource] = np.array(clamped, dtype=np.int64)
-        self.total[resource] = sum(compress(allocatable, self._usable))
-        idle = sum([amount for amount in compress(free, self._usable) if amount > 0])
+        self.total[resource] = sum(compress(allocatable, self.index.usable))
+        idle = sum(compress(free if least >= 0 else [max(amount, 0) for amount in free], self.index.usable))
         self.used[resource] = self.total[resource] - idle
-        self._weights[resource] = 1.0 if resource == CPU else _DEVICE if is_extended(resource) else 0.0
-        self.packing_score += np.maximum(array, 0) * self._weights[resource]
+        self.packing_weights[resource] = 1 if resource == CPU else _DEVICE if is_extended(resource) else 0
+        self.packing_score += np.maximum(array, 0) * float(self.packing_weights[resource])
 
     def add(self, pod: Pod, node: int, count: int = 1) -> None:
         """Put `count` such pods on a node, whether they fit or not. A negative count takes them off."""
@@ -119,7 +124,8 @@ class NodeState:
         """The one `make(layout)` of this plan, made on first use: a place for what a filter caches."""
         if make not in self._shared:
             self._shared[make] = make(self)
-        return cast(T, self._shared[make])
+        made: T = self._shared[make]
+        return made
 
     def track(self, tracker: Tracker) -> None:
         """Tell a tracker of every change so far, and of each one from now on."""
@@ -128,28 +134,31 @@ class NodeState:
         self._trackers.append(tracker)
 
     def _move(self, pod: Pod, node: int, count: int) -> None:
-        for resource, amount in (*pod.requests.items(), (PODS, 1)):
-            if resource not in self.free:
-                self.count(resource)
-            self._set_free(resource, node, self.free[resource][node] - count * amount)
+        self._take(node, (*pod.requests.items(), _ONE_POD), count)
         if self.devices:
-            for resource, amount in self.devices.move(pod, node, count):
-                self._set_free(resource, node, amount)
+            self._set_free(node, self.devices.move(pod, node, count))
         self.moves.append((pod, node, count))
         self.releases += count < 0 or bool(self.devices)  # A claim that one pod allocates may serve others.
         for tracker in self._trackers:
             tracker.update(pod, node, count)
 
-    def _set_free(self, resource: str, node: int, after: int) -> None:
-        free = self.free[resource]
-        before, free[node] = free[node], after
-        self.free_array[resource][node] = after if -HUGE < after < HUGE else _clamp(after)
-        if resource in self.used:
-            taken = (before if before > 0 else 0) - (after if after > 0 else 0)
-            if self._usable[node]:
-                self.used[resource] += taken
-            if weight := self._weights[resource]:
-                self.packing_score[node] -= taken * weight
+    def _set_free(self, node: int, amounts: Iterable[tuple[str, int]]) -> None:
+        self._take(node, ((resource, self.free[resource][node] - amount) for resource, amount in amounts), 1)
+
+    def _take(self, node: int, amounts: Iterable[tuple[str, int]], count: int) -> None:
+        used, usable, score = self.used, self.index.usable[node], 0
+        for resource, amount in amounts:
+            if resource not in self.free:
+                self.count(resource)
+            free = self.free[resource]
+            before = free[node]
+            after = free[node] = before - count * amount
+            self.free_array[resource][node] = after if -HUGE < after < HUGE else _clamp(after)
+            if resource in used:
+                taken = (before if before > 0 else 0) - (after if after > 0 else 0)
+                used[resource] += taken if usable else 0
+                score += taken * self.packing_weights[resource]
+        self.packing_score[node] -= float(score)
 
 
 def _clamp(amount: int) -> int:

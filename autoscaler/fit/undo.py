@@ -1,23 +1,22 @@
 """Trial changes. Whatever changes during planning records how to change back."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import ParamSpec, Self
+from typing import Self, TypeVarTuple
 
-P = ParamSpec("P")
+Args = TypeVarTuple("Args")
 
 
 class UndoLog:
     """How to undo each change of the trials that are open."""
 
     def __init__(self) -> None:
-        self.steps: list[Callable[[], object]] = []
+        self.steps: list[tuple[Callable[..., object], tuple[object, ...]]] = []
         self.depth = 0
 
-    def record(self, undo: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
+    def record(self, undo: Callable[[*Args], object], *args: *Args) -> None:
         """`undo` must not record in its turn."""
         if self.depth:
-            self.steps.append(partial(undo, *args, **kwargs))
+            self.steps.append((undo, args))
 
     def trial(self) -> "Trial":
         """Undoes the block's changes unless it calls `keep`. Trials nest."""
@@ -41,6 +40,7 @@ class Trial:
         log = self._log
         log.depth -= 1
         while not self.kept and len(log.steps) > self._start:
-            log.steps.pop()()
+            undo, args = log.steps.pop()
+            undo(*args)
         if not log.depth:
             log.steps.clear()

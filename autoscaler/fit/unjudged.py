@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+from autoscaler.fit.node_index import NodeIndex
 from autoscaler.fit.node_state import NodeState
+from autoscaler.model.job import Job
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER
 from autoscaler.model.quantity import is_extended
@@ -22,23 +24,21 @@ def of_pod(node_state: NodeState, pod: Pod) -> Reason | None:
     return None
 
 
-def of_workers(node_state: NodeState, workers: Sequence[Pod]) -> Reason | None:
+def of_workers(node_state: NodeState, job: Job) -> Reason | None:
     """What a job's own pods show, which its template may not."""
-    nodes = node_state.cluster.nodes
-    for pod in workers:
+    for pod in job.memo.call(_beyond_allocatable, node_state.index, job.workers):
         if pod.gpu_share:
             return of_pod(node_state, pod)
-        if (node := nodes.get(pod.node)) and not pod.requests.keys() <= node.allocatable.keys():
-            for resource in pod.requests:
-                if (
-                    resource not in node.allocatable
-                    and is_extended(resource)
-                    and not node_state.lists(node.name, resource)
-                ):
-                    return _counted_elsewhere(
-                        pod, resource, f"its worker on {node.name} has and that node does not list"
-                    )
+        for resource in pod.requests:
+            if is_extended(resource) and not node_state.lists(pod.node, resource):
+                return _counted_elsewhere(pod, resource, f"its worker on {pod.node} has and that node does not list")
     return None
+
+
+def _beyond_allocatable(index: NodeIndex, pods: Sequence[Pod]) -> list[Pod]:
+    """Those that have something which their node's kubelet does not list."""
+    listed = {pod.node: index.nodes[index.position[pod.node]].allocatable for pod in pods if pod.node in index.position}
+    return [pod for pod in pods if pod.gpu_share or (pod.node in listed and pod.requests.keys() - listed[pod.node])]
 
 
 def _counted_elsewhere(pod: Pod, resource: str, evidence: str) -> Reason:

@@ -2,12 +2,15 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.shape import Shape
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.workload import WorkloadKey
+from autoscaler.model.memo import Memo
 from autoscaler.model.observed.record import NO_RECORD, Curve, Record
 from autoscaler.model.reasons import Reason
 
@@ -78,9 +81,9 @@ class InKueue(NamedTuple):
     """The kind and name of the object that Kueue makes Workloads for."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Job:
-    """One resizable part of a workload, as it was observed."""
+    """One resizable part of a workload, as it was observed. Plans share it until it or one of its pods changes."""
 
     key: JobKey
     size: int
@@ -133,14 +136,35 @@ class Job:
     kueue: InKueue | None = None
     replaces: int | None = None
     """Its live size, where `--with` gave it another."""
+    memo: Memo = field(default_factory=Memo, compare=False, repr=False)
 
-    @property
+    @cached_property
     def minimum(self) -> int:
         return self.sizes[0]
 
-    @property
+    @cached_property
     def maximum(self) -> int:
         return self.sizes[-1]
+
+    @cached_property
+    def workers(self) -> tuple[Pod, ...]:
+        """The pods of all its replicas."""
+        return tuple([pod for replica in self.replicas for pod in replica.pods])
+
+    @cached_property
+    def shapes(self) -> frozenset[Shape]:
+        """Those of its workers."""
+        return frozenset([pod.shape for pod in self.workers])
+
+    @cached_property
+    def lacks_nodes(self) -> bool:
+        """Whether some worker has no node, or has yet to be created."""
+        return not all(pod.node for pod in self.workers) or any(replica.due for replica in self.replicas)
+
+    @cached_property
+    def assigned(self) -> int:
+        """How many replicas have all their pods, each on a node."""
+        return sum(all(pod.node for pod in r.pods) for r in self.replicas if r.pods and not r.due)
 
     @property
     def cooldown_ends(self) -> float:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from decimal import ROUND_UP, Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
+from itertools import compress
 
 Quantity = str | int | float
 ResourceList = dict[str, Quantity]
@@ -65,6 +66,7 @@ def to_units(amounts: Mapping[str, int]) -> Resources:
     return {name: amount if name == CPU else -(-amount // 1000) for name, amount in amounts.items()}
 
 
+@lru_cache(maxsize=1024)
 def is_extended(resource: str) -> bool:
     """Whether this is a device, such as a GPU of any vendor."""
     return "/" in resource and "kubernetes.io/" not in resource
@@ -75,7 +77,7 @@ def is_bytes(resource: str) -> bool:
 
 
 def devices(amounts: Mapping[str, int]) -> int:
-    return sum(amount for name, amount in amounts.items() if is_extended(name))
+    return sum(compress(amounts.values(), map(is_extended, amounts)))
 
 
 @lru_cache(maxsize=1024)
@@ -86,7 +88,7 @@ def is_gpu(resource: str) -> bool:
 
 def gpus(amounts: Mapping[str, int]) -> int:
     """How many GPUs some requests hold. In a plan, a pod's requests include the devices of its claims."""
-    return sum(amount for name, amount in amounts.items() if is_gpu(name))
+    return sum(compress(amounts.values(), map(is_gpu, amounts)))
 
 
 def format_amount(resource: str, amount: int) -> str:

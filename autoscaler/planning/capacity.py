@@ -66,6 +66,8 @@ class Capacity:
 
     def misfit(self, pod_sets: Sequence[PodSet], what: str) -> str | None:
         """Why `place` would fail, if it would."""
+        if pod_sets and pod_sets[0].pods and pod_sets[0].fit.known_to_lack_room():
+            return pod_sets[0].fit.refusal(what)
         with self.undo.trial():
             fitting, needed = 0, sum(pod_set.pods for pod_set in pod_sets)
             for fit, pods in pod_sets:

@@ -44,7 +44,7 @@ class JobPods:
     @cached_property
     def unjudged(self) -> Reason | None:
         """Why we cannot tell where its pods have room, by those that it has."""
-        return unjudged.of_workers(self.capacity.node_state, [pod for r in self.job.replicas for pod in r.pods])
+        return unjudged.of_workers(self.capacity.node_state, self.job)
 
     def pod_at(self, index: int, template: int) -> Pod:
         """One pod of the replica at this index. Replicas differ only by the claims that a shrink left behind."""
@@ -75,7 +75,7 @@ class JobPods:
     @cached_property
     def own_pods(self) -> list[Pod]:
         """One of each kind of pod that it runs."""
-        running = {id(pod.shape): pod for replica in self.job.replicas for pod in replica.pods}
+        running = {id(pod.shape): pod for pod in self.job.workers}
         return [*running.values(), *(pod_set.fit.pod for pod_set in self.pod_sets)]
 
     def _fit(self, pod: Pod) -> Fit:

@@ -21,6 +21,7 @@ Obstacle = Callable[["JobState"], Reason | StepCheck | None]
 """Asked once for each job: why it may not grow at all, a check for each step, or None if it does not apply."""
 
 _SOON = 10  # In restart costs.
+_NO_LIMITS = JobLimits()
 
 
 def better_off(score: float, factor: float) -> float:
@@ -34,7 +35,7 @@ class JobState(JobPods):
     def __init__(
         self, job: Job, capacity: Capacity, obstacles: Sequence[Obstacle] = (), limits: JobLimits | None = None
     ) -> None:
-        self.limits = limits or JobLimits()
+        self.limits = limits or _NO_LIMITS
         self.account = capacity.kueue.of_job.get(job.key) if capacity.kueue else None
         if self.account and self.account.flavors:
             job = self.account.with_flavors(job)
@@ -106,8 +107,21 @@ class JobState(JobPods):
 
     def order_in_team(self) -> tuple[object, ...]:
         score = self.policy.score(self.target)
-        last = self.goes_last and self.policy.recently_resized(self.target)
-        return last, score if self.penalty == 1 else better_off(score, self.penalty), self.tie_break
+        return self.grows_last, score if self.penalty == 1 else better_off(score, self.penalty), self.tie_break
+
+    @property
+    def grows_last(self) -> bool:
+        return self.goes_last and self.policy.recently_resized(self.target)
+
+    def scores(self, sizes: Sequence[int]) -> list[float]:
+        """Those that `order_in_team` would go by."""
+        scores = self.policy.scores(sizes)
+        return scores if self.penalty == 1 else [better_off(score, self.penalty) for score in scores]
+
+    def steps(self, most: int, count: int) -> list[int]:
+        """The sizes up to `most` that it would take, turn by turn. At most `count` of them."""
+        first = self.next_size()
+        return [first, *self.policy.next_sizes(first, most, count - 1)] if isinstance(first, int) else []
 
     def next_size(self) -> int | Reason:
         size = self.job.minimum if self.target < self.job.minimum else self.policy.next_size(self.target)
@@ -148,6 +162,8 @@ class JobState(JobPods):
     def grow(self, size: int) -> bool:
         """Take the whole step, or change nothing."""
         capacity, pod_sets = self.capacity, self.step_to(size)
+        if pod_sets and pod_sets[0].fit.known_to_lack_room():
+            return False
         if not self.may_step(size) or (placed := capacity.place(pod_sets)) is None:
             return False
         capacity.charge(pod_sets)
@@ -200,7 +216,7 @@ class JobState(JobPods):
 
     @cached_property
     def _top_rank(self) -> int:
-        return min((replica.rank for replica in self.job.replicas), default=0) - 1
+        return self.job.replicas[0].rank - 1 if self.job.replicas else -1
 
     @cached_property
     def _prepared(self) -> list[Reason | StepCheck]:
@@ -217,13 +233,14 @@ class JobState(JobPods):
     def _new_replicas(self, size: int, pod_sets: list[PodSet], placed: list[list[int]]) -> list[PlannedReplica]:
         rank = self._top_rank
         if len(self.admitted) == len(pod_sets) == 1:
-            pod = pod_sets[0].fit.pod
-            return [PlannedReplica(rank, [(pod, node)], [pod], (), True) for node in placed[0]]
+            charged = (pod := pod_sets[0].fit.pod,)
+            on_node = {node: ((pod, node),) for node in set(placed[0])}
+            return [PlannedReplica(rank, on_node[node], charged, (), True) for node in placed[0]]
         nodes = {fit: iter(some) for (fit, _), some in zip(pod_sets, placed, strict=True)}
         grown = []
         for index in range(self.target, size):
             held = [(fit.pod, node) for fit, pods in self.pod_sets_at(index) for node in islice(nodes[fit], pods)]
-            grown.append(PlannedReplica(rank, held, [pod for pod, _ in held], chosen=True))
+            grown.append(PlannedReplica(rank, tuple(held), tuple(pod for pod, _ in held), chosen=True))
         return grown
 
     def _forget_donors(self) -> list["JobState"]:

@@ -6,7 +6,8 @@ The last in the list goes first. Replicas of equal rank go in an order that we c
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+
+import msgspec
 
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import NodeIndex
@@ -17,19 +18,18 @@ PodOnNode = tuple[Pod, int]
 """A pod and its node."""
 
 
-@dataclass(slots=True, eq=False)
-class PlannedReplica:
+class PlannedReplica(msgspec.Struct, eq=False):
     """One replica, running or planned, and the room that it holds."""
 
     rank: int
-    held: list[PodOnNode]
+    held: tuple[PodOnNode, ...]
     """Its room on the nodes: assigned pods, and reserved or planned ones."""
-    charged: list[Pod]
+    charged: tuple[Pod, ...]
     """What it counts for against quota."""
     pods: tuple[Pod, ...] = ()
     chosen: bool = False
     """Among equal ranks the order is ours to choose, and so no guess."""
-    unplaced: list[Fit] = field(default_factory=list)
+    unplaced: Sequence[Fit] = ()
     """One entry for each pod that has no room yet."""
 
 
@@ -38,7 +38,7 @@ def planned_replicas(job: Job, index: NodeIndex) -> list[PlannedReplica]:
     position = index.position
     replicas = [
         PlannedReplica(
-            rank, [(p, position[p.node]) for p in pods if p.node in position], list(pods), pods, job.picks_pods
+            rank, tuple([(p, position[p.node]) for p in pods if p.node in position]), pods, pods, job.picks_pods
         )
         for pods, _, rank in reversed(job.replicas)
     ]

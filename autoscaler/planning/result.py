@@ -8,20 +8,20 @@ from typing import NamedTuple
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.unread import unread_warning
 from autoscaler.model.job import Replica
-from autoscaler.model.plan import Action, Gpus, JobPlan, Load, NodePlan, Plan, TeamPlan
+from autoscaler.model.plan import Action, Gpus, JobPlan, Load, Plan, TeamPlan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, gpus, is_extended, resource_order
 from autoscaler.model.reasons import Reason, listed
 from autoscaler.model.times import format_time
 from autoscaler.planning.evidence.summary import last_growth_of, speed_points
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.kueue.summary import queue_plans
+from autoscaler.planning.node_plans import NodePlans
 from autoscaler.planning.pausing.jobs import pauses_in
 from autoscaler.planning.pausing.warnings import bypassed, unseen
 from autoscaler.planning.pending.results import PendingPods, PendingResult, merged
 from autoscaler.planning.replicas import PlannedReplica, split_tie
-from autoscaler.planning.reserve.summary import reserve_plan, reserve_warnings, reserved_by_node
+from autoscaler.planning.reserve.summary import reserve_plan, reserve_warnings
 from autoscaler.planning.state import PlanState
-from autoscaler.planning.stranded import stranded
 from autoscaler.planning.teams.summary import team_plans
 from autoscaler.planning.together.mixing import missing_label_warnings, mixed_models_warning
 from autoscaler.planning.unreadable import unreadable_warnings
@@ -43,10 +43,7 @@ class ResultBuilder:
 
     def __init__(self, state: PlanState) -> None:
         self._state, self._max_load = state, state.capacity.settings.max_load_desired
-        node_state = state.capacity.node_state
-        self._used = dict(node_state.used)
-        self._free = {name: list(amounts) for name, amounts in node_state.free.items() if name in self._used}
-        self._stranded = stranded(node_state, [a.pod for planned in state.all_jobs for a in planned.admitted])
+        self._used, self._nodes = dict(state.capacity.node_state.used), NodePlans(state)
 
     def build(self, results: list[PendingResult]) -> PlanResult:
         state, cluster = self._state, self._state.capacity.cluster
@@ -58,7 +55,7 @@ class ResultBuilder:
             taken_at=None if cluster.taken_at is None else format_time(cluster.taken_at),
             pauses=pauses_in(cluster, state.capacity.now).all,
             load=self._load(state.capacity.node_state),
-            nodes=self._nodes(state.capacity.node_state),
+            nodes=self._nodes.build(),
             jobs=jobs,
             teams=_teams(state),
             queues=queue_plans(state.capacity.kueue),
@@ -94,30 +91,6 @@ class ResultBuilder:
             or (name != PODS and (used or node_state.used[name]))
         }
 
-    def _nodes(self, node_state: NodeState) -> list[NodePlan]:
-        names = sorted(self._free, key=resource_order)
-        columns = [(n, node_state.allocatable[n], self._free[n], node_state.free[n]) for n in names]
-        nodes, reserved = [], reserved_by_node(self._state.capacity.reserves)
-        for i, node in enumerate(node_state.index.nodes):
-            allocatable, free, free_after = {}, {}, {}
-            for name, capacity, before, after in columns:
-                if name in node.allocatable or before[i] or capacity[i]:
-                    allocatable[name], free[name], free_after[name] = capacity[i], before[i], after[i]
-            nodes.append(
-                NodePlan(
-                    node.name,
-                    node.usable,
-                    free,
-                    allocatable,
-                    free_after,
-                    self._stranded.get(i, {}),
-                    node.state,
-                    node.cause,
-                    dict(reserved.get(i, {})),
-                )
-            )
-        return nodes
-
 
 def job_plan(planned: JobState) -> JobPlan:
     job, nodes = planned.job, planned.capacity.node_state.index.nodes
@@ -125,7 +98,7 @@ def job_plan(planned: JobState) -> JobPlan:
     placements, removes = Counter[int](), []
     if planned.target > job.size:
         action = "grow"
-        placements.update(node for added in planned.replicas[job.size : planned.target] for _, node in added.held)
+        placements.update([node for added in planned.replicas[job.size : planned.target] for _, node in added.held])
     elif planned.shrunk:
         action = "shrink"
         guessed = set(split_tie(planned.replicas, planned.target)[1])
@@ -171,16 +144,17 @@ def _teams(state: PlanState) -> list[TeamPlan]:
 def _gpus(planned: JobState) -> Gpus:
     """A replica that exists counts with what its pods have, which may differ from the template."""
     job, each = planned.job, gpus(planned.requests)
-
-    def beyond_template(replicas: Sequence[Replica | PlannedReplica]) -> int:
-        whole = [replica.pods for replica in replicas if replica.pods and len(replica.pods) == len(job.templates)]
-        requests = [pod.requests for pods in whole for pod in pods]
-        return sum(gpus(alike) * len(list(run)) for alike, run in groupby(requests)) - each * len(whole)
-
-    current = job.size * each + beyond_template(job.replicas)
-    removed = planned.replicas[planned.target :] if planned.shrunk else []
-    change = (planned.target - job.size) * each - beyond_template(removed)
+    current = job.size * each + job.memo.call(_beyond_template, job.replicas, len(job.templates), each)
+    change = (planned.target - job.size) * each
+    if planned.shrunk:
+        change -= _beyond_template(planned.replicas[planned.target :], len(job.templates), each)
     return Gpus(current, current + change)
+
+
+def _beyond_template(replicas: Sequence[Replica | PlannedReplica], pods_each: int, gpus_each: int) -> int:
+    whole = [replica.pods for replica in replicas if replica.pods and len(replica.pods) == pods_each]
+    requests = [pod.requests for pods in whole for pod in pods]
+    return sum(gpus(alike) * len(list(run)) for alike, run in groupby(requests)) - gpus_each * len(whole)
 
 
 def reason_for(planned: JobState) -> Reason:
@@ -191,7 +165,7 @@ def reason_for(planned: JobState) -> Reason:
 
 def _node_warnings(node_state: NodeState) -> Iterator[str]:
     """Of the nodes that somebody must attend to. Those that are virtual, or being removed, are routine."""
-    for node in node_state.index.nodes:
+    for node in map(node_state.index.nodes.__getitem__, node_state.index.failing.tolist()):
         if node.state in ("refusing-pods", "unhealthy"):
             yield f"node {node.name} {node.cause}, so its room is not counted; cordon it until it is repaired"
 
@@ -200,6 +174,6 @@ def _leaving_warning(planned: JobState) -> Iterator[str]:
     node_state = planned.capacity.node_state
     if len(node_state.index.failing) and not planned.job.skip:
         nodes = node_state.cluster.nodes
-        used = {pod.node for replica in planned.job.replicas for pod in replica.pods}
+        used = {pod.node for pod in planned.job.workers}
         if leaving := sorted(name for name in used if name in nodes and nodes[name].leaving):
             yield f"it is about to lose its workers on {listed(leaving)}: {leaving[0]} {nodes[leaving[0]].cause}"

@@ -79,6 +79,11 @@ class PlanState:
             if node in self.awaited:
                 self.capacity.node_state.add(pod, node, -1)
 
+    def close(self) -> None:
+        """Free it now. Its parts refer to each other, and the garbage collector would take four times as long."""
+        for part in (*self.all_jobs, self.capacity.node_state):
+            vars(part).clear()
+
     def _release_uncertain_room(self) -> None:
         while self._uncertain:
             self.capacity.node_state.add(*self._uncertain.pop(), -1)

@@ -1,6 +1,8 @@
 """The tests that spare the planner a search, against searching every time."""
 
-from autoscaler.fit import fit
+from autoscaler.fit.empty_nodes import room_if_empty
+from autoscaler.fit.fit import Fit
+from autoscaler.planning.policies import fair
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from tests.planning.teams.test_properties import shared
 from tests.planning.world import random_world
@@ -15,5 +17,8 @@ def test_they_change_no_plan(monkeypatch):
     assert answers == {True, False}
 
     monkeypatch.setattr(Reclaimer, "may_find_donors", lambda *_: True)
-    monkeypatch.setattr(fit.Fit, "_alike", lambda _: fit._NoRoom())
+    monkeypatch.setattr(Fit, "known_to_lack_room", lambda _: False)
+    monkeypatch.setattr(Fit, "_fullest", lambda _: ())
+    monkeypatch.setattr(Fit, "tally", lambda fit: fit.eligible.ruled_out + fit.tally_of(fit.eligible.nodes))
+    monkeypatch.setattr(fair, "room_if_empty", lambda node_state, pod, _: room_if_empty(node_state, pod))
     assert [cluster.plan() for cluster in clusters] == fast

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from operator import attrgetter
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.job import Job, JobKey
@@ -35,7 +34,6 @@ from autoscaler.workloads.annotations.recorded import curve_text
 # An owner can write any figure, and one that SQLite cannot hold would stop the recording of every job.
 _MOST_GPUS, _MOST_BYTES, _LONGEST_RESTART = 2**24, 2**60, 86400
 _LACKS_ROOM = ("no-node-fits", "terminating-pods")
-_NODE = attrgetter("node")
 
 
 class PlanSampler:
@@ -86,7 +84,7 @@ class PlanSampler:
 
     def _job(self, planned: JobState, listed: JobPlan, submitted: int) -> JobSample:
         job, each = planned.job, min(gpus(listed.requests), _MOST_GPUS)
-        workers = sum([all(map(_NODE, r.pods)) for r in job.replicas if r.pods and not r.due])
+        workers = job.assigned
         held = min(max(listed.gpus.current - (job.size - workers) * each, 0), _MOST_GPUS) if workers else 0
         facts = JobFacts(
             *(listed.namespace, listed.name, listed.kind, listed.part, listed.team or listed.namespace),
@@ -131,7 +129,7 @@ def _load(plan: Plan) -> LoadSample:
 
 def _node_groups(nodes: Sequence[NodePlan], jobs: Sequence[Job]) -> list[NodeGroupSample]:
     workers: dict[str, Counter[str]] = {}
-    for pod in (pod for job in jobs for replica in job.replicas for pod in replica.pods):
+    for pod in (pod for job in jobs for pod in job.workers):
         workers.setdefault(pod.node, Counter()).update(pod.requests)
     groups = Counter[tuple[int, ...]]()
     for node in (node for node in nodes if node.usable):

@@ -39,7 +39,7 @@ def keep_off_reserves(at: NextStep) -> Iterator[Bisection[Change]]:
     """Only for a job that runs elsewhere, and for a reserve whose nodes one label picks."""
     capacity = at.planned.capacity
     if capacity.reserves.active and any(reason.code == "reserved" for reason in at.planned.obstacles()):
-        nodes = [capacity.cluster.nodes.get(pod.node) for replica in at.planned.job.replicas for pod in replica.pods]
+        nodes = [capacity.cluster.nodes.get(pod.node) for pod in at.planned.job.workers]
         picks = [room.reserve.nodes for room in capacity.reserves.active if len(room.reserve.nodes) == 1]
         wanted = dict.fromkeys(Requirement(key, "NotIn", (value,)) for pick in picks for key, value in pick.items())
         if avoided := [r for r in wanted if all(r.matches(node.labels) for node in nodes if node)]:
@@ -60,7 +60,7 @@ def _by_node_labels(at: NextStep, wanted: Sequence[Requirement]) -> Iterator[Bis
 
 
 def _by_pod_affinity(at: NextStep, keys: Sequence[str]) -> Iterator[Bisection[Change]]:
-    pods = at.planned.own_pods + [pod for replica in at.planned.job.replicas for pod in replica.pods]
+    pods = at.planned.own_pods + list(at.planned.job.workers)
     shared = set(pods[0].labels.items()).intersection(*(pod.labels.items() for pod in pods))
     labels = {key: value for key, value in sorted(shared) if not key.endswith(_PER_RUN)}
     if labels := {_JOB_NAME: labels[_JOB_NAME]} if _JOB_NAME in labels else labels:

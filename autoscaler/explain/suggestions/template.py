@@ -166,7 +166,7 @@ def template_change(at: NextStep, kind: ChangeKind, message: str, edit: Edit) ->
     job, capacity = at.planned.job, at.planned.capacity
     edited = {id(template): replace(template, spec=edit(template.spec)) for template in job.templates}
     templates = tuple(edited[id(template)] for template in job.templates)
-    old = [pod for replica in job.replicas for pod in replica.pods]
+    old = job.workers
     new = [_edited(pod, edit) for pod in old]
 
     # A quota's status counts the workers as they are, and is believed where it is the higher figure.

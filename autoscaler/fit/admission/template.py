@@ -1,7 +1,7 @@
 """What the API server makes of a template when its pod is created."""
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from autoscaler.fit.admission import limit_range
 from autoscaler.fit.devices.view import devices_of
 from autoscaler.model.job import Job
 from autoscaler.model.kube.admission import LimitRange, PriorityClass, RuntimeClass
-from autoscaler.model.kube.meta import Labels
+from autoscaler.model.kube.meta import Key, Labels
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.shape import Shape, shape_of
 from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER, Container, PodSpec, PodTemplate, Toleration
@@ -42,22 +42,29 @@ class Admitted(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def admit_replica(cluster: Cluster, job: Job) -> list[Admitted]:
+class _Admission(NamedTuple):
+    """A namespace, and the objects that admission reads for a pod there."""
+
+    namespace: str
+    limit_ranges: list[LimitRange]
+    priority_classes: Mapping[Key, PriorityClass]
+    runtime_classes: Mapping[Key, RuntimeClass]
+    unread: frozenset[str]
+
+    @classmethod
+    def of(cls, cluster: Cluster, namespace: str) -> Self:
+        ranges = [found for key, found in cluster.all(LimitRange).items() if key[0] == namespace]
+        classes = dict(cluster.all(PriorityClass)), dict(cluster.all(RuntimeClass))
+        return cls(namespace, ranges, *classes, frozenset(cluster.unread))
+
+
+def admit_replica(cluster: Cluster, job: Job) -> Sequence[Admitted]:
     """One for each pod of the job's next replica. Equal pods share one object."""
-    workers = sorted((pod for replica in job.replicas for pod in replica.pods), key=lambda p: p.created, reverse=True)
-    distinct = {id(template): template for template in job.templates}
-    own = dict.fromkeys(distinct, workers)
-    if len(distinct) > 1:
-        # A worker may have all that its leader states, and more, so only the labels tell whose pod it is.
-        own = {i: [] for i in distinct}
-        for pod in workers:
-            own[id(_closest(distinct.values(), pod))].append(pod)
-    admitted = {i: admit(cluster, job.key.namespace, template, own[i]) for i, template in distinct.items()}
-    return [admitted[id(template)] for template in job.templates]
-
-
-def _closest(templates: Iterable[PodTemplate], pod: Pod) -> PodTemplate:
-    return min(templates, key=lambda template: len(template.metadata.labels.items() ^ pod.labels.items()))
+    admitted = job.memo.call(_admit_replica, _Admission.of(cluster, job.key.namespace), job.templates, job.workers)
+    if not devices_of(cluster):
+        return admitted
+    counted = {i: _with_devices(cluster, one) for i, one in {id(one): one for one in admitted}.items()}
+    return [counted[id(one)] for one in admitted]
 
 
 def admit(cluster: Cluster, namespace: str, template: PodTemplate, workers: Sequence[Pod] = ()) -> Admitted:
@@ -65,15 +72,40 @@ def admit(cluster: Cluster, namespace: str, template: PodTemplate, workers: Sequ
 
     `matchLabelKeys` stay as they are, for the filters to fold in.
     """
+    return _with_devices(cluster, _admit(_Admission.of(cluster, namespace), template, workers))
+
+
+def _with_devices(cluster: Cluster, admitted: Admitted) -> Admitted:
+    devices = devices_of(cluster)
+    return admitted._replace(pod=devices.counted(admitted.pod)) if devices else admitted
+
+
+def _admit_replica(admission: _Admission, templates: Sequence[PodTemplate], pods: Sequence[Pod]) -> Sequence[Admitted]:
+    workers = sorted(pods, key=lambda pod: pod.created, reverse=True)
+    distinct = {id(template): template for template in templates}
+    own = dict.fromkeys(distinct, workers)
+    if len(distinct) > 1:
+        # A worker may have all that its leader states, and more, so only the labels tell whose pod it is.
+        own = {i: [] for i in distinct}
+        for pod in workers:
+            own[id(_closest(distinct.values(), pod))].append(pod)
+    admitted = {i: _admit(admission, template, own[i]) for i, template in distinct.items()}
+    return [admitted[id(template)] for template in templates]
+
+
+def _closest(templates: Iterable[PodTemplate], pod: Pod) -> PodTemplate:
+    return min(templates, key=lambda template: len(template.metadata.labels.items() ^ pod.labels.items()))
+
+
+def _admit(admission: _Admission, template: PodTemplate, workers: Sequence[Pod]) -> Admitted:
     spec, labels = template.spec, template.metadata.labels
-    worker = _made_from(template, workers)
-    ranges = [found for key, found in cluster.all(LimitRange).items() if key[0] == namespace]
+    worker, ranges = _made_from(template, workers), admission.limit_ranges
     spec, out_of_range = (
         limit_range.apply(sorted(ranges, key=lambda r: r.metadata.name), spec) if ranges else (spec, None)
     )
     classmates = (pod for pod in workers if pod.shape.spec.priority_class_name == spec.priority_class_name)
-    spec, no_priority = _priority(cluster, spec, worker or next(classmates, None))
-    spec, no_runtime = _runtime_class(cluster, spec)
+    spec, no_priority = _priority(admission, spec, worker or next(classmates, None))
+    spec, no_runtime = _runtime_class(admission, spec)
     if worker:
         spec = _like(spec, worker.shape.spec)
     spec = replace(
@@ -94,21 +126,20 @@ def admit(cluster: Cluster, namespace: str, template: PodTemplate, workers: Sequ
     warnings: tuple[str, ...] = ()
     if spec.scheduler_name not in (DEFAULT_SCHEDULER, ""):
         warnings = (f"it uses the scheduler {spec.scheduler_name}, but its fit is judged by kube-scheduler's rules",)
-    pod = Pod(namespace, "", labels, shape, shape.requests, gpu_share=template.metadata.annotations.share())
-    devices = devices_of(cluster)
-    return Admitted(devices.counted(pod) if devices else pod, refusal, warnings)
+    pod = Pod(admission.namespace, "", labels, shape, shape.requests, gpu_share=template.metadata.annotations.share())
+    return Admitted(pod, refusal, warnings)
 
 
 def with_priority(cluster: Cluster, pod: Pod) -> Pod:
     """A pod in a file that was written by hand may have only the name of its class."""
     if pod.shape.spec.priority is not None:
         return pod
-    spec, _ = _priority(cluster, pod.shape.spec, None)
+    spec, _ = _priority(_Admission.of(cluster, pod.namespace), pod.shape.spec, None)
     return replace(pod, shape=shape_of(spec)) if spec.priority else pod
 
 
-def _priority(cluster: Cluster, spec: PodSpec, worker: Pod | None) -> Step:
-    classes, name = cluster.all(PriorityClass), spec.priority_class_name
+def _priority(admission: _Admission, spec: PodSpec, worker: Pod | None) -> Step:
+    classes, name = admission.priority_classes, spec.priority_class_name
     if not classes:  # Every real cluster has some, so the source did not say.
         stated = spec.priority if spec.priority is not None else worker.shape.priority if worker else 0
         return replace(spec, priority=_SYSTEM_PRIORITIES.get(name, stated)), None
@@ -119,7 +150,7 @@ def _priority(cluster: Cluster, spec: PodSpec, worker: Pod | None) -> Step:
     elif name in _SYSTEM_PRIORITIES:
         value = _SYSTEM_PRIORITIES[name]
     else:
-        refusal = None if "PriorityClass" in cluster.unread else f"PriorityClass {name} does not exist"
+        refusal = None if "PriorityClass" in admission.unread else f"PriorityClass {name} does not exist"
         return replace(spec, priority=worker.shape.priority if worker else spec.priority), refusal
     refusal = (
         None if spec.priority in (None, value) else f"it sets priority {spec.priority}, but its class gives {value}"
@@ -127,14 +158,14 @@ def _priority(cluster: Cluster, spec: PodSpec, worker: Pod | None) -> Step:
     return replace(spec, priority=value, priority_class_name=name), refusal
 
 
-def _runtime_class(cluster: Cluster, spec: PodSpec) -> Step:
+def _runtime_class(admission: _Admission, spec: PodSpec) -> Step:
     name = spec.runtime_class_name
     if not (name or spec.overhead):
         return spec, None
-    runtime = cluster.all(RuntimeClass).get(("", name))
+    runtime = admission.runtime_classes.get(("", name))
     if runtime is None:
         refusal = f"RuntimeClass {name} does not exist" if name else "it sets overhead, but has no RuntimeClass"
-        return spec, None if "RuntimeClass" in cluster.unread else refusal
+        return spec, None if "RuntimeClass" in admission.unread else refusal
     overhead = runtime.overhead.pod_fixed if runtime.overhead else {}
     if spec.overhead and parse_list(spec.overhead, "overhead") != parse_list(overhead, "podFixed"):
         return spec, f"its overhead is not that of RuntimeClass {name}"

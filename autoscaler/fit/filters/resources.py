@@ -31,10 +31,13 @@ class Needs:
         room: NDArray[np.int64] = np.minimum.reduce([free[at] // amount for free, amount in self._free])
         return np.maximum(room, 0)
 
+    def reason(self, resource: str) -> str:
+        return "Too many pods" if resource == PODS else f"Insufficient {self._label(resource)}"
+
     def tally(self, at: At) -> dict[str, int]:
         """Like the scheduler, this counts a node once for each resource that it lacks."""
         lacking: dict[str, Mask] = {}
         for resource, (free, amount) in zip(self.amounts, self._free, strict=True):
-            reason = "Too many pods" if resource == PODS else f"Insufficient {self._label(resource)}"
+            reason = self.reason(resource)
             lacking[reason] = free[at] < amount if reason not in lacking else lacking[reason] | (free[at] < amount)
         return {reason: int(np.count_nonzero(mask)) for reason, mask in lacking.items()}

@@ -10,9 +10,11 @@ from autoscaler.planning.job_state import JobState, StepCheck
 
 def consumers(planned: JobState) -> StepCheck | None:
     devices, job = devices_of(planned.capacity.cluster), planned.job
+    if devices is None:
+        return None
     entries = (entry for admitted in planned.admitted for entry in admitted.pod.shape.spec.resource_claims)
     shared = Counter(entry.resource_claim_name for entry in entries if entry.resource_claim_name)
-    if devices is None or not shared:
+    if not shared:
         return None
     due = sum(len(replica.due) for replica in job.replicas)
     more, name = min(

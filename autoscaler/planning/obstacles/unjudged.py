@@ -23,7 +23,7 @@ _NOT_SHARED = ("", "none", "0", "1")
 
 def resources(planned: JobState) -> Reason | StepCheck | None:
     reason = planned.unjudged
-    if not reason or any(pod.gpu_share for replica in planned.job.replicas for pod in replica.pods):
+    if not reason or any(pod.gpu_share for pod in planned.job.workers):
         return reason
     # Room that nodes do list is real. Only the lack of it is in doubt.
     return lambda size: [reason for _ in planned.misfit(size)]
@@ -33,7 +33,7 @@ def added_rules(planned: JobState) -> Reason | None:
     """Its workers have rules that the template lacks, and that differ from pod to pod or select on such a label."""
     pods = [admitted.pod for admitted in planned.admitted]
     expected = max((len(_topology_keys(pod.shape)) for pod in pods), default=0)
-    shapes = {pod.shape for replica in planned.job.replicas for pod in replica.pods}
+    shapes = planned.job.shapes
     if keys := sorted({key for found in map(_topology_keys, shapes) if len(found) > expected for key in found}):
         message = f"its pods are given placement rules on {listed(keys)}, and those of the next are not known"
         return Reason("cannot-judge", message)

@@ -77,7 +77,7 @@ def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Dema
     if names:
         # Pods that are just like the workers share their row.
         workers = {fits.of(admitted.pod, job) for admitted in planned.admitted}
-        workers.update(fits.of(pod) for replica in job.replicas for pod in replica.pods if not pod.node)
+        workers.update(fits.of(pod) for pod in job.workers if not pod.node)
         names = {fit: name for fit, name in names.items() if job.key.part and fit not in workers}
     if job.skip:
         # Its unassigned pods wait like any others. Those that it is due may never come, so nobody shrinks for them.
@@ -96,7 +96,7 @@ def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Dema
 
     claimed.update(pod.key for pod in job.surplus)
     fixed += claim(job.fixed_pods)
-    if not fixed and all(pod.node for r in job.replicas for pod in r.pods) and not any(r.due for r in job.replicas):
+    if not (fixed or job.lacks_nodes):
         return []
     templates = [fits.of(admitted.pod, job) for admitted in planned.admitted]
     for index, (replica, observed) in enumerate(zip(planned.replicas, reversed(job.replicas), strict=True)):

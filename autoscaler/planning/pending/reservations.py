@@ -93,9 +93,9 @@ class Reservations:
 
         unclaimed = {fit: iter(nodes) for fit, nodes in nodes_of.items()}
         for replica in demand.replicas:
-            replica.held += [(fit.pod, next(unclaimed[fit])) for fit in replica.unplaced]
-            replica.charged += [fit.pod for fit in replica.unplaced if not fit.pod.exists]
-            replica.unplaced = []
+            replica.held += tuple((fit.pod, next(unclaimed[fit])) for fit in replica.unplaced)
+            replica.charged += tuple(fit.pod for fit in replica.unplaced if not fit.pod.exists)
+            replica.unplaced = ()
             # The scheduler may know of a rule that we do not. Until it binds these, more would only pile up.
             if not future and any(pod.unschedulable and not pod.node for pod in replica.pods):
                 _hold(demand, "the scheduler has found no node for its workers, though there seems to be room")

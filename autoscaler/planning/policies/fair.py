@@ -1,7 +1,8 @@
 """The `fair` policy: every job gets the same share of the way from its minimum to its maximum."""
 
 import math
-from collections import Counter
+from bisect import bisect_right
+from collections.abc import Sequence
 from functools import cached_property
 
 from autoscaler.fit.empty_nodes import room_if_empty
@@ -22,6 +23,15 @@ class Fair(Policy):
     def score(self, size: int) -> float:
         return (size - self.job.minimum) / self._span if self._span else 1.0
 
+    def next_sizes(self, size: int, most: int, count: int) -> Sequence[int]:
+        sizes = self.job.sizes
+        start = bisect_right(sizes, size)
+        return sizes[start : len(sizes) if most >= self.job.maximum else bisect_right(sizes, most)][:count]
+
+    def scores(self, sizes: Sequence[int]) -> list[float]:
+        minimum, span = self.job.minimum, self._span
+        return [(size - minimum) / span if span else 1.0 for size in sizes]
+
     def min_useful_size(self, size: int) -> int | None:
         return self.job.size_above(max(size, math.ceil(size * (1 + self.capacity.settings.min_gain)) - 1))
 
@@ -35,7 +45,8 @@ class Fair(Policy):
     def _span(self) -> int:
         """A maximum counts only as far as the job's nodes could hold it if they were empty."""
         job, node_state = self.job, self.capacity.node_state
-        kinds = {id(pod): pod for pod in self.pods}
-        most = min(room_if_empty(node_state, kinds[i]) // n for i, n in Counter(map(id, self.pods)).items())
+        ids, most = [id(pod) for pod in self.pods], job.maximum
+        for i, pod in dict(zip(ids, self.pods, strict=True)).items():
+            most = min(most, room_if_empty(node_state, pod, most * ids.count(i)) // ids.count(i))
         # At least one step, so that a job at its minimum is never taken for a fulfilled one.
         return max(job.size_at_most(max(most, job.size)) or 0, self.next_size(job.minimum)) - job.minimum

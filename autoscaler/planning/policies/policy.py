@@ -50,6 +50,16 @@ class Policy(ABC):
     def min_donor_score(self, new_size: int) -> float:
         """The score that a donor must be left with for a growth to this size. It must rule out the move back."""
 
+    def next_sizes(self, size: int, most: int, count: int) -> Iterable[int]:
+        """`next_size`, up to `count` times over, as far as `most`. A policy may have a faster way."""
+        for _ in range(count):
+            if size >= most or not isinstance(step := self.next_size(size), int) or step > most:
+                return
+            yield (size := step)
+
+    def scores(self, sizes: Sequence[int]) -> list[float]:
+        return list(map(self.score, sizes))
+
     def recently_resized(self, size: int) -> bool:
         """If so the job grows last, and workers move to or from it only for a large difference in score."""
         return False

@@ -117,7 +117,7 @@ def _was_never_whole(state: PlanState, room: ReservedRoom) -> bool:
 
 def _there_before(state: PlanState, start: str) -> list[tuple[Pod, int]]:
     position = state.capacity.node_state.index.position
-    workers = {pod.key for j in state.all_jobs if j.job.opted_in for r in j.job.replicas for pod in r.pods}
+    workers = {pod.key for j in state.all_jobs if j.job.opted_in for pod in j.job.workers}
     workers.update(pod.key for pod, _ in state.leaving)
     pods = (pod for some in state.capacity.cluster.pods.values() for pod in some.values())
     return [(p, position[p.node]) for p in pods if p.node in position and p.created < start and p.key not in workers]

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 
 from autoscaler.planning.capacity import Capacity, size_key
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.steps.growth_queue import GrowthQueue
+from autoscaler.planning.steps.turns import count_turns
 
 FEWEST_TURNS = 500
 """With fewer, placing each worker in its turn takes only milliseconds."""
 _FILL = 0.97
 """Of the free room. The rest is in pieces, so that only placing shows whose workers fit."""
-
-_Turn = tuple[JobState, int]
 
 
 def grow_in_batches(jobs: Sequence[JobState]) -> None:
@@ -23,51 +21,25 @@ def grow_in_batches(jobs: Sequence[JobState]) -> None:
     if any(fit.rules or fit.pod.shape.has_volumes for planned in jobs for fit, _ in planned.pod_sets):
         return
     capacity = jobs[0].capacity
-    turns = _count_turns(capacity, jobs)
+    left = {name: int(amount * _FILL) for name, amount in capacity.ceiling.left().items()}
+    if not any(all(left.get(name, 0) >= n * FEWEST_TURNS for name, n in planned.requests.items()) for planned in jobs):
+        return
+    turns = count_turns({planned: most for planned in jobs if (most := _most(planned, left))}, left)
     while len(turns) >= FEWEST_TURNS and not _place(capacity, dict(turns)):
         del turns[len(turns) // 2 :]
-
-
-def _count_turns(capacity: Capacity, jobs: Sequence[JobState]) -> list[_Turn]:
-    """Each job and its next size, until the free room is nearly used up. Nothing is changed."""
-    left = {name: int(amount * _FILL) for name, amount in capacity.ceiling.left().items()}
-    if max(min(left.get(name, 0) // n for name, n in planned.requests.items()) for planned in jobs) < FEWEST_TURNS:
-        return []
-    most = {planned: cap for planned in jobs if (cap := _most(planned, left))}
-    before, turns = {planned: planned.target for planned in most}, list[_Turn]()
-    try:
-        with capacity.undo.trial():
-            for planned in (queue := GrowthQueue(most)):
-                if not isinstance(size := planned.next_size(), int) or size > most[planned]:
-                    continue
-                added, team = size - planned.target, planned.team
-                if team and team.excess(planned.requests, added):
-                    continue
-                for name, amount in planned.requests.items():
-                    left[name] -= added * amount
-                    if left[name] < 0:
-                        return turns
-                if team:
-                    team.charge(planned.requests, added)
-                planned.target = size
-                turns.append((planned, size))
-                if size < planned.job.maximum:
-                    queue.again()
-    finally:
-        for planned, target in before.items():
-            planned.target = target
-    return turns
 
 
 def _most(planned: JobState, left: dict[str, int]) -> int:
     """The largest size that it could have if it grew alone, as far as its own limits go. 0 if it cannot grow."""
     first, sizes = planned.next_size(), planned.job.sizes
-    if not isinstance(first, int) or not planned.may_step(first) or planned.requests.keys() - left.keys():
+    if not isinstance(first, int) or not planned.requests.keys() <= left.keys():
         return 0
-    if not all(len(fit.feasible()) for fit, _ in planned.pod_sets):
+    if not all(fit.has_room() for fit, _ in planned.pod_sets):
         return 0
     if planned.may_step(sizes[-1]):
         return sizes[-1]
+    if not planned.may_step(first):
+        return 0
     return sizes[bisect_left(sizes, True, bisect_left(sizes, first), key=lambda size: not planned.may_step(size)) - 1]
 
 

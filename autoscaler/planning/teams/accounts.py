@@ -103,7 +103,7 @@ class Teams:
         for job in jobs:
             team = self.of_job[job.key]
             # A job's pods are its team's, even where only the job has the label.
-            own = (*job.fixed_pods, *(pod for r in job.replicas for pod in r.pods)) if label or job.team else ()
+            own = (*job.fixed_pods, *job.workers) if label or job.team else ()
             for pod in own:
                 if pod.node in cluster.nodes and (counted := self.of_pod(pod)) is not team:
                     counted.charge(pod.requests, -1)

@@ -22,7 +22,7 @@ class Agreement(NamedTuple):
 
 def agreement_of(node_state: NodeState, job: Job, key: str) -> Agreement:
     position, blank = node_state.index.position, Agreement(node_label(node_state, key), frozenset())
-    nodes = [position[p.node] for r in job.replicas for p in r.pods if p.node in position and blank.binds(p)]
+    nodes = [position[p.node] for p in job.workers if p.node in position and blank.binds(p)]
     # A master trains with its workers, and a launcher, which has no GPU, does not.
     nodes = nodes or [position[pod.node] for pod in job.fixed_pods if pod.node in position and devices(pod.requests)]
     return blank._replace(own=frozenset(blank.label.number_of[nodes].tolist()))
