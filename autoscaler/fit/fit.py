@@ -82,6 +82,11 @@ class Fit:
             self._rules, self._terms_seen = self._own + self._terms.checks(self.pod), len(self._terms.terms)
         return self._rules
 
+    @property
+    def needs_only_room(self) -> bool:
+        """Then as many of it fit whichever nodes the scheduler picks."""
+        return not (self.rules or self.pod.shape.has_volumes)
+
     def known_to_lack_room(self) -> bool:
         """It asks for no less than a pod that has fitted nowhere. False says nothing."""
         return not self.rules and self._no_room.covers(self._amounts)
@@ -218,7 +223,7 @@ class Fit:
         None if all `wanted` are sure, or if every choice gives the count at which `place` stops.
         Without `new_volumes`, the limits that those set are left to the caller.
         """
-        if not (self.rules or self.pod.shape.has_volumes):
+        if self.needs_only_room:
             return None
         attached = attaching(self.node_state, self.pod, self.rules)
         if attached and attached[0] < wanted:

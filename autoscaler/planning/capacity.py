@@ -56,11 +56,14 @@ class Capacity:
     def place(self, pod_sets: Sequence[PodSet]) -> list[list[int]] | None:
         """Put all the pods on nodes, or none. Returns, for each pod set, the node of each pod."""
         with self.undo.trial() as trial:
-            placed = []
+            placed: list[list[int]] = []
             for fit, pods in pod_sets:
-                placed.append([node for node, count in fit.place(pods) for _ in range(count)])
-                if len(placed[-1]) < pods:
+                nodes: list[int] = []
+                for node, count in fit.place(pods):
+                    nodes += [node] * count
+                if len(nodes) < pods:
                     return None
+                placed.append(nodes)
             trial.keep()
             return placed
 

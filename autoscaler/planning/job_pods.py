@@ -1,19 +1,39 @@
 """The pods that a job's replicas are made of, whatever size the plan gives it."""
 
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from autoscaler.fit import unjudged
-from autoscaler.fit.admission.template import admit_replica
+from autoscaler.fit.admission.template import Admitted, admit_replica
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.volumes.ordinals import with_claims
 from autoscaler.model.job import Job
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.requests import total
-from autoscaler.model.quantity import PODS
+from autoscaler.model.quantity import PODS, Resources, gpus
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import Capacity, PodSet, size_key
 from autoscaler.planning.together.agreement import Agreement, agreement_of
+
+
+class _ReplicaTotals(NamedTuple):
+    """What one replica's pods come to."""
+
+    priority: int
+    requests: Resources
+    gpus: int
+    kinds: list[tuple[Pod, int]]
+    """Each different pod and its count, largest first."""
+
+
+def _replica_of(admitted: Sequence[Admitted]) -> _ReplicaTotals:
+    pods = [one.pod for one in admitted]
+    requests, counts = total({PODS: len(pods)}, *(pod.requests for pod in pods)), Counter(map(id, pods))
+    kinds = sorted({id(pod): pod for pod in pods}.values(), key=size_key, reverse=True)
+    priority = max((pod.shape.priority for pod in pods), default=0)
+    return _ReplicaTotals(priority, requests, gpus(requests), [(pod, counts[id(pod)]) for pod in kinds])
 
 
 class JobPods:
@@ -22,19 +42,13 @@ class JobPods:
     def __init__(self, job: Job, capacity: Capacity) -> None:
         self.job, self.capacity = job, capacity
         self.admitted = admit_replica(capacity.cluster, job)
-        pods = [a.pod for a in self.admitted]
-        self.priority = max((pod.shape.priority for pod in pods), default=0)
-        self.requests = total({PODS: len(pods)}, *(pod.requests for pod in pods))
-        """Of one replica."""
+        self.priority, self.requests, self.gpus, self._kinds = job.memo.call(_replica_of, self.admitted)
         self._pod_sets_at: dict[int, list[PodSet]] = {}
 
     @cached_property
     def pod_sets(self) -> list[PodSet]:
         """The pods of one more replica, largest first."""
-        pods = {id(a.pod): a.pod for a in self.admitted}
-        counts = Counter(id(a.pod) for a in self.admitted)
-        pod_sets = [PodSet(self._fit(pods[i]), count) for i, count in counts.items()]
-        return sorted(pod_sets, key=lambda pod_set: size_key(pod_set.fit.pod), reverse=True)
+        return [PodSet(self._fit(pod), count) for pod, count in self._kinds]
 
     @cached_property
     def agreements(self) -> list[Agreement]:
@@ -81,7 +95,7 @@ class JobPods:
     def _fit(self, pod: Pod) -> Fit:
         """Only nodes that agree count, or room would be made for it where it may not go."""
         fit = Fit(self.capacity.node_state, pod, growth=True)
-        for agreement in self.agreements:
+        for agreement in self.agreements if self.capacity.settings.keep_together else ():
             if agreement.own and agreement.binds(pod):
                 fit.eligible = fit.eligible.within(agreement.label.nodes_with(agreement.own))
         return fit

@@ -140,8 +140,11 @@ class JobState(JobPods):
         yield from self.holds()
         if self.target < self.job.maximum:
             step = size or self.next_size()
-            found = (reason for check in self._checks for reason in check(step)) if isinstance(step, int) else [step]
-            yield from filter(None, found)
+            if not isinstance(step, int):
+                yield step
+                return
+            for check in filter(callable, self._prepared):
+                yield from filter(None, check(step))
 
     @cached_property
     def replicas(self) -> list[PlannedReplica]:
@@ -156,8 +159,7 @@ class JobState(JobPods):
 
     def may_step(self, size: int) -> bool:
         """By every check but that for fit, which is made by placing the pods and costs most."""
-        misfit = self.misfit
-        return not any(check != misfit and any(check(size)) for check in self._checks)
+        return not any(reason for check in self._checks_but_fit for reason in check(size))
 
     def grow(self, size: int) -> bool:
         """Take the whole step, or change nothing."""
@@ -215,10 +217,6 @@ class JobState(JobPods):
         return uncertain_room(self.replicas, self.target) if self.shrunk else []
 
     @cached_property
-    def _top_rank(self) -> int:
-        return self.job.replicas[0].rank - 1 if self.job.replicas else -1
-
-    @cached_property
     def _prepared(self) -> list[Reason | StepCheck]:
         return [found for obstacle in self._obstacles if (found := obstacle(self))]
 
@@ -227,11 +225,11 @@ class JobState(JobPods):
         return [found for found in self._prepared if isinstance(found, Reason)]
 
     @cached_property
-    def _checks(self) -> list[StepCheck]:
-        return [found for found in self._prepared if callable(found)]
+    def _checks_but_fit(self) -> list[StepCheck]:
+        return [found for found in self._prepared if callable(found) and found != self.misfit]
 
     def _new_replicas(self, size: int, pod_sets: list[PodSet], placed: list[list[int]]) -> list[PlannedReplica]:
-        rank = self._top_rank
+        rank = self.job.replicas[0].rank - 1 if self.job.replicas else -1
         if len(self.admitted) == len(pod_sets) == 1:
             charged = (pod := pod_sets[0].fit.pod,)
             on_node = {node: ((pod, node),) for node in set(placed[0])}

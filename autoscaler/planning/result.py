@@ -143,7 +143,7 @@ def _teams(state: PlanState) -> list[TeamPlan]:
 
 def _gpus(planned: JobState) -> Gpus:
     """A replica that exists counts with what its pods have, which may differ from the template."""
-    job, each = planned.job, gpus(planned.requests)
+    job, each = planned.job, planned.gpus
     current = job.size * each + job.memo.call(_beyond_template, job.replicas, len(job.templates), each)
     change = (planned.target - job.size) * each
     if planned.shrunk:

@@ -14,7 +14,6 @@ from autoscaler.model.kube.objects import Object
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.plan import Gpus
-from autoscaler.model.quantity import gpus
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.planning.evidence.scaling import estimate
 from autoscaler.planning.job_reasons import Receiver
@@ -60,7 +59,7 @@ class Shares:
 
     def __init__(self, result: PlanResult) -> None:
         self.workers = {planned.job.key: with_room(planned) for planned in result.state.all_jobs}
-        self._gpus = {planned.job.key: gpus(planned.requests) for planned in result.state.all_jobs}
+        self._gpus = {planned.job.key: planned.gpus for planned in result.state.all_jobs}
         resizable = {planned.job.key for planned in result.state.jobs}
         self.waiting = Counter[Receiver]()
         for key, _, row, _ in result.pending:

@@ -1,7 +1,5 @@
 """What stops a step for want of room: on the nodes, within quota, or under the ceiling."""
 
-from collections.abc import Iterator
-
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.job_state import JobState, StepCheck
 
@@ -31,13 +29,15 @@ def quota(planned: JobState) -> StepCheck | None:
 def ceiling(planned: JobState) -> StepCheck:
     capacity, nodes = planned.capacity, planned.capacity.node_state
 
-    def check(size: int) -> Iterator[Reason]:
-        steps = size - planned.target
+    def check(size: int) -> list[Reason]:
+        steps, reasons = size - planned.target, []
         for name in capacity.ceiling.excess(planned.requests, steps):
             # Load above 100% is only another way of saying that no node has room.
             if nodes.used[name] + (extra := planned.requests[name] * steps) <= nodes.total[name]:
                 load = capacity.ceiling.describe(name, extra)
-                yield Reason("max-load", f"{'one' if steps == 1 else steps} more would bring {name} to {load}")
+                more = "one" if steps == 1 else steps
+                reasons.append(Reason("max-load", f"{more} more would bring {name} to {load}"))
+        return reasons
 
     return check
 
@@ -47,6 +47,8 @@ def scheduler_choice(planned: JobState) -> StepCheck:
     limits: list[tuple[int, Reason]] = []
 
     def check(size: int) -> list[Reason]:
+        if all(fit.needs_only_room for fit, _ in planned.pod_sets):
+            return []
         if planned.target <= planned.job.size:  # Later on, our own placements would pass for pods that are bound.
             # Where the next replica has its claims already, `volumes.pinned_order` counts the new ones.
             new = planned.pod_sets_at(planned.target) is planned.pod_sets

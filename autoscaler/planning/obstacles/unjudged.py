@@ -1,9 +1,10 @@
 """What stops a job from growing because we cannot tell whether a new worker would run."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from autoscaler.fit.admission.template import Admitted
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.pods.shape import Shape
@@ -31,9 +32,12 @@ def resources(planned: JobState) -> Reason | StepCheck | None:
 
 def added_rules(planned: JobState) -> Reason | None:
     """Its workers have rules that the template lacks, and that differ from pod to pod or select on such a label."""
-    pods = [admitted.pod for admitted in planned.admitted]
+    return planned.job.memo.call(_added_rules, planned.admitted, planned.job.shapes)
+
+
+def _added_rules(admitted: Sequence[Admitted], shapes: Collection[Shape]) -> Reason | None:
+    pods = [one.pod for one in admitted]
     expected = max((len(_topology_keys(pod.shape)) for pod in pods), default=0)
-    shapes = planned.job.shapes
     if keys := sorted({key for found in map(_topology_keys, shapes) if len(found) > expected for key in found}):
         message = f"its pods are given placement rules on {listed(keys)}, and those of the next are not known"
         return Reason("cannot-judge", message)

@@ -1,6 +1,5 @@
 """The `fair` policy: every job gets the same share of the way from its minimum to its maximum."""
 
-import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
@@ -33,7 +32,8 @@ class Fair(Policy):
         return [(size - minimum) / span if span else 1.0 for size in sizes]
 
     def min_useful_size(self, size: int) -> int | None:
-        return self.job.size_above(max(size, math.ceil(size * (1 + self.capacity.settings.min_gain)) - 1))
+        gain, whole = self.capacity.settings.min_gain.as_integer_ratio()
+        return self.job.size_above(size + max(size * gain - 1, 0) // whole)
 
     def min_donor_score(self, new_size: int) -> float:
         return self.score(new_size)

@@ -18,7 +18,7 @@ def grow_in_batches(jobs: Sequence[JobState]) -> None:
     if sum(planned.job.maximum - planned.target for planned in jobs) < FEWEST_TURNS:
         return
     # Where these pods may go depends on the order in which they come.
-    if any(fit.rules or fit.pod.shape.has_volumes for planned in jobs for fit, _ in planned.pod_sets):
+    if not all(fit.needs_only_room for planned in jobs for fit, _ in planned.pod_sets):
         return
     capacity = jobs[0].capacity
     left = {name: int(amount * _FILL) for name, amount in capacity.ceiling.left().items()}

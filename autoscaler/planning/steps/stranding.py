@@ -19,7 +19,7 @@ _Free = Mapping[str, NDArray[np.int64]]
 
 def fill_without_stranding(jobs: Sequence[JobState], fill: Callable[[], None]) -> None:
     """Calls `fill` with the least penalty that puts the most GPUs to use. Other calls are undone."""
-    if len({_asks(planned) for planned in jobs if gpus(planned.requests)}) < 2:
+    if len({_asks(planned) for planned in jobs if planned.gpus}) < 2:
         return fill()
     node_state = jobs[0].capacity.node_state
     before, hungry = _copy(node_state.free_array), _hungry(node_state, jobs)
@@ -39,7 +39,7 @@ def fill_without_stranding(jobs: Sequence[JobState], fill: Callable[[], None]) -
 def move_strands(receiver: JobState, donors: Sequence[JobState], targets: Mapping[JobState, int]) -> bool:
     """Whether the move just made from `targets` strands GPUs, to even out shares that were within the bound."""
     moved = receiver, *donors
-    if sum(gpus(planned.requests) * (planned.target - targets[planned]) for planned in moved) >= 0:
+    if sum(planned.gpus * (planned.target - targets[planned]) for planned in moved) >= 0:
         return False
     bound = better_off(receiver.policy.score(targets[receiver]), _PENALTIES[-1])
     if any(donor.priority < receiver.priority or donor.policy.score(donor.target) > bound for donor in donors):
@@ -82,15 +82,15 @@ def _hungry(node_state: NodeState, jobs: Sequence[JobState]) -> list[JobState]:
     need = {
         planned: max(ask / there for ask, there in zip(_asks(planned), beside, strict=True))
         for planned in jobs
-        if gpus(planned.requests)
+        if planned.gpus
     }
-    _, least = min((gpus(planned.requests), amount) for planned, amount in need.items())
+    _, least = min((planned.gpus, amount) for planned, amount in need.items())
     return [planned for planned, amount in need.items() if amount > least * _ALIKE]
 
 
 def _asks(planned: JobState) -> tuple[float, float]:
     """CPU and memory for each GPU."""
-    requests, count = planned.requests, gpus(planned.requests)
+    requests, count = planned.requests, planned.gpus
     return requests.get(CPU, 0) / count, requests.get(MEMORY, 0) / count
 
 
