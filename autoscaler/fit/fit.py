@@ -1,7 +1,7 @@
 """One pod against all nodes: prepared once, then asked again as the plan changes the nodes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -184,11 +184,11 @@ class Fit:
             return ()
         return self.node_state.shared(PackingOrder).fullest(self.eligible, self.needs.amounts)
 
-    def tally(self) -> Counter[str]:
+    def tally(self) -> Mapping[str, int]:
         """How many nodes refuse the pod for each reason. A node counts under the first filter that it fails."""
         if self.rules or self.node_state.devices:
             return self.eligible.ruled_out + self.tally_of(self.eligible.nodes)
-        known, counts = self._no_room, self.eligible.ruled_out.copy()
+        known, counts = self._no_room, dict(self.eligible.ruled_out)
         for resource, amount in self.needs.amounts.items():
             if lacking := known.lacking(resource, amount):
                 counts[self.needs.reason(resource)] = lacking
@@ -213,9 +213,9 @@ class Fit:
 
     def refusal(self, what: str = "") -> str:
         """Such as `0/3 nodes fit one more: 3 Insufficient nvidia.com/gpu`."""
-        reasons = sorted(self.tally().items(), key=lambda item: (-item[1], item[0]))
+        reasons = sorted([(-count, reason) for reason, count in self.tally().items()])
         head = f"0/{len(self.node_state.index)} nodes fit {what}".rstrip()
-        return f"{head}: {', '.join(f'{count} {reason}' for reason, count in reasons)}" if reasons else head
+        return f"{head}: {', '.join([f'{-count} {reason}' for count, reason in reasons])}" if reasons else head
 
     def guaranteed(self, wanted: int, *, new_volumes: bool = True) -> tuple[int, Reason] | None:
         """How many more such pods are sure to run whichever nodes the scheduler picks, and why no more.

@@ -15,7 +15,7 @@ from autoscaler.model.kube.pods.requests import total
 from autoscaler.model.quantity import PODS, Resources, gpus
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import Capacity, PodSet, size_key
-from autoscaler.planning.together.agreement import Agreement, agreement_of
+from autoscaler.planning.together.agreement import agreement_of
 
 
 class _ReplicaTotals(NamedTuple):
@@ -43,6 +43,8 @@ class JobPods:
         self.job, self.capacity = job, capacity
         self.admitted = admit_replica(capacity.cluster, job)
         self.priority, self.requests, self.gpus, self._kinds = job.memo.call(_replica_of, self.admitted)
+        self.agreements = [agreement_of(capacity.node_state, job, key) for key in capacity.settings.keep_together]
+        """One for each label of `keep_together`."""
         self._pod_sets_at: dict[int, list[PodSet]] = {}
 
     @cached_property
@@ -50,12 +52,7 @@ class JobPods:
         """The pods of one more replica, largest first."""
         return [PodSet(self._fit(pod), count) for pod, count in self._kinds]
 
-    @cached_property
-    def agreements(self) -> list[Agreement]:
-        """One for each label of `keep_together`."""
-        return [agreement_of(self.capacity.node_state, self.job, key) for key in self.capacity.settings.keep_together]
-
-    @cached_property
+    @property
     def unjudged(self) -> Reason | None:
         """Why we cannot tell where its pods have room, by those that it has."""
         return unjudged.of_workers(self.capacity.node_state, self.job)
@@ -95,7 +92,7 @@ class JobPods:
     def _fit(self, pod: Pod) -> Fit:
         """Only nodes that agree count, or room would be made for it where it may not go."""
         fit = Fit(self.capacity.node_state, pod, growth=True)
-        for agreement in self.agreements if self.capacity.settings.keep_together else ():
+        for agreement in self.agreements:
             if agreement.own and agreement.binds(pod):
                 fit.eligible = fit.eligible.within(agreement.label.nodes_with(agreement.own))
         return fit

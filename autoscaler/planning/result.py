@@ -95,10 +95,10 @@ class ResultBuilder:
 def job_plan(planned: JobState) -> JobPlan:
     job, nodes = planned.job, planned.capacity.node_state.index.nodes
     action: Action = "skip" if job.skip and job.skip.code != "held" else "hold"
-    placements, removes = Counter[int](), []
+    placed, removes = [], []
     if planned.target > job.size:
         action = "grow"
-        placements.update([node for added in planned.replicas[job.size : planned.target] for _, node in added.held])
+        placed = sorted([node for added in planned.replicas[job.size : planned.target] for _, node in added.held])
     elif planned.shrunk:
         action = "shrink"
         guessed = set(split_tie(planned.replicas, planned.target)[1])
@@ -115,7 +115,7 @@ def job_plan(planned: JobState) -> JobPlan:
         action=action,
         reason=reason.code,
         message=reason.message,
-        placements={nodes[node].name: count for node, count in sorted(placements.items())},
+        placements={nodes[node].name: count for node, count in Counter(placed).items()},
         warnings=[*planned.warnings, *_leaving_warning(planned), *bypassed(planned), *mixed_models_warning(planned)],
         group=job.key.group,
         part=job.key.part,

@@ -29,7 +29,7 @@ class Fair(Policy):
 
     def scores(self, sizes: Sequence[int]) -> list[float]:
         minimum, span = self.job.minimum, self._span
-        return [(size - minimum) / span if span else 1.0 for size in sizes]
+        return [(size - minimum) / span for size in sizes] if span else [1.0] * len(sizes)
 
     def min_useful_size(self, size: int) -> int | None:
         gain, whole = self.capacity.settings.min_gain.as_integer_ratio()

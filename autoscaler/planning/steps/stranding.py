@@ -25,7 +25,7 @@ def fill_without_stranding(jobs: Sequence[JobState], fill: Callable[[], None]) -
     before, hungry = _copy(node_state.free_array), _hungry(node_state, jobs)
     with node_state.undo.trial() as trial:
         fill()
-        if not hungry or _stranded(node_state.free_array, jobs) <= _stranded(before, jobs):
+        if not (hungry and (after := _stranded(node_state.free_array, jobs)) and after > _stranded(before, jobs)):
             return trial.keep()
         most, best = gpus(node_state.used), 1.0
     for penalty in _PENALTIES:
