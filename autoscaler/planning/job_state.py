@@ -143,8 +143,8 @@ class JobState(JobPods):
             if not isinstance(step, int):
                 yield step
                 return
-            for check in filter(callable, self._prepared):
-                yield from filter(None, check(step))
+            for found in self._prepared:
+                yield from filter(None, found(step)) if callable(found) else ()
 
     @cached_property
     def replicas(self) -> list[PlannedReplica]:
