@@ -30,6 +30,7 @@ class ReservedRoom:
         """How many had room before any job shrank for it."""
         self.freed_by: list[str] = []
         """The jobs that shrink for something else, and without which it would have less room."""
+        self.awaits_terminations = False
         self.restored_by: list[str] = []
 
     def __str__(self) -> str:

@@ -40,7 +40,9 @@ def keep_reserves(state: PlanState) -> None:
     with state.after_terminations():
         reclaimer, without_shrinks = None, _room_without_shrinks(state, rooms)
         for room in rooms:
+            free_now = room.kept
             _take_free_room(state, room, wanted)
+            room.awaits_terminations = room.kept > free_now and any(node in room.nodes for _, node in state.leaving)
             room.freed_by = _shrinking_on_its_nodes(state, room) if without_shrinks[room] < room.kept else []
             room.free_before = room.kept
             if room.lacking and (room.kept <= room.lacking or _was_never_whole(state, room)):

@@ -54,7 +54,9 @@ def _state(room: ReservedRoom) -> str:
     if not room.lacking:
         if room.restored_by:
             return f"{_shrink(room.restored_by)} to restore it"
-        return f"its room is free only once {_shrink(room.freed_by)}" if room.freed_by else "its room is free"
+        first = [_shrink(room.freed_by)] if room.freed_by else []
+        first += ["terminating pods end"] if room.awaits_terminations else []
+        return f"its room is free only once {' and '.join(first)}" if first else "its room is free"
     if room.kept > room.lacking and not room.restored_by:
         return f"it is restored once it has room for only {room.reserve.count // 2}"
     return "no job can shrink enough to restore it"

@@ -60,7 +60,10 @@ def test_pods_use_it_with_no_shrink_until_half_is_used(bound, waiting, target):
 
 def test_a_shrink_that_is_under_way_is_not_made_again():
     leaving = [pod(f"old-{i}", "a", gpu=1, terminating=True) for i in range(8)]
-    assert targets(plan_of(ONE, small(8), leaving, reserve=(gpus(8),))) == {"train": 8}
+    plan = plan_of(ONE, small(8), leaving, reserve=(gpus(8),))
+    assert targets(plan) == {"train": 8}
+    assert plan.reserves[0].message == "its room is free only once terminating pods end"
+    assert plan_of(ONE, small(4), leaving[:4], reserve=(gpus(8),)).reserves[0].message == "its room is free"
 
 
 @pytest.mark.parametrize(
