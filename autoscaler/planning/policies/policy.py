@@ -60,6 +60,10 @@ class Policy(ABC):
     def scores(self, sizes: Sequence[int]) -> list[float]:
         return list(map(self.score, sizes))
 
+    def donor_score(self, size: int, new_size: int) -> float:
+        """Of shrinks that are otherwise alike, the highest is made. It never rises as `new_size` falls."""
+        return self.score(size)
+
     def recently_resized(self, size: int) -> bool:
         """If so the job grows last, and workers move to or from it only for a large difference in score."""
         return False

@@ -98,6 +98,10 @@ class Throughput(Policy):
     def min_donor_score(self, new_size: int) -> float:
         return self.score(new_size - 1)
 
+    def donor_score(self, size: int, new_size: int) -> float:
+        """By the workers that it would lose. A job at its peak has no use for more, yet may need all that it has."""
+        return self.score(new_size)
+
     def gain(self, size: int, new_size: int) -> float:
         """The hull only guides the search. This exact sum rises with every move, so moves cannot go in a circle."""
         before, after = (_log(self._net_speed(self.best_up_to(n))) for n in (size, new_size))

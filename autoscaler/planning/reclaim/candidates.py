@@ -59,13 +59,14 @@ class Candidates:
 
     def refresh(self, number: int) -> None:
         donor, start = self.donors[number], self._starts[number]
-        job, before = donor.job, donor.policy.score(donor.target)
+        job = donor.job
         rows: list[Sequence[float]] = [[0.0] * len(self._table)] * (self._starts[number + 1] - start)
         places = {node: iter(places) for node, places in self._places[number].items()}
         for node, sure, best_case_size, freed in self._walk(donor):
             # A node that the job has grown onto since the table was made has no place in it.
             if node in places and (place := next(places[node], None)) is not None:
                 size = job.size_at_most(sure) or 0
+                before = donor.policy.donor_score(donor.target, size)
                 after = donor.policy.score(size) if size else -math.inf
                 restarts = size < job.size <= donor.target
                 rows[place - start] = (size, best_case_size, restarts, donor.target - size, before, after, *freed)

@@ -86,7 +86,10 @@ class Constraints(NamedTuple):
         team = min(float(self.teams.score[self.teams.numbers[s.donor]]) for s in shrinks) if self.teams else 0
         restarts = sum(size < donor.job.size <= donor.target for donor, size, _ in shrinks)
         lost = sum(donor.target - size for donor, size, _ in shrinks)
-        score = min(donor.policy.score(size if self.evenly else donor.target) for donor, size, _ in shrinks)
+        score = min(
+            donor.policy.score(size) if self.evenly else donor.policy.donor_score(donor.target, size)
+            for donor, size, _ in shrinks
+        )
         return tuple(sign * term for term, sign in self.cost_terms(priority, team, restarts, lost, score, score))
 
     def cost_terms(self, priority: T, team: T, restarts: T, lost: T, score: T, score_after: T) -> list[tuple[T, int]]:

@@ -139,7 +139,8 @@ class Reclaimer:
 
         def entry(donor: JobState) -> tuple[float, float, float, int]:
             number = self._numbers[donor.job.key]
-            return donor.donor_priority, -donor.team_score, -donor.policy.score(donor.target), -number
+            score = donor.policy.donor_score(donor.target, donor.target - 1)
+            return donor.donor_priority, -donor.team_score, -score, -number
 
         constraints = self._with_teams(constraints)
         donors = [self._jobs[number] for number in self._able_donors(constraints).nonzero()[0].tolist()]

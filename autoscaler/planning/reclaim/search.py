@@ -193,7 +193,9 @@ def least_shrinks(
         return trial.kept
 
     targets = {shrink.donor: shrink.donor.target for shrink in shrinks}
-    dearest_first = sorted(targets, key=lambda d: (-d.donor_priority, d.shrunk, d.policy.score(d.target)))
+    dearest_first = sorted(
+        targets, key=lambda d: (-d.donor_priority, d.shrunk, d.policy.donor_score(d.target, d.target - 1))
+    )
     with capacity.undo.trial():
         for donor, _, order in shrinks:
             lowest = donor.job.size_above(constraints.floor(donor) - 1)

@@ -78,6 +78,13 @@ def test_a_job_that_makes_room_is_not_left_in_a_dip():
     assert entry(planned, "x").message == "gives way to default/service, and is no faster with 7 than with 4"
 
 
+@pytest.mark.parametrize(("waiting", "ceiling"), [([pod("service", None, gpu=1)], 1), ([], 0.95)], ids=["pod", "load"])
+@pytest.mark.parametrize(("curve", "high"), [("1=1 4=4 8=2", 16), (LINEAR, 4)], ids=["peak", "maximum"])
+def test_the_job_that_loses_least_gives_way_and_not_one_that_only_has_no_use_for_more(curve, high, waiting, ceiling):
+    jobs = trainer("small", 4, curve, high), trainer("large", 16, LINEAR, 64)
+    assert targets(plan(20, *jobs, *waiting, ceiling={GPU: ceiling})) == {"small": 4, "large": 15}
+
+
 @pytest.mark.parametrize(("cost", "expected"), [("30s", (8, "peak")), ("10m", (4, "small-gain"))])
 def test_growth_has_to_repay_its_restart(cost, expected):
     assert outcome(plan(16, trainer("x", 4, "4=100 8=110", marks={"restart-cost": cost}))) == expected
