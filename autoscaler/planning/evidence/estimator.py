@@ -139,10 +139,10 @@ class Estimator:
         self._samples.clear()
 
     def _is_clear(self, speed: float, error: float) -> bool:
-        """Whether it is plainly faster or slower than at its best size so far, which is a smaller one."""
+        """Whether it is plainly faster or slower than at its best size so far. Below that, a known speed stands."""
         best, fastest = max(self._speeds.items(), key=lambda point: point[1], default=(0, 0))
         apart = abs(speed - fastest) - 3 * error > max(fastest * MARGIN, 1e-29)
-        return apart and self._size > best and error <= speed * _ROUGH_ERROR
+        return apart and (self._size > best or self._size not in self._speeds) and error <= speed * _ROUGH_ERROR
 
     def _keep_few(self) -> None:
         if len(self._speeds) > _MOST_SIZES:

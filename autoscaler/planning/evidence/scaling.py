@@ -19,6 +19,8 @@ _WORTH_A_WORKER = 0.3
 """A gain within the margin is still taken if each added worker brings this share of what the others do."""
 _FEW = 4
 """A job's peak is not looked for below this size."""
+_APART = 1.3
+"""Two sizes show how a job scales only if they differ by this factor."""
 _STRAIGHT = 0.65
 _MOST_HOPED = 1.25
 _ESTIMATES = 24
@@ -47,7 +49,7 @@ def estimate(measured: Curve, declared: Curve, most: int) -> Curve:
     """The measured speeds, and estimates for other sizes up to `most`. Declared speeds give the shape, not the unit."""
     speeds, declared = dict(measured), _shape(declared)
     largest, between = measured[-1][0], _fit(measured, peaks=True)
-    earlier = max((size for size in speeds if size * 1.3 <= largest), default=largest)
+    earlier = max((size for size in speeds if size * _APART <= largest), default=largest)
     rising = speeds[largest] / speeds[earlier] >= (largest / earlier) ** _SCALES_WELL
     beyond = _fit(measured, peaks=False) if rising else between
 
@@ -68,7 +70,7 @@ def estimate(measured: Curve, declared: Curve, most: int) -> Curve:
         if declared and size > declared[-1][0] and low <= declared[-1][0] and low == high:
             # The declared curve ends, and says nothing of what follows.
             curve[size] = speeds[low] * expected_speed(declared, size) / expected_speed(declared, low)
-        elif size < low and not declared and (len(measured) == 2 or low <= _FEW):
+        elif size < low and not declared:
             # Sizes beyond a peak fit a flat or falling line, by which one worker would do as well as any number.
             curve[size] = speeds[low] * min(shape(size) / shape(low), (size / low) ** DEFAULT_EXPONENT)
         elif low == high:
@@ -84,7 +86,7 @@ def estimate(measured: Curve, declared: Curve, most: int) -> Curve:
 def planning_curve(measured: Curve, declared: Curve, sizes: Sequence[int], size: int) -> Curve:
     """The estimate, changed so that a job at `size` tries what may be much faster, and never moves for noise."""
     curve = dict(estimate(measured, declared, max(sizes[-1], size)))
-    if not declared and (hope := _worth_trying(measured, sizes)):
+    if not declared and (hope := _smaller_to_try(measured, sizes) or _worth_trying(measured, sizes)):
         curve[hope[0]] = max(hope[1], expected_speed(sorted(curve.items()), hope[0]))
     here = curve[size] = expected_speed(sorted(curve.items()), size)
     best = peak(tuple(sorted(curve.items())), sizes)
@@ -106,6 +108,15 @@ def _shape(declared: Curve) -> Curve:
     """As shares of its fastest, kept within what can be multiplied by a measured speed."""
     fastest = max((speed for _, speed in declared), default=1)
     return tuple((size, max(speed / fastest, 1e-9)) for size, speed in thinned(declared))
+
+
+def _smaller_to_try(measured: Curve, sizes: Sequence[int]) -> tuple[int, float] | None:
+    """Half its smallest measured size and a speed to hope for, if growth gained nothing: its peak may be below."""
+    (smallest, speed), fastest = measured[0], max(speed for _, speed in measured)
+    if smallest * _APART > measured[-1][0] or fastest > speed * (1 + MARGIN):
+        return None
+    half = sizes[max(bisect_right(sizes, max(smallest // 2, _FEW)) - 1, 0)]
+    return (half, fastest * _MOST_HOPED) if smallest > _FEW and half * _APART <= smallest else None
 
 
 def _worth_trying(measured: Curve, sizes: Sequence[int]) -> tuple[int, float] | None:

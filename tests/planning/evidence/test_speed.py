@@ -55,6 +55,16 @@ def test_a_job_that_does_no_work_after_a_growth_is_slower():
     assert estimator.slower(4, 8)
 
 
+@pytest.mark.parametrize(("known", "speed", "expected"), [({}, 100, 100), ({}, 190, None), ({4: 110}, 100, 110)])
+def test_a_few_samples_are_enough_for_a_new_smaller_size_that_is_plainly_slower(known, speed, expected):
+    estimator = Estimator(180, (*known.items(), (8, 200)))
+    estimator.at_size(0, 8, 0)
+    estimator.at_size(1, 4, 1)
+    for i, noise in enumerate([0.9, 1.1] * 4):
+        estimator.add_speed(estimator.settled_at + 15 * i, speed * noise)
+    assert dict(estimator.curve).get(4) == expected
+
+
 def test_work_that_gets_harder_moves_the_whole_curve():
     estimator = Estimator(180, ((4, 100), (8, 180)))
     estimator.at_size(0, 8, 0)
@@ -178,3 +188,19 @@ def test_a_job_that_was_just_created_has_a_head_start_where_settling_is_slow(age
 @POLICIES
 def test_two_sizes_that_show_no_gain_do_not_send_a_job_to_its_minimum(policy):
     assert planned(8, "4=29 8=16", policy=policy)[0] in (4, 5, 6)
+
+
+@POLICIES
+@pytest.mark.parametrize(
+    ("size", "observed", "declared", "target"),
+    [
+        (8, "8=100 16=60", None, 4),
+        (16, "8=100 16=103", None, 4),
+        (4, "8=100 16=103", None, 4),
+        (16, "8=100 16=160", None, 16),
+        (8, "8=100 12=67 16=50", None, 4),
+        (8, "8=100 16=60", "4=1 8=2 16=1", 8),
+    ],
+)
+def test_a_job_that_gained_nothing_over_its_smallest_size_tries_half_of_that(size, observed, declared, target, policy):
+    assert planned(size, observed, declared, policy=policy)[0] == target
