@@ -39,6 +39,11 @@ def test_a_job_doubles_only_once_its_speed_has_settled_and_been_sampled():
     assert result.sizes[3][0] - result.sizes[2][0] > 10 + 180
 
 
+def test_a_job_whose_head_start_passes_its_peak_comes_back_to_it():
+    observed = sizes([TraceJob("a", 0, 15_000, 1, 1, 64, "1", "1Mi", 1, (*PEAK, (32, 0.5)))], "observed", gpus=40)
+    assert (observed[:5], observed[-1]) == ([1, 16, 32, 8, 4], 4)
+
+
 def test_observed_progress_lets_the_shorter_job_finish_sooner_and_is_the_same_in_each_run():
     trace = [job("long", 200_000, LINEAR), job("short", 40_000, LINEAR)]
     observed, declared = results(trace, "observed"), results(trace, "declared")

@@ -2,6 +2,7 @@
 
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_time
+from autoscaler.planning.evidence.head_start import head_start
 from autoscaler.planning.evidence.health import ready_at
 from autoscaler.planning.evidence.scaling import peak
 from autoscaler.planning.job_state import JobState, StepCheck
@@ -9,9 +10,6 @@ from autoscaler.planning.job_state import JobState, StepCheck
 FIRST_SPEED = Reason("measuring", "its speed at this size is measured before it grows")
 _LONGEST_MEASURING = 1800
 """Seconds beyond `settle` that a job waits for its first speed. Its source may have gone, or be too noisy."""
-_HEAD_START, _SLOW_SETTLE = 4, 60
-"""Under `throughput`, if settling takes so many seconds, a new job with a long way to go grows this far unmeasured.
-Doubling up to there would cost it two more measurements and restarts, and a wrong guess wastes few workers."""
 
 
 def health(planned: JobState) -> Reason | None:
@@ -46,9 +44,8 @@ def first_speed(planned: JobState) -> Reason | StepCheck | None:
     capacity.replan_times.append(until)
     if capacity.now >= until:
         return None
-    new = job.created is not None and capacity.now < job.created + speed.settle
-    if new and planned.policy.uses_speed and speed.settle >= _SLOW_SETTLE and job.maximum > 2 * _HEAD_START:
-        return lambda size: [FIRST_SPEED] if size > _HEAD_START else []
+    if planned.policy.uses_speed and (most := head_start(job, capacity.settings, capacity.now)):
+        return lambda size: [FIRST_SPEED] if size > most else []
     return FIRST_SPEED
 
 

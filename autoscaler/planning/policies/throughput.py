@@ -18,7 +18,8 @@ from autoscaler.model.quantity import PODS
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_duration
 from autoscaler.planning.capacity import Capacity
-from autoscaler.planning.policies.curve import Curve, expected_speed
+from autoscaler.planning.evidence.head_start import head_start
+from autoscaler.planning.policies.curve import Curve, cautious_curve, expected_speed
 from autoscaler.planning.policies.policy import Policy
 from autoscaler.planning.policies.weights import AGES, by_age, by_work_left
 
@@ -51,6 +52,9 @@ class Throughput(Policy):
         steady = math.inf if since is None else capacity.now - since
         if (left := job.time_left(capacity.now)) is not None:
             steady = min(steady, left)
+        self._curve = job.throughput
+        if not job.throughput and 0 < job.size < (most := head_start(job, capacity.settings, capacity.now)):
+            self._curve = cautious_curve(job.size, most, job.maximum)
         self._weight = by_age(job, capacity.now)
         self._payback = _PAYBACKS[max(bisect_right(_PAYBACKS, steady) - 1, 0)]
         self._restart = 1 + job.restart_cost / self._payback
@@ -76,7 +80,7 @@ class Throughput(Policy):
         if faster := self._faster(size, 0):
             return faster
         curve = self.job.throughput
-        peak, gain = self._scaling.useful[-1], self._scaling.speeds[-1] / expected_speed(curve, size) - 1
+        peak, gain = self._scaling.useful[-1], self._scaling.speeds[-1] / expected_speed(self._curve, size) - 1
         if gain <= _ROUNDING or peak <= size:
             return Reason(
                 "peak", f"its throughput {'curve ends' if curve and peak >= curve[-1][0] else 'peaks'} at {peak}"
@@ -117,14 +121,14 @@ class Throughput(Policy):
 
     @cached_property
     def _scaling(self) -> _Scaling:
-        return _scaling(self.job.throughput, self.job.sizes, self.job.size, self._restart)
+        return _scaling(self._curve, self.job.sizes, self.job.size, self._restart)
 
     def _net_speed(self, size: int) -> float:
-        return expected_speed(self.job.throughput, size) / (1 if size == self.job.size else self._restart)
+        return expected_speed(self._curve, size) / (1 if size == self.job.size else self._restart)
 
     def _faster(self, size: int, gain: float) -> int | None:
         """The least size that is faster by `gain`, and repays a restart unless the plan restarts the job anyway."""
-        speed, (useful, speeds, *_) = expected_speed(self.job.throughput, size), self._scaling
+        speed, (useful, speeds, *_) = expected_speed(self._curve, size), self._scaling
         needed = max(speed * (1 + gain - _ROUNDING), speed * (self._restart if size == self.job.size else 1))
         i = max(bisect_right(speeds, needed), bisect_right(useful, size))
         return useful[i] if i < len(useful) else None
