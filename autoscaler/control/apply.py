@@ -12,7 +12,7 @@ from autoscaler.control.timing import Timing
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.limits import JobLimits
-from autoscaler.model.plan import Action, JobPlan, Plan
+from autoscaler.model.plan import Action, Gpus, JobPlan, Plan
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration
@@ -93,6 +93,7 @@ def _job_outcome(last: JobPlan, resizes: list[JobPlan], job: Job | None) -> JobP
     return replace(
         resizes[-1],
         current=before,
+        gpus=Gpus(resizes[0].gpus.current, resizes[-1].gpus.target),
         action=action,
         placements=dict(sorted(Counter(pod.node for replica in added for pod in replica.pods if pod.node).items())),
         removes=[name for resize in resizes for name in resize.removes],

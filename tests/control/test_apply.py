@@ -62,6 +62,7 @@ def test_growth_that_does_not_bind_is_taken_back_and_another_job_gets_the_room(l
     assert [size for name, size in resizes(live) if name == "stuck"] == [2, 1]
     assert (size(live, "other"), unbound(live)) == (3, [])
     assert (jobs["stuck"]["action"], jobs["stuck"]["reason"]) == ("hold", "taken-back")
+    assert jobs["stuck"]["gpus"] == {"current": 1, "target": 1}
     assert "the scheduler did not take pod stuck-1-" in jobs["stuck"]["warnings"][-1]
 
     live.delete("Job", "other")
