@@ -7,6 +7,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from functools import cache
+from operator import sub
 from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
@@ -14,7 +16,10 @@ from typing import NamedTuple
 import click
 
 from autoscaler.dryrun import plan
+from autoscaler.fit.node_state import NodeState
+from autoscaler.model.quantity import CPU, MEMORY
 from autoscaler.model.settings import Settings
+from autoscaler.sources.decode import collect
 from autoscaler.sources.kube.client import connect
 from autoscaler.sources.kube.list_once import read_cluster
 from autoscaler.workloads import resize_patch
@@ -71,12 +76,28 @@ def measure(live: ControlPlane, manifests: list[Manifest], scale: Callable[[Cont
     )
 
 
+def best_possible(manifests: list[Manifest]) -> float:
+    """The share of GPUs in use if each node had the mix of workers that fills it best, whatever the jobs' sizes."""
+    cluster, names = collect(manifests, Settings()), (GPU, CPU, MEMORY)
+    jobs, node_state = plan(cluster, Settings(), time.time()).jobs, NodeState(cluster)
+    workers = {tuple(job.requests[name] for name in names) for job in jobs if GPU in job.requests}
+
+    @cache
+    def idle(*free: int) -> int:
+        after = (tuple(map(sub, free, worker)) for worker in workers)
+        return min((idle(*left) for left in after if min(left) >= 0), default=free[0])
+
+    for name in names:
+        node_state.count(name)
+    return 1 - sum(map(idle, *(node_state.free[name] for name in names))) / node_state.total[GPU]
+
+
 @click.command(help="FOLDER holds the Alibaba trace. Exits 1 if waves miss a target.")
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--draws", default=10, show_default=True, type=click.IntRange(1))
 @click.option("--seed", default=1, show_default=True, help="Of the first draw.")
 def main(folder: Path, draws: int, seed: int) -> None:
-    waves = []
+    waves, possible = [], []
     click.echo("Draw  Method       Pending  GPUs in use  Resizes a job  Seconds")
     with ControlPlane() as live:
         for draw in range(seed, seed + draws):
@@ -84,10 +105,13 @@ def main(folder: Path, draws: int, seed: int) -> None:
             click.echo(f"{draw:>4}  all at once  {measure(live, manifests, all_at_once)}")
             waves.append(measure(live, manifests, in_waves))
             click.echo(f"{draw:>4}  waves        {waves[-1]}")
+            possible.append(best_possible(manifests))
+            click.echo(f"{draw:>4}  best possible         {possible[-1]:>11.1%}")
     pending, in_use = sum(result.pending for result in waves), min(result.in_use for result in waves)
     resizes, overall = mean(result.resizes for result in waves), mean(result.in_use for result in waves)
     click.echo(
-        f"Waves: {pending} pods Pending (target 0), {overall:.1%} of GPUs in use (target {MEAN_IN_USE:.0%}) "
+        f"Waves: {pending} pods Pending (target 0), {overall:.2%} of GPUs in use "
+        f"(target {MEAN_IN_USE:.0%}, best possible {mean(possible):.2%}) "
         f"and {in_use:.1%} in the worst draw (target {LEAST_IN_USE:.0%}), "
         f"{resizes:.2f} resizes a job (target {MOST_RESIZES} at most)"
     )
