@@ -2,17 +2,20 @@
 
 The scheduler spreads pods and knows nothing of our packing, so a correct plan made all at once strands its large pods.
 Shrinks go first. Then come the hardest pods, with every job that can neither harm them nor be harmed. The rest wait
-for a later plan, which starts from where the scheduler really put them.
+for a later plan, which starts from where the scheduler really put them. Where GPUs could be stranded, `gpu_order` says
+whose pods come next.
 """
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from autoscaler.control.waves.contention import Contender, Contention
+from autoscaler.control.waves.gpu_order import GpuOrder, GpusAtRisk, gpus_at_risk
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import JobKey
 from autoscaler.model.plan import JobPlan
-from autoscaler.model.quantity import devices
+from autoscaler.model.quantity import devices, gpus
 from autoscaler.planning.pending.results import PendingPods
 from autoscaler.planning.result import PlanResult
 
@@ -36,9 +39,16 @@ class _PlannedGrowth(NamedTuple):
         count, places = devices(self.plan.requests), min(int(contender.room.sum()) for contender, _ in self.demands)
         return not count, self.turn, places, -count, self.plan.key
 
+    def has_room_on(self, nodes: Sequence[int]) -> bool:
+        return any(contender.room[nodes].any() for contender, _ in self.demands)
+
 
 def next_wave(
-    result: PlanResult, expected: Sequence[PendingPods], going: Collection[int], turns: Mapping[JobKey, float]
+    result: PlanResult,
+    expected: Sequence[PendingPods],
+    going: Collection[int],
+    turns: Mapping[JobKey, float],
+    gpu_order: GpuOrder,
 ) -> list[JobPlan]:
     """`expected` are the pending pods that should bind soon, and `going` the nodes of the pods that we removed.
 
@@ -59,20 +69,34 @@ def next_wave(
     contention = Contention(node_state)
     for room in state.capacity.reserves.active:
         contention.keep_free(room.fit.pod, room.kept)
-    for _, pod, row, _ in expected:
-        contention.expect(contention.contender(pod, growth=False, planned=row.placements), row.count)
+    binding, busy = set[JobKey](), 0
+    for key, pod, row, _ in expected:
+        contention.expect(contender := contention.contender(pod, growth=False, planned=row.placements), row.count)
+        if isinstance(key, JobKey) and key in turns and gpus(row.requests):
+            binding.add(key)
+            busy |= contender.nodes
 
     steps = {p.job.key: p.pod_sets_between(p.job.size, p.target) for p in state.jobs if p.target > p.job.size}
     growths = []
     for job in growing:
         demands = [(contention.contender(fit.pod, growth=True), pods) for fit, pods in steps[job.key]]
         growths.append(_PlannedGrowth(job, demands, turns.get(job.key, 0)))
+    growths.sort(key=_PlannedGrowth.order)
+
+    # A job that took room as it came free, pod by pod, would restart once for each.
     emptying = sorted(set(going))
+    waiting = {g.plan.key for g in growths if g.plan.target != g.plan.max and g.has_room_on(emptying)}
+    if not waiting and (at_risk := gpus_at_risk(result, node_state, binding)):
+        # Pods that were mixed with the last wave's would not go where they were forecast to.
+        waiting = {g.plan.key for g in growths if any(contender.nodes & busy for contender, _ in g.demands)}
+        first = _forecast_first([g for g in growths if g.plan.key not in waiting], at_risk, gpu_order)
+        if first and contention.safe(first[0].demands):
+            # The next plan follows at once, for the jobs on other nodes.
+            growths = [*(g for g in growths if g.plan.key in waiting), *first]
+
     wave = []
-    for job, demands, _ in sorted(growths, key=_PlannedGrowth.order):
-        # A job that took room as it came free, pod by pod, would restart once for each.
-        more_to_come = job.target != job.max and any(contender.room[emptying].any() for contender, _ in demands)
-        if not more_to_come and contention.safe(demands):
+    for job, demands, _ in growths:
+        if job.key not in waiting and contention.safe(demands):
             wave.append(job)
             for contender, count in demands:
                 contention.expect(contender, count)
@@ -83,3 +107,15 @@ def next_wave(
             for contender, count in demands:
                 contender.wanted += count
     return wave
+
+
+def _forecast_first(
+    growths: Sequence[_PlannedGrowth], at_risk: GpusAtRisk, gpu_order: GpuOrder
+) -> list[_PlannedGrowth]:
+    """The growth that the forecast puts first, and those right after it whose pods are the same to the scheduler."""
+    by_key = {g.plan.key: g for g in growths if gpus(g.plan.requests)}
+    if not by_key:
+        return []
+    hardest_first = sorted(by_key, key=lambda key: by_key[key]._replace(turn=0).order())
+    best = [by_key[key] for key in gpu_order.best(at_risk, list(by_key), hardest_first)]
+    return list(takewhile(lambda g: g.demands[0][0] is best[0].demands[0][0], best))

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from autoscaler.control.timing import Timing
+from autoscaler.control.waves.gpu_order import GpuOrder
 from autoscaler.control.waves.selection import next_wave
 from autoscaler.model.job import JobKey
 from autoscaler.model.plan import JobPlan
@@ -23,6 +24,7 @@ class Waves:
         """In words. Empty when all is done."""
         self._timing = timing
         self._turns: dict[JobKey, float] = {}
+        self._gpu_order = GpuOrder()
         self._withdrawals: dict[JobKey, float] = {}
         self._helped: set[Receiver] = set()
         self._leaving_until: list[float] = []
@@ -45,7 +47,7 @@ class Waves:
         if not self.awaited:
             self._turns.clear()
 
-        wave = next_wave(result, expected, going, self._turns)
+        wave = next_wave(result, expected, going, self._turns, self._gpu_order)
         withdrawn = (job.key for job in wave if job.reason == "withdrawn")
         self._withdrawals = {key: self._withdrawals.get(key, now + WITHDRAWAL_DELAY) for key in withdrawn}
         return [job for job in wave if self._withdrawals.get(job.key, now) <= now]
