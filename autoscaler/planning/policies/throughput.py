@@ -52,7 +52,7 @@ class Throughput(Policy):
         steady = math.inf if since is None else capacity.now - since
         if (left := job.time_left(capacity.now)) is not None:
             steady = min(steady, left)
-        self._curve = job.throughput
+        self._curve: Curve = job.throughput
         if not job.throughput and 0 < job.size < (most := head_start(job, capacity.settings, capacity.now)):
             self._curve = cautious_curve(job.size, most, job.maximum)
         self._weight = by_age(job, capacity.now)
