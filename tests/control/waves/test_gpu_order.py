@@ -91,7 +91,7 @@ def test_the_forecast_names_the_nodes_that_the_real_scheduler_picks(live):
     cluster += [pod("busy", "n0", 50, "40Gi"), pod("large", "n3", 2, "120Gi")]
     state = collect([*cluster, pod("worker", None, 7, "20Gi", 1)], SETTINGS)
     node_state = NodeState(state)
-    (worker,) = (each for each in state.pods.values() if not each.node)
+    (worker,) = state.waiting.values()
     fit = Fit(node_state, worker, growth=True)
     scoring = Scoring([fit], np.arange(len(sizes)))
     free, _ = scoring.schedule(scoring.free, scoring.worker(fit), 9)
