@@ -1,13 +1,14 @@
 """A growth must repay its restart: before the job ends, and before it is likely to be resized again."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import le
 
-from autoscaler.model.job import Job
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_duration
 from autoscaler.planning.job_state import JobState, StepCheck
-from autoscaler.planning.policies.curve import expected_speed
+from autoscaler.planning.policies.curve import Curve, expected_speed
 
 _MARGIN = 2
 """The time saved before the end must be this many restarts, since both the speeds and the cost are estimates."""
@@ -24,10 +25,11 @@ def before_end(planned: JobState) -> Reason | StepCheck | None:
     speed = expected_speed(job.throughput, job.size)
     soon = f"it ends in {format_duration(left)}, by {cause}: too soon for a growth"
     cost = f"to repay a restart of {format_duration(job.restart_cost)}"
-    if least := _least_size(job, lambda faster: left * (1 - speed / max(faster, 1e-300)) > _MARGIN * job.restart_cost):
+    least_size = partial(_least_size, job.sizes, job.throughput, job.size)
+    if least := least_size(lambda faster: left * (1 - speed / max(faster, 1e-300)) > _MARGIN * job.restart_cost):
         return _at_least(planned, least, Reason("small-gain", f"{soon} to less than {least} {cost}"))
     # Where no size is faster, its end is not the cause, and the policy has the say.
-    if left > _MARGIN * job.restart_cost and not _least_size(job, lambda faster: faster > speed):
+    if left > _MARGIN * job.restart_cost and not least_size(lambda faster: faster > speed):
         return None
     return Reason("small-gain", f"{soon} {cost}")
 
@@ -41,28 +43,38 @@ def before_next_resize(planned: JobState) -> StepCheck | None:
         return None
     if planned.team_score < 0:  # Its team's guarantee comes back, however little one job gains by it.
         return None
-    capacity.replan_times += [job.settled_at, *(job.last_resize + n * job.restart_cost for n in _PAYBACKS[1:])]
-    steady = max(capacity.now - job.last_resize, job.cooldown) / job.restart_cost
-    restarts = _PAYBACKS[max(bisect_right(_PAYBACKS, steady) - 1, 0)] / (1 << taken_back)
-    needed = expected_speed(job.throughput, job.size) * (1 + 1 / restarts)
+    least_sizes = job.memo.call(_least_sizes, job.sizes, job.throughput, job.size, taken_back)
+    ends = [*(job.last_resize + n * job.restart_cost for n in _PAYBACKS[1:]), job.settled_at]
+    payback = min(bisect_right(ends, max(capacity.now, job.last_resize + job.cooldown)), len(_PAYBACKS) - 1)
+    least, *later = least_sizes[payback:]
+    if least == job.size_above(job.size):
+        return None
+    # Longer times allow sizes that are no larger, and only a smaller one is worth a plan.
+    capacity.replan_times += [job.settled_at, ends[payback + later.count(least)]]
+    restarts = _PAYBACKS[payback] / (1 << taken_back)
     lately = "its last growth was soon taken back" if taken_back else "it was resized lately"
     cost = f"repay a restart of {format_duration(job.restart_cost)} in {format_duration(restarts * job.restart_cost)}"
-    if least := _least_size(job, lambda speed: speed >= needed):
+    if least:
         return _at_least(planned, least, Reason("small-gain", f"{lately}, and it takes {least} workers to {cost}"))
     return _at_least(planned, 0, Reason("small-gain", f"{lately}, and no size up to {job.maximum} would {cost}"))
 
 
-def _least_size(job: Job, enough: Callable[[float], bool]) -> int | None:
-    """The least size above its own whose speed is enough. Between a curve's points, speed only rises or only falls."""
+def _least_sizes(sizes: Sequence[int], curve: Curve, size: int, taken_back: int) -> list[int | None]:
+    """The least size that repays a restart within each of `_PAYBACKS`."""
+    needed = (expected_speed(curve, size) * (1 + 1 / (payback / (1 << taken_back))) for payback in _PAYBACKS)
+    return [_least_size(sizes, curve, size, partial(le, speed)) for speed in needed]
 
-    def suffices(size: int) -> bool:
-        return enough(expected_speed(job.throughput, size))
 
-    points = {size for point, _ in job.throughput for size in (job.size_at_most(point), job.size_above(point)) if size}
-    if not (end := next((size for size in sorted({*points, job.maximum}) if size > job.size and suffices(size)), 0)):
-        return None
-    larger = job.sizes[bisect_right(job.sizes, job.size) : bisect_right(job.sizes, end)]
-    return larger[bisect_left(larger, True, key=suffices)]
+def _least_size(sizes: Sequence[int], curve: Curve, size: int, enough: Callable[[float], bool]) -> int | None:
+    """The least of `sizes` above `size` whose speed is enough. Between a curve's points, speed only rises or falls."""
+
+    def suffices(larger: int) -> bool:
+        return enough(expected_speed(curve, larger))
+
+    start, beyond = bisect_right(sizes, size), [bisect_right(sizes, point) for point, _ in curve]
+    turns = sorted({len(sizes) - 1, *beyond, *(i - 1 for i in beyond)})
+    end = next((i for i in turns if start <= i < len(sizes) and suffices(sizes[i])), None)
+    return None if end is None else sizes[bisect_left(sizes, True, start, end, key=suffices)]
 
 
 def _at_least(planned: JobState, least: int, reason: Reason) -> StepCheck | None:

@@ -1,9 +1,11 @@
 """A growth repays its restart, and takes no room that it is about to give up."""
 
 import json
+import random
 
 import pytest
 
+from autoscaler.dryrun import replan_times
 from autoscaler.model.times import format_time
 from autoscaler.planning.evidence.records import after_resize
 from tests.planning.world import NOW, entry, plan_of, result_of, running, targets
@@ -56,6 +58,32 @@ def test_a_job_whose_growths_were_taken_back_waits_longer_to_grow_again(policy, 
         return targets(plan_of(gpus(4), sized("x", 3, ago, takenBack=taken_back), policy=policy, cooldown=170))["x"]
 
     assert (target(waits - 11), target(waits)) == (3, 4)
+
+
+def next_plan_in(*manifests, **settings):
+    state = result_of(*manifests, **settings).state
+    jobs, capacity = [planned.job for planned in state.all_jobs], state.capacity
+    times = *capacity.replan_times, *replan_times(jobs, capacity.settings)
+    return min((at - capacity.now for at in times if at > capacity.now), default=None)
+
+
+@pytest.mark.parametrize(("size", "taken_back", "wait"), [(1, 0, 1800), (3, 0, 180), (3, 2, 960), (126, 0, 180)])
+def test_a_job_is_planned_again_only_once_a_smaller_growth_would_repay_its_restart(size, taken_back, wait):
+    manifests = gpus(size), sized("x", size, ago=130, high=size + 1 if size < 9 else 200, takenBack=taken_back)
+    assert next_plan_in(*manifests) == wait - 130
+
+
+@POLICIES
+@pytest.mark.parametrize("seed", range(12))
+def test_no_growth_becomes_possible_before_the_next_plan_is_due(policy, seed):
+    rng = random.Random(seed)
+    size, settings = rng.randint(2, 12), {"policy": policy, "cooldown": rng.choice([30, 170, 400])}
+    manifests = gpus(size + rng.randint(1, 2)), sized("x", size, ago=0, takenBack=rng.randint(0, 3))
+    now = NOW
+    while targets(plan_of(*manifests, now=now, **settings)) == {"x": size}:
+        now += next_plan_in(*manifests, now=now, **settings)
+        assert targets(plan_of(*manifests, now=now - 0.01, **settings)) == {"x": size}
+    assert now > NOW
 
 
 @pytest.mark.parametrize(("grown", "resized", "expected"), [(200, 200, 2), (900, 200, 1), (1800, 1800, 0)])
