@@ -98,6 +98,8 @@ class Reconciler:
             if self._pending_pods.ignored(cluster, now) != limits.ignored_pods:
                 return self.reconcile(may_write)  # Their room has just come free.
             wave = self.waves.choose(result, expected, self.growths.open)
+            if not self.waves.awaited and any(p.job.key in limits.had_turn for p in result.state.jobs if not p.cooling):
+                return self.reconcile(may_write)  # The waves are over, so these may give workers up again.
         # Compared with the time that the plan was made for, so that a timer which ran out since then still fires.
         self.wake_at = min((deadline for deadline in self._deadlines(result) if deadline > now), default=math.inf)
         self.unjudged.planned(result, limits.ignored_pods, dry_run=not may_write)
@@ -128,7 +130,8 @@ class Reconciler:
         )
         for key, more in chain(*sources):
             limits[key] = limits.get(key, JobLimits()) | more
-        return Limits(limits, self._pending_pods.ignored(self._informer.cluster, now), self._bind_timeout)
+        ignored = self._pending_pods.ignored(self._informer.cluster, now)
+        return Limits(limits, ignored, self._bind_timeout, self.waves.had_turn(now))
 
     def _unguarded(self, jobs: Mapping[JobKey, Job]) -> Iterator[tuple[JobKey, JobLimits]]:
         """The jobs that something we may not see could be in charge of."""

@@ -47,6 +47,8 @@ class Limits(NamedTuple):
     """Pending pods that have had room for long, and did not bind. They keep no room, and no job shrinks for them."""
     bind_timeout: float = 120
     """How long a pod keeps its room while no scheduler looks at it."""
+    had_turn: Collection[JobKey] = ()
+    """Jobs that were resized in waves which are not over. As in a cooldown, they give nothing up to even out shares."""
 
 
 NO_LIMITS = Limits()

@@ -92,6 +92,19 @@ def test_a_write_never_lands_on_a_job_that_was_changed_or_made_again_since_it_wa
     assert [write.status for write in live.audit.writes() if write.verb == "patch"].count(422) >= 2
 
 
+def test_a_job_that_has_just_grown_gives_way_only_once_the_waves_are_over(live, proxy):
+    given(live, node("a", 64, gpu=8), job("early", 1, max=8, gpu=1), job("late", 1, max=1, gpu=1), job("etl", 1, max=1))
+
+    def raise_maximums(request):
+        while request.verb == "patch" and maximums:
+            name, maximum = maximums.popitem()
+            live.patch("Job", name, {"metadata": {"annotations": {"autoscale/max-replicas": maximum}}})
+
+    maximums, proxy.intercept = {"late": "8", "etl": "2"}, raise_maximums
+    apply(proxy.kubeconfig, "--cooldown=0s")
+    assert resizes(live) == [("early", 7), ("etl", 2), ("early", 4), ("late", 4)]
+
+
 def test_a_write_is_tried_again_when_the_server_is_busy(live, proxy):
     given(live, node("a"), job("bert", 1, max=2))
     answers = [refusal(429, retry_after="1"), refusal(500)]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from autoscaler import dryrun
+from autoscaler.model.job import JobKey
 from autoscaler.model.limits import Limits
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.model.times import format_time
@@ -30,7 +31,7 @@ def result_of(*manifests, **options):
     return dryrun.plan_jobs(cluster, find_jobs(cluster, settings)[0], settings, *rest)
 
 
-def _inputs(*manifests, now=NOW, limits=None, ceiling=None, **settings):
+def _inputs(*manifests, now=NOW, limits=None, had_turn=(), ceiling=None, **settings):
     """Lists among the manifests are flattened. `ceiling` is one number, or a number for each of some resources."""
     if isinstance(ceiling, dict):
         settings["max_load_desired"] = MaxLoad(None, {name: Fraction(str(n)) for name, n in ceiling.items()})
@@ -38,7 +39,8 @@ def _inputs(*manifests, now=NOW, limits=None, ceiling=None, **settings):
         settings["max_load_desired"] = MaxLoad(Fraction(str(ceiling)))
     flat = [m for item in manifests for m in (item if isinstance(item, list) else [item])]
     settings = Settings(**settings)
-    return collect(flat, settings), settings, now, Limits(limits or {})
+    keys = [JobKey("default", name, "Job", "batch") for name in had_turn]
+    return collect(flat, settings), settings, now, Limits(limits or {}, had_turn=keys)
 
 
 def running(workload, nodes):

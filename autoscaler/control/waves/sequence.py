@@ -32,15 +32,19 @@ class Waves:
     def resized(self, key: JobKey, now: float) -> None:
         self._turns[key] = now
 
+    def had_turn(self, now: float) -> dict[JobKey, float]:
+        """When each job was resized in the waves so far. A wave that takes long does not count for ever."""
+        return {key: at for key, at in self._turns.items() if now < at + self._timing.bind_timeout}
+
     def deadlines(self) -> list[float]:
-        turns = (at + self._timing.bind_timeout for at in self._turns.values() if self._leaving_until)
+        turns = (at + self._timing.bind_timeout for at in self._turns.values())
         return [*self._withdrawals.values(), *self._leaving_until, *turns]
 
     def choose(self, result: PlanResult, expected: Sequence[PendingPods], binding: Collection[JobKey]) -> list[JobPlan]:
         """`binding` are the jobs whose new workers have yet to bind."""
         now = result.state.capacity.now
         going = self._going(result, now)
-        self._turns = {key: at for key, at in self._turns.items() if now < at + self._timing.bind_timeout}
+        self._turns = self.had_turn(now)
         self._helped &= {pods.key for pods in expected}
         self._helped |= {pods.key for pods in expected if pods.row.helped_by}
         self.awaited = self._describe_wait(result.plan.jobs, expected, binding, bool(going))

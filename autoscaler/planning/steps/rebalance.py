@@ -21,8 +21,11 @@ def rebalance(state: PlanState) -> None:
         fill_free_room(state)
     effort = 0
     for _ in range(_ROUNDS):
-        reclaimer = Reclaimer(state.capacity, [planned for planned in state.jobs if not planned.cooling], effort)
-        if not _move_workers(state, reclaimer):
+        # Those that had their turn may still give up what this plan adds to them.
+        spared = {p for p in state.jobs if p.job.key in state.limits.had_turn and not p.shrunk}
+        donors = [p for p in state.jobs if not p.cooling and (p not in spared or p.target > p.job.size)]
+        reclaimer = Reclaimer(state.capacity, donors, effort)
+        if not _move_workers(state, reclaimer, spared):
             return
         effort = reclaimer.effort
         _drop_useless_workers(state)
@@ -83,24 +86,26 @@ def _keep_room_together(state: PlanState) -> None:
                 state.await_room(planned.postpone(before))
 
 
-def _move_workers(state: PlanState, reclaimer: Reclaimer) -> bool:
+def _move_workers(state: PlanState, reclaimer: Reclaimer, spared: set[JobState]) -> bool:
     targets, moved = {planned: planned.target for planned in state.jobs}, False
     for planned in (queue := GrowthQueue(state.growing())):
         if reclaimer.budget_spent:
             break
-        if planned.may_grow and _receive(reclaimer, planned, targets):
+        if planned.may_grow and _receive(reclaimer, planned, targets, spared):
             targets[planned], moved = planned.target, True
             queue.again()
     return moved
 
 
-def _receive(reclaimer: Reclaimer, planned: JobState, targets: dict[JobState, int]) -> bool:
+def _receive(reclaimer: Reclaimer, planned: JobState, targets: dict[JobState, int], spared: set[JobState]) -> bool:
     """A gain that is worth restarting jobs for; failing that, any gain that restarts no more of them.
 
     A team's share is owed to it, however little one job gains by it. `targets` are as they were before this move.
     """
 
     def accept(gave: list[JobState]) -> bool:
+        if any(donor.shrunk and donor in spared for donor in gave):
+            return False
         working = [donor for donor in gave if not donor.verdicts.unhealthy]  # The others lose nothing.
         gain = sum(moved.policy.gain(targets[moved], moved.target) for moved in (planned, *working))
         owed = any(donor.team is not planned.team and donor.priority == planned.priority for donor in working)
