@@ -3,10 +3,12 @@
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.dryrun import initial_state, replan_times, run_steps
+from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.job import JobKey
 from autoscaler.model.settings import Settings, SpeedSettings
 from autoscaler.planning.evidence.records import after_resize
@@ -101,14 +103,15 @@ class _Replay:
                 self._restart(workers)
             if self._settings.policy == STATIC:
                 return
-            jobs = [planned for planned in self._plan().jobs if planned.job.key in self._running]
-            wave = [planned for planned in jobs if planned.shrunk] or [
-                planned for planned in jobs if planned.target > planned.job.size
-            ]
-            if not wave:
-                return
-            for planned in wave:
-                self._resize(planned)
+            with no_garbage_collection(), closing(self._plan()) as state:
+                jobs = [planned for planned in state.jobs if planned.job.key in self._running]
+                wave = [planned for planned in jobs if planned.shrunk] or [
+                    planned for planned in jobs if planned.target > planned.job.size
+                ]
+                if not wave:
+                    return
+                for planned in wave:
+                    self._resize(planned)
 
     def _plan(self) -> PlanState:
         """With as much of the backlog as could get room."""
