@@ -28,11 +28,12 @@ def fill_without_stranding(jobs: Sequence[JobState], fill: Callable[[], None]) -
         if not (hungry and (after := _stranded(node_state.free_array, jobs)) and after > _stranded(before, jobs)):
             return trial.keep()
         most, best = gpus(node_state.used), 1.0
+        at_once = most - _kept_for_later(jobs)
     for penalty in _PENALTIES:
         with node_state.undo.trial():
             _with_penalty(hungry, penalty, fill)
-            if gpus(node_state.used) > most:
-                most, best = gpus(node_state.used), penalty
+            if (used := gpus(node_state.used)) > most and used - _kept_for_later(jobs) >= at_once:
+                most, best = used, penalty
     return _with_penalty(hungry, best, fill)
 
 
@@ -52,6 +53,11 @@ def move_strands(receiver: JobState, donors: Sequence[JobState], targets: Mappin
             for name, amount in pod.requests.items():
                 before[name][node] += min(amount, HUGE // 2) * (1 if planned is receiver else -1)
     return _stranded(after, moved) > _stranded(before, moved)
+
+
+def _kept_for_later(jobs: Sequence[JobState]) -> int:
+    """The GPUs that go to jobs in cooldown. They stay idle until it ends."""
+    return sum(planned.gpus * max(planned.target - planned.job.size, 0) for planned in jobs if planned.cooling)
 
 
 def _stranded(free: _Free, jobs: Sequence[JobState]) -> int:

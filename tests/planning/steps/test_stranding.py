@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.planning.world import plan_of, running, targets
+from autoscaler.model.times import format_time
+from tests.planning.world import NOW, plan_of, running, targets
 from tests.support.builders import GPU, job, node, priority_class
 
 
@@ -45,3 +46,14 @@ def test_beyond_the_bound_fairness_comes_first():
 
 def test_a_higher_priority_takes_its_room_whatever_that_strands():
     assert shares(1, 1, priorityClassName="high") == (3, 4, 7)
+
+
+@pytest.mark.parametrize(("cooling", "sizes"), [("lean", (3, 1)), ("hungry", (1, 6))])
+def test_no_more_is_kept_idle_for_a_job_in_cooldown_than_its_even_share(cooling, sizes):
+    def worker(name, *asks):
+        annotations = {"autoscale/last-resize": format_time(NOW - 1)} if name == cooling else {}
+        return running(job(name, 1, 1, 16, *asks, gpu=1, annotations=annotations), ["a"])
+
+    jobs = worker("hungry", "16", "1Gi"), worker("lean", "4", "4Gi")
+    plan = plan_of(node("a", cpu="64", memory="64Gi", gpu=8), *jobs, ceiling=1)
+    assert tuple(targets(plan).values()) == sizes
