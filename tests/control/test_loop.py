@@ -64,6 +64,7 @@ def test_an_event_between_the_plan_and_the_wait_wakes_the_loop(live, step):
 
 
 def test_a_cooldown_that_ends_between_the_plan_and_the_wait_wakes_the_loop(live, step, clock):
+    clock.advance(3600)  # A job that the server made after its last resize would count as resized by hand then.
     given(live, node("a"), job("bert", 1, max=2, annotations={"autoscale/last-resize": format_time(clock.now)}))
     stepped = step(cooldown=3600)
     stepped.until_reason("bert", "cooldown")
