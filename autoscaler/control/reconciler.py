@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from itertools import chain
 
 from autoscaler.control.backoff import BackOffs
@@ -87,17 +88,17 @@ class Reconciler:
         self._decisions.planned(result.plan, dry_run=not may_write)
         with closing(result.state):
             self.on_plan(result)
-            return self._act(result, limits, may_write, started)
+            return self._act(result, jobs, limits, may_write, started)
 
     def _act(
-        self, result: PlanResult, limits: Limits, may_write: Callable[[], bool] | None, started: float
+        self, result: PlanResult, jobs: list[Job], limits: Limits, may_write: Callable[[], bool] | None, started: float
     ) -> list[JobPlan]:
         cluster, now, wave = self._informer.cluster, result.state.capacity.now, []
         if may_write:
             expected = self._pending_pods.expected(cluster, result.pending, now)
             if self._pending_pods.ignored(cluster, now) != limits.ignored_pods:
                 return self.reconcile(may_write)  # Their room has just come free.
-            wave = self.waves.choose(result, expected, self.growths.open)
+            wave = self.waves.choose(result, expected, self.growths.open, partial(self._replan, jobs, limits, now))
             if not self.waves.awaited and any(p.job.key in limits.had_turn for p in result.state.jobs if not p.cooling):
                 return self.reconcile(may_write)  # The waves are over, so these may give workers up again.
         # Compared with the time that the plan was made for, so that a timer which ran out since then still fires.
@@ -113,6 +114,11 @@ class Reconciler:
             return []
         self.wake_at = now
         return list(self._write(wave, result, limits, may_write, max(_WRITING_TIME, time.monotonic() - started)))
+
+    def _replan(self, jobs: list[Job], limits: Limits, now: float, more: Mapping[JobKey, JobLimits]) -> list[JobPlan]:
+        result = plan_jobs(self._informer.cluster, jobs, self._settings, now, limits.with_jobs(more))
+        result.state.close()
+        return result.plan.jobs
 
     def _observe(self, jobs: Mapping[JobKey, Job], now: float) -> Limits:
         self.writer.notice_reverts(jobs, now)

@@ -50,5 +50,10 @@ class Limits(NamedTuple):
     had_turn: Collection[JobKey] = ()
     """Jobs that were resized in waves which are not over. As in a cooldown, they give nothing up to even out shares."""
 
+    def with_jobs(self, more: Mapping[JobKey, JobLimits]) -> "Limits":
+        """Where both set a limit, that of `more` stands."""
+        added = {key: limits | self.jobs.get(key, JobLimits()) for key, limits in more.items()}
+        return self._replace(jobs={**self.jobs, **added})
+
 
 NO_LIMITS = Limits()

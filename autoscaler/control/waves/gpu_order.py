@@ -1,99 +1,79 @@
-"""Where the scheduler could leave GPUs without CPU or memory, which jobs grow next."""
+"""Where GPUs could be stranded, which jobs grow next, and by how much."""
 
 import math
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
 
-import numpy as np
-
+from autoscaler.control.waves.gpus_at_risk import GpusAtRisk
 from autoscaler.control.waves.order_search import Candidate, Order, OrderSearch
 from autoscaler.control.waves.scoring import Scoring
+from autoscaler.control.waves.shares import Shares, are_peers
 from autoscaler.fit.fit import Fit
-from autoscaler.fit.node_index import Positions
-from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import JobKey
-from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER
-from autoscaler.model.quantity import CPU, MEMORY, gpus, is_gpu
+from autoscaler.model.quantity import gpus
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.result import PlanResult
 
-_MOST_JOBS, _MOST_NODES = 24, 500
-"""A wave for each of more jobs takes too long, and so does a forecast for more nodes."""
-
-
-class GpusAtRisk(NamedTuple):
-    """The GPU jobs that grow or lack a node, those with least CPU for a GPU first, and the nodes with room for them."""
-
-    jobs: list[tuple[JobState, Fit]]
-    nodes: Positions
-
-
-def gpus_at_risk(result: PlanResult, node_state: NodeState, binding: Collection[JobKey]) -> GpusAtRisk | None:
-    """None if the order of growths cannot matter, or cannot be forecast. `binding` have new workers on their way."""
-    stopped = {job.key for job in result.plan.jobs if job.reason == "no-node-fits" and gpus(job.requests)}
-    if not stopped or node_state.devices:
-        return None
-    jobs = [
-        planned
-        for planned in result.state.jobs
-        if (planned.target > planned.job.size or planned.job.key in stopped or planned.job.key in binding)
-        and gpus(planned.requests)
-    ]
-    if len(jobs) > _MOST_JOBS or len({frozenset(planned.requests.items()) for planned in jobs}) < 2:
-        return None
-    if not all(map(_goes_by_scores, jobs)):
-        return None
-    jobs.sort(key=lambda planned: (planned.requests.get(CPU, 0) / gpus(planned.requests), planned.tie_break))
-    fits = [Fit(node_state, planned.pod_sets[0].fit.pod, growth=True) for planned in jobs]
-    feasible = [fit.feasible() for fit in fits]
-    nodes = np.unique(np.concatenate(feasible))
-    if len(nodes) > _MOST_NODES or not any(map(_may_strand, fits, feasible)):
-        return None
-    return GpusAtRisk(list(zip(jobs, fits, strict=True)), nodes)
+_FIRST_TRIES, _LATER_TRIES = 200, 100
+"""For each growth. A search that starts from the last wave's order has less to find."""
 
 
 class GpuOrder:
-    """The order that was found for the last wave, from which the next search starts."""
+    """The jobs' shares, and the last wave's order with its sizes, from which the next search starts."""
 
     def __init__(self) -> None:
-        self._last: list[JobKey] = []
+        self.shares = Shares()
+        self._last: dict[JobKey, int] = {}
 
-    def best(self, at_risk: GpusAtRisk, usual: Sequence[JobKey], hardest_first: Sequence[JobKey]) -> list[JobKey]:
-        """`usual` and `hardest_first` are two orders of the same growths."""
-        scoring = Scoring([fit for _, fit in at_risk.jobs], at_risk.nodes)
-        jobs = [(p, fit) for p, fit in at_risk.jobs if p.job.key in usual or p.target == p.job.size]
-        keys = [planned.job.key for planned, _ in jobs]
-        peers = len({(planned.priority, planned.team) for planned, _ in jobs}) == 1
-        candidates = [_candidate(planned, fit, scoring, peers) for planned, fit in jobs]
-
-        def numbered(order: Sequence[JobKey]) -> Order:
-            return tuple(keys.index(key) for key in dict.fromkeys(order) if key in usual)
-
-        search = OrderSearch(scoring, candidates, numbered(hardest_first))
-        self._last = [keys[number] for number in search.best(numbered(usual), numbered([*self._last, *usual]))]
+    def best(self, at_risk: GpusAtRisk, usual: Sequence[JobKey], hardest_first: Sequence[JobKey]) -> dict[JobKey, int]:
+        """The size of each job that should grow, in order. `usual` and `hardest_first` are orders of the same jobs."""
+        found = self._search(at_risk, usual, hardest_first, self.shares.sizes)
+        # Once all have their shares, the plan hands out what is left.
+        self._last = found or self._search(at_risk, usual, hardest_first, {})
         return self._last
 
+    def _search(
+        self,
+        at_risk: GpusAtRisk,
+        usual: Sequence[JobKey],
+        hardest_first: Sequence[JobKey],
+        shares: Mapping[JobKey, int],
+    ) -> dict[JobKey, int]:
+        scoring = Scoring([fit for _, fit in at_risk.jobs], at_risk.nodes)
+        jobs = [(p, fit) for p, fit in at_risk.jobs if p.job.key in usual or p.target == p.job.size]
+        keys, states = [planned.job.key for planned, _ in jobs], [planned for planned, _ in jobs]
+        peers, growing = are_peers(states), {key: size for key, size in shares.items() if key in usual}
+        candidates = [_candidate(p, fit, scoring, peers, growing.get(p.job.key)) for p, fit in jobs]
 
-def _goes_by_scores(planned: JobState) -> bool:
-    """Whether its pods are all alike, and nothing but room and kube-scheduler's scores says where they go."""
-    fit = planned.pod_sets[0].fit
-    default = fit.pod.shape.spec.scheduler_name in (DEFAULT_SCHEDULER, "")
-    alike = len(planned.pod_sets) == 1 and gpus(fit.needs.amounts) > 0
-    return default and alike and not (fit.rules or planned.job.own_claims)
+        def numbered(order: Sequence[JobKey], sizes: Mapping[JobKey, int]) -> Order:
+            growths = []
+            for number in (keys.index(key) for key in dict.fromkeys(order) if key in usual):
+                pods, candidate = _pods_to(states[number], sizes.get(keys[number], 0)), candidates[number]
+                growths.append((number, pods if pods in candidate.choices else candidate.planned))
+            return tuple(growths)
+
+        search = OrderSearch(scoring, candidates, numbered(hardest_first, growing))
+        earlier = numbered([*self._last, *usual], self._last)
+        tries = _LATER_TRIES if self._last.keys() & usual else _FIRST_TRIES
+        return {
+            keys[number]: states[number].job.size + pods // states[number].pod_sets[0].pods
+            for number, pods in search.best(numbered(usual, growing), earlier, tries)
+            if pods
+        }
 
 
-def _may_strand(fit: Fit, nodes: Positions) -> bool:
-    """Whether such pods would use up the CPU or memory of one of these nodes before its GPUs."""
-    free, needs = fit.node_state.free_array, fit.needs.amounts
-    pods = sum(free[name][nodes] for name in filter(is_gpu, needs)) / gpus(needs)
-    return any((free[name][nodes] < pods * needs[name]).any() for name in needs.keys() & {CPU, MEMORY})
+def _candidate(planned: JobState, fit: Fit, scoring: Scoring, peers: bool, share: int | None) -> Candidate:
+    """Only among peers may a job get less than it was planned, and only one with a share may get more."""
+    job, size = planned.job, share or planned.target
+    # Jobs that were `min_gain` apart would be evened out by rebalancing.
+    factor = 1 + planned.capacity.settings.min_gain / 2 if peers else 1
+    least = min(size, max(math.ceil(size / factor), job.minimum))
+    sizes: Sequence[int] = [size]
+    if share and share > job.size:
+        sizes = job.sizes[bisect_left(job.sizes, least) : bisect_right(job.sizes, size * factor)]
+    choices = sorted({_pods_to(planned, each) for each in sizes if not job.size < each < planned.least_growth})
+    pods, least, most = (_pods_to(planned, each) for each in (size, least, job.maximum))
+    return Candidate(scoring.worker(fit), gpus(fit.needs.amounts), pods, choices, least, most)
 
 
-def _candidate(planned: JobState, fit: Fit, scoring: Scoring, peers: bool) -> Candidate:
-    """Only among jobs of one priority and team may one get less than it was planned."""
-    job, least = planned.job, planned.target
-    if peers:
-        # A job that lost `min_gain` would take it back by rebalancing.
-        least = min(least, max(math.ceil(least / (1 + planned.capacity.settings.min_gain / 2)), job.minimum))
-    added = (max(size - job.size, 0) * planned.pod_sets[0].pods for size in (planned.target, least, job.maximum))
-    return Candidate(scoring.worker(fit), gpus(fit.needs.amounts), *added)
+def _pods_to(planned: JobState, size: int) -> int:
+    return max(size - planned.job.size, 0) * planned.pod_sets[0].pods

@@ -1,20 +1,25 @@
-"""The order of growths that is forecast to leave the fewest GPUs idle."""
+"""The order and sizes of growths that are forecast to leave the fewest GPUs idle."""
 
+import math
 import random
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from autoscaler.control.waves.scoring import Amounts, Scoring, Worker
 
-_TRIES, _NODES = 400, 100
+_MOST_TRIES, _NODES = 2000, 100
 """So many orders are tried on up to so many nodes, and fewer on more. A time limit would not repeat its choice."""
-_SHORTFALL = 0.1
-"""In idle GPUs, the cost of a GPU that goes to another job than the plan gave it to."""
+_TEMPERATURE = 1.0
+"""In idle GPUs, about how much worse an order may be for the search to go on from it. It falls to 0."""
+_LACKING, _LEFT_OVER, _CHANGED = 1.0, 0.15, 0.03
+"""In idle GPUs, the cost of one that a job lacks for its least, that needs a second resize, or that changes hands."""
 
-Order = tuple[int, ...]
-"""Positions among the candidates."""
+Growth = tuple[int, int]
+"""A position among the candidates, and the pods to add."""
+Order = tuple[Growth, ...]
 
 
 class Candidate(NamedTuple):
@@ -24,6 +29,8 @@ class Candidate(NamedTuple):
     gpus: int
     """Of each pod."""
     planned: int
+    choices: Sequence[int]
+    """What it may be given instead."""
     least: int
     """The fewest that another order may leave it with."""
     most: int
@@ -35,45 +42,62 @@ class OrderSearch:
 
     def __init__(self, scoring: Scoring, jobs: Sequence[Candidate], hardest_first: Order) -> None:
         self._scoring, self._jobs, self._hardest_first = scoring, jobs, hardest_first
-        none = np.zeros((len(jobs), scoring.free.shape[1]), dtype=np.int64)
-        self._after: dict[Order, tuple[Amounts, Amounts]] = {(): (scoring.free, none)}
-        self._costs: dict[Order, tuple[int, float]] = {}
-        self._gpus, self._planned, least = np.array([(j.gpus, j.planned, j.least) for j in jobs]).T[:, :, None]
+        # Each order begins as one of the last few did. To keep them all would take hundreds of megabytes.
+        self._forecast = lru_cache(256)(self._after)
+        self._costs: dict[Order, float] = {}
+        self._gpus, self._planned, self._least = np.array([(j.gpus, j.planned, j.least) for j in jobs]).T[:, :, None]
         # What the scheduler would deny a job anyway is no fault of another order.
-        self._least = np.minimum(least, self._forecast(hardest_first)[1])
+        self._owed = np.minimum(self._least, self._forecast(hardest_first)[1])
 
-    def best(self, usual: Order, earlier: Order) -> Order:
-        """`usual`, unless another is better. Moves one growth at a time, and keeps each move that does no harm."""
+    def best(self, usual: Order, earlier: Order, tries: int) -> Order:
+        """`usual`, unless another is better. By simulated annealing, with so many tries for each growth."""
         best = current = min(usual, earlier, self._hardest_first, key=self._cost)
         rng, nodes = random.Random(0), self._scoring.free.shape[2]
-        for _ in range(_TRIES * _NODES // max(nodes, _NODES)):
-            if self._cost(best) <= (0, 0):
+        tries = min(tries * len(usual), _MOST_TRIES * _NODES // max(nodes, _NODES))
+        for tried in range(tries):
+            if self._cost(best) <= 0:
                 break
-            jobs = list(current)
-            jobs.insert(rng.randrange(len(current)), jobs.pop(rng.randrange(len(current))))
-            if self._cost(moved := tuple(jobs)) <= self._cost(current):
-                current = moved
-                best = min(best, moved, key=self._cost)
+            allowed = _TEMPERATURE * (1 - tried / tries) * rng.expovariate(1)
+            if self._cost(changed := self._changed(current, rng)) <= self._cost(current) + allowed:
+                current = changed
+                best = min(best, changed, key=self._cost)
+        # No job's size should differ from the plan's for nothing.
+        for at, (job, _) in enumerate(best):
+            best = min((*best[:at], (job, self._jobs[job].planned), *best[at + 1 :]), best, key=self._cost)
         return best
 
-    def _cost(self, order: Order) -> tuple[int, float]:
-        """The pods that jobs lack for their least, and then what is lost in GPUs."""
+    def _changed(self, order: Order, rng: random.Random) -> Order:
+        """With one growth of another size, two exchanged, or one at another place."""
+        growths, at, to = list(order), rng.randrange(len(order)), rng.randrange(len(order))
+        job, _ = growths[at]
+        if len(choices := self._jobs[job].choices) > 1 and rng.random() < 0.5:
+            growths[at] = job, rng.choice(choices)
+        elif rng.random() < 0.5:
+            growths[at], growths[to] = growths[to], growths[at]
+        else:
+            growths.insert(to, growths.pop(at))
+        return tuple(growths)
+
+    def _cost(self, order: Order) -> float:
         if order not in self._costs:
             free, added = self._forecast(order)
-            if lacking := int(np.maximum(self._least - added, 0).sum()):
-                return lacking, 0
+            if (added < self._owed).any():
+                return math.inf
+            after_order = self._scoring.idle_gpus(free)
             for job, has in zip(self._jobs, added.max(axis=1).tolist(), strict=True):
                 if job.most > has:
                     free, _ = self._scoring.schedule(free, job.worker, job.most - has)
-            shortfall = float(((self._planned - added) * self._gpus).sum(axis=0).mean())
-            self._costs[order] = 0, self._scoring.idle_gpus(free) + _SHORTFALL * shortfall
+            idle = self._scoring.idle_gpus(free)
+            pods = _LACKING * np.maximum(self._least - added, 0) + _CHANGED * abs(added - self._planned)
+            self._costs[order] = idle + _LEFT_OVER * (after_order - idle) + (pods * self._gpus).sum(axis=0).mean()
         return self._costs[order]
 
-    def _forecast(self, order: Order) -> tuple[Amounts, Amounts]:
+    def _after(self, order: Order) -> tuple[Amounts, Amounts]:
         """What is free afterwards, and the pods that each job has added."""
-        if order not in self._after:
-            (free, added), job = self._forecast(order[:-1]), self._jobs[order[-1]]
+        if not order:
+            return self._scoring.free, np.zeros((len(self._jobs), self._scoring.free.shape[1]), dtype=np.int64)
+        (free, added), (job, pods) = self._forecast(order[:-1]), order[-1]
+        if pods:
             added = added.copy()
-            free, added[order[-1]] = self._scoring.schedule(free, job.worker, job.planned)
-            self._after[order] = free, added
-        return self._after[order]
+            free, added[job] = self._scoring.schedule(free, self._jobs[job].worker, pods)
+        return free, added

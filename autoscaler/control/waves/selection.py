@@ -6,21 +6,30 @@ for a later plan, which starts from where the scheduler really put them. Where G
 whose pods come next.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import reduce
 from itertools import takewhile
+from operator import or_
 from typing import NamedTuple
 
 from autoscaler.control.waves.contention import Contender, Contention
-from autoscaler.control.waves.gpu_order import GpuOrder, GpusAtRisk, gpus_at_risk
+from autoscaler.control.waves.gpu_order import GpuOrder
+from autoscaler.control.waves.gpus_at_risk import GpusAtRisk, gpus_at_risk
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import JobKey
+from autoscaler.model.limits import JobLimits
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.quantity import devices, gpus
+from autoscaler.model.reasons import Reason
 from autoscaler.planning.pending.results import PendingPods
 from autoscaler.planning.result import PlanResult
 
 _WAVE_PODS = 1000
 """Controllers create some 20 pods a second. A larger wave would outlast the time that its pods are given to bind."""
+_LEFT_TO_OTHERS = Reason("no-node-fits", "the rest of the room is left to other jobs, so that fewer GPUs are stranded")
+
+Replan = Callable[[Mapping[JobKey, JobLimits]], Sequence[JobPlan]]
+"""Plans the same cluster again, with these limits besides."""
 
 
 class _PlannedGrowth(NamedTuple):
@@ -49,6 +58,7 @@ def next_wave(
     going: Collection[int],
     turns: Mapping[JobKey, float],
     gpu_order: GpuOrder,
+    replan: Replan,
 ) -> list[JobPlan]:
     """`expected` are the pending pods that should bind soon, and `going` the nodes of the pods that we removed.
 
@@ -76,20 +86,25 @@ def next_wave(
             binding.add(key)
             busy |= contender.nodes
 
-    steps = {p.job.key: p.pod_sets_between(p.job.size, p.target) for p in state.jobs if p.target > p.job.size}
-    growths = []
-    for job in growing:
-        demands = [(contention.contender(fit.pod, growth=True), pods) for fit, pods in steps[job.key]]
-        growths.append(_PlannedGrowth(job, demands, turns.get(job.key, 0)))
-    growths.sort(key=_PlannedGrowth.order)
+    states = {planned.job.key: planned for planned in state.jobs if planned.target > planned.job.size}
+
+    def growth(job: JobPlan) -> _PlannedGrowth:
+        steps = states[job.key].pod_sets_between(job.current, job.target)
+        demands = [(contention.contender(fit.pod, growth=True), pods) for fit, pods in steps]
+        return _PlannedGrowth(job, demands, turns.get(job.key, 0))
+
+    growths = sorted(map(growth, growing), key=_PlannedGrowth.order)
 
     # A job that took room as it came free, pod by pod, would restart once for each.
     emptying = sorted(set(going))
     waiting = {g.plan.key for g in growths if g.plan.target != g.plan.max and g.has_room_on(emptying)}
     if not waiting and (at_risk := gpus_at_risk(result, node_state, binding)):
         # Pods that were mixed with the last wave's would not go where they were forecast to.
-        waiting = {g.plan.key for g in growths if any(contender.nodes & busy for contender, _ in g.demands)}
-        first = _forecast_first([g for g in growths if g.plan.key not in waiting], at_risk, gpu_order)
+        waiting = _sharing_nodes(growths, busy)
+        gpu_order.shares.follow(result, at_risk, node_state)
+        ready = [g for g in growths if g.plan.key not in waiting and gpus(g.plan.requests)]
+        sizes = _forecast_first(ready, at_risk, gpu_order) if any(contention.safe(g.demands) for g in ready) else {}
+        first = [growth(job) for job in _with_sizes(growing, sizes, gpu_order.shares.jobs, replan)]
         if first and contention.safe(first[0].demands):
             # The next plan follows at once, for the jobs on other nodes.
             growths = [*(g for g in growths if g.plan.key in waiting), *first]
@@ -109,13 +124,34 @@ def next_wave(
     return wave
 
 
-def _forecast_first(
-    growths: Sequence[_PlannedGrowth], at_risk: GpusAtRisk, gpu_order: GpuOrder
-) -> list[_PlannedGrowth]:
-    """The growth that the forecast puts first, and those right after it whose pods are the same to the scheduler."""
-    by_key = {g.plan.key: g for g in growths if gpus(g.plan.requests)}
-    if not by_key:
-        return []
+def _sharing_nodes(growths: Sequence[_PlannedGrowth], nodes: int) -> set[JobKey]:
+    """The jobs with room on these nodes, and those that could get ahead of such a job on its other nodes."""
+    while True:
+        found = [g for g in growths if any(contender.nodes & nodes for contender, _ in g.demands)]
+        more = reduce(or_, (contender.nodes for g in found for contender, _ in g.demands), nodes)
+        if more == nodes:
+            return {g.plan.key for g in found}
+        nodes = more
+
+
+def _forecast_first(growths: Sequence[_PlannedGrowth], at_risk: GpusAtRisk, gpu_order: GpuOrder) -> dict[JobKey, int]:
+    """The sizes of the job that the forecast puts first, and of those right after it whose pods are the same."""
+    by_key = {g.plan.key: g for g in growths}
     hardest_first = sorted(by_key, key=lambda key: by_key[key]._replace(turn=0).order())
-    best = [by_key[key] for key in gpu_order.best(at_risk, list(by_key), hardest_first)]
-    return list(takewhile(lambda g: g.demands[0][0] is best[0].demands[0][0], best))
+    sizes = gpu_order.best(at_risk, list(by_key), hardest_first)
+    first = by_key[next(iter(sizes))].demands[0][0]
+    return {key: sizes[key] for key in takewhile(lambda key: by_key[key].demands[0][0] is first, sizes)}
+
+
+def _with_sizes(
+    growing: Sequence[JobPlan], sizes: Mapping[JobKey, int], others: Collection[JobKey], replan: Replan
+) -> list[JobPlan]:
+    """A size that the plan did not give must pass every check all the same, so it comes from a plan as well."""
+    planned = {job.key: job for job in growing}
+    if any(planned[key].target != size for key, size in sizes.items()):
+        limits = dict.fromkeys(others, JobLimits(no_growth=_LEFT_TO_OTHERS))
+        limits |= {key: JobLimits(refused_growth=(size + 1, _LEFT_TO_OTHERS)) for key, size in sizes.items()}
+        again = {job.key: job for job in replan(limits) if job.target != job.current}
+        if again.keys() >= sizes.keys() and all(job.action == "grow" for job in again.values()):
+            planned = again
+    return [planned[key] for key in sizes]

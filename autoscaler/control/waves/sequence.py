@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from autoscaler.control.timing import Timing
 from autoscaler.control.waves.gpu_order import GpuOrder
-from autoscaler.control.waves.selection import next_wave
+from autoscaler.control.waves.selection import Replan, next_wave
 from autoscaler.model.job import JobKey
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.reasons import listed
@@ -40,7 +40,9 @@ class Waves:
         turns = (at + self._timing.bind_timeout for at in self._turns.values())
         return [*self._withdrawals.values(), *self._leaving_until, *turns]
 
-    def choose(self, result: PlanResult, expected: Sequence[PendingPods], binding: Collection[JobKey]) -> list[JobPlan]:
+    def choose(
+        self, result: PlanResult, expected: Sequence[PendingPods], binding: Collection[JobKey], replan: Replan
+    ) -> list[JobPlan]:
         """`binding` are the jobs whose new workers have yet to bind."""
         now = result.state.capacity.now
         going = self._going(result, now)
@@ -50,8 +52,9 @@ class Waves:
         self.awaited = self._describe_wait(result.plan.jobs, expected, binding, bool(going))
         if not self.awaited:
             self._turns.clear()
+            self._gpu_order = GpuOrder()
 
-        wave = next_wave(result, expected, going, self._turns, self._gpu_order)
+        wave = next_wave(result, expected, going, self._turns, self._gpu_order, replan)
         withdrawn = (job.key for job in wave if job.reason == "withdrawn")
         self._withdrawals = {key: self._withdrawals.get(key, now + WITHDRAWAL_DELAY) for key in withdrawn}
         return [job for job in wave if self._withdrawals.get(job.key, now) <= now]

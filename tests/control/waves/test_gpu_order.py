@@ -60,8 +60,16 @@ def test_only_the_jobs_that_share_its_nodes_wait_for_a_wave_to_bind():
     assert names(*uneven(), apart, *other, *hungry(), *lean(["home", None], 2), turns=["lean"]) == ["other"]
 
 
+def test_a_job_waits_too_if_it_would_get_ahead_of_one_that_waits():
+    taint = {"key": "pool", "value": "a", "effect": "NoSchedule"}
+    apart = node("apart", 64, "512Gi", 4, labels={"pool": "a"}, taints=[taint])
+    other = running("other", ["apart"], 16, gpu=1, nodeSelector={"pool": "a"}, tolerations=[taint])
+    anywhere = running("hungry", ["home"], 16, cpu=16, memory="16Gi", gpu=1, tolerations=[taint])
+    assert names(*uneven(), apart, *other, *anywhere, *lean(["home", None], 2), turns=["lean"]) == []
+
+
 @pytest.mark.parametrize("seed", range(4))
-def test_some_job_always_grows_and_never_by_other_than_its_plan(seed):
+def test_some_job_always_grows_and_each_new_worker_has_a_node(seed):
     rng, waves = random.Random(seed), 0
     for _ in range(10):
         cluster = [node(f"n{i}", rng.choice([8, 32, 96]), "256Gi", rng.choice([0, 2, 8])) for i in range(6)]

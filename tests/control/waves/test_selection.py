@@ -6,6 +6,7 @@ import pytest
 from autoscaler.control.timing import Timing
 from autoscaler.control.waves.sequence import Waves
 from autoscaler.dryrun import plan_jobs
+from autoscaler.model.limits import NO_LIMITS
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
 from autoscaler.sources.decode import collect
@@ -15,14 +16,18 @@ from tests.support.builders import CREATED, GRACE_ENDS, job, node, pod, workers
 SETTINGS = Settings(cooldown=0)
 
 
-def wave(*manifests, shrunk=(), turns=(), now=0):
-    cluster = collect(manifests, SETTINGS)
-    jobs = find_jobs(cluster, SETTINGS)[0]
+def wave(*manifests, shrunk=(), turns=(), now=0, settings=SETTINGS, limits=NO_LIMITS, waves=None):
+    cluster, waves = collect(manifests, settings), waves or Waves(Timing())
+    jobs = find_jobs(cluster, settings)[0]
     jobs = [replace(job, last_resize=now) if job.key.name in shrunk else job for job in jobs]
-    result, waves = plan_jobs(cluster, jobs, SETTINGS, now), Waves(Timing())
     for key in (each.key for each in jobs if each.key.name in turns):
         waves.resized(key, now + 1)
-    return waves.choose(result, [pods for pods in result.pending if pods.row.status != "unplaceable"], ())
+    limits = limits._replace(had_turn=waves.had_turn(now))
+    result = plan_jobs(cluster, jobs, settings, now, limits)
+    expected = [pods for pods in result.pending if pods.row.status != "unplaceable"]
+    return waves.choose(
+        result, expected, (), lambda more: plan_jobs(cluster, jobs, settings, now, limits.with_jobs(more)).plan.jobs
+    )
 
 
 def names(*manifests, **options):

@@ -123,7 +123,8 @@ def test_two_growths_that_could_take_it_together_are_made_in_turn():
     jobs = [running(job(name, 1, 1, 2, gpu=8), [f"a10-{i}"]) for i, name in enumerate("ab")]
     for reserve, wave in (((), 2), ((gpus(4, nodes=H100),), 1)):
         result = result_of(nodes(2), nodes(4, "a10"), *jobs, reserve=reserve)
-        assert (targets(result.plan), len(next_wave(result, [], [], {}, GpuOrder()))) == ({"a": 2, "b": 2}, wave)
+        chosen = next_wave(result, [], [], {}, GpuOrder(), replan=None)
+        assert (targets(result.plan), len(chosen)) == ({"a": 2, "b": 2}, wave)
 
 
 def test_reserves_add_up_and_jobs_still_share_what_is_left():
