@@ -51,7 +51,8 @@ class GpuOrder:
                 growths.append((number, pods if pods in candidate.choices else candidate.planned))
             return tuple(growths)
 
-        search = OrderSearch(scoring, candidates, numbered(hardest_first, growing))
+        cooldown = any(planned.job.cooldown for planned in states)
+        search = OrderSearch(scoring, candidates, numbered(hardest_first, growing), cooldown=cooldown)
         earlier = numbered([*self._last, *usual], self._last)
         tries = _LATER_TRIES if self._last.keys() & usual else _FIRST_TRIES
         return {
@@ -69,8 +70,9 @@ def _candidate(planned: JobState, fit: Fit, scoring: Scoring, peers: bool, share
     least = min(size, max(math.ceil(size / factor), job.minimum))
     sizes: Sequence[int] = [size]
     if share and share > job.size:
-        sizes = job.sizes[bisect_left(job.sizes, least) : bisect_right(job.sizes, size * factor)]
-    choices = sorted({_pods_to(planned, each) for each in sizes if not job.size < each < planned.least_growth})
+        near = job.sizes[bisect_left(job.sizes, least) : bisect_right(job.sizes, size * factor)]
+        sizes = [n for n in near if n <= job.size or planned.least_growth <= n == planned.policy.best_up_to(n)]
+    choices = sorted({_pods_to(planned, each) for each in sizes})
     pods, least, most = (_pods_to(planned, each) for each in (size, least, job.maximum))
     return Candidate(scoring.worker(fit), gpus(fit.needs.amounts), pods, choices, least, most)
 

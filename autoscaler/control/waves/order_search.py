@@ -16,6 +16,8 @@ _TEMPERATURE = 1.0
 """In idle GPUs, about how much worse an order may be for the search to go on from it. It falls to 0."""
 _LACKING, _LEFT_OVER, _CHANGED = 1.0, 0.15, 0.03
 """In idle GPUs, the cost of one that a job lacks for its least, that needs a second resize, or that changes hands."""
+_LEFT_FOR_A_COOLDOWN = 0.7
+"""A second resize that must wait may never come, as after `plan --apply`."""
 
 Growth = tuple[int, int]
 """A position among the candidates, and the pods to add."""
@@ -40,7 +42,8 @@ class Candidate(NamedTuple):
 class OrderSearch:
     """The candidates, in the order in which they would take what is left over, and the forecasts made so far."""
 
-    def __init__(self, scoring: Scoring, jobs: Sequence[Candidate], hardest_first: Order) -> None:
+    def __init__(self, scoring: Scoring, jobs: Sequence[Candidate], hardest_first: Order, *, cooldown: bool) -> None:
+        self._left_over = _LEFT_FOR_A_COOLDOWN if cooldown else _LEFT_OVER
         self._scoring, self._jobs, self._hardest_first = scoring, jobs, hardest_first
         # Each order begins as one of the last few did. To keep them all would take hundreds of megabytes.
         self._forecast = lru_cache(256)(self._after)
@@ -89,7 +92,7 @@ class OrderSearch:
                     free, _ = self._scoring.schedule(free, job.worker, job.most - has)
             idle = self._scoring.idle_gpus(free)
             pods = _LACKING * np.maximum(self._least - added, 0) + _CHANGED * abs(added - self._planned)
-            self._costs[order] = idle + _LEFT_OVER * (after_order - idle) + (pods * self._gpus).sum(axis=0).mean()
+            self._costs[order] = idle + self._left_over * (after_order - idle) + (pods * self._gpus).sum(axis=0).mean()
         return self._costs[order]
 
     def _after(self, order: Order) -> tuple[Amounts, Amounts]:

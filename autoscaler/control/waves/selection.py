@@ -125,10 +125,10 @@ def next_wave(
 
 
 def _sharing_nodes(growths: Sequence[_PlannedGrowth], nodes: int) -> set[JobKey]:
-    """The jobs with room on these nodes, and those that could get ahead of such a job on its other nodes."""
+    """The jobs with room on these nodes, and those that could get ahead of such a GPU job on its other nodes."""
     while True:
         found = [g for g in growths if any(contender.nodes & nodes for contender, _ in g.demands)]
-        more = reduce(or_, (contender.nodes for g in found for contender, _ in g.demands), nodes)
+        more = reduce(or_, (each.nodes for g in found if gpus(g.plan.requests) for each, _ in g.demands), nodes)
         if more == nodes:
             return {g.plan.key for g in found}
         nodes = more
@@ -149,9 +149,11 @@ def _with_sizes(
     """A size that the plan did not give must pass every check all the same, so it comes from a plan as well."""
     planned = {job.key: job for job in growing}
     if any(planned[key].target != size for key, size in sizes.items()):
-        limits = dict.fromkeys(others, JobLimits(no_growth=_LEFT_TO_OTHERS))
+        needy = {job.key for job in growing if job.current < (job.min or 0)}
+        limits = {key: JobLimits(no_growth=_LEFT_TO_OTHERS) for key in others if key not in needy}
         limits |= {key: JobLimits(refused_growth=(size + 1, _LEFT_TO_OTHERS)) for key, size in sizes.items()}
         again = {job.key: job for job in replan(limits) if job.target != job.current}
-        if again.keys() >= sizes.keys() and all(job.action == "grow" for job in again.values()):
+        reached = (key in again and again[key].target >= min(size, planned[key].target) for key, size in sizes.items())
+        if all(reached) and all(job.action == "grow" for job in again.values()):
             planned = again
     return [planned[key] for key in sizes]

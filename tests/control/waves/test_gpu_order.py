@@ -53,10 +53,12 @@ def test_nothing_is_forecast_for_pods_that_go_by_more_than_the_default_scores(sp
     assert names(*uneven(), manifest, *pods, *lean()) == ["hungry"]
 
 
-def test_only_the_jobs_that_share_its_nodes_wait_for_a_wave_to_bind():
+@pytest.mark.parametrize("without_gpus", [False, True], ids=["alone", "beside a job that may go anywhere"])
+def test_only_the_jobs_that_share_its_nodes_wait_for_a_wave_to_bind(without_gpus):
     taint = {"key": "pool", "value": "a", "effect": "NoSchedule"}
     apart = node("apart", 64, "512Gi", 4, labels={"pool": "a"}, taints=[taint])
     other = running("other", ["apart"], 16, gpu=1, nodeSelector={"pool": "a"}, tolerations=[taint])
+    other += running("etl", ["poor"], 2, cpu="100m", tolerations=[taint]) if without_gpus else []
     assert names(*uneven(), apart, *other, *hungry(), *lean(["home", None], 2), turns=["lean"]) == ["other"]
 
 

@@ -114,6 +114,41 @@ def test_a_job_with_a_refused_size_near_its_plan_has_no_share_to_go_beyond():
     assert (targets["hungry"], list(shares)) == (18, ["lean"])
 
 
+def third(maximum=32, **options):
+    return running("third", ["wide0"], maximum, cpu=4, memory="4Gi", gpu=1, **options)
+
+
+CHANGES = {
+    "a job has gone": list,
+    "a maximum is lower": lambda: third(3),
+    "a minimum is higher": lambda: third(annotations={"autoscale/min-replicas": "24"}),
+    "other pods have taken CPU": lambda: [*third(), *(pod(f"web{i}", f"narrow{i}", 40, "1Gi") for i in range(3))],
+}
+
+
+@pytest.mark.parametrize("changed", CHANGES.values(), ids=CHANGES)
+def test_shares_do_not_outlast_what_they_rest_on(changed):
+    shares, others = Shares(), [*cluster(), *hungry(), *lean()]
+    _, before = follow(shares, *others, *third())
+    assert follow(shares, *others, *changed()) == follow(Shares(), *others, *changed())
+    assert {key.name: size for key, size in shares.sizes.items()} != before
+
+
+def test_they_end_when_another_pod_waits_for_a_gpu():
+    shares, manifests = Shares(), [*cluster(), *hungry(), *lean()]
+    assert follow(shares, *manifests)[1]
+    assert not follow(shares, *manifests, pod("urgent", None, 1, "1Gi", 1))[1]
+
+
+def test_a_job_is_not_cut_to_a_size_at_which_it_gains_nothing():
+    settings = replace(SETTINGS, policy="throughput")
+    manifests = [*cluster(), *hungry(annotations={"autoscale/throughput": "1=1 8=8 17=8 18=18 32=18.9"}), *lean()]
+    targets, chosen = planned(*manifests, settings=settings), sizes(*manifests, settings=settings)
+    assert targets["hungry"] == 18
+    assert chosen
+    assert all(size * 1.1 >= targets[name] for name, size in chosen.items())
+
+
 def test_shares_are_worked_out_again_when_room_comes_free():
     waves = Waves(Timing())
     assert sizes(*cluster(), *hungry(), *lean(), waves=waves) == {"hungry": 17}
