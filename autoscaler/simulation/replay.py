@@ -133,7 +133,8 @@ class _Replay:
         if planned.shrunk:
             workers.shrink(planned.target)
         else:
-            workers.add([nodes[replica.held[0][1]].name for replica in planned.replicas[planned.job.size :]])
+            added = planned.replicas[planned.job.size : planned.target]
+            workers.add([nodes[replica.held[0][1]].name for replica in added])
         workers.job = replace(workers.job, last_resize=self._now, record=record, finishes_at=finishes_at)
         self._restart(workers)
 

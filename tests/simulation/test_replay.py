@@ -6,12 +6,14 @@ from fractions import Fraction
 import pytest
 from numpy import interp
 
+from autoscaler.cluster import Cluster
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.simulation.compare import compare
 from autoscaler.simulation.demo import demo_cluster, demo_trace
 from autoscaler.simulation.trace import TraceJob, read_trace
 from autoscaler.sources.decode import collect
 from autoscaler.sources.snapshot.read import read_snapshot
+from benchmarks import traces
 from tests.support.builders import GPU, node, pod
 
 POLICIES = ["static", "fair", "throughput"]
@@ -128,6 +130,20 @@ def test_on_the_demo_every_job_does_its_work_and_no_gpu_is_used_twice():
             done = sum((end - start) * interp(size, sizes, speeds) for start, end, size in job.spans())
             assert done == pytest.approx(given.work)
     assert not cluster.pods
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_node_is_given_more_workers_than_it_has_gpus(seed, monkeypatch):
+    """A busy trace has plans that take back part of a growth that they had made."""
+    cluster, add, most = collect(traces.nodes(), SETTINGS), Cluster.add, []
+
+    def watched(self, added):
+        add(self, added)
+        most.extend(requested.get(GPU, 0) for requested in self.requested.values())
+
+    monkeypatch.setattr(Cluster, "add", watched)
+    compare(traces.drawn_trace(seed, 1.2, 30), cluster, replace(SETTINGS, restart_cost=30), POLICIES)
+    assert max(most) == traces.GPUS_A_NODE
 
 
 def test_on_a_measured_workload_throughput_beats_static_with_few_resizes(shared_data):
