@@ -204,7 +204,7 @@ class Cases:
             return lambda: run(AUTOSCALE, "simulate", path, "--snapshot", cluster, "--policy=fair", "--cooldown=60s")
 
         for name, draw, limit in (("", partial(traces.drawn_trace, 1, 0.9), 11), (", backlog", traces.burst_trace, 20)):
-            many, few = best(1, replay(draw(1600)), replay(draw(160)))
+            many, few = best(self._repeats, replay(draw(1600)), replay(draw(160)))
             yield against(f"simulate{name}: 1,600 jobs / 160", many, few, limit)
 
     def yaml(self) -> Iterator[Row]:

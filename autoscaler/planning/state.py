@@ -49,6 +49,15 @@ class PlanState:
         """The jobs that have their minimum and may take more."""
         return [planned for planned in self.jobs if planned.may_grow and planned.target >= planned.job.minimum]
 
+    @property
+    def is_full(self) -> bool:
+        """A quick test: by the cluster's totals, no job has room for one more worker. False says nothing."""
+        capacity = self.capacity
+        # Claims may share a device. A job's obstacles go by its team's use, so they must be found before workers move.
+        if capacity.node_state.devices or capacity.teams:
+            return False
+        return all(capacity.ceiling.excess(planned.requests) for planned in self.jobs)
+
     def await_room(self, replicas: Iterable[PlannedReplica]) -> None:
         self.awaited.update(node for replica in replicas for _, node in replica.held)
 

@@ -1,11 +1,41 @@
 """The tests that spare the planner a search, against searching every time."""
 
+import pytest
+
 from autoscaler.fit.empty_nodes import room_if_empty
 from autoscaler.fit.fit import Fit
+from autoscaler.model.settings import Settings
 from autoscaler.planning.policies import fair
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
+from autoscaler.planning.state import PlanState
+from autoscaler.simulation import replay
+from autoscaler.sources.decode import collect
+from benchmarks import traces
 from tests.planning.teams.test_properties import shared
 from tests.planning.world import random_world
+
+
+def ask_every_job(monkeypatch):
+    monkeypatch.setattr(PlanState, "is_full", False)
+    monkeypatch.setattr(Reclaimer, "may_give_to", lambda *_: True)
+
+
+@pytest.mark.parametrize("policy", ["fair", "throughput"])
+def test_they_change_no_replay_and_save_plans(monkeypatch, policy):
+    """A job whose obstacles were never looked at sets no timer, and so there are fewer plans."""
+    settings, plans, run_steps = Settings(cooldown=60), [], replay.run_steps
+    trace, cluster = traces.drawn_trace(1, 1.5, 40), collect(traces.nodes(), settings)
+    monkeypatch.setattr(replay, "run_steps", lambda state: plans.append(state.capacity.now) or run_steps(state))
+
+    def replayed():
+        plans.clear()
+        return [run.sizes for run in replay.replay(trace, cluster, settings, policy, lambda: None)], len(plans)
+
+    fast, fewer = replayed()
+    ask_every_job(monkeypatch)
+    plain, more = replayed()
+    assert fast == plain
+    assert fewer < more or policy == "throughput"  # Its timers are the policy's own.
 
 
 def test_they_change_no_plan(monkeypatch):
@@ -17,6 +47,7 @@ def test_they_change_no_plan(monkeypatch):
     assert answers == {True, False}
 
     monkeypatch.setattr(Reclaimer, "may_find_donors", lambda *_: True)
+    ask_every_job(monkeypatch)
     monkeypatch.setattr(Fit, "known_to_lack_room", lambda _: False)
     monkeypatch.setattr(Fit, "_fullest", lambda _: ())
     monkeypatch.setattr(Fit, "tally", lambda fit: fit.eligible.ruled_out + fit.tally_of(fit.eligible.nodes))

@@ -56,7 +56,7 @@ def last_growth(job: Job, settings: Settings, now: float) -> Probation | None:
 
 
 def judge(job: Job, settings: Settings, now: float) -> Verdicts:
-    if job.skip or not (job.troubled or job.record.growth or job.record.regressed or job.finishes_at):
+    if job.skip or not (job.troubled or job.observed_throughput or job.record.regressed or job.finishes_at):
         return _NONE
     found = symptoms(job)
     times = [time for symptom in found for time in (symptom.start, symptom.end)]

@@ -76,6 +76,14 @@ class Reclaimer:
         fair = best >= constraints.min_donor_score and (rule is None or rule.own_team)
         return lowest < constraints.priority or (lowest == constraints.priority and fair)
 
+    def may_give_to(self, planned: JobState) -> bool:
+        """A quick test, which needs nothing of the job's pods, for a move of any size to even out shares."""
+        step = planned.job.size_above(planned.target)
+        if self._teams or step is None:
+            return True
+        constraints = Constraints.for_share(planned, step, restarts=True)
+        return self.may_find_donors(constraints) and bool(self._able_donors(constraints).any())
+
     def make_room(
         self, pod_sets: Sequence[PodSet], constraints: Constraints, load: Mapping[str, int] = {}
     ) -> list[JobState]:

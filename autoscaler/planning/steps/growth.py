@@ -42,6 +42,8 @@ def _reach_minimums(state: PlanState) -> None:
 
 def fill_free_room(state: PlanState) -> None:
     """Jobs whose cooldown is about to end take their turns too, or the first one out of it would take all the room."""
+    if state.is_full:
+        return
     jobs = state.growing()
     cooling = [planned for planned in state.jobs if jobs and planned.may_grow_soon]
     for planned in jobs + cooling if cooling else ():
@@ -49,6 +51,8 @@ def fill_free_room(state: PlanState) -> None:
     fill_without_stranding(jobs + cooling, lambda: _take_turns(jobs + cooling))
     if cooling := [planned for planned in cooling if planned.target > planned.job.size]:
         _leave_room(state, cooling)
+    for planned in state.jobs:
+        planned.goes_last = True
 
 
 def _leave_room(state: PlanState, cooling: list[JobState]) -> None:

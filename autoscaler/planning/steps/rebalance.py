@@ -88,10 +88,13 @@ def _keep_room_together(state: PlanState) -> None:
 
 def _move_workers(state: PlanState, reclaimer: Reclaimer, spared: set[JobState]) -> bool:
     targets, moved = {planned: planned.target for planned in state.jobs}, False
-    for planned in (queue := GrowthQueue(state.growing())):
+    below = (p for p in state.jobs if not p.cooling and p.job.minimum <= p.target < p.job.maximum)
+    for planned in (queue := GrowthQueue(below)):
         if reclaimer.budget_spent:
             break
-        if planned.may_grow and _receive(reclaimer, planned, targets, spared):
+        # Its obstacles cost most to find, and set timers, so they are looked at only if it could get room.
+        may_get = (moved or reclaimer.may_give_to(planned)) and planned.may_grow
+        if may_get and _receive(reclaimer, planned, targets, spared):
             targets[planned], moved = planned.target, True
             queue.again()
     return moved
