@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from autoscaler.control.waves.gpus_at_risk import GpusAtRisk
 from autoscaler.control.waves.order_search import Candidate, Order, OrderSearch
 from autoscaler.control.waves.scoring import Scoring
-from autoscaler.control.waves.shares import Shares, are_peers
+from autoscaler.control.waves.shares import MOST_UNEVEN, Shares, are_peers
 from autoscaler.fit.fit import Fit
 from autoscaler.model.job import JobKey
 from autoscaler.model.quantity import gpus
@@ -65,16 +65,18 @@ class GpuOrder:
 def _candidate(planned: JobState, fit: Fit, scoring: Scoring, peers: bool, share: int | None) -> Candidate:
     """Only among peers may a job get less than it was planned, and only one with a share may get more."""
     job, size = planned.job, share or planned.target
-    # Jobs that were `min_gain` apart would be evened out by rebalancing.
-    factor = 1 + planned.capacity.settings.min_gain / 2 if peers else 1
+    # Jobs that were `min_gain` apart could be evened out by rebalancing, which restarts them again.
+    near = planned.capacity.settings.min_gain / 2 if peers else 0
+    factor = MOST_UNEVEN if share else 1 + near
     least = min(size, max(math.ceil(size / factor), job.minimum))
     sizes: Sequence[int] = [size]
     if share and share > job.size:
-        near = job.sizes[bisect_left(job.sizes, least) : bisect_right(job.sizes, size * factor)]
-        sizes = [n for n in near if n <= job.size or planned.least_growth <= n == planned.policy.best_up_to(n)]
+        within = job.sizes[bisect_left(job.sizes, least) : bisect_right(job.sizes, size * factor)]
+        sizes = [n for n in within if n <= job.size or planned.least_growth <= n == planned.policy.best_up_to(n)]
     choices = sorted({_pods_to(planned, each) for each in sizes})
     pods, least, most = (_pods_to(planned, each) for each in (size, least, job.maximum))
-    return Candidate(scoring.worker(fit), gpus(fit.needs.amounts), pods, choices, least, most)
+    off = int(size * near) * planned.pod_sets[0].pods
+    return Candidate(scoring.worker(fit), gpus(fit.needs.amounts), pods, choices, off, least, most)
 
 
 def _pods_to(planned: JobState, size: int) -> int:

@@ -2,6 +2,7 @@
 
 import math
 import random
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -14,8 +15,10 @@ _MOST_TRIES, _NODES = 2000, 100
 """So many orders are tried on up to so many nodes, and fewer on more. A time limit would not repeat its choice."""
 _TEMPERATURE = 1.0
 """In idle GPUs, about how much worse an order may be for the search to go on from it. It falls to 0."""
-_LACKING, _LEFT_OVER, _CHANGED = 1.0, 0.15, 0.03
-"""In idle GPUs, the cost of one that a job lacks for its least, that needs a second resize, or that changes hands."""
+_LACKING, _UNEVEN, _CHANGED = 1.0, 0.1, 0.03
+"""In idle GPUs, the cost of each by which a job is below its least, far from its plan, or off its plan at all."""
+_LEFT_OVER = 0.15
+"""That of each which needs a second resize."""
 _LEFT_FOR_A_COOLDOWN = 0.7
 """A second resize that must wait may never come, as after `plan --apply`."""
 
@@ -33,6 +36,8 @@ class Candidate(NamedTuple):
     planned: int
     choices: Sequence[int]
     """What it may be given instead."""
+    near: int
+    """So many more or fewer would not be worth evening out."""
     least: int
     """The fewest that another order may leave it with."""
     most: int
@@ -48,7 +53,8 @@ class OrderSearch:
         # Each order begins as one of the last few did. To keep them all would take hundreds of megabytes.
         self._forecast = lru_cache(256)(self._after)
         self._costs: dict[Order, float] = {}
-        self._gpus, self._planned, self._least = np.array([(j.gpus, j.planned, j.least) for j in jobs]).T[:, :, None]
+        columns = np.array([(job.gpus, job.planned, job.near, job.least) for job in jobs]).T[:, :, None]
+        self._gpus, self._planned, self._near, self._least = columns
         # What the scheduler would deny a job anyway is no fault of another order.
         self._owed = np.minimum(self._least, self._forecast(hardest_first)[1])
 
@@ -72,9 +78,10 @@ class OrderSearch:
     def _changed(self, order: Order, rng: random.Random) -> Order:
         """With one growth of another size, two exchanged, or one at another place."""
         growths, at, to = list(order), rng.randrange(len(order)), rng.randrange(len(order))
-        job, _ = growths[at]
+        job, pods = growths[at]
         if len(choices := self._jobs[job].choices) > 1 and rng.random() < 0.5:
-            growths[at] = job, rng.choice(choices)
+            here, reach = bisect_left(choices, pods), max(len(choices) // 6, 1)
+            growths[at] = job, rng.choice(choices[max(here - reach, 0) : here + reach + 1])
         elif rng.random() < 0.5:
             growths[at], growths[to] = growths[to], growths[at]
         else:
@@ -91,7 +98,8 @@ class OrderSearch:
                 if job.most > has:
                     free, _ = self._scoring.schedule(free, job.worker, job.most - has)
             idle = self._scoring.idle_gpus(free)
-            pods = _LACKING * np.maximum(self._least - added, 0) + _CHANGED * abs(added - self._planned)
+            off = abs(added - self._planned)
+            pods = _LACKING * (self._least - added).clip(0) + _UNEVEN * (off - self._near).clip(0) + _CHANGED * off
             self._costs[order] = idle + self._left_over * (after_order - idle) + (pods * self._gpus).sum(axis=0).mean()
         return self._costs[order]
 

@@ -7,6 +7,7 @@ jobs share the same room.
 
 import math
 from collections.abc import Collection, Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from autoscaler.model.job import JobKey
 from autoscaler.model.quantity import CPU, MEMORY, gpus, is_gpu
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.result import PlanResult
+
+MOST_UNEVEN = Fraction(3, 2)
+"""The factor by which a job's size may differ from its share, where that strands fewer GPUs."""
 
 
 class Shares:
@@ -76,6 +80,6 @@ def _only_nodes_limit(result: PlanResult, at_risk: GpusAtRisk) -> bool:
     if any(job.reason not in ("no-node-fits", "at-max") for job in result.plan.jobs if job.key in keys):
         return False
     idle = gpus({name: int(free[at_risk.nodes].sum()) for name, free in capacity.node_state.free_array.items()})
-    extra = min(idle, int(sum(planned.gpus * planned.target for planned in jobs) * capacity.settings.min_gain / 2))
+    extra = min(idle, int(sum(planned.gpus * planned.target for planned in jobs) * (MOST_UNEVEN - 1)))
     sizes = ((p, p.job.size_at_most(p.target + math.ceil(extra / p.gpus)) or 0) for p in jobs)
     return all(planned.may_step(size) for planned, size in sizes if size > planned.target)

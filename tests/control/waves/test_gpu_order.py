@@ -36,8 +36,14 @@ def test_lean_workers_go_first_where_the_scheduler_would_give_their_node_to_a_hu
     assert names(*uneven(), *hungry(), *lean()) == ["lean"]
 
 
-def test_they_do_not_where_they_would_take_the_room_that_was_planned_for_the_hungry_job():
-    assert names(*uneven(rich=256, poor=24), *hungry(), *lean()) == ["hungry"]
+def test_they_may_cost_the_hungry_job_one_of_its_four_workers():
+    assert names(*uneven(rich=256, poor=24), *hungry(), *lean()) == ["lean"]
+
+
+def test_they_may_not_take_the_room_that_was_planned_for_it_where_sizes_stay_as_planned():
+    spare = {"kubernetes.io/hostname": "spare"}
+    pending = node("spare", 1, "1Gi", 1), pod("urgent", None, 1, "1Gi", 1, nodeSelector=spare)
+    assert names(*uneven(rich=256, poor=24), *pending, *hungry(), *lean()) == ["hungry"]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 import random
 from dataclasses import replace
-from fractions import Fraction
 
 import pytest
 
@@ -67,7 +66,6 @@ NOT_ONLY_NODES = {
     "a quota": ([quota("gpus", {f"requests.{GPU}": 41})], {}),
     "a pending pod": ([node("spare", 1, "1Gi", 1), pod("urgent", None, 1, "1Gi", 1)], {}),
     "a reserve": ([node("spare", 1, "1Gi", 1)], {"reserve": (gpus(1),)}),
-    "no gain is too small to rebalance for": ([], {"min_gain": Fraction(0)}),
 }
 
 
@@ -158,7 +156,7 @@ def test_shares_are_worked_out_again_when_room_comes_free():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_size_is_an_allowed_one_and_within_half_of_min_gain_of_the_plan_s(seed):
+def test_a_size_is_an_allowed_one_and_within_the_stated_factor_of_the_plan_s(seed):
     rng, changed = random.Random(seed), 0
     for _ in range(12):
         manifests = [node(f"n{i}", rng.choice([48, 64, 128]), "1Ti", rng.choice([4, 8])) for i in range(14)]
@@ -169,6 +167,6 @@ def test_a_size_is_an_allowed_one_and_within_half_of_min_gain_of_the_plan_s(seed
         targets = planned(*manifests)
         for name, size in sizes(*manifests).items():
             assert size % 2 == 0
-            assert targets[name] / 1.1 <= size <= targets[name] * 1.1
+            assert targets[name] / 1.5 <= size <= targets[name] * 1.5
             changed += size != targets[name]
     assert changed
