@@ -24,11 +24,13 @@ class GpusAtRisk(NamedTuple):
 
     jobs: list[tuple[JobState, Fit]]
     nodes: Positions
+    stopped: set[JobKey]
+    """Those of the jobs that would grow further if a node had room."""
 
 
 def gpus_at_risk(result: PlanResult, node_state: NodeState, binding: Collection[JobKey]) -> GpusAtRisk | None:
     """None if the order of growths cannot matter, or cannot be forecast. `binding` have new workers on their way."""
-    stopped = {job.key for job in result.plan.jobs if lacks_room(job) and gpus(job.requests)}
+    stopped = {job.key for job in result.plan.jobs if _lacks_room(job) and gpus(job.requests)}
     if not stopped or node_state.devices:
         return None
     jobs = [
@@ -47,10 +49,10 @@ def gpus_at_risk(result: PlanResult, node_state: NodeState, binding: Collection[
     nodes = np.unique(np.concatenate(feasible))
     if len(nodes) > _MOST_NODES or not any(map(_may_strand, fits, feasible)):
         return None
-    return GpusAtRisk(list(zip(jobs, fits, strict=True)), nodes)
+    return GpusAtRisk(list(zip(jobs, fits, strict=True)), nodes, stopped)
 
 
-def lacks_room(job: JobPlan) -> bool:
+def _lacks_room(job: JobPlan) -> bool:
     """A job that grows is not in cooldown itself: what is left is kept for one that is."""
     return job.reason == "no-node-fits" or (job.reason, job.action) == ("cooldown", "grow")
 

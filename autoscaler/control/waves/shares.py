@@ -1,8 +1,8 @@
 """The sizes that the first plan of some waves gave to jobs which compete for GPUs.
 
 Each later plan packs the nodes afresh, and its sizes may be far from the last one's. An order of growths that was found
-for one plan would be of no use for the next, so the first plan's sizes stand while the same
-jobs share the same room.
+for one plan would be of no use for the next, so the first plan's sizes stand while the same jobs share the same
+room.
 """
 
 import math
@@ -11,7 +11,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from autoscaler.control.waves.gpus_at_risk import GpusAtRisk, lacks_room
+from autoscaler.control.waves.gpus_at_risk import GpusAtRisk
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import JobKey
 from autoscaler.model.quantity import CPU, MEMORY, gpus, is_gpu
@@ -33,12 +33,11 @@ class Shares:
     def follow(self, result: PlanResult, at_risk: GpusAtRisk, node_state: NodeState) -> None:
         """`node_state` is the cluster without the plan."""
         jobs = [planned for planned, _ in at_risk.jobs]
-        keys = {planned.job.key for planned in jobs}
-        stopped = {job.key for job in result.plan.jobs if lacks_room(job)}
-        alone = are_peers(jobs) and not _room_is_kept(result, self.jobs)
+        keys, stopped, peers = {planned.job.key for planned in jobs}, at_risk.stopped, are_peers(jobs)
+        alone = peers and not _room_is_kept(result, self.jobs)
         if not (alone and keys <= self.jobs and self._premises == _premises(self.jobs, result, node_state)):
             self.sizes, self.jobs = {}, set()
-            if are_peers(jobs) and not _room_is_kept(result, ()) and _only_nodes_limit(result, at_risk):
+            if peers and not _room_is_kept(result, ()) and _only_nodes_limit(result, at_risk):
                 self.sizes = {planned.job.key: planned.target for planned in jobs if planned.job.key in stopped}
                 self.jobs, self._premises = keys, _premises(keys, result, node_state)
         for planned in jobs:
