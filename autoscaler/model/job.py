@@ -108,6 +108,12 @@ class Job:
     """Why it must not be resized."""
     no_growth: Reason | None = None
     """Why it must not grow, though it may shrink."""
+    unconfirmed: Reason | None = None
+    """Why it is not resized yet, though a plan that is not applied counts on it: it has yet to name its sizes."""
+    vouched: bool = False
+    """`allow-unsafe` is set, so its log need not be read before its first resize."""
+    submitted: int = 0
+    """Its size before we first resized it. Workers beyond that are borrowed."""
     opted_in: bool = True
     """False for a proposed workload that is here only for the pods that it is due. It is skipped, and not listed."""
     cooldown: float = 0

@@ -9,7 +9,7 @@ GrowthLimit = Literal[
     "admission", "at-max", "cannot-judge", "cooldown", "gated", "max-load", "no-node-fits", "peak", "quota",
     "small-gain", "failing-node", "team-limit", "terminating-pods", "volume", "workers-pending",
     "kueue-quota", "measuring", "regressed", "unhealthy",
-    "held", "mixed-nodes", "paused", "reserved",
+    "held", "mixed-nodes", "paused", "reserved", "set-by-hand", "disruption-budget", "rented-node",
 ]
 ShrinkCause = Literal[
     "above-max", "make-room", "max-load", "rebalance", "regressed", "reserved", "taken-back", "withdrawn",
@@ -19,7 +19,7 @@ Code = Literal[
     # A job is skipped.
     "bad-annotation", "deleting", "finished", "finishing", "hpa", "invalid", "kueue", "managed-elsewhere", "no-bounds",
     "not-elastic", "not-opted-in", "not-resizable", "not-started", "owned", "ray-autoscaler", "rollout",
-    "stalled", "suspended", "unsafe", "unread",
+    "stalled", "suspended", "unproven", "unsafe", "unread",
     # A pod has room.
     "fits", "nominated",
     # Only the controller gives these.

@@ -49,6 +49,15 @@ class Hold(msgspec.Struct, frozen=True):
     asked: _Time = 0
 
 
+class Log(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a job's log has shown of its training."""
+
+    framework: Annotated[str, msgspec.Meta(max_length=40)] = ""
+    """`Trainer` or `Lightning`, where their lines were seen and no status line."""
+    sizes: Annotated[tuple[_Size, ...], msgspec.Meta(max_length=1024)] = ()
+    """From its status line: the numbers of pods, a master included, at which it trains the same."""
+
+
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """All that is remembered of one resizable part, beside its speeds and its finish time."""
 
@@ -66,6 +75,10 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     hold: Hold | None = None
     by_hand: _Time | None = None
     """When we saw that somebody else had resized it."""
+    log: Log | None = None
+    """None until its log has been read."""
+    shrinks: _Size = 0
+    """How often we have shrunk it. Each may have used up one of its launcher's restarts."""
 
 
 NO_RECORD = Record()
