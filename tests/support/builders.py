@@ -251,7 +251,10 @@ def _template(labels: Strings, spec: Manifest) -> Manifest:
 
 
 def _bounds(low: int | str | None, high: int | str | None, annotations: Strings) -> dict[str, str]:
-    return _amounts({"autoscale/min-replicas": low, "autoscale/max-replicas": high}) | dict(annotations or {})
+    """With a maximum, it can be resized from 1 up to that. An annotation given as None is left out."""
+    given = _amounts({"autoscale/min-replicas": low, "autoscale/max-replicas": high}) | dict(annotations or {})
+    usual = {"autoscale/min-replicas": "1", "autoscale/resize": "in-place"} if "autoscale/max-replicas" in given else {}
+    return _amounts(usual | given)
 
 
 def _amounts(amounts: Mapping[str, Quantity]) -> dict[str, str]:

@@ -49,6 +49,10 @@ class JobOptions(NamedTuple):
     throughput: tuple[tuple[int, float], ...] = ()
     restart_cost: float | None = None
     hold_until: float | None = None
+    resize: str = ""
+    checkpoint_interval: float | None = None
+    last_checkpoint: float | None = None
+    save_timeout: float | None = None
 
     opted_in: bool = False
     from_rule: bool = False
@@ -76,6 +80,12 @@ def _words(text: str) -> tuple[str, ...]:
     if not (words := text.replace(",", " ").split()):
         raise ValueError("it is empty")
     return tuple(words)
+
+
+def _method(text: str) -> str:
+    if (method := text.strip().lower()) not in ("in-place", "restart"):
+        raise ValueError(f'{text!r} is neither "in-place" nor "restart"')
+    return method
 
 
 def _duration(text: str) -> float:
@@ -118,6 +128,10 @@ ANNOTATIONS: dict[str, Callable[[str], Any]] = {
     "throughput": _throughput,
     "restart-cost": _duration,
     "hold-until": parse_time,
+    "resize": _method,
+    "checkpoint-interval": _duration,
+    "last-checkpoint": _time,
+    "save-timeout": _duration,
     "last-resize": _time,
 }
 """Each name, less the prefix, with its parser, which raises ValueError."""
