@@ -14,6 +14,9 @@ settings.register_profile(
 )
 settings.load_profile("repeatable")
 
+# Read here, because every AUTOSCALE_ variable is unset before the first test.
+_CONTROLLERS = os.environ.get("AUTOSCALE_TEST_CONTROLLERS")
+
 
 def pytest_configure(config: pytest.Config) -> None:
     # Before any test module is imported, because the kubernetes package reads KUBECONFIG on import.
@@ -57,6 +60,18 @@ def binary() -> Callable[[str], Path]:
         except Unavailable as error:
             give_up = pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip
             give_up(str(error))
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def controller() -> Callable[[str], Path]:
+    """Finds another project's controller, such as "kueue". None is ever installed, so CI skips without it too."""
+
+    def find(name: str) -> Path:
+        if not _CONTROLLERS or not (path := Path(_CONTROLLERS, name)).is_file():
+            pytest.skip(f"needs the program {name}, in the folder that AUTOSCALE_TEST_CONTROLLERS names")
+        return path.resolve()
 
     return find
 

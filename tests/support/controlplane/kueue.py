@@ -3,7 +3,6 @@
 import base64
 import gzip
 import json
-import lzma
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,24 +16,22 @@ from tests.support.controlplane.client import ApiError
 from tests.support.controlplane.plane import ControlPlane
 from tests.support.controlplane.processes import free_ports
 
-RELEASE = "kueue-0.19.2"
 _HOOKS = ("job", "workload", "clusterqueue", "resourceflavor", "cohort")
 
 
 class Kueue:
     """A running Kueue."""
 
-    def __init__(self, live: ControlPlane, release: Path) -> None:
-        self._live, self._release, self._folder = live, release, live.servers.directory / "kueue"
+    def __init__(self, live: ControlPlane, program: Path, manifests: Path) -> None:
+        """`manifests` is the folder with its CRDs and webhooks."""
+        self._live, self._program, self._manifests = live, program, manifests
+        self._folder = live.servers.directory / "kueue"
         self._port, self._health_port = free_ports(2)
 
     def __enter__(self) -> Self:
-        live, program = self._live, self._folder / "manager"
-        if not program.exists():
+        live = self._live
+        if not self._folder.exists():
             self._folder.mkdir()
-            with lzma.open(self._release / "manager-linux-amd64.xz") as packed, program.open("wb") as file:
-                shutil.copyfileobj(packed, file)
-            program.chmod(0o700)
             # The API server's own certificate is for 127.0.0.1, and ends with its authority.
             for suffix in ("crt", "key"):
                 shutil.copy(live.servers.directory / f"apiserver.{suffix}", self._folder / f"tls.{suffix}")
@@ -71,7 +68,7 @@ class Kueue:
         (self._folder / "config.json").write_text(json.dumps(config))
         servers = self._live.servers
         flags = f"--config={self._folder / 'config.json'}", f"--kubeconfig={servers.kubeconfig('harness')}"
-        servers.start("kueue", *flags, program=self._folder / "manager")
+        servers.start("kueue", *flags, program=self._program)
         self._live.wait_until(self._serves, "Kueue's webhooks")
 
     def stop(self) -> None:
@@ -136,7 +133,7 @@ class Kueue:
         return True
 
     def _read(self, name: str) -> list[Manifest]:
-        with gzip.open(self._release / name) as file:
+        with gzip.open(self._manifests / name) as file:
             return [document for document in yaml.load_all(file, yaml.CSafeLoader) if document]
 
 
