@@ -28,12 +28,10 @@ def read_source(
     settings: "Settings",
     api: "Api | None" = None,
     demo: "Callable[[Settings], Cluster] | None" = None,
-    *,
-    compare: bool = True,
 ) -> "Cluster":
     """Load it, and show progress and warnings on stderr."""
     with no_garbage_collection(), reading() as progress:
-        cluster = source.load(settings, api, demo, progress, compare)
+        cluster = source.load(settings, api, demo, progress)
         gc.freeze()  # A command keeps the cluster until it exits, so it need never be scanned.
     _check_ceilings(cluster, settings)
     return cluster

@@ -58,24 +58,16 @@ class Source:
         api: "Api | None" = None,
         demo: "Callable[[Settings], Cluster] | None" = None,
         progress: Callable[[str, int], None] | None = None,
-        compare: bool = True,
     ) -> "Cluster":
-        """`api` is a connection that the caller has made already, and `demo` a command's own bundled cluster.
-
-        With `compare`, a live cluster warns of any controller in it whose settings are not these.
-        """
+        """`api` is a connection that the caller has made already, and `demo` a command's own bundled cluster."""
         from autoscaler.sources.demo import demo_cluster
         from autoscaler.sources.overlay.manifests import lay_over
         from autoscaler.sources.snapshot.read import read_snapshot
 
         if self.live:
-            from autoscaler.sources.kube.controllers import other_settings
             from autoscaler.sources.kube.list_once import read_cluster
 
-            api = api or self.connect()
-            cluster = read_cluster(api, settings, progress)
-            if compare:
-                cluster.warnings += other_settings(api, cluster, settings)
+            cluster = read_cluster(api or self.connect(), settings, progress)
         else:
             cluster = (
                 (demo or demo_cluster)(settings) if self.demo else read_snapshot(self.snapshots, settings, progress)

@@ -24,7 +24,7 @@ def snapshot(file: str, source: Source, settings: "Settings") -> None:
     """
     from autoscaler.sources.snapshot.write import write_snapshot
 
-    cluster = read_source(source, settings, compare=False)
+    cluster = read_source(source, settings)
     with printing():
         write_snapshot(cluster, file, cluster.planning_time())
     for kind, cause in sorted(cluster.unread.items()) if source.live else ():
