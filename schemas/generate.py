@@ -64,7 +64,7 @@ SELECTOR = {
 }
 RULE = dict.fromkeys(RULE_SETTINGS, SCALAR) | {
     **dict.fromkeys(("kind", "namespace", "name"), PATTERN),
-    "labels": any_of(ref("labels"), record(SELECTOR, additionalProperties=False)) | {"minProperties": 1},
+    "labels": ref("label-selector"),
     "enabled": described("False keeps the jobs that match out.", SWITCH),
     "min_replicas": any_of(COUNT, {"enum": [0, "0"]}),
     "max_replicas": COUNT,
@@ -94,6 +94,7 @@ FORMS = {
     "policy": {"enum": list(POLICIES)},
     "namespaces": any_of(list_of(matching("[a-z0-9]([-a-z0-9]*[a-z0-9])?")), TEXT),
     "labels": map_of(SCALAR),
+    "label-selector": any_of(ref("labels"), record(SELECTOR, additionalProperties=False)) | {"minProperties": 1},
     "amounts": map_of({"type": ["string", "number"]}),
     "label-keys": any_of(list_of(TEXT), TEXT),
     "schedule": TEXT | {"minLength": 1},

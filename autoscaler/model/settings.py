@@ -194,6 +194,8 @@ class Settings:
     """Room that growth leaves free."""
     keep_together: Annotated[tuple[str, ...], written_as("label-keys")] = ()
     """Node labels on which a job's workers must agree, such as nvidia.com/gpu.product."""
+    fixed_nodes: Annotated[LabelSelector | None, written_as("label-selector")] = None
+    """The nodes that are paid for anyway, whatever node autoscaler owns them."""
     speed: SpeedSettings | None = None
     """Off unless given."""
     namespaces: Annotated[tuple[str, ...], written_as("namespaces")] = ()

@@ -135,7 +135,7 @@ def with_priority(cluster: Cluster, pod: Pod) -> Pod:
     if pod.shape.spec.priority is not None:
         return pod
     spec, _ = _priority(_Admission.of(cluster, pod.namespace), pod.shape.spec, None)
-    return replace(pod, shape=shape_of(spec)) if spec.priority else pod
+    return replace(pod, shape=shape_of(spec)) if spec.priority or spec.preemption_policy else pod
 
 
 def _priority(admission: _Admission, spec: PodSpec, worker: Pod | None) -> Step:
@@ -155,7 +155,9 @@ def _priority(admission: _Admission, spec: PodSpec, worker: Pod | None) -> Step:
     refusal = (
         None if spec.priority in (None, value) else f"it sets priority {spec.priority}, but its class gives {value}"
     )
-    return replace(spec, priority=value, priority_class_name=name), refusal
+    policy = classes["", name].preemption_policy if ("", name) in classes else ""
+    policy = spec.preemption_policy or policy
+    return replace(spec, priority=value, priority_class_name=name, preemption_policy=policy), refusal
 
 
 def _runtime_class(admission: _Admission, spec: PodSpec) -> Step:

@@ -31,12 +31,13 @@ class Namespace(Fields, frozen=True):
 
 
 class PriorityClass(Fields, frozen=True):
-    """A named priority, and whether it is the default."""
+    """A named priority, whether it is the default, and whether its pods preempt others."""
 
     kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     value: Int32 = 0
     global_default: bool = False
+    preemption_policy: str = ""
 
 
 class Overhead(Fields, frozen=True):

@@ -56,6 +56,14 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     """The conditions by which a health check says that it is broken, though it may be Ready."""
     refused: tuple[Pod, ...] = ()
     """The pods that its kubelet has kept refusing. Filled in for one plan."""
+    provider_id: str = ""
+    created: str = ""
+    scale_down_disabled: bool = False
+    """An annotation tells Cluster Autoscaler to keep it."""
+    do_not_disrupt: bool = False
+    """An annotation tells Karpenter to keep it."""
+    declared_features: tuple[str, ...] = ()
+    """What its kubelet says that it supports."""
 
     @property
     def usable(self) -> bool:
@@ -90,25 +98,36 @@ class Node(msgspec.Struct, frozen=True, gc=False):
         return "is virtual" if self.virtual else ""
 
 
-class NodeMeta(ObjectMeta, frozen=True):
-    """A node's name and labels, and when its deletion was asked for."""
+class NodeAnnotations(Fields, frozen=True):
+    """The annotations that keep a node autoscaler from removing a node."""
 
+    scale_down_disabled: str = field(default="", name="cluster-autoscaler.kubernetes.io/scale-down-disabled")
+    do_not_disrupt: str = field(default="", name="karpenter.sh/do-not-disrupt")
+
+
+class NodeMeta(ObjectMeta, frozen=True):
+    """A node's name, labels and annotations, when it was made, and when its deletion was asked for."""
+
+    annotations: NodeAnnotations | None = None
+    creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
 
 
 class NodeSpec(Fields, frozen=True):
-    """A node's taints, and whether it is cordoned."""
+    """A node's taints, whether it is cordoned, and its cloud's name for it."""
 
     unschedulable: bool = False
     taints: tuple[Taint, ...] = ()
+    provider_id: str = field(default="", name="providerID")
 
 
 class NodeStatus(Fields, frozen=True):
-    """A node's resources and conditions."""
+    """A node's resources, conditions and features."""
 
     allocatable: ResourceList = {}
     capacity: ResourceList = {}
     conditions: tuple[NodeCondition, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
 
 class NodeObject(Fields, frozen=True):
@@ -120,7 +139,7 @@ class NodeObject(Fields, frozen=True):
     status: NodeStatus = field(default_factory=NodeStatus)
 
     def decode(self) -> Node:
-        status = self.status
+        status, annotations = self.status, self.metadata.annotations or NodeAnnotations()
         # The API server defaults allocatable to capacity, which matters for a node written by hand.
         amounts = parse_list(status.allocatable, "status.allocatable") or parse_list(status.capacity, "status.capacity")
         return Node(
@@ -135,6 +154,11 @@ class NodeObject(Fields, frozen=True):
             virtual=any(self.metadata.labels.get(key) == value for key, value in _VIRTUAL_LABELS)
             or any(t.key.startswith("virtual-kubelet.io/") and t.effect == "NoSchedule" for t in self.spec.taints),
             faults=tuple(filter(_is_fault, status.conditions)),
+            provider_id=self.spec.provider_id,
+            created=self.metadata.creation_timestamp or "",
+            scale_down_disabled=annotations.scale_down_disabled == "true",
+            do_not_disrupt=annotations.do_not_disrupt == "true",
+            declared_features=status.declared_features,
         )
 
 

@@ -43,7 +43,7 @@ def read_rule(entry: Any) -> JobRule:
             elif key == "enforce":
                 rule[key] = ANNOTATIONS["enabled"](scalar(plain(value)))
             else:
-                rule[key] = _selector(value) if key == "labels" else read_pattern(key, value)
+                rule[key] = read_selector(value) if key == "labels" else read_pattern(key, value)
     low, high = (rule["annotations"].get(name) for name in ("min-replicas", "max-replicas"))
     if low and high and int(low) > int(high):
         raise ValueError(f"min_replicas ({low}) is above max_replicas ({high})")
@@ -69,13 +69,14 @@ def _annotation(key: str, value: Any) -> str:
     return scalar(plain(value) if key in ("enabled", "paused") else value)
 
 
-def _selector(value: Any) -> LabelSelector:
+def read_selector(value: Any) -> LabelSelector:
     """Plain labels, or a Kubernetes label selector."""
-    if not isinstance(value, dict) or not {"matchlabels", "matchexpressions"} & set(map(fold, value)):
-        return LabelSelector(read_labels(value))
-    fields = known_keys(value, ("matchLabels", "matchExpressions"))
-    expressions = each(fields.get("matchExpressions", []), "expression", _requirement)
-    selector = LabelSelector(read_labels(fields.get("matchLabels", {})), expressions)
+    if isinstance(value, dict) and {"matchlabels", "matchexpressions"} & set(map(fold, value)):
+        fields = known_keys(value, ("matchLabels", "matchExpressions"))
+        expressions = each(fields.get("matchExpressions", []), "expression", _requirement)
+        selector = LabelSelector(read_labels(fields.get("matchLabels", {})), expressions)
+    else:
+        selector = LabelSelector(read_labels(value))
     if not selector.label_keys():
         raise ValueError("it is empty; give it a value, or remove it")
     return selector

@@ -13,7 +13,7 @@ from autoscaler.model.times import parse_duration
 from autoscaler.planning.policies import POLICIES
 from autoscaler.sources.config.reader import read, scalar
 from autoscaler.sources.config.reserve import read_schedule, read_toleration
-from autoscaler.sources.config.rules import check_rule_kinds, read_labels, read_pattern, read_rule
+from autoscaler.sources.config.rules import check_rule_kinds, read_labels, read_pattern, read_rule, read_selector
 from autoscaler.sources.config.speed import read_log_pattern, read_url
 from autoscaler.sources.config.suggest import describe, error_context, known_keys, unknown
 from autoscaler.sources.files.documents import load_document, parse_document
@@ -192,6 +192,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "team-key": _team_key,
     "namespace-patterns": lambda value: tuple(dict.fromkeys(read_pattern("namespace", word) for word in _words(value))),
     "labels": read_labels,
+    "label-selector": read_selector,
     "label-keys": _label_keys,
     "schedule": read_schedule,
     "toleration": read_toleration,

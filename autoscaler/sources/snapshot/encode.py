@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from autoscaler.model.kube.admission import PAUSED
 from autoscaler.model.kube.disruption import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from autoscaler.model.kube.meta import ApiResource, Condition
-from autoscaler.model.kube.node import Node, NodeCondition, NodeMeta, NodeObject, NodeSpec, NodeStatus
+from autoscaler.model.kube.node import Node, NodeAnnotations, NodeCondition, NodeMeta, NodeObject, NodeSpec, NodeStatus
 from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
 from autoscaler.model.kube.pods.pod import STUCK_AFTER, Pod, PodAnnotations, PodMeta, PodObject, PodStatus
 from autoscaler.model.kube.pods.requests import WHOLE_POD, largest
@@ -44,12 +44,21 @@ def encode(obj: Object) -> dict[str, Any]:
 
 
 def _node(node: Node) -> NodeObject:
+    annotations = NodeAnnotations("true" if node.scale_down_disabled else "", "true" if node.do_not_disrupt else "")
+    taints = node.taints + tuple(t for t in node.removal if t not in node.taints)
     return NodeObject(
-        metadata=NodeMeta(node.name, labels=node.labels, deletion_timestamp=node.deleted or None),
-        spec=NodeSpec(node.cordoned, node.taints + tuple(t for t in node.removal if t not in node.taints)),
+        metadata=NodeMeta(
+            node.name,
+            labels=node.labels,
+            annotations=annotations if annotations != NodeAnnotations() else None,
+            creation_timestamp=node.created or None,
+            deletion_timestamp=node.deleted or None,
+        ),
+        spec=NodeSpec(node.cordoned, taints, node.provider_id),
         status=NodeStatus(
             allocatable={name: _quantity(name, amount) for name, amount in node.allocatable.items()},
             conditions=(NodeCondition("Ready", str(node.ready)), *node.faults),
+            declared_features=node.declared_features,
         ),
     )
 

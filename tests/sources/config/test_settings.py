@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from autoscaler.model.errors import InputError
 from autoscaler.model.settings import Settings
-from autoscaler.sources.config.settings import load_settings
+from autoscaler.sources.config.settings import load_settings, with_setting
 from tests.support.builders import GPU
 
 KIND = """
@@ -163,3 +163,11 @@ def test_any_value_under_any_key_is_read_or_refused_with_a_message():
                 assert str(error).startswith("config.yaml")
 
     check()
+
+
+@pytest.mark.parametrize("written", [{"pool": "owned"}, {"matchLabels": {"pool": "owned"}}])
+def test_fixed_nodes_is_a_selector_that_may_not_be_empty(written):
+    selector = with_setting(Settings(), "fixed_nodes", written, "fixed_nodes").fixed_nodes
+    assert selector.matches({"pool": "owned"}) and not selector.matches({"pool": "spot"})
+    with pytest.raises(InputError, match="fixed_nodes: it is empty"):
+        with_setting(Settings(), "fixed_nodes", {}, "fixed_nodes")

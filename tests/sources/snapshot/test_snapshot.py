@@ -205,3 +205,13 @@ def test_a_pipe_is_written_into(tmp_path):
     with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
         write_atomically(pipe, b"new")
         assert reader.read() == b"new"
+
+
+def test_what_tells_who_owns_a_node_is_saved(tmp_path):
+    manifest = b.node("rented")
+    manifest["spec"]["providerID"] = "aws:///eu-west-1a/i-0abc"
+    keep = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt")
+    manifest["metadata"] |= {"creationTimestamp": "2026-01-02T03:04:05Z", "annotations": dict.fromkeys(keep, "true")}
+    node = read(saved(collect([manifest], SETTINGS), tmp_path / "s")).nodes["rented"]
+    assert (node.provider_id, node.created) == ("aws:///eu-west-1a/i-0abc", "2026-01-02T03:04:05Z")
+    assert node.scale_down_disabled and node.do_not_disrupt

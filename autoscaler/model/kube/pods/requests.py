@@ -83,6 +83,7 @@ def with_defaults(spec: PodSpec) -> PodSpec:
         spec,
         containers=tuple(map(defaulted, spec.containers)),
         init_containers=tuple(map(defaulted, spec.init_containers)),
+        preemption_policy="Never" if spec.preemption_policy == "Never" else "",
     )
     if spec.resources is None or not (spec.resources.limits or spec.resources.requests):
         return spec

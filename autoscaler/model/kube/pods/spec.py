@@ -196,6 +196,8 @@ class PodSpec(Fields, frozen=True):
     volumes: tuple[Volume, ...] = ()
     priority: Int32 | None = None
     priority_class_name: str = ""
+    preemption_policy: str = ""
+    """`Never`, or empty for the default, PreemptLowerPriority."""
     runtime_class_name: str = ""
     scheduler_name: str = DEFAULT_SCHEDULER
     scheduling_gates: tuple[Named, ...] = ()
