@@ -94,7 +94,7 @@ class DonorTeams:
             ours = max((rule.team.before[name] / whole for name, whole in rule.team.whole.items()), default=0)
             spare[spared & (self._first_score < ours * margin)] = 0
         spare[score <= rule.above] = 0
-        floor = np.where(foreign & peer, target - spare, 0)
+        floor = np.where(foreign & peer, np.maximum(target - spare, 0), 0)
         floor[np.where(foreign, not rule.other_teams, not rule.own_team)] = np.inf
         return TeamFloors(floor, score, foreign, self._numbers)
 

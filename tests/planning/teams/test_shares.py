@@ -148,3 +148,12 @@ def test_explain_tries_a_higher_limit():
         (f"raise {GPU} from 10 to 11 in the limit of team a", 1),
         (f"raise {GPU} from 10 to 40 in the limit of team a", 30),
     ]
+
+
+@POLICIES
+@pytest.mark.parametrize("needed", [2, 17])
+def test_a_team_with_no_guarantee_gives_way_to_several_pods_at_once(policy, needed):
+    newcomer = running(job("new", needed, needed, needed, gpu=1, namespace="b"), [None] * needed)
+    pods = [pod(f"p{i}", gpu=1, namespace="b") for i in range(needed)]
+    for waiting in (newcomer, pods):
+        assert entry(planned(jobs(("a", 1, 40)), waiting, policy=policy), "a0").target == 40 - needed
