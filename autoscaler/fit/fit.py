@@ -9,6 +9,7 @@ from autoscaler.fit import unjudged
 from autoscaler.fit.check import Check
 from autoscaler.fit.eligible import eligible
 from autoscaler.fit.filters import (
+    declared_features,
     dynamic_resources,
     node_ports,
     node_volume_limits,
@@ -28,6 +29,7 @@ from autoscaler.fit.node_health import would_fail
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.packing_order import PackingOrder
+from autoscaler.model.kube.known_fields import not_modelled
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.shape import MOST_BROAD_RULES, MOST_RULES
 from autoscaler.model.reasons import Reason, listed
@@ -44,6 +46,7 @@ _AFTER_RESOURCES: tuple[Filter, ...] = (
     pod_affinity.checks,
     pod_anti_affinity.checks,
     dynamic_resources.checks,
+    declared_features.checks,
 )
 _NO_NODES: Positions = np.arange(0)
 
@@ -60,6 +63,7 @@ class Fit:
             or dynamic_resources.blocked(node_state, pod, self.eligible.nodes)
             or volume_binding.blocked(node_state, pod, growth=growth)
             or unjudged.of_pod(node_state, pod)
+            or unjudged.of_group(node_state.cluster, pod, growth=growth)
         )
         """Why no amount of room would get the pod bound, or why we cannot tell. Callers look at this first."""
         self.keeps_room = not self.blocked or self.blocked.code == "cannot-judge"
@@ -73,7 +77,7 @@ class Fit:
             self._terms.meet(pod)
         self._rules, self._terms_seen = self._own, 0
         if not (growth or self.blocked):
-            self.blocked = self.failing_node(refusing_only=True) or self._half_served()
+            self.blocked = self.failing_node(refusing_only=True) or self._risks_partial_storage()
 
     @property
     def rules(self) -> list[Check]:
@@ -127,7 +131,7 @@ class Fit:
             fix += ", and narrow the pod's tolerations, which let it onto a cordoned node"
         return Reason("failing-node", f"a pod could be sent to {nodes[0].name}, which {nodes[0].cause}; {fix}")
 
-    def _half_served(self) -> Reason | None:
+    def _risks_partial_storage(self) -> Reason | None:
         if not self.pod.shape.has_volumes:
             return None
         nodes = volume_binding.half_served(self.node_state, self.pod, self.eligible.nodes)
@@ -249,6 +253,8 @@ def _blocked(pod: Pod) -> Reason | None:
     spec = pod.shape.spec
     if spec.scheduling_gates:
         return Reason("gated", f"it waits on scheduling gate {spec.scheduling_gates[0].name}")
+    if spec.unknown_field:
+        return Reason("cannot-judge", not_modelled("it", spec.unknown_field))
     if pod.shape.too_many_rules:
         limit = f"{MOST_RULES} in all, and {MOST_BROAD_RULES} that name no label value"
         return Reason("cannot-judge", f"it has more affinity and spread rules than are judged ({limit})")

@@ -1,10 +1,13 @@
-"""What a pod needs that the nodes do not show. It is taken neither for free nor for missing."""
+"""Why a pod's fit cannot be judged: it needs something that the nodes do not show, or that is not modelled."""
 
 from collections.abc import Sequence
 
+from autoscaler.cluster import NOT_SAVED, Cluster
 from autoscaler.fit.node_index import NodeIndex
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job
+from autoscaler.model.kube.known_fields import not_modelled
+from autoscaler.model.kube.pods.groups import NativePodGroup
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER
 from autoscaler.model.quantity import is_extended
@@ -21,6 +24,21 @@ def of_pod(node_state: NodeState, pod: Pod) -> Reason | None:
                 return _counted_elsewhere(pod, resource, "no node lists, though running pods have it")
             if pod.shape.spec.scheduler_name not in (DEFAULT_SCHEDULER, ""):
                 return _counted_elsewhere(pod, resource, "no node lists")
+    return None
+
+
+def of_group(cluster: Cluster, pod: Pod, *, growth: bool) -> Reason | None:
+    """A PodGroup can tie its pods to one topology domain."""
+    if not (reference := pod.shape.spec.scheduling_group):
+        return None
+    name = f"its PodGroup {reference.pod_group_name}"
+    if group := cluster.all(NativePodGroup).get((pod.namespace, reference.pod_group_name)):
+        found = group.spec.unknown_field
+        return Reason("cannot-judge", not_modelled(name, found)) if found else None
+    cause = cluster.unread.get("PodGroup", NOT_SAVED)
+    if growth or cause != NOT_SAVED:
+        missing = "was not found" if cause == NOT_SAVED else f"was not read ({cause})"
+        return Reason("cannot-judge", f"{name} {missing}, and may keep its pods to some nodes")
     return None
 
 

@@ -10,9 +10,13 @@ from msgspec.structs import force_setattr, replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
+from autoscaler.model.kube.dra.claims import ResourceClaim, ResourceClaimTemplate
+from autoscaler.model.kube.dra.slices import DeviceClass, ResourceSlice
+from autoscaler.model.kube.known_fields import unknown_field
 from autoscaler.model.kube.meta import ApiResource, Fields
 from autoscaler.model.kube.node import NodeObject
 from autoscaler.model.kube.objects import FIELDS, FIELDS_IN_ANY_VERSION, PODS, Object
+from autoscaler.model.kube.pods.groups import NativePodGroup
 from autoscaler.model.kube.pods.pod import Pod, PodObject
 from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.settings import Settings
@@ -63,6 +67,7 @@ class Decoder:
             if resource not in self._decoders:
                 return self.catalog.decode(resource, msgspec.json.decode(data, type=dict[str, Any]))
             fields = self._decoders[resource].decode(data)
+            _note_unknown_field(resource.kind, fields, data)
             if isinstance(fields, PodObject | NodeObject):
                 return fields.decode()
         except ValueError as error:
@@ -80,9 +85,29 @@ class Decoder:
         """The pod, if this is a sound one. Anything else is left for `decode`, which says what is wrong."""
         try:
             fields = _decode_pod(data)
-            return fields.decode() if (fields.kind or listed_kind) == PODS.kind and fields.metadata.name else None
+            if (fields.kind or listed_kind) != PODS.kind or not fields.metadata.name:
+                return None
+            if not fields.spec.node_name:
+                _note_unknown_field(PODS.kind, fields, data)
+            return fields.decode()
         except ValueError:
             return None
+
+
+def _note_unknown_field(kind: str, fields: Any, data: bytes | msgspec.Raw) -> None:
+    """It takes a second pass over the JSON, which a pod that has its node is spared."""
+    waits = isinstance(fields, PodObject) and not fields.spec.node_name
+    if waits or isinstance(fields, DeviceClass | NativePodGroup | ResourceSlice):
+        path = ["spec"]
+    elif isinstance(fields, ResourceClaim | ResourceClaimTemplate):
+        path = ["spec", "devices"] if isinstance(fields, ResourceClaim) else ["spec", "spec", "devices"]
+    else:
+        return
+    if found := unknown_field(kind, data):
+        for name in path:  # Each is copied, for it may be a default that all objects share.
+            force_setattr(fields, name, inner := replace(getattr(fields, name)))
+            fields = inner
+        force_setattr(fields, "unknown_field", found)
 
 
 def collect(manifests: Iterable[dict[str, Any]], settings: Settings) -> Cluster:

@@ -228,6 +228,7 @@ def _like(spec: PodSpec, live: PodSpec) -> PodSpec:
         init_containers=filled(spec.init_containers),
         overhead=spec.overhead or live.overhead,
         resource_claims=spec.resource_claims or live.resource_claims,
+        scheduling_group=spec.scheduling_group or live.scheduling_group,  # The Job controller adds it to each pod.
     )
 
 

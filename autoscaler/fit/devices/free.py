@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from autoscaler.fit.devices.allocator import Allocator, Planned
+from autoscaler.fit.devices.names import without_implicit
 from autoscaler.fit.devices.pods import Devices
 from autoscaler.fit.devices.requests import PodRequests
 from autoscaler.model.kube.pods.pod import Pod
@@ -65,7 +66,7 @@ class FreeDevices:
     def needs(self, pod: Pod) -> Resources:
         """Its requests, with the room for its claims in place of what they count for in load."""
         wants = self.devices.of(pod).wants
-        return pod.shape.requests | {wants.resource: wants.size} if wants else pod.requests
+        return without_implicit(pod.shape.requests) | {wants.resource: wants.size} if wants else pod.requests
 
     def takes(self, pod: Pod, node: int, resource: str) -> int:
         """The most of the devices behind a resource of `needs` that a pod on this node takes from others."""

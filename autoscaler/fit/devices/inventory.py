@@ -5,22 +5,32 @@ A set of one node's devices is an integer, with a bit for each. Nodes are number
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.fit.devices.expression import NO_LIBRARY, Content, contents, expression, verdict
 from autoscaler.fit.node_index import Mask, Positions
-from autoscaler.model.kube.dra.slices import Device, DeviceAttribute, DeviceClass, DeviceSelector, ResourceSlice
-from autoscaler.model.kube.pods.spec import Toleration
+from autoscaler.model.kube.dra.slices import (
+    Device,
+    DeviceAttribute,
+    DeviceClass,
+    DeviceSelector,
+    DeviceTaintRule,
+    ResourceSlice,
+)
+from autoscaler.model.kube.known_fields import not_modelled
+from autoscaler.model.kube.pods.spec import Taint, Toleration
 
 DeviceId = tuple[str, str, str]
 """Driver, pool and name."""
 
 _BUDGET = 10_000_000
 """For the requests and selectors of one namespace, or of one class, in the unit of `Expression.cost`."""
+_UNKNOWN_TYPE = DeviceAttribute()
 _LOOK = 10
 """The cost of gathering what a selector reads of one device."""
 
@@ -49,6 +59,13 @@ class Inventory:
         """The nodes of such pools, each with the cause. Their devices are left out."""
         self.place: dict[DeviceId, tuple[int, int]] = {}
         """The node and the bit of each device that has a node."""
+        self._rules: dict[DeviceId, list[Taint]] = {}
+        """The taints of DeviceTaintRules, by their selectors."""
+        for rule in cluster.all(DeviceTaintRule).values():
+            if (selector := rule.spec.device_selector) is not None:
+                self._rules.setdefault((selector.driver, selector.pool, selector.device), []).append(rule.spec.taint)
+        self._unknown: dict[int, str] = {}
+        """By `id`, the devices of slices that have a field which is not known, each with the cause."""
         by_node = self._by_node(cluster.all(ResourceSlice).values())
         self.devices = [device for some in by_node for device in some]
         self._starts = [0, *accumulate(map(len, by_node[:-1]))]
@@ -72,6 +89,8 @@ class Inventory:
     def of_class(self, name: str) -> Selected:
         if name not in self.classes:
             raise CannotJudgeError(f"DeviceClass {name} does not exist")
+        if found_field := self.classes[name].spec.unknown_field:
+            raise CannotJudgeError(not_modelled(f"DeviceClass {name}", found_field))
         if name not in self._of_class:
             every = Selected(np.ones(len(self.devices), dtype=np.bool_), {})
             try:
@@ -107,6 +126,11 @@ class Inventory:
             devices = devices & passes[number_of]
         return Selected(devices, failing)
 
+    def check_known(self, devices: Mask) -> None:
+        for i in np.flatnonzero(devices).tolist() if self._unknown else ():
+            if cause := self._unknown.get(id(self.devices[i][1])):
+                raise CannotJudgeError(cause)
+
     def tolerated(self, tolerations: tuple[Toleration, ...]) -> Mask:
         mask = np.ones(len(self.devices), dtype=np.bool_)
         for i in self._tainted:
@@ -119,13 +143,16 @@ class Inventory:
         self.spend(owner, attribute, _LOOK * len(self.devices))
         if attribute not in self._groups:
             domain, _, name = attribute.partition("/")
-            self._groups[attribute] = []
+            by_node = []
             for start, end in pairwise(self._starts):
                 groups: dict[DeviceAttribute, int] = {}
                 for i, (driver, device) in enumerate(self.devices[start:end]):
                     if value := device.attributes.get(attribute) or (driver == domain and device.attributes.get(name)):
+                        if value == _UNKNOWN_TYPE:
+                            raise CannotJudgeError(f"the attribute {attribute} is of a type that is not known")
                         groups[value] = groups.get(value, 0) | 1 << i
-                self._groups[attribute].append(tuple(groups.values()))
+                by_node.append(tuple(groups.values()))
+            self._groups[attribute] = by_node
         return self._groups[attribute]
 
     def spend(self, owner: str, work: object, cost: int) -> None:
@@ -146,6 +173,11 @@ class Inventory:
     def _where(self, flags: Iterable[bool]) -> Mask:
         return np.fromiter(flags, dtype=np.bool_, count=len(self.devices))
 
+    def _with_rule_taints(self, driver: str, pool: str, device: Device) -> Device:
+        selectors = product((driver, ""), (pool, ""), (device.name, ""))
+        taints = tuple(taint for selector in selectors for taint in self._rules.get(selector, ()))
+        return replace(device, taints=device.taints + taints) if taints else device
+
     def _by_node(self, slices: Iterable[ResourceSlice]) -> list[list[tuple[str, Device]]]:
         pools: dict[tuple[str, str], list[ResourceSlice]] = {}
         for found in sorted(slices, key=lambda found: found.metadata.name):
@@ -155,6 +187,11 @@ class Inventory:
             generation = max(member.spec.pool.generation for member in members)
             specs = [member.spec for member in members if member.spec.pool.generation == generation]
             listed = [(device.node_name or spec.node_name, device) for spec in specs for device in spec.devices]
+            if self._rules:
+                listed = [(name, self._with_rule_taints(driver, pool, device)) for name, device in listed]
+            if path := next((spec.unknown_field for spec in specs if spec.unknown_field), ""):
+                cause = not_modelled(f"a ResourceSlice of pool {pool}", path)
+                self._unknown |= {id(device): cause for _, device in listed}
             repeats = len({device.name for _, device in listed}) < len(listed)
             if repeats or len(specs) != specs[0].pool.resource_slice_count:
                 cause = f"pool {pool} of {driver} " + ("lists a device twice" if repeats else "is incomplete")

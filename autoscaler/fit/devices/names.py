@@ -6,7 +6,9 @@ import numpy as np
 
 from autoscaler.fit.devices.inventory import CannotJudgeError, Inventory
 from autoscaler.fit.node_index import Mask
+from autoscaler.model.kube.dra import IMPLICIT_RESOURCE
 from autoscaler.model.kube.dra.slices import Device
+from autoscaler.model.quantity import Resources
 
 
 class ResourceNames:
@@ -19,6 +21,8 @@ class ResourceNames:
             resource: name for name in oldest_first if (resource := inventory.classes[name].spec.extended_resource_name)
         }
         """The class that serves each extended resource: the newest that names it."""
+        self.served = {IMPLICIT_RESOURCE + name: name for name in sorted(inventory.classes)} | self.extended
+        """The class behind every resource that a container can ask for."""
         names = np.array([_own_name(*device) for device in inventory.devices], dtype=object)
         for resource, name in sorted(self.extended.items()):
             try:
@@ -43,8 +47,8 @@ class ResourceNames:
 
     def class_of(self, resource: str) -> str | None:
         """The class that serves a resource, or else the one with the most of its devices and no others."""
-        if resource in self.extended or resource not in self._devices:
-            return self.extended.get(resource)
+        if resource in self.served or resource not in self._devices:
+            return self.served.get(resource)
         counts = {}
         for name in sorted(self._inventory.classes):
             with suppress(CannotJudgeError):
@@ -56,6 +60,11 @@ class ResourceNames:
     def commonest(self, devices: Mask) -> str | None:
         counts = {name: count for name, named in self._devices.items() if (count := int((devices & named).sum()))}
         return max(counts, key=counts.__getitem__, default=None)
+
+
+def without_implicit(requests: Resources) -> Resources:
+    """No node lists a class's implicit resource. Its devices count as those of a claim do."""
+    return {name: amount for name, amount in requests.items() if not name.startswith(IMPLICIT_RESOURCE)}
 
 
 def _created(inventory: Inventory, name: str) -> str:

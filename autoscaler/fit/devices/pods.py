@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from autoscaler.cluster import Cluster
 from autoscaler.fit.devices.claims import EXTENDED, ClaimUsers
 from autoscaler.fit.devices.inventory import CannotJudgeError, Inventory
-from autoscaler.fit.devices.names import ResourceNames
+from autoscaler.fit.devices.names import ResourceNames, without_implicit
 from autoscaler.fit.devices.requests import Extended, PodRequests
 from autoscaler.model.kube.dra.claims import DeviceClaim, ResourceClaim, ResourceClaimTemplate
 from autoscaler.model.kube.meta import Key
@@ -59,9 +59,7 @@ class Devices:
         self._pods: dict[Key, PodDevices] = {}
 
         every = (pod for pods in cluster.pods.values() for pod in pods.values())
-        self.pods = [
-            p for p in every if p.shape.spec.resource_claims or (self.names.extended and self._serves(p.shape))
-        ]
+        self.pods = [p for p in every if p.shape.spec.resource_claims or self._serves(p.shape)]
         """Those that have to do with DRA, and a terminating one for each claim that has outlived its pods."""
         self.pods.sort(key=lambda pod: (pod.namespace, pod.name))
         self.claims = ClaimUsers(cluster, self.pods)
@@ -90,6 +88,7 @@ class Devices:
         key = pod.shape, wants, held, *on_node
         if pod.resized or key not in self._amounts:
             amounts = total(pod_requests(pod.shape.spec, pod.resized) if pod.resized else pod.shape.requests)
+            amounts = without_implicit(amounts)
             own = self.claims.own.get((pod.namespace, pod.name), {})
             for name, bits in on_node:
                 if count := (bits & held).bit_count():
@@ -157,7 +156,7 @@ class Devices:
                 extended = tuple((name, n) for name, n in pod.shape.requests.items() if self.names.class_of(name))
             if pod.node and (node := self.inventory.position.get(pod.node)) is not None:
                 extended = () if self._from_plugin(pod.shape, node) else extended
-            claims = [claim for claim in claims if claim.requests]
+            claims = [claim for claim in claims if claim.requests or claim.unknown_field]
             wants = self._requests(pod.namespace, tuple(claims), extended) if claims or extended else None
         except CannotJudgeError as error:
             return PodDevices(unjudged=str(error))
@@ -200,10 +199,10 @@ class Devices:
         """Each container gets devices of its own, init containers too."""
         if shape not in self._extended:
             amounts = Counter[str]()
-            if not self.names.extended.keys().isdisjoint(shape.requests):
+            if not self.names.served.keys().isdisjoint(shape.requests):
                 for container in shape.spec.containers + shape.spec.init_containers:
                     amounts.update(pod_requests(PodSpec(containers=(container,))))
-            self._extended[shape] = tuple((name, amounts[name]) for name in self.names.extended if amounts[name])
+            self._extended[shape] = tuple((name, amounts[name]) for name in self.names.served if amounts[name])
         return self._extended[shape]
 
     def _from_plugin(self, shape: Shape, node: int) -> bool:

@@ -25,9 +25,12 @@ def claim_usage(cluster: Cluster, namespace: str, shape: Shape) -> Thousandths:
     if devices is None:
         return {}
     usage = _usage(cluster, devices, namespace, shape.spec.resource_claims)
-    if extended := [resource for resource in devices.names.extended if resource in shape.requests]:
+    if asked := [resource for resource in devices.names.served if resource in shape.requests]:
         usage[CLAIMS] += 1000
-        usage.update({_DEVICES.format(devices.names.extended[name]): 1000 * shape.requests[name] for name in extended})
+        for resource in asked:
+            charged = _keys(devices, devices.names.served[resource])
+            charged.remove(f"requests.{resource}")  # The pod itself is charged for that.
+            usage.update(dict.fromkeys(charged, 1000 * shape.requests[resource]))
     return usage
 
 
@@ -55,10 +58,14 @@ def _usage(cluster: Cluster, devices: Devices, namespace: str, entries: Iterable
         if template := cluster.all(ResourceClaimTemplate).get((namespace, entry.resource_claim_template_name)):
             usage[CLAIMS] += 1000
             for name, count in _by_class(template.spec.spec.devices).items():
-                usage[_DEVICES.format(name)] += 1000 * count
-                for resource in (resource for resource, served in devices.names.extended.items() if served == name):
-                    usage[f"requests.{resource}"] += 1000 * count
+                usage.update(dict.fromkeys(_keys(devices, name), 1000 * count))
     return usage
+
+
+def _keys(devices: Devices, device_class: str) -> list[str]:
+    """A device counts under its class, and under each resource name that the class serves."""
+    served = devices.names.served.items()
+    return [_DEVICES.format(device_class), *(f"requests.{name}" for name, owner in served if owner == device_class)]
 
 
 def _by_class(claim: DeviceClaim) -> Counter[str]:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 from autoscaler.fit.devices.allocator import UNLIMITED, Allocator, Alternative, NodeRequests, Planned
 from autoscaler.fit.devices.inventory import CannotJudgeError, Inventory
 from autoscaler.fit.devices.names import ResourceNames
+from autoscaler.model.kube.dra import IMPLICIT_RESOURCE
 from autoscaler.model.kube.dra.claims import MOST_DEVICES, DeviceClaim, DeviceRequest, ExactDeviceRequest
+from autoscaler.model.kube.known_fields import not_modelled
 
 Extended = tuple[tuple[str, int], ...]
 """Extended resources that a class serves, each with a count."""
@@ -69,7 +71,9 @@ class PodRequests:
         serving = {resource: names.class_of(resource) or "" for resource, _ in extended}
         for resource, count in extended:
             exactly = ExactDeviceRequest(device_class_name=serving[resource], count=count)
-            self._add_request(DeviceRequest(exactly=exactly), DeviceClaim(), resource)
+            # No device plugin serves an implicit name, and load counts its devices under their own, as a claim's.
+            explicit = "" if resource.startswith(IMPLICIT_RESOURCE) else resource
+            self._add_request(DeviceRequest(exactly=exactly), DeviceClaim(), explicit)
         classes = [one.device_class_name for one in every] + list(serving.values())
         self.label = f"{' and '.join(dict.fromkeys(classes))} devices"
         """What messages call `resource`."""
@@ -105,6 +109,8 @@ class PodRequests:
         return pods * self.size + max(min(spare, self.size - 1), 0)
 
     def _add_claim(self, claim: DeviceClaim) -> None:
+        if claim.unknown_field:
+            raise CannotJudgeError(not_modelled("its claim", claim.unknown_field))
         if not all(constraint.match_attribute for constraint in claim.constraints):
             raise CannotJudgeError("it has a constraint other than matchAttribute")
         if sum(max((one.count for one in r.alternatives), default=0) for r in claim.requests) > MOST_DEVICES:
@@ -128,6 +134,7 @@ class PodRequests:
             if one.allocation_mode not in ("ExactCount", "All") or one.count < 0:
                 raise CannotJudgeError(f"request {request.name} has an allocationMode or count that is not known")
             devices, failing = inventory.narrow(inventory.of_class(one.device_class_name), one.selectors, self._owner)
+            inventory.check_known(devices)
             if (devices & ~inventory.local).any():
                 raise CannotJudgeError("it selects devices that several nodes can reach, which are not modelled")
             if devices.any() and not (devices & inventory.exclusive).any() and not extended:

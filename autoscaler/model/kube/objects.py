@@ -3,12 +3,11 @@
 from autoscaler.model.kube.admission import LimitRange, Namespace, PriorityClass, ResourceQuota, RuntimeClass
 from autoscaler.model.kube.disruption import PodDisruptionBudget
 from autoscaler.model.kube.dra.claims import ResourceClaim, ResourceClaimTemplate
-from autoscaler.model.kube.dra.slices import DeviceClass, ResourceSlice
-from autoscaler.model.kube.kueue import KUEUE_GROUP
+from autoscaler.model.kube.dra.slices import DeviceClass, DeviceTaintRule, ResourceSlice
 from autoscaler.model.kube.kueue.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.node import Node, NodeObject
-from autoscaler.model.kube.pods.groups import KaiPodGroup, PodGroup, VolcanoPodGroup, VolcanoQueue
+from autoscaler.model.kube.pods.groups import KaiPodGroup, NativePodGroup, PodGroup, VolcanoPodGroup, VolcanoQueue
 from autoscaler.model.kube.pods.pod import Pod, PodObject
 from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
 from autoscaler.model.kube.storage.provisioning import CSIDriver, CSINode, CSIStorageCapacity, StorageClass
@@ -29,11 +28,13 @@ Auxiliary = (
     | CSIStorageCapacity
     | VolumeAttachment
     | DeviceClass
+    | DeviceTaintRule
     | ResourceSlice
     | ResourceClaim
     | ResourceClaimTemplate
     | PodDisruptionBudget
     | PodGroup
+    | NativePodGroup
     | VolcanoQueue
     | ClusterQueue
     | LocalQueue
@@ -69,6 +70,8 @@ FIELDS: dict[ApiResource, type[NodeObject | PodObject | Auxiliary]] = {
     ApiResource("resource.k8s.io/v1", "ResourceSlice", "resourceslices", namespaced=False): ResourceSlice,
     ApiResource("resource.k8s.io/v1", "ResourceClaim", "resourceclaims"): ResourceClaim,
     ApiResource("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates"): ResourceClaimTemplate,
+    ApiResource("resource.k8s.io/v1", "DeviceTaintRule", "devicetaintrules", namespaced=False): DeviceTaintRule,
+    ApiResource("scheduling.k8s.io/v1beta1", "PodGroup", "podgroups"): NativePodGroup,
     ApiResource("scheduling.x-k8s.io/v1alpha1", "PodGroup", "podgroups"): PodGroup,
     ApiResource("scheduling.volcano.sh/v1beta1", "PodGroup", "podgroups"): VolcanoPodGroup,
     ApiResource("scheduling.run.ai/v2alpha2", "PodGroup", "podgroups"): KaiPodGroup,
@@ -80,10 +83,14 @@ FIELDS: dict[ApiResource, type[NodeObject | PodObject | Auxiliary]] = {
 }
 """A cluster need not serve a kind that has an API group. The chart's `autoscale.read` lists them all again."""
 
-FIELDS_IN_ANY_VERSION = FIELDS | {
-    resource._replace(api_version=f"{KUEUE_GROUP}/{version}"): fields
-    for resource, fields in FIELDS.items()
-    if resource.group == KUEUE_GROUP
-    for version in ("v1beta1", "v1alpha1")
+_OTHER_VERSIONS: dict[type, tuple[str, ...]] = {
+    **dict.fromkeys((ClusterQueue, LocalQueue, ResourceFlavor, Cohort), ("v1beta1", "v1alpha1")),
+    DeviceTaintRule: ("v1beta2", "v1alpha3"),
+    NativePodGroup: ("v1", "v1alpha3", "v1alpha2"),
 }
-"""With the older versions that are read from a cluster which serves no newer one."""
+FIELDS_IN_ANY_VERSION = FIELDS | {
+    resource._replace(api_version=f"{resource.group}/{version}"): fields
+    for resource, fields in FIELDS.items()
+    for version in _OTHER_VERSIONS.get(fields, ())
+}
+"""With the other versions that are read from a cluster which does not serve ours."""

@@ -12,7 +12,8 @@ from autoscaler.sources.files.scalars import plain
 from autoscaler.workloads import ANNOTATIONS, Catalog
 
 SELECTORS = ("kind", "namespace", "name", "labels")
-RULE_SETTINGS = {name.replace("-", "_"): name for name in ANNOTATIONS if name not in ("hold-until", "last-resize")}
+_TIMES = ("hold-until", "last-checkpoint", "last-resize")
+RULE_SETTINGS = {name.replace("-", "_"): name for name in ANNOTATIONS if name not in _TIMES}
 OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 
 

@@ -40,6 +40,7 @@ _ALWAYS_SERVED = {"HorizontalPodAutoscaler"} | {
     resource.kind
     for resource in FIELDS
     if resource.group in ("", "policy", "storage.k8s.io", "scheduling.k8s.io", "node.k8s.io")
+    if resource.api_version.endswith("v1")
 }
 _PROGRESS_EVERY = 2000
 _A_WHILE = 3600  # Longer than any command takes.

@@ -3,6 +3,7 @@
 from msgspec import field
 
 from autoscaler.model.kube.dra.slices import CreatedMeta, DeviceSelector
+from autoscaler.model.kube.known_fields import UNKNOWN_FIELD
 from autoscaler.model.kube.meta import Fields, Int64
 from autoscaler.model.kube.pods.pod import Owner
 from autoscaler.model.kube.pods.spec import Present, Toleration
@@ -49,6 +50,7 @@ class DeviceClaim(Fields, frozen=True):
 
     requests: tuple[DeviceRequest, ...] = ()
     constraints: tuple[DeviceConstraint, ...] = ()
+    unknown_field: str = field(default="", name=UNKNOWN_FIELD)
 
 
 class ResourceClaimSpec(Fields, frozen=True):

@@ -2,6 +2,7 @@
 
 from msgspec import field
 
+from autoscaler.model.kube.known_fields import UNKNOWN_FIELD
 from autoscaler.model.kube.meta import Fields, Int64
 from autoscaler.model.kube.pods.spec import Present, Taint
 from autoscaler.model.quantity import Quantity
@@ -50,6 +51,7 @@ class ResourceSliceSpec(Fields, frozen=True):
     pool: ResourcePool = ResourcePool()
     node_name: str = ""
     devices: tuple[Device, ...] = ()
+    unknown_field: str = field(default="", name=UNKNOWN_FIELD)
 
 
 class CreatedMeta(Fields, frozen=True):
@@ -85,6 +87,7 @@ class DeviceClassSpec(Fields, frozen=True):
 
     selectors: tuple[DeviceSelector, ...] = ()
     extended_resource_name: str = ""
+    unknown_field: str = field(default="", name=UNKNOWN_FIELD)
 
 
 class DeviceClass(Fields, frozen=True):
@@ -93,3 +96,29 @@ class DeviceClass(Fields, frozen=True):
     kind: str = ""
     metadata: CreatedMeta = CreatedMeta()
     spec: DeviceClassSpec = DeviceClassSpec()
+
+
+class DeviceTaintSelector(Fields, frozen=True):
+    """The devices that a rule taints. A field that is not set matches all.
+
+    Up to 1.34 it could also name a class or have selectors. Those are not read, so such a rule taints too many here.
+    """
+
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+
+
+class DeviceTaintRuleSpec(Fields, frozen=True):
+    """A taint and its devices. With no selector it has none."""
+
+    device_selector: DeviceTaintSelector | None = None
+    taint: Taint = Taint()
+
+
+class DeviceTaintRule(Fields, frozen=True):
+    """A taint that an administrator puts on devices, as if their driver had published it."""
+
+    kind: str = ""
+    metadata: CreatedMeta = CreatedMeta()
+    spec: DeviceTaintRuleSpec = DeviceTaintRuleSpec()

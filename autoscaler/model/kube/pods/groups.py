@@ -2,6 +2,7 @@
 
 from msgspec import field
 
+from autoscaler.model.kube.known_fields import UNKNOWN_FIELD
 from autoscaler.model.kube.meta import Fields, Int32, ObjectMeta
 from autoscaler.model.kube.pods.pod import Owner
 from autoscaler.model.kube.pods.spec import Present
@@ -44,6 +45,20 @@ class VolcanoPodGroup(PodGroup, frozen=True):
 
 class KaiPodGroup(PodGroup, frozen=True):
     """A gang of the KAI scheduler."""
+
+
+class NativePodGroupSpec(Fields, frozen=True):
+    """The first field, such as a topology constraint, by which a group may keep its pods off some nodes."""
+
+    unknown_field: str = field(default="", name=UNKNOWN_FIELD)
+
+
+class NativePodGroup(Fields, frozen=True):
+    """A PodGroup of kube-scheduler itself, which a pod names in `schedulingGroup`."""
+
+    kind: str = ""
+    metadata: ObjectMeta = field(default_factory=ObjectMeta)
+    spec: NativePodGroupSpec = NativePodGroupSpec()
 
 
 class QueueSpec(Fields, frozen=True):

@@ -1,10 +1,12 @@
 """The fields of a PodSpec that decide what a pod costs and where it may run."""
 
 import re
+from typing import Any, Self
 
-from msgspec import field
-from msgspec.structs import force_setattr
+from msgspec import field, json
+from msgspec.structs import force_setattr, replace
 
+from autoscaler.model.kube.known_fields import UNKNOWN_FIELD, unknown_field
 from autoscaler.model.kube.meta import Fields, Int32, Int64, Labels, ObjectMeta
 from autoscaler.model.kube.selectors import LabelSelector, NodeSelector
 from autoscaler.model.kube.storage.claim import ClaimTemplate
@@ -32,13 +34,20 @@ class ContainerPort(Fields, frozen=True):
     protocol: str = "TCP"
 
 
+class RestartRule(Fields, frozen=True):
+    """What the kubelet does when a container exits with certain codes."""
+
+    action: str = ""
+
+
 class Container(Fields, frozen=True):
-    """A container's resources and ports."""
+    """A container's resources, ports and restart rules."""
 
     name: str = ""
     resources: ResourceRequirements = field(default_factory=ResourceRequirements)
     ports: tuple[ContainerPort, ...] = ()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
 
     @property
     def is_sidecar(self) -> bool:
@@ -193,6 +202,7 @@ class PodSpec(Fields, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[TopologySpreadConstraint, ...] = ()
     host_network: bool = False
+    host_users: bool = True
     volumes: tuple[Volume, ...] = ()
     priority: Int32 | None = None
     priority_class_name: str = ""
@@ -205,6 +215,8 @@ class PodSpec(Fields, frozen=True):
     active_deadline_seconds: Int64 | None = None
     workload_ref: GroupReference | None = None
     scheduling_group: GroupReference | None = None
+    unknown_field: str = field(default="", name=UNKNOWN_FIELD)
+    """Looked for only in templates, and in pods that have no node yet."""
 
 
 class GpuShare(Fields, frozen=True):
@@ -229,3 +241,8 @@ class PodTemplate(Fields, frozen=True):
 
     metadata: TemplateMeta = field(default_factory=TemplateMeta)
     spec: PodSpec = field(default_factory=PodSpec)
+
+    def noting_unknown_field(self, given: Any) -> Self:
+        """`given` is the whole template that this one was converted from."""
+        found = unknown_field("Pod", json.encode(given))
+        return replace(self, spec=replace(self.spec, unknown_field=found)) if found else self
