@@ -1,7 +1,6 @@
 """How many more pods are sure to get their volumes, whichever nodes the scheduler picks."""
 
 from collections.abc import Iterator, Sequence
-from itertools import repeat
 
 import numpy as np
 
@@ -9,7 +8,6 @@ from autoscaler.fit.check import AntiAffinity, Check, EvenSpread, SelfAffinity
 from autoscaler.fit.filters import node_volume_limits
 from autoscaler.fit.filters.volume_binding import possible_domains
 from autoscaler.fit.guarantee.count import allowed_nodes, guaranteed_count, order_is_moot, room_on
-from autoscaler.fit.guarantee.every_choice import NewPod, sure_by_trying
 from autoscaler.fit.guarantee.worst_case import Amounts
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
@@ -43,9 +41,6 @@ def storage_limit(node_state: NodeState, pod: Pod, rules: Sequence[Check], wante
             scarce = _scarce(node_state, pod, rules, supplies, wanted + waiting, len(claims) > 1)
             if least := min(scarce, default=None):
                 count, message = least
-                if count < wanted + waiting:
-                    pods = repeat(NewPod(pod, rules), wanted + waiting)
-                    count = sure_by_trying(node_state, pods, count, in_order=False)
                 limits.append((max(count - waiting, 0), Reason("volume", message)))
     return min((limit for limit in limits if limit[0] < wanted), default=None)
 

@@ -1,9 +1,7 @@
 """What stops a job whose replicas each have claims of their own, which outlive a shrink."""
 
 from collections.abc import Iterator
-from itertools import takewhile
 
-from autoscaler.fit.guarantee.every_choice import NewPod, sure_by_trying
 from autoscaler.fit.guarantee.pinned import sure_replicas
 from autoscaler.fit.volumes.ordinals import unusable
 from autoscaler.model.reasons import Reason
@@ -49,10 +47,6 @@ def pinned_order(planned: JobState) -> StepCheck | None:
                 most = planned.target
             else:
                 sure = sure_replicas(replicas, len(replicas) * len(job.templates), in_order=own.in_order)
-                if sure < len(replicas) and len(job.templates) == 1:
-                    fits = takewhile(lambda fit: not fit.blocked, (replica[0].fit for replica in replicas))
-                    pods = (NewPod(fit.pod, fit.rules) for fit in fits)
-                    sure = sure_by_trying(planned.capacity.node_state, pods, sure, in_order=own.in_order)
                 most = planned.target + sure
         return [_IN_TURN] if size > most else []
 
