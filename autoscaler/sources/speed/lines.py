@@ -7,10 +7,18 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from autoscaler.model.times import parse_time
-from autoscaler.sources.speed.formats import LineFormat
+from autoscaler.sources.speed.formats import (
+    LIGHTNING_BATCHES,
+    TRAINER_EPOCH,
+    TRAINER_RUN,
+    TRAINER_STEPS,
+    TRAINER_TOKENS,
+    LineFormat,
+)
 
 MOST_LINES = 64
-_MOST_UPDATES = 3
+_LAST_UPDATES, _EARLIER_UPDATES = 4, 32
+"""How many of a line's redrawings are read. The earlier ones count only where a bar's clock dates them."""
 _LONGEST_LINE = 800
 _CLOCK_SPAN = 10
 """Seconds of a bar's clock, which shows whole ones, from which a rate is worked out."""
@@ -28,6 +36,17 @@ class LineSample(NamedTuple):
     """Seconds since it was written."""
     speed: float | None
     progress: float | None
+    length: float = 0
+    """Of a bar whose rate is per GPU. If it is the same at another size, nothing shows that a step there is more work,
+    and the speed must not be used."""
+
+
+class _Update(NamedTuple):
+    """The numbers in a line, or in one redrawing of a bar, and when it was written."""
+
+    at: float
+    format: LineFormat
+    values: dict[str, float]
 
 
 class _Mark(NamedTuple):
@@ -42,8 +61,9 @@ class LogReader:
 
     def __init__(self, formats: Sequence[LineFormat], known: str = "") -> None:
         """`known` names the format that the job has been seen to print."""
-        self._formats = formats
-        self._seen = {line_format.after for line_format in formats if line_format.name == known}
+        self._formats, self._known = formats, known
+        self._epoch: _Mark | None = None
+        """From the last line of Hugging Face's Trainer."""
         self._read: set[int] = set()
         """The hashes of the last read's lines."""
         self._marks: dict[str, _Mark] = {}
@@ -53,35 +73,51 @@ class LogReader:
 
     def read(self, text: str, now: float) -> list[LineSample]:
         """From the lines that are new, oldest first. `now` is by the clock of the log's timestamps."""
-        lines, before = list(_lines(text)), self._read
+        lines, before = dict.fromkeys(_lines(text)), self._read
         self._read = set(map(hash, lines))
-        found = [
-            (at, line_format, match)
-            for at, line in dict.fromkeys(lines)
-            if hash((at, line)) not in before
+        updates = [
+            update
+            for stamp, texts in lines
+            if hash((stamp, texts)) not in before
             for line_format in self._formats
-            if (match := line_format.pattern.search(line))
+            if line_format is not LIGHTNING_BATCHES or line_format.name == self._known
+            for update in _updates(line_format, texts, now if stamp is None else stamp)
         ]
-        self._seen.update(line_format.name for _, line_format, _ in found)
-        samples = []
-        numbers = [(at, line_format, _numbers(match)) for at, line_format, match in found]
-        for _, line_format, values in numbers:
+        for at, line_format, values in updates:
             self._totals[line_format.name] = max(self._totals.get(line_format.name, 0), values.get("total", 0))
-        for at, line_format, values in numbers:
+            if line_format is TRAINER_EPOCH and "work" in values:
+                self._epoch = _Mark(at, values["work"])
+            elif line_format is TRAINER_TOKENS and values.get("work") and not self._known:
+                self._known = line_format.name
+        samples = []
+        for update in updates:
+            at, line_format, values = update
             # An evaluation before or after the training draws the same bar, mostly with fewer steps.
-            if values.get("total", math.inf) < self._totals[line_format.name]:
+            if values.get("total", math.inf) < self._totals[line_format.name] or not self._counts_work(update):
                 continue
-            if line_format.after and line_format.after not in self._seen:
-                continue
-            speed = self._speed(line_format.name, values, now if at is None else at)
+            speed, length = self._speed(line_format.name, values, at), values.get("length", 0)
+            if speed and "length" in values and line_format.per == "job":
+                speed, length = speed * 3600 * 100 / length if length else None, 0
             progress = values["step"] / values["total"] if "step" in values and values.get("total") else None
             if speed is not None or progress is not None:
-                samples.append(LineSample(line_format, 0 if at is None else max(now - at, 0), speed, progress))
+                samples.append(LineSample(line_format, max(now - at, 0), speed, progress, length))
         return samples
 
     def forget_totals(self) -> None:
         """A job that trains for so many epochs has fewer steps in all once it has restarted with more workers."""
         self._totals.clear()
+
+    def _counts_work(self, update: _Update) -> bool:
+        """Which of the Trainer's figures is a measure of work. Every other format is one by itself."""
+        if update.format is TRAINER_EPOCH:
+            # Of a dataset with no length, `epoch` is the share of `max_steps` that is done.
+            return update.values.get("work", 0) > 1
+        if update.format is not TRAINER_RUN and update.format is not TRAINER_STEPS:
+            return True
+        # Until a line of the Trainer's has been seen, the bar could be anybody's.
+        if not self._known and self._epoch and (chosen := _trainer_bar(update, self._epoch)):
+            self._known = chosen.name
+        return update.format.name == self._known
 
     def _speed(self, name: str, values: dict[str, float], at: float) -> float | None:
         if "speed" in values:
@@ -108,19 +144,53 @@ class LogReader:
         return None
 
 
-def _lines(text: str) -> Iterator[tuple[float | None, str]]:
-    """A bar redraws itself with a carriage return, so one line of the log holds many updates."""
+def _trainer_bar(bar: _Update, epoch: _Mark) -> LineFormat | None:
+    """By whether `epoch` was the bar's share done when it was printed. None if the bar does not tell."""
+    step = bar.values.get("step", 0) + bar.values.get("rate", 0) * (epoch.at - bar.at)
+    if step <= 0 or not bar.values.get("total"):
+        return None
+    share = step / bar.values["total"]
+    rounding = 0.005 if round(epoch.amount, 2) == epoch.amount else 0
+    # Wide, because the end of a bar may still be in the runtime's buffer. A second epoch doubles the ratio.
+    same = epoch.amount > 0 and share / 1.5 - rounding <= epoch.amount <= share * 1.5 + rounding
+    return TRAINER_STEPS if same else TRAINER_RUN
+
+
+def _lines(text: str) -> Iterator[tuple[float | None, tuple[str, ...]]]:
+    """Each line's time and updates. A bar redraws itself with a carriage return, and writes no newline.
+
+    A container runtime holds such output back until it has 16 KiB, so one line may cover many minutes.
+    """
     for line in text.split("\n")[-MOST_LINES - 1 :]:
         at = None
         if stamp := _STAMP.match(line):
             with suppress(ValueError):
                 at = parse_time(stamp[1])
             line = line[stamp.end() :]
-        for update in line.rsplit("\r", _MOST_UPDATES + 1)[-_MOST_UPDATES - 1 :]:
-            if update.rstrip().endswith(_NESTED):
-                continue
-            if update := _DECORATION.sub("", update[:_LONGEST_LINE]).rstrip():
-                yield at, update
+        parts = line.split("\r")
+        # The first may have lost its start to the piece before.
+        earlier = [part for part in parts[1:-_LAST_UPDATES] if "%|" in part]
+        parts = earlier[:: len(earlier) // _EARLIER_UPDATES + 1] + parts[-_LAST_UPDATES:]
+        own = (part[:_LONGEST_LINE] for part in parts if not part.rstrip().endswith(_NESTED))
+        yield at, tuple(dict.fromkeys(filter(None, (_DECORATION.sub("", part).rstrip() for part in own))))
+
+
+def _updates(line_format: LineFormat, texts: Sequence[str], at: float) -> list[_Update]:
+    """Those of one format in one line, oldest first. The last was written at `at`."""
+    if "clock" not in line_format.pattern.groupindex:
+        texts = texts[-_LAST_UPDATES:]
+    found: list[_Update] = []
+    for match in filter(None, map(line_format.pattern.search, reversed(texts))):
+        values = _numbers(match)
+        later = found[-1].values if found else values
+        passed = later.get("clock", 0) - values.get("clock", 0)
+        # Before a restart, which may have been a resize, there is no telling when an update was written.
+        restarted = passed < 0 and later.get("epoch", 0) <= values.get("epoch", 0)
+        if restarted or later.get("length") != values.get("length"):
+            break
+        at -= max(passed, 0)
+        found.append(_Update(at, line_format, values))
+    return found[::-1]
 
 
 def _numbers(match: re.Match[str]) -> dict[str, float]:
