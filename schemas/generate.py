@@ -95,6 +95,7 @@ FORMS = {
     "namespaces": any_of(list_of(matching("[a-z0-9]([-a-z0-9]*[a-z0-9])?")), TEXT),
     "labels": map_of(SCALAR),
     "label-selector": any_of(ref("labels"), record(SELECTOR, additionalProperties=False)) | {"minProperties": 1},
+    "headers": map_of(SCALAR),
     "amounts": map_of({"type": ["string", "number"]}),
     "label-keys": any_of(list_of(TEXT), TEXT),
     "schedule": TEXT | {"minLength": 1},

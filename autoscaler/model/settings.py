@@ -130,10 +130,30 @@ class PrometheusSettings:
     """A file with a bearer token. It is read again for each query."""
     ca_file: str = ""
     """The certificates to trust, in place of the system's."""
+    username: str = ""
+    """For basic authentication, with `password_file`."""
+    password_file: str = ""
+    """A file with that user's password. It is read again for each query."""
+    cert_file: str = ""
+    """A client certificate, in PEM. It is read again for each query."""
+    key_file: str = ""
+    """Its private key, unless `cert_file` has that too."""
+    headers: Annotated[dict[str, str], written_as("headers")] = field(default_factory=dict)
+    """Sent with each query, such as {X-Scope-OrgID: ml} for Mimir."""
 
     def __post_init__(self) -> None:
         if not self.query and not self.progress_query:
             raise ValueError("it needs query or progress_query")
+        if bool(self.username) != bool(self.password_file):
+            raise ValueError("username and password_file are needed together")
+        if ":" in self.username:
+            raise ValueError("username: basic authentication allows no colon in it")
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs cert_file")
+        if self.cert_file and not self.url.lower().startswith("https:"):
+            raise ValueError("cert_file needs an https URL")
+        if bool(self.token_file) + bool(self.username) + ("authorization" in map(str.lower, self.headers)) > 1:
+            raise ValueError("give only one of token_file, username and an Authorization header")
 
 
 @dataclass(frozen=True)

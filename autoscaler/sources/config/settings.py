@@ -14,7 +14,7 @@ from autoscaler.planning.policies import POLICIES
 from autoscaler.sources.config.reader import read, scalar
 from autoscaler.sources.config.reserve import read_schedule, read_toleration
 from autoscaler.sources.config.rules import check_rule_kinds, read_labels, read_pattern, read_rule, read_selector
-from autoscaler.sources.config.speed import read_log_pattern, read_url
+from autoscaler.sources.config.speed import read_headers, read_log_pattern, read_url
 from autoscaler.sources.config.suggest import describe, error_context, known_keys, unknown
 from autoscaler.sources.files.documents import load_document, parse_document
 from autoscaler.sources.files.encoding import StrPath, name_of
@@ -186,6 +186,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "namespaces": _namespaces,
     "rule": read_rule,
     "url": read_url,
+    "headers": read_headers,
     "log-pattern": read_log_pattern,
     "amounts": _amounts,
     "weight": _weight,
