@@ -16,10 +16,11 @@ from autoscaler.cli.commands.plan import GATES
 from autoscaler.explain.opting_in import OptIn
 from autoscaler.model.plan import Plan
 from autoscaler.model.settings import Settings
+from autoscaler.planning.policies import POLICIES
 from autoscaler.reports.baseline import Difference
 from autoscaler.reports.gates import Gate
+from autoscaler.sources.config.notations import PARSERS
 from autoscaler.sources.config.rules import OPERATORS, RULE_SETTINGS, SELECTORS
-from autoscaler.sources.config.settings import PARSERS, POLICIES
 
 DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 TEXT = {"type": "string"}

@@ -2,7 +2,7 @@
 
 The config file is read by these declarations. To add a setting, declare its field and run `make schemas`. Its type may
 be a struct or dataclass, `tuple[X, ...]`, `dict[str, X]`, `X | None`, a Literal or a plain value. A value with a
-notation of its own is `written_as` a form, whose parser is in `sources.config.settings.PARSERS`.
+notation of its own is `written_as` a form, whose parser is in `sources.config.notations.PARSERS`.
 """
 
 from collections.abc import Mapping

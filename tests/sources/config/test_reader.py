@@ -5,8 +5,8 @@ import msgspec
 import pytest
 
 from autoscaler.model.settings import Duration
+from autoscaler.sources.config.notations import PARSERS
 from autoscaler.sources.config.reader import read
-from autoscaler.sources.config.settings import PARSERS
 
 
 class Inner(msgspec.Struct):
