@@ -31,6 +31,7 @@ from autoscaler.sources.files.manifests import (
 )
 from autoscaler.sources.files.scalars import Batch
 from autoscaler.sources.snapshot.write import OPTIONAL_KINDS, SnapshotRecord, read_record, workload_name
+from autoscaler.workloads.fields.paths import count
 
 NO_PODS = "The snapshot has nodes but no running or waiting pods, so the cluster looks empty. Were pods saved, with -A?"
 _WHOLE_DUMP = "APIService"
@@ -58,6 +59,26 @@ def read_snapshot(
     if not reader.cluster.nodes:
         raise InputError(f"{', '.join(map(name_of, paths))}: the snapshot has no nodes. {SAVE_IT}")
     return reader.finish()
+
+
+def _upgraded(obj: Object, records: Iterable[SnapshotRecord]) -> Object:
+    """An object of an earlier release's snapshot, as this release would have saved it.
+
+    The first release, which read no PodDisruptionBudget, kept neither of two flags of horovodrun. It took the slots
+    from the MPIJob, and had no objection to a job without a cooldown range.
+    """
+    if not isinstance(obj, Workload) or all("PodDisruptionBudget" in (*r.read, *r.unread) for r in records):
+        return obj
+    slots = f"--slots-per-host={count(obj.body, 'spec.slotsPerWorker') or 1}"
+
+    def with_flags(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: with_flags(inner) for key, inner in value.items()}
+        if isinstance(value, list) and "horovodrun" in value[:2]:
+            return [*(word for word in value if "--slots" not in word), slots, "--blacklist-cooldown-range"]
+        return [with_flags(inner) for inner in value] if isinstance(value, list) else value
+
+    return replace(obj, body=with_flags(obj.body))
 
 
 class _SnapshotReader:
@@ -95,7 +116,7 @@ class _SnapshotReader:
                         continue
                     expect_pod, manifest = False, None
                     for manifest in identify(item, batch.header, self._decoder):
-                        self._add(manifest.decode(self._decoder))
+                        self._add(_upgraded(manifest.decode(self._decoder), records))
                         found.add(manifest.resource.kind)
                         expect_pod = manifest.resource == PODS and isinstance(item, Raw)
                     if manifest is None and kind_of(item, batch.header) == _WHOLE_DUMP:

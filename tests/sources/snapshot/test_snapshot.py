@@ -215,3 +215,15 @@ def test_what_tells_who_owns_a_node_is_saved(tmp_path):
     node = read(saved(collect([manifest], SETTINGS), tmp_path / "s")).nodes["rented"]
     assert (node.provider_id, node.created) == ("aws:///eu-west-1a/i-0abc", "2026-01-02T03:04:05Z")
     assert node.scale_down_disabled and node.do_not_disrupt
+
+
+@pytest.mark.parametrize(("kinds", "slots"), [([], 4), (["PodDisruptionBudget"], 2)])
+def test_horovod_in_a_snapshot_of_the_first_release_has_the_slots_of_its_mpijob(tmp_path, kinds, slots):
+    command = ["horovodrun", "--min-np=4", "--host-discovery-script", *["--slots-per-host=2"] * bool(kinds)]
+    roles = {"Launcher": {"template": {"spec": {"containers": [{"name": "main", "command": command}]}}}}
+    mpi = {"apiVersion": "kubeflow.org/v2beta1", "kind": "MPIJob", "metadata": {"name": "mpi"}}
+    snapshot = json.loads(VERSION_1.read_bytes())
+    snapshot["autoscale"]["read"] += kinds
+    snapshot["items"].append(mpi | {"spec": {"slotsPerWorker": 4, "mpiReplicaSpecs": roles}})
+    again = saved(read(save(tmp_path / "old", json.dumps(snapshot))), tmp_path / "new").read_text()
+    assert f"--slots-per-host={slots}" in again and ("--blacklist-cooldown-range" in again) == (not kinds)

@@ -144,7 +144,7 @@ class Present(Fields, frozen=True):
 
 
 class EphemeralVolumeSource(Fields, frozen=True):
-    """The claim that is made for each pod. Snapshots of the first release lack it."""
+    """The claim that is made for each pod."""
 
     volume_claim_template: ClaimTemplate | None = None
 
