@@ -17,7 +17,7 @@ from pathlib import Path
 import click
 
 from autoscaler.recording.samples import ResizeSample, WaitingPod, row_id
-from tests.recording.recordings import DAY, START, cluster, job_at, recorder
+from tests.recording.recordings import DAY, START, cluster, job_at, recorder, wait_for_writes
 
 JOBS, MOST_MEGABYTES, MOST_SECONDS = 1000, 200, 5
 MESSAGE = "gives way to notebooks/jupyter-researcher-0, notebooks/cron-eval-29311234-x7k2p and vision/resnet-sweep-17"
@@ -55,7 +55,7 @@ def record_week(path: Path) -> int:
             writer.record(START + minute * 60, cluster(*jobs, waiting=waiting, nodes=1250), made)
             resizes += len(made)
             if minute % 100 == 0:
-                writer.store.flush()
+                wait_for_writes(writer)
     return resizes
 
 

@@ -63,10 +63,6 @@ class Store:
                 self._queue += batch
                 self._changed.notify_all()
 
-    def flush(self) -> None:
-        with self._changed:
-            self._changed.wait_for(lambda: not self._queue, _CLOSING)
-
     def close(self) -> None:
         self._closing.set()
         with self._changed:
@@ -88,7 +84,6 @@ class Store:
                 continue
             with self._changed:
                 del self._queue[: len(batch)]
-                self._changed.notify_all()
                 if not self.healthy and not self.failure:
                     self.healthy = True
                     log.info("Recording to %s again.", self.path)

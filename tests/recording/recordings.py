@@ -17,6 +17,7 @@ from autoscaler.recording.samples import (
     NodeGroupSample,
     row_id,
 )
+from tests.support.controlplane import wait_until
 
 START, HOUR, DAY = 1_767_225_600, 3600, 86400
 """The start is 2026-01-01T00:00:00Z."""
@@ -48,3 +49,7 @@ def cluster(*jobs, waiting=None, nodes=2):
     load = LoadSample(sum(job.holding.gpus for job in jobs), 8 * nodes, 0.5, 0.25)
     groups = [NodeGroupSample(nodes, 96_000, 768 * 2**30, 8, 110, 0, 0, 0)]
     return ClusterSample({row_id(job.facts.name): job for job in jobs}, waiting or {}, load, lambda: groups)
+
+
+def wait_for_writes(writer):
+    wait_until(lambda: not writer.store._queue, "the recording to be written")

@@ -12,7 +12,7 @@ import pytest
 from autoscaler.model.errors import InputError
 from autoscaler.recording.file import reading_recording
 from autoscaler.recording.samples import ResizeSample, WaitingPod, row_id
-from tests.recording.recordings import DAY, HOUR, START, cluster, job_at, recorder, report_of, run
+from tests.recording.recordings import DAY, HOUR, START, cluster, job_at, recorder, report_of, run, wait_for_writes
 
 FORMAT_1 = Path(__file__).with_name("format-1.db")
 """What `write_morning` wrote in the first release that recorded. It is never written again."""
@@ -134,7 +134,7 @@ def test_a_value_that_was_edited_is_reported_as_damage(morning, command, change)
 def test_a_reader_that_holds_the_file_loses_the_writer_nothing(tmp_path):
     with closing(recorder(path := tmp_path / "busy.db")) as writer:
         writer.record(START, cluster(job_at("bert", 4)))
-        writer.store.flush()
+        wait_for_writes(writer)
         with reading_recording(str(path)):
             writer.record(START + HOUR, cluster(job_at("bert", 5)))
             time.sleep(0.7)  # Longer than the writer waits in one try.
@@ -146,10 +146,10 @@ def test_recording_resumes_after_a_full_disk_and_shows_the_gap(tmp_path):
     with closing(recorder(path := tmp_path / "full.db")) as writer:
         for hour in (0, 1):
             writer.record(START + hour * HOUR, cluster(job_at("bert", 4)))
-        writer.store.flush()
+        wait_for_writes(writer)
         writer.store._db.execute("PRAGMA max_page_count = 1")
         writer.record(START + 2 * HOUR, cluster(*(job_at(f"job-{n}", 4) for n in range(500))))
-        writer.store.flush()
+        wait_for_writes(writer)
         assert writer.store.failure == "database or disk is full"
         for hour in (3, 4):
             writer.record(START + hour * HOUR, cluster(job_at("bert", 4)))
@@ -162,7 +162,7 @@ def test_of_two_writers_the_later_keeps_the_file_and_no_hour_counts_twice(tmp_pa
     with closing(recorder(path)) as first, closing(recorder(path)) as second:
         for hour, writer in enumerate((first, first, second, first, second)):
             writer.record(START + hour * HOUR, sample)
-            writer.store.flush()
+            wait_for_writes(writer)
         assert (first.store.healthy, second.store.healthy) == (False, True)
     assert report_of(path)["total"]["extra_gpu_hours"] == 6
 
