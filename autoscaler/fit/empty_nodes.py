@@ -1,4 +1,4 @@
-"""How many such pods a cluster could hold at the very most."""
+"""How many pods of one shape the nodes would hold if nothing else ran on them."""
 
 from collections import Counter
 from operator import floordiv

@@ -21,7 +21,7 @@ from autoscaler.fit.filters import (
     volume_restrictions,
 )
 from autoscaler.fit.filters.resources import Needs
-from autoscaler.fit.guarantee.count import attaching, budget, guaranteed_count
+from autoscaler.fit.guarantee.count import budget, guaranteed_count, read_write_once_limit
 from autoscaler.fit.guarantee.storage import storage_limit
 from autoscaler.fit.guarantee.worst_case import ARRAY_STEPS
 from autoscaler.fit.no_room import NoRoom, no_room
@@ -134,7 +134,7 @@ class Fit:
     def _risks_partial_storage(self) -> Reason | None:
         if not self.pod.shape.has_volumes:
             return None
-        nodes = volume_binding.half_served(self.node_state, self.pod, self.eligible.nodes)
+        nodes = volume_binding.with_partial_storage(self.node_state, self.pod, self.eligible.nodes)
         if not len(nodes := nodes[self.needs.passes(nodes)]):
             return None
         for check in self.rules:
@@ -229,7 +229,7 @@ class Fit:
         """
         if self.needs_only_room:
             return None
-        attached = attaching(self.node_state, self.pod, self.rules)
+        attached = read_write_once_limit(self.node_state, self.pod, self.rules)
         if attached and attached[0] < wanted:
             return attached  # At most one pod, which is as sure as it is feasible.
         if not len(self.feasible()):

@@ -1,4 +1,4 @@
-"""A full cluster is asked about a thousand jobs. What is found for one pod that fits nowhere answers for others."""
+"""A shortcut for a full cluster: once one pod has fitted nowhere, no pod that asks for more need be tried."""
 
 from operator import ge
 

@@ -1,4 +1,4 @@
-"""The fullest node that fits a pod is nearly always among the first few that could, so all need not be judged."""
+"""A shortcut for placing pods: the nodes in order of fullness, so that the search can stop at the first that fits."""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Mapping

@@ -18,7 +18,10 @@ def checks(node_state: NodeState, pod: Pod) -> list[Check]:
         return []
     selection = wanted(node_state, pod)
     topologies = [topology(node_state, term.topology_key) for term in pod.shape.affinity]
-    return [_check(pod, selection, group, topologies) for group in node_state.shared(PodCounts).either_way(selection)]
+    return [
+        _check(pod, selection, group, topologies)
+        for group in node_state.shared(PodCounts).with_and_without_moving_pods(selection)
+    ]
 
 
 def wanted(node_state: NodeState, pod: Pod) -> Selection:

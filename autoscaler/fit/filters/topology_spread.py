@@ -30,7 +30,7 @@ def checks(node_state: NodeState, pod: Pod) -> list[Check]:
         selection = Selection(frozenset([pod.namespace]), wanted, terminating=False)
         if wanted:  # Unlike in affinity, an empty selector counts no assigned pod.
             scope = _scope(node_state, pod, constraint)
-            for group in node_state.shared(PodCounts).either_way(selection):
+            for group in node_state.shared(PodCounts).with_and_without_moving_pods(selection):
                 found.append(_check(constraint, scope, _Counts(group, scope), selection, selection.matches(pod)))
         # The scheduler counts a nominated pod only while it judges that pod's node, which the pod may thus shut.
         shut = list({node for nominee, node in node_state.shared(nominees) if selection.matches(nominee)})

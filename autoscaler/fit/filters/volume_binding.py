@@ -51,7 +51,7 @@ def blocked(node_state: NodeState, pod: Pod, *, growth: bool) -> Reason | None:
     return None
 
 
-def half_served(node_state: NodeState, pod: Pod, nodes: Positions) -> Positions:
+def with_partial_storage(node_state: NodeState, pod: Pod, nodes: Positions) -> Positions:
     """Of these nodes, those with the capacity for each of the pod's new volumes, and not for all of them.
 
     The scheduler weighs each claim alone. Once one volume is made there, the pod can go nowhere else.
@@ -61,7 +61,7 @@ def half_served(node_state: NodeState, pod: Pod, nodes: Positions) -> Positions:
     for supply, claims in node_state.shared(Bindings).by_class(unbound).items():
         if supply.has_capacity and len(claims) > 1:
             short = nodes[supply.room(tuple(request for _, request in claims), nodes) == 0]
-            found = np.union1d(found, short[supply.seems_to_hold(claims[-1][1], short)])
+            found = np.union1d(found, short[supply.has_reported_capacity(claims[-1][1], short)])
     return found
 
 

@@ -24,8 +24,8 @@ def budget(node_state: NodeState) -> Budget:
     return Budget()
 
 
-def attaching(node_state: NodeState, pod: Pod, rules: Sequence[Check]) -> tuple[int, Reason] | None:
-    """The limit that a shared ReadWriteOnce claim sets."""
+def read_write_once_limit(node_state: NodeState, pod: Pod, rules: Sequence[Check]) -> tuple[int, Reason] | None:
+    """How many pods can mount a ReadWriteOnce claim that they share, and why no more."""
     names = volume_restrictions.single_node(node_state, pod)
     if not names:
         return None
@@ -38,24 +38,31 @@ def attaching(node_state: NodeState, pod: Pod, rules: Sequence[Check]) -> tuple[
 
 
 def guaranteed_count(node_state: NodeState, pod: Pod, rules: Sequence[Check], wanted: int) -> tuple[int, str] | None:
-    """A count below `wanted`, and the rules that set it. None if all are sure, or if every order gives one count."""
+    """How many pods bind whichever nodes the scheduler picks, and the rules that limit them.
+
+    None if all that are `wanted` do, or if its choices make no difference to the count.
+    """
     apart = list(dict.fromkeys(rule.constraint.topology for rule in rules if isinstance(rule.constraint, AntiAffinity)))
     spreads = [rule.constraint for rule in rules if isinstance(rule.constraint, EvenSpread)]
     together = [rule.constraint for rule in rules if isinstance(rule.constraint, SelfAffinity)]
-    one_count = order_is_moot(apart, spreads)
+    one_count = same_count_in_any_order(apart, spreads)
     if one_count and not (together or spreads):
         return None
     # The scheduler has yet to place the job's waiting workers too. It may put them elsewhere, or not yet at all.
     labelled = node_state.shared(PodCounts).moved(Selection(frozenset([pod.namespace]), own_values(pod, pod.labels)))
-    workers = [(other, moves) for other, moves in labelled if _unbound(other) and _demands(other) == _demands(pod)]
+    workers = [
+        (other, moves)
+        for other, moves in labelled
+        if _unbound(other) and _scheduling_needs(other) == _scheduling_needs(pod)
+    ]
     if one_count and not (together or workers):
         return None
 
     with node_state.undo.trial():
         waiting = _take_off(node_state, workers)
         first = any(rule.first() for rule in together)
-        guessed = _guessed(node_state, pod, together[0].topologies) if together else []
-        if one_count and not (first or guessed or (waiting and spreads)):
+        only_planned = _placed_only_by_plan(node_state, pod, together[0].topologies) if together else []
+        if one_count and not (first or only_planned or (waiting and spreads)):
             return None
 
         if first and not Needs(node_state, pod).passes(allowed_nodes(node_state, pod, rules)).any():
@@ -64,7 +71,7 @@ def guaranteed_count(node_state: NodeState, pod: Pod, rules: Sequence[Check], wa
             node_state, pod, [rule for rule in rules if not isinstance(rule.constraint, EvenSpread | SelfAffinity)]
         )
         with node_state.undo.trial():
-            if _take_off(node_state, guessed) and any(rule.first() for rule in together):
+            if _take_off(node_state, only_planned) and any(rule.first() for rule in together):
                 return 0, "pod affinity"
             for rule in rules:
                 # Affinity is checked twice, with and without terminating pods. If either check finds no matching pod,
@@ -91,14 +98,14 @@ def guaranteed_count(node_state: NodeState, pod: Pod, rules: Sequence[Check], wa
     else:
         sure = fewest(choices, total, node_state.shared(budget))
     causes = {
-        "pod affinity": first or guessed,
+        "pod affinity": first or only_planned,
         "pod anti-affinity": pod.shape.anti_affinity and apart,
         "topology spread": spreads,
     }
     return (max(sure - waiting, 0), " and ".join(filter(causes.get, causes))) if sure < total else None
 
 
-def order_is_moot(apart: list[Topology], spreads: list[EvenSpread]) -> bool:
+def same_count_in_any_order(apart: list[Topology], spreads: list[EvenSpread]) -> bool:
     """The usual case: at most one key to spread over, inside whose domains those of any anti-affinity nest."""
     over = {spread.topology for spread in spreads}
     return len(over) <= 1 and (
@@ -121,7 +128,7 @@ def _choices(
     )
 
 
-def _guessed(node_state: NodeState, pod: Pod, topologies: list[Topology]) -> list[Moved]:
+def _placed_only_by_plan(node_state: NodeState, pod: Pod, topologies: list[Topology]) -> list[Moved]:
     """The pods that would satisfy its affinity, but are in their domain only by our own choice."""
 
     def had_a_choice(other: Pod) -> bool:
@@ -140,7 +147,7 @@ def _take_off(node_state: NodeState, moved: list[Moved]) -> int:
 
 
 def allowed_nodes(node_state: NodeState, pod: Pod, rules: Sequence[Check]) -> Positions:
-    """As the scheduler sees it: a pod that tolerates a cordon may go where we would plan none."""
+    """The nodes that the scheduler may pick. They can include cordoned ones, on which we would plan no pod."""
     nodes = eligible(node_state, pod, growth=False).nodes
     for rule in rules:
         nodes = nodes[rule.passes(nodes)]
@@ -160,7 +167,7 @@ def _unbound(pod: Pod) -> bool:
     return not pod.node and not is_nominated(pod)
 
 
-def _demands(pod: Pod) -> object:
+def _scheduling_needs(pod: Pod) -> object:
     """Equal for a template's pod and the workers made from it."""
     shape = pod.shape
     keys = [term.topology_key for term in shape.affinity + shape.anti_affinity], [c.topology_key for c in shape.spread]

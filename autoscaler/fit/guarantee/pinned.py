@@ -26,7 +26,7 @@ _COMPARISONS = 3000
 
 
 @dataclass(eq=False)
-class _Reach:
+class _PodsOnSameNodes:
     """The new pods that can use the same nodes."""
 
     nodes: Positions
@@ -34,9 +34,9 @@ class _Reach:
     """By node, for all nodes."""
     takes: NDArray[np.int64]
     """The most of them that can land on each node."""
-    bits: int
-    mixes: bool
-    """Whether room alone decides how it fares beside pods with another reach."""
+    node_bits: int
+    needs_only_room: bool
+    """Whether room alone decides how it fares beside pods that can use other nodes."""
     picks_domain: bool
     """Whether the scheduler's choice for one of them bears on the pods of other nodes."""
     most: int
@@ -47,18 +47,18 @@ class _Reach:
     left: NDArray[np.int64]
     """Each node's group among those that share storage, and for how many pods each group has some."""
     pods: int = 0
-    rivals: dict["_Reach", Positions] = field(default_factory=dict)
-    """Those that can use some of its nodes, and which."""
+    overlapping: dict["_PodsOnSameNodes", Positions] = field(default_factory=dict)
+    """The other pods that can use some of its nodes, each with the nodes that they share."""
 
     def is_safe(self) -> bool:
         if self.pods > self.most:
             return False
-        if not self.rivals:
+        if not self.overlapping:
             return True
         lost, lost_by_group = 0, np.zeros(len(self.left))
-        for rival, shared in self.rivals.items():
-            at_risk = np.minimum(self.room[shared], rival.takes[shared])
-            pods = min(rival.pods, rival.most_on(shared, at_risk))
+        for other, shared in self.overlapping.items():
+            at_risk = np.minimum(self.room[shared], other.takes[shared])
+            pods = min(other.pods, other.most_on(shared, at_risk))
             lost += pods
             lost_by_group += np.bincount(self.groups[shared], at_risk, len(self.left)).clip(max=pods)
         # Where storage runs out before room does, the room that is lost costs nothing.
@@ -72,13 +72,14 @@ class _Reach:
 
 
 def sure_replicas(replicas: Iterable[Sequence[tuple[Fit, int]]], wanted: int, *, in_order: bool) -> int:
-    """Of these replicas, each some pods and their counts, how many from the first on cannot strand each other.
+    """How many of these replicas, from the first on, cannot take the room that another of them needs.
 
-    Whether they have room at all is for placing them to show. `wanted` is the number of pods in all.
+    A replica is its kinds of pod, each with a count. Free room is checked later, when they are placed.
+    `wanted` is the number of pods in all.
     If they are made `in_order`, a pod can lose its room only to those before it.
     """
-    known: dict[Fit, _Reach] = {}
-    reaches: dict[object, _Reach] = {}
+    known: dict[Fit, _PodsOnSameNodes] = {}
+    by_nodes: dict[object, _PodsOnSameNodes] = {}
     sure = compared = 0
     for replica, run in groupby(replicas):
         for fit, _ in replica:
@@ -87,35 +88,35 @@ def sure_replicas(replicas: Iterable[Sequence[tuple[Fit, int]]], wanted: int, *,
             if fit not in known:
                 nodes = allowed_nodes(fit.node_state, fit.pod, [r for r in fit.rules if not (r.constraint or r.room)])
                 key = nodes.tobytes(), len(claims_of(fit.node_state, fit.pod).unbound)
-                if key not in reaches:
-                    new = _reach(fit, nodes, wanted)
-                    if not all(_meet(new, other) for other in reaches.values()):
+                if key not in by_nodes:
+                    new = _pods_on(fit, nodes, wanted)
+                    if not all(_note_overlap(new, other) for other in by_nodes.values()):
                         return sure
-                    reaches[key] = new
-                known[fit] = reaches[key]
+                    by_nodes[key] = new
+                known[fit] = by_nodes[key]
                 # Pods with different volumes, or a leader and its workers: the room of the one that has least.
                 known[fit].room[nodes] = np.minimum(known[fit].room[nodes], _room(fit, nodes, wanted))
                 most = room_on(fit.node_state, fit.pod, fit.rules, nodes).clip(max=wanted)
                 known[fit].takes[nodes] = np.maximum(known[fit].takes[nodes], most)
         added = [(known[fit], pods) for fit, pods in replica]
-        affected = {some for reach, _ in added for some in (reach, *(() if in_order else reach.rivals))}
+        affected = {some for pod_set, _ in added for some in (pod_set, *(() if in_order else pod_set.overlapping))}
         length = len(list(run))
-        count = bisect_left(range(1, length + 1), True, key=partial(_strands, added, affected))
-        for reach, pods in added:
-            reach.pods += count * pods
-        sure, compared = sure + count, compared + sum(len(reach.rivals) for reach in affected)
+        count = bisect_left(range(1, length + 1), True, key=partial(_may_lack_room, added, affected))
+        for pod_set, pods in added:
+            pod_set.pods += count * pods
+        sure, compared = sure + count, compared + sum(len(pod_set.overlapping) for pod_set in affected)
         if count < length or compared > _COMPARISONS:
             break
     return sure
 
 
-def _strands(replica: list[tuple[_Reach, int]], affected: set[_Reach], count: int) -> bool:
+def _may_lack_room(replica: list[tuple[_PodsOnSameNodes, int]], affected: set[_PodsOnSameNodes], count: int) -> bool:
     """Whether so many more such replicas could leave a pod without room."""
-    for reach, pods in replica:
-        reach.pods += count * pods
-    safe = all(reach.is_safe() for reach in affected)
-    for reach, pods in replica:
-        reach.pods -= count * pods
+    for pod_set, pods in replica:
+        pod_set.pods += count * pods
+    safe = all(pod_set.is_safe() for pod_set in affected)
+    for pod_set, pods in replica:
+        pod_set.pods -= count * pods
     return not safe
 
 
@@ -129,7 +130,7 @@ def _room(fit: Fit, nodes: Positions, wanted: int) -> NDArray[np.int64]:
     return room.clip(max=wanted)
 
 
-def _reach(fit: Fit, nodes: Positions, wanted: int) -> _Reach:
+def _pods_on(fit: Fit, nodes: Positions, wanted: int) -> _PodsOnSameNodes:
     node_state, pod = fit.node_state, fit.pod
     mask = np.isin(node_state.index.everywhere, nodes)
     constraints = [rule.constraint for rule in fit.rules if rule.constraint]
@@ -153,14 +154,14 @@ def _reach(fit: Fit, nodes: Positions, wanted: int) -> _Reach:
     # A spread lets pods into their one domain as other pinned pods fill theirs, which placing them shows.
     spreads = any(isinstance(c, EvenSpread) for c in wide)
     forced = one_domain and not any(isinstance(c, SelfAffinity) for c in wide)
-    return _Reach(
+    return _PodsOnSameNodes(
         nodes,
         mask * wanted,
         np.zeros(len(mask), dtype=np.int64),
         int.from_bytes(np.packbits(mask).tobytes()),
         groups=groups,
         left=left,
-        mixes=not (wide or immediate or len(supplies) > 1),
+        needs_only_room=not (wide or immediate or len(supplies) > 1),
         stored=min(stored, storage[0] if storage else wanted),
         picks_domain=bool(wide) and not forced,
         most=wanted
@@ -169,12 +170,12 @@ def _reach(fit: Fit, nodes: Positions, wanted: int) -> _Reach:
     )
 
 
-def _meet(new: _Reach, other: _Reach) -> bool:
-    """Whether the two can be judged together."""
+def _note_overlap(new: _PodsOnSameNodes, other: _PodsOnSameNodes) -> bool:
+    """Records the nodes that the two share. False if their effect on each other cannot be worked out."""
     if new.picks_domain or other.picks_domain:
         return False
-    if not new.bits & other.bits:
+    if not new.node_bits & other.node_bits:
         return True
     shared = np.intersect1d(new.nodes, other.nodes, assume_unique=True)
-    new.rivals[other] = other.rivals[new] = shared
-    return new.mixes and other.mixes
+    new.overlapping[other] = other.overlapping[new] = shared
+    return new.needs_only_room and other.needs_only_room

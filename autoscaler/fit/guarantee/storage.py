@@ -7,7 +7,7 @@ import numpy as np
 from autoscaler.fit.check import AntiAffinity, Check, EvenSpread, SelfAffinity
 from autoscaler.fit.filters import node_volume_limits
 from autoscaler.fit.filters.volume_binding import possible_domains
-from autoscaler.fit.guarantee.count import allowed_nodes, guaranteed_count, order_is_moot, room_on
+from autoscaler.fit.guarantee.count import allowed_nodes, guaranteed_count, room_on, same_count_in_any_order
 from autoscaler.fit.guarantee.worst_case import Amounts
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
@@ -21,7 +21,7 @@ from autoscaler.model.reasons import Reason
 
 Limit = tuple[int, Reason]
 _DEPENDS = "whether one more gets its volume depends on which nodes the scheduler picks"
-_HALF_MADE = "one more could get only some of its volumes, which would tie it to nodes that have no storage left"
+_PARTIAL_STORAGE = "one more could get only some of its volumes, which would tie it to nodes that have no storage left"
 _IMMEDIATE = (
     "its volumes are made before its pods have nodes, and one more could be made where there is no room; "
     "use a StorageClass with volumeBindingMode: WaitForFirstConsumer"
@@ -29,16 +29,22 @@ _IMMEDIATE = (
 
 
 def storage_limit(node_state: NodeState, pod: Pod, rules: Sequence[Check], wanted: int) -> Limit | None:
-    """A count below `wanted`. None if all are sure, or if every choice gives the count at which `Fit.place` stops."""
+    """How many pods get their volumes whichever nodes the scheduler picks, and why no more.
+
+    None if all that are `wanted` do, or if every choice gives the count at which `Fit.place` stops.
+    """
     if not pod.shape.has_volumes or not (claims := claims_of(node_state, pod).unbound):
         return None
-    limits = [*_shared(node_state, pod, claims), *_immediate(node_state, pod, rules, claims, wanted)]
+    limits = [
+        *_shared_claim_limits(node_state, pod, claims),
+        *_immediate_binding_limits(node_state, pod, rules, claims, wanted),
+    ]
     supplies = node_state.shared(Bindings).by_class([unbound for unbound in claims if not unbound.name])
     if any(supply.limited for supply in supplies):
         with node_state.undo.trial():
             # The scheduler has yet to place the job's waiting workers too, and may put them elsewhere.
             waiting = _take_off_waiting(node_state, pod)
-            scarce = _scarce(node_state, pod, rules, supplies, wanted + waiting, len(claims) > 1)
+            scarce = _scarce_storage_limits(node_state, pod, rules, supplies, wanted + waiting, len(claims) > 1)
             if least := min(scarce, default=None):
                 count, message = least
                 limits.append((max(count - waiting, 0), Reason("volume", message)))
@@ -53,7 +59,7 @@ def limited_classes(node_state: NodeState, pod: Pod) -> set[str]:
     return {found.metadata.name for found in classes if node_state.shared(Bindings).supply(found).limited}
 
 
-def _shared(node_state: NodeState, pod: Pod, claims: list[Unbound]) -> Iterator[Limit]:
+def _shared_claim_limits(node_state: NodeState, pod: Pod, claims: list[Unbound]) -> Iterator[Limit]:
     for unbound in claims:
         domains = node_state.shared(Classes).domains(unbound.storage_class.driver)
         if unbound.name and (domains is None or domains.any() or unbound.selected_node):
@@ -62,7 +68,7 @@ def _shared(node_state: NodeState, pod: Pod, claims: list[Unbound]) -> Iterator[
             yield int(first), Reason("volume", message)
 
 
-def _immediate(
+def _immediate_binding_limits(
     node_state: NodeState, pod: Pod, rules: Sequence[Check], claims: list[Unbound], wanted: int
 ) -> Iterator[Limit]:
     """Every new volume may be made in the same domain, whichever has least room."""
@@ -109,7 +115,7 @@ def _take_off_waiting(node_state: NodeState, pod: Pod) -> int:
     return sum(max(count, 0) for _, count in net.values())
 
 
-def _scarce(
+def _scarce_storage_limits(
     node_state: NodeState,
     pod: Pod,
     rules: Sequence[Check],
@@ -117,7 +123,7 @@ def _scarce(
     wanted: int,
     several: bool,
 ) -> Iterator[tuple[int, str]]:
-    """No storage runs out before the smallest does, so that many are sure where the order matters."""
+    """Limits from storage that can run out. Where the order of placing matters, the smallest supply is the limit."""
     nodes = allowed_nodes(node_state, pod, [rule for rule in rules if not (rule.constraint or rule.room)])
     room = room_on(node_state, pod, node_volume_limits.checks(node_state, pod), nodes).clip(max=wanted)
     for rule in rules:
@@ -130,40 +136,42 @@ def _scarce(
             continue
         requests, groups = tuple(request for _, request in claims), supply.group_of[nodes]
         left = supply.room(requests, nodes)
-        overlap = supply.contested(requests, nodes)
+        overlap = supply.shared_between_groups(requests, nodes)
         demand = wanted if overlap else np.bincount(groups, room)[groups].clip(max=wanted)
         if several and supply.has_capacity:
             # The scheduler weighs each claim alone, so it also picks nodes that have storage for only some.
             short = (left < demand) & (supply.room(requests[-1:], nodes) > 0)
             if short.any():
-                yield int(left[short].min()), _HALF_MADE
+                yield int(left[short].min()), _PARTIAL_STORAGE
         if (short := (left > 0) & (left < demand)).any():
             if overlap:
                 alone = len(requests) == len(supplies) == 1 and not any(rule.constraint for rule in rules)
-                own = _without(overlap, supply, requests, nodes, room) if alone else 0
+                own = _count_without_shared(overlap, supply, requests, nodes, room) if alone else 0
                 yield max(int(left[short].min()), own), _DEPENDS
             elif len(np.unique(groups[short])) < short.sum():  # What one node alone reaches is part of its room.
                 shared.append((np.where(short, groups, len(supply.groups) + nodes), int(left[short].min())))
-    if len(shared) > 1 or (shared and not _one_count(rules, shared[0][0], nodes)):
+    if len(shared) > 1 or (shared and not _groups_nest(rules, shared[0][0], nodes)):
         yield min(least for _, least in shared), _DEPENDS
 
 
-def _without(contested: Taken, supply: Supply, requests: tuple[Request, ...], nodes: Positions, room: Amounts) -> int:
+def _count_without_shared(
+    shared: Taken, supply: Supply, requests: tuple[Request, ...], nodes: Positions, room: Amounts
+) -> int:
     """How many pods the nodes take from the storage that no other group of nodes can reach."""
-    supply.change(contested, -1)
+    supply.change(shared, -1)
     left = supply.room(requests, nodes)
-    supply.change(contested, +1)
+    supply.change(shared, +1)
     _, first, groups = np.unique(supply.group_of[nodes], return_index=True, return_inverse=True)
     return int(np.minimum(np.bincount(groups, room), left[first]).sum())
 
 
-def _one_count(rules: Sequence[Check], groups: Positions, nodes: Positions) -> bool:
+def _groups_nest(rules: Sequence[Check], groups: Positions, nodes: Positions) -> bool:
     """Whether the groups of nodes that share storage nest with the domains of the pod's other rules."""
     apart = [rule.constraint.topology for rule in rules if isinstance(rule.constraint, AntiAffinity)]
     spreads = [rule.constraint for rule in rules if isinstance(rule.constraint, EvenSpread)]
     return (
         not any(isinstance(rule.constraint, SelfAffinity) for rule in rules)
-        and order_is_moot(apart, spreads)
+        and same_count_in_any_order(apart, spreads)
         and all(nested(groups, t.domain_of[nodes]) or nested(t.domain_of[nodes], groups) for t in apart)
         and all(nested(groups, spread.topology.domain_of[nodes]) for spread in spreads)
     )

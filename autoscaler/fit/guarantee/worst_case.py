@@ -83,7 +83,7 @@ class Choices(NamedTuple):
 
 
 def fewest(choices: Choices, wanted: int, budget: Budget) -> int:
-    """Any figure of `wanted` or more only says that all of those are sure."""
+    """The fewest pods that the scheduler places before no node is feasible. A result of `wanted` or more means all."""
     if not choices.feasible().any():
         return 0
     choices = _without_apart(choices)
@@ -102,7 +102,7 @@ def fewest(choices: Choices, wanted: int, budget: Budget) -> int:
 
 
 def fewest_together(choices: Choices, group_of: Positions, wanted: int, budget: Budget) -> int:
-    """The same where the first pod picks one group of nodes for all."""
+    """Like `fewest`, for pods whose affinity keeps them all in the group of nodes that the first one lands in."""
     groups = np.unique(group_of[choices.feasible()])
     if not len(groups):
         return 0

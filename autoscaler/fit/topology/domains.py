@@ -64,7 +64,7 @@ def _known(node_state: NodeState) -> dict[str, Topology]:
 
 
 class PodsByNode:
-    """Some of the pods on the nodes. Readers catch up when asked, so their number adds nothing to a move."""
+    """How many of some set of pods each node has. Counts by domain are updated only when they are next read."""
 
     def __init__(self) -> None:
         self.on: dict[int, int] = {}

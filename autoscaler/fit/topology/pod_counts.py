@@ -56,7 +56,7 @@ class PodCounts:
                     group.add(node, count)
         return self._groups[selection]
 
-    def either_way(self, selection: Selection) -> list[PodsByNode]:
+    def with_and_without_moving_pods(self, selection: Selection) -> list[PodsByNode]:
         """The group with and, if it has any, without the pods that are on their way in or out.
 
         A rule that other pods can satisfy must hold for both.

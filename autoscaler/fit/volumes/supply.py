@@ -42,7 +42,7 @@ class Request:
 
 
 class StorageNodeGroup(NamedTuple):
-    """What some nodes reach, and all reach alike."""
+    """The volumes and capacity that every node of one group can reach."""
 
     volumes: list[StorageSource]
     """Smallest first."""
@@ -111,7 +111,7 @@ class Supply:
             room[number] = min(self._group_room(self.groups[number], requests), UNLIMITED)
         return room[self.group_of[at]]
 
-    def contested(self, requests: tuple[Request, ...], nodes: Positions) -> Taken:
+    def shared_between_groups(self, requests: tuple[Request, ...], nodes: Positions) -> Taken:
         """What is left of the sources for which some of these nodes compete that differ in what they reach."""
         present = set(self.group_of[nodes].tolist())
         suitable = set().union(*(request.volumes for request in requests))
@@ -119,7 +119,7 @@ class Supply:
         sources = {s for group in groups for s in (*group.capacities, *suitable.intersection(group.volumes))}
         return [(s, s.left) for s in sources if s.left > 0 and len(present.intersection(s.groups)) > 1]
 
-    def seems_to_hold(self, request: Request, nodes: Positions) -> Mask:
+    def has_reported_capacity(self, request: Request, nodes: Positions) -> Mask:
         """Where the scheduler would ask for a new volume, by the capacity as it is now."""
         holds = [
             any((c.left if c.largest is None else c.largest) >= request.size for c in group.capacities)
