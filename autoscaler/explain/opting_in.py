@@ -18,8 +18,6 @@ from autoscaler.workloads.hints import elastic_parts
 
 _NOT_ITS_OWN = ("hpa", "owned")
 """Another object decides the size of these, and most are services."""
-_PASSING = ("held", "paused", "rollout", "stalled", "unread")
-"""Skips that end with no change to the job, so it is worth opting in now."""
 
 
 class AssumedJob(msgspec.Struct, frozen=True):
@@ -32,7 +30,7 @@ class AssumedJob(msgspec.Struct, frozen=True):
     """How many it would gain. Negative if it would give way."""
     gpus: int
     command: str | None
-    """For a POSIX shell. Null if the job would be skipped until it is changed, or comes from --with."""
+    """For a POSIX shell. Null if the job would be skipped, or comes from --with."""
 
 
 class OptIn(msgspec.Struct, frozen=True):
@@ -59,7 +57,8 @@ def plan_opted_in(
         parts.get(job.key.workload, []).append(job)
     jobs = [_assumed(workload, parts[workload.key], kubectl_flags) for workload in assumed]
     jobs.sort(key=lambda job: (-job.gpus, -job.workers, job.namespace, job.name, job.kind))
-    if proposed := sorted(f"{w.namespace}/{w.name}" for w in assumed if w.proposed):
+    resizable = [w for w in assumed if any(job.action != "skip" for job in parts[w.key])]
+    if proposed := sorted(f"{w.namespace}/{w.name}" for w in resizable if w.proposed):
         plan = replace(
             plan, hints=[*plan.hints, f'for {listed(proposed)}, put {PREFIX}enabled: "true" in the manifest']
         )
@@ -73,7 +72,7 @@ def _opt_in(cluster: Cluster, settings: Settings) -> list[Workload]:
         if kind and (not settings.namespaces or workload.namespace in settings.namespaces):
             options = options_of(workload, settings)
             undecided = not options.opted_in and options.enabled is None
-            if undecided and elastic_parts(kind, workload, kind.children(workload, cluster)):
+            if undecided and elastic_parts(kind, workload, kind.children(workload, cluster), options):
                 found.append(workload)
     for workload in found:
         cluster.add(annotated(workload, {"enabled": "true"}))
@@ -87,7 +86,7 @@ def _opt_in(cluster: Cluster, settings: Settings) -> list[Workload]:
 
 def _assumed(workload: Workload, parts: list[JobPlan], kubectl_flags: Sequence[str]) -> AssumedJob:
     resource, command = workload.resource, None
-    if not workload.proposed and any(job.action != "skip" or job.reason in _PASSING for job in parts):
+    if not workload.proposed and any(job.action != "skip" for job in parts):
         # With its group, since two kinds are called Job. No word begins with the job's own text, so none is a flag.
         name = f"{resource.plural}.{resource.group}/{workload.name}"
         words = ["annotate", name, f"--namespace={workload.namespace}", f"{PREFIX}enabled=true"]

@@ -1,11 +1,11 @@
-"""The sizes that a job may be given: what it asks for, within what its kind and its launcher allow."""
+"""The sizes that a job may be given: what it asks for, within what its kind, its launcher and its batch allow."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from autoscaler.model.reasons import Reason
 from autoscaler.workloads.annotations.options import PREFIX, JobOptions
-from autoscaler.workloads.part import Limit
+from autoscaler.workloads.part import Finding, Limit
 
 
 class Bounds(NamedTuple):
@@ -14,10 +14,10 @@ class Bounds(NamedTuple):
     sizes: Sequence[int] = ()
     source: str = ""
     warnings: tuple[str, ...] = ()
-    skip: Reason | None = None
+    finding: Finding | None = None
 
 
-def bounds(options: JobOptions, limits: Sequence[Limit]) -> Bounds:
+def bounds(options: JobOptions, limits: Sequence[Limit], submitted: int) -> Bounds:
     low, high = options.min_replicas or 1, options.max_replicas
     if high is not None and low > high:
         return _bad(f"{PREFIX}min-replicas ({low}) is above {PREFIX}max-replicas ({high})")
@@ -26,11 +26,11 @@ def bounds(options: JobOptions, limits: Sequence[Limit]) -> Bounds:
     asked = high
     sources = [] if high is None else ["the jobs rule" if options.from_rule else "annotations"]
     if high is None and not any(limit.is_range and limit.high is not None for limit in limits):
-        return Bounds(skip=Reason("no-bounds", f"it has no maximum of its own; set {PREFIX}max-replicas"))
+        return Bounds(finding=Finding("no-bounds", "it has no maximum of its own", f"set {PREFIX}max-replicas"))
 
-    warnings = []
+    warnings, narrowing = [], []
     for limit in limits:
-        narrowed = False
+        narrowed = limit.only is not None
         if limit.low is not None and limit.low > low:
             low, narrowed = limit.low, True
             if options.min_replicas is not None:
@@ -40,20 +40,31 @@ def bounds(options: JobOptions, limits: Sequence[Limit]) -> Bounds:
             if asked is not None and limit.is_range:
                 warnings.append(f"its maximum is {high}, not {asked}, because of {limit.source}")
         if narrowed:
-            sources.append(limit.source)
+            narrowing.append(limit)
     assert high is not None
+    # A later limit may have taken the place of an earlier one, such as the cap on Indexed Jobs.
+    sources += [limit.source for limit in narrowing if limit.only is not None or low == limit.low or high == limit.high]
     source = " and ".join(sources)
     if low > high:
-        message = f"its minimum ({low}) is above its maximum ({high}), going by {source}; make them agree"
-        return Bounds(skip=Reason("no-bounds", message), warnings=(message,))
+        message = f"its minimum ({low}) is above its maximum ({high}), going by {source}"
+        return Bounds(
+            warnings=(f"{message}; make them agree",), finding=Finding("no-bounds", message, "make them agree")
+        )
 
     sizes: Sequence[int] = range(low + -low % options.step, high + 1, options.step)
     if options.sizes:
         sizes = tuple(size for size in options.sizes if size in sizes)
     if not sizes:
         return _bad(f"{PREFIX}{'sizes' if options.sizes else 'step'} allows no size from {low} to {high}")
+    for limit in limits:
+        if limit.only is not None and not (sizes := tuple(size for size in limit.only if size in sizes)):
+            message = f"no size that it may have from {low} to {high} suits {limit.source}"
+            return Bounds(finding=Finding("not-elastic", message, "change that, or its bounds"))
+    stated = options.min_replicas is not None or any(limit.states_minimum for limit in limits)
+    if not stated and (below := min(bisect_left(sizes, submitted), len(sizes) - 1)):
+        sizes, source = sizes[below:], f"{source} and its submitted size"
     return Bounds(sizes, source, tuple(warnings))
 
 
 def _bad(message: str) -> Bounds:
-    return Bounds(warnings=(message,), skip=Reason("bad-annotation", message))
+    return Bounds(finding=Finding("bad-annotation", message, ""))

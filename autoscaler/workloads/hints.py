@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterator
 
+from autoscaler.model.kube.admission import PAUSED
 from autoscaler.model.kube.workload import Workload
 from autoscaler.workloads.annotations.options import PREFIX, JobOptions, meant_for_us
+from autoscaler.workloads.assessment import Assessment, assess, failures_left
 from autoscaler.workloads.fields.paths import get
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.launchers.command import launch_of
 from autoscaler.workloads.launchers.hazards import launcher_limit
-from autoscaler.workloads.other_controllers import other_controller
-from autoscaler.workloads.part import Limit, Part
+from autoscaler.workloads.other_controllers import other_controllers
+from autoscaler.workloads.part import Part
 
 _NAMED = 3
 _NEVER_FINISH = ("Deployment", "StatefulSet", "LeaderWorkerSet")
@@ -19,25 +21,30 @@ _SERVING_WORD = re.compile(r"(?<![a-z])(?:k?serve|server|serving|inference|predi
 _ROLE_LABELS = ("app.kubernetes.io/component", "ray.io/originated-from-crd")
 
 
-def elastic_parts(kind: Kind, workload: Workload, children: tuple[Workload, ...]) -> list[Part]:
-    """Those that state a range of sizes of their own. A service has none."""
+def elastic_parts(
+    kind: Kind, workload: Workload, children: tuple[Workload, ...], options: JobOptions
+) -> list[Assessment]:
+    """What each part that shows an elastic range of its own would get if it opted in. A service has none."""
     # Most of a cluster's Deployments and Jobs end here, unread.
     if kind.validated and not launch_of(get(workload.body, kind.spec.template)):
         return []
-    parts = kind.parts(workload, children, ())
-    found = [part for part in parts if part.running and _has_range(part)]
-    return [] if not found or sign_of_service(kind, workload, parts) else found
-
-
-def looks_elastic(kind: Kind, workload: Workload, children: tuple[Workload, ...]) -> bool:
-    """Whether it states a range of sizes of its own, and could be resized if it opted in."""
-    parts = elastic_parts(kind, workload, children)
-    return any(not part.skip and not other_controller(kind, part.workload, "", False) for part in parts)
+    parts = kind.parts(workload, children, options.parts)
+    ranged = [part for part in parts if part.running and not part.skip and _has_range(part)]
+    if not ranged or sign_of_service(kind, workload, parts):
+        return []
+    found = []
+    for part in ranged:
+        assessed = assess(kind, part, options)
+        others = (*other_controllers(kind, part.workload, "", False), *failures_left(part, [], []))
+        findings = [f for f in (*assessed.findings, *others) if not (f.code == "unsafe" and options.allow_unsafe)]
+        if not any(finding.code in ("unproven", "hpa", "owned", "ray-autoscaler") for finding in findings):
+            found.append(assessed._replace(findings=tuple(findings)))
+    return found
 
 
 def _has_range(part: Part) -> bool:
     limits = (*part.limits, launcher_limit(part))
-    return any(isinstance(limit, Limit) and limit.is_range and (limit.high or 0) > (limit.low or 1) for limit in limits)
+    return any(limit and limit.is_range and (limit.high or 0) > (limit.low or 1) for limit in limits)
 
 
 def sign_of_service(kind: Kind, workload: Workload, parts: list[Part]) -> str | None:
@@ -66,7 +73,8 @@ def misplaced(kind: Kind, workload: Workload, *, opted_in: bool) -> Iterator[str
     for path in (kind.spec.template, *kind.other_templates):
         for entry in kind.part_names(body):
             for key in get(body, f"{path}.metadata.annotations", entry) or ():
-                if (meant := key if key.startswith(PREFIX) else meant_for_us(key)) and meant not in own:
+                meant = key if key.startswith(PREFIX) else meant_for_us(key)
+                if meant and key != PAUSED and meant not in own:
                     yield f"{key[:100]} is ignored on its pod template; put {meant[:100]} on the {name} itself"
     # A jobs rule may well select on such a label.
     for key in () if opted_in else body["metadata"].get("labels", ()):
@@ -75,21 +83,27 @@ def misplaced(kind: Kind, workload: Workload, *, opted_in: bool) -> Iterator[str
 
 
 def hints(
-    elastic: list[Workload], misannotated: list[tuple[Workload, JobOptions]], ignored: list[tuple[Workload, str]]
+    elastic: list[tuple[Workload, bool]],
+    misannotated: list[tuple[Workload, JobOptions]],
+    ignored: list[tuple[Workload, str]],
 ) -> list[str]:
+    """With each of `elastic` is whether opting in is all that it needs."""
     lacking = [
-        f"{_name(workload)} has not opted in: " + next(iter(options.unknown), f"it needs {PREFIX}max-replicas too")
+        f"{_name(workload)} has not opted in: "
+        + next(iter(options.errors + options.unknown), f"it needs {PREFIX}max-replicas too")
         for workload, options in misannotated
     ]
     lines = _first(lacking, f"have {PREFIX} annotations, and have not opted in")
     lines += _first([f"{_name(workload)}: {text}" for workload, text in ignored], "have settings that are ignored")
-    if names := sorted(map(_name, elastic)):
-        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
-        verbs = "looks elastic and has" if len(names) == 1 else "look elastic and have"
-        lines.append(
-            f'{", ".join(names[:_NAMED])}{more} {verbs} not opted in; add {PREFIX}enabled: "true". '
-            "`autoscale plan --assume-opted-in` shows what that would gain"
-        )
+    advice = {
+        True: f'add {PREFIX}enabled: "true". `autoscale plan --assume-opted-in` shows what that would gain',
+        False: "that alone would not do. `autoscale plan --assume-opted-in` shows what else has to change",
+    }
+    for ready, text in advice.items():
+        if names := sorted(_name(workload) for workload, is_ready in elastic if is_ready == ready):
+            more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+            verbs = "looks elastic and has" if len(names) == 1 else "look elastic and have"
+            lines.append(f"{', '.join(names[:_NAMED])}{more} {verbs} not opted in; {text}")
     return lines
 
 

@@ -6,24 +6,24 @@ from operator import attrgetter
 from typing import Any
 
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.admission import PAUSED
+from autoscaler.model.kube.pods.pod import Pod, marks_in
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
-from autoscaler.workloads.annotations.options import ANNOTATIONS, LAST_RESIZE, PREFIX, JobOptions, complaint, options_of
+from autoscaler.workloads.annotations.options import PREFIX, JobOptions, options_of
 from autoscaler.workloads.annotations.recorded import read_recorded
-from autoscaler.workloads.bounds import Bounds, bounds
+from autoscaler.workloads.assessment import Assessment, assess, failures_left, skip_for
 from autoscaler.workloads.by_hand import resized_by_hand
 from autoscaler.workloads.catalog import Catalog
-from autoscaler.workloads.deadline import deadline_of
 from autoscaler.workloads.fields.metadata import controller_of
-from autoscaler.workloads.hints import hints, looks_elastic, misplaced
+from autoscaler.workloads.fields.paths import get
+from autoscaler.workloads.hints import elastic_parts, hints, misplaced
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.launchers.hazards import hazards, launcher_limit
-from autoscaler.workloads.other_controllers import OtherControllers, other_controller, place_in_kueue
-from autoscaler.workloads.part import Limit, Objects, Part
+from autoscaler.workloads.other_controllers import OtherControllers, other_controllers, place_in_kueue
+from autoscaler.workloads.part import Objects, Part
 from autoscaler.workloads.pods.finder import PodFinder
 
 _NOT_MANAGED = Reason("not-opted-in", "it has not opted in")
@@ -42,8 +42,9 @@ class _Reading:
     kind: Kind
     options: JobOptions
     managed: bool
-    parts: list[tuple[Part, Bounds]]
-    looks_elastic: bool
+    parts: list[tuple[Part, Assessment]]
+    elastic: list[Assessment]
+    """Of a workload that has not opted in, the parts that have a range of their own."""
     ignored: str | None
     """The first of its settings that is misspelt or misplaced."""
     resizable: frozenset[str]
@@ -82,8 +83,8 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
                 or reading.options.sizes
             ):
                 misannotated.append((workload, reading.options))
-            elif reading.looks_elastic:
-                elastic.append(workload)
+            elif reading.elastic:
+                elastic.append((workload, any(not found.findings for found in reading.elastic)))
 
     # A job's child objects, such as a JobSet's Jobs, would count the same pods again.
     parents = {(w.namespace, w.resource.kind, w.name) for w, _ in listed}
@@ -114,13 +115,13 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
             current = [_with_succeeded(reading.kind, part, ended) for part, ended in zip(parts, done, strict=True)]
             each = zip(current, pods, strays, failed, strict=True)
             reading.jobs = tuple(
-                _job(workload, reading, part, limits, found, hpa, queued, stray, crashed)
-                for (_, limits), (part, found, stray, crashed) in zip(reading.parts, each, strict=True)
+                _job(workload, reading, part, assessed, found, hpa, queued, stray, crashed)
+                for (_, assessed), (part, found, stray, crashed) in zip(reading.parts, each, strict=True)
             )
             reading.inputs = inputs
         jobs += reading.jobs
     jobs.sort(key=attrgetter("key"))
-    return jobs, hints([w for w in elastic if not controllers.hpa(w)], misannotated, ignored)
+    return jobs, hints([found for found in elastic if not controllers.hpa(found[0])], misannotated, ignored)
 
 
 def _read(
@@ -136,38 +137,19 @@ def _read(
     parts = []
     if managed or workload.proposed:
         parts = [
-            (part, _assess(part, options) if managed else Bounds())
+            (part, assess(kind, part, options) if managed else Assessment())
             for part in kind.parts(workload, children, options.parts if managed else None)
         ]
-    elastic = not options.opted_in and looks_elastic(kind, workload, children)
+    elastic = [] if options.opted_in else elastic_parts(kind, workload, children, options)
     ignored = next(misplaced(kind, workload, opted_in=options.opted_in), None)
     return _Reading(settings, children, kind, options, managed, parts, elastic, ignored, resizable)
-
-
-def _assess(part: Part, options: JobOptions) -> Bounds:
-    """Its sizes. What turns up on the way is noted on the part."""
-    errors = options.errors
-    if (stamp := part.body["metadata"].get("annotations", {}).get(LAST_RESIZE)) is not None:
-        try:
-            part.last_resize = ANNOTATIONS["last-resize"](stamp)
-        except ValueError as error:
-            errors += (complaint(LAST_RESIZE, error),)
-    if errors:
-        return Bounds(warnings=errors, skip=Reason("bad-annotation", "; ".join(errors)))
-    limit = launcher_limit(part) if part.templates else None
-    if isinstance(limit, Reason):
-        part.refuse(*limit)
-    found = bounds(options, [*part.limits, limit] if isinstance(limit, Limit) else part.limits)
-    if found.sizes and not part.skip:
-        part.hazards += hazards(part, found.sizes)
-    return found
 
 
 def _job(
     workload: Workload,
     reading: _Reading,
     part: Part,
-    limits: Bounds,
+    assessed: Assessment,
     pods: list[list[Pod]],
     hpa: str,
     queued: bool,
@@ -176,7 +158,7 @@ def _job(
 ) -> Job:
     kind, options, settings = reading.kind, reading.options, reading.settings
     live: dict[str, Any] = {"templates": part.templates}
-    in_pods = stray
+    in_pods, workers = stray, list[Pod]()
     if pods and not stray:
         workers, *fixed = (kind.live(part, found) for found in pods)
         live["replicas"], live["surplus"] = kind.rank(part, workers)
@@ -190,20 +172,18 @@ def _job(
         live["fixed_pods"], live["fixed_due"] = tuple(pod for found in fixed for pod in found), tuple(due)
         in_pods = kind.check_pods(part, workers)
 
-    if not reading.managed:
-        skip: Reason | None = _NOT_MANAGED
-    elif not part.running:
-        skip = part.skip
-    else:
-        paused = (_PAUSED_BY_RULE if options.paused_by_rule else _PAUSED) if options.paused else None
-        controlled = other_controller(kind, part.workload, hpa, queued, reading.resizable)
-        skip = paused or part.skip or limits.skip or controlled or _unsafe(part, options) or in_pods
-    # What makes it unsafe is among them, so that a gate on warnings trips too.
-    warnings = (
-        [*options.unknown, *options.overruled, *limits.warnings, *(h.message for h in part.hazards)]
-        if part.running
-        else []
-    )
+    skip: Reason | None = part.skip if reading.managed else _NOT_MANAGED
+    warnings: list[str] = []
+    if reading.managed and part.running:
+        findings = [
+            *other_controllers(kind, part.workload, hpa, queued, reading.resizable),
+            *assessed.findings,
+            *failures_left(part, workers, failed),
+        ]
+        paused = _paused(kind, part, options, [*workers, *live.get("fixed_pods", ())])
+        skip = paused or part.skip or skip_for(findings, options) or in_pods
+        # These are warnings too, so that they show under allow-unsafe, and so that a gate on warnings trips.
+        warnings = [*assessed.warnings, *(str(f) for f in findings if f.code in ("unsafe", "bad-annotation"))]
     if skip and skip.code == "invalid":
         warnings.append("it is skipped as invalid")
     recorded = read_recorded(part.body["metadata"].get("annotations", {}), kind.listed_as(part))
@@ -212,12 +192,15 @@ def _job(
     return Job(
         key=JobKey(workload.namespace, workload.name, resource.kind, resource.group, kind.listed_as(part)),
         size=part.size,
-        sizes=limits.sizes,
-        bounds_from=limits.source,
+        sizes=assessed.bounds.sizes,
+        bounds_from=assessed.bounds.source,
         own_claims=part.own_claims,
         picks_pods=kind.picks_pods,
         skip=skip,
         no_growth=part.no_growth,
+        unconfirmed=assessed.unconfirmed,
+        vouched=options.allow_unsafe,
+        submitted=assessed.submitted if reading.managed else part.size,
         opted_in=reading.managed,
         cooldown=settings.cooldown if options.cooldown is None else options.cooldown,
         last_resize=part.last_resize,
@@ -226,7 +209,7 @@ def _job(
         observed_throughput=recorded.observed_throughput,
         restart_cost=next(cost for cost in costs if cost is not None),
         finishes_at=recorded.finishes_at,
-        deadline=deadline_of(part),
+        deadline=part.deadline,
         hold_until=options.hold_until,
         by_hand=resized_by_hand(part),
         record=recorded.record,
@@ -245,11 +228,20 @@ def _with_succeeded(kind: Kind, part: Part, succeeded: list[Pod]) -> Part:
     return part
 
 
-def _unsafe(part: Part, options: JobOptions) -> Reason | None:
-    fatal = [hazard.message for hazard in part.hazards if hazard.fatal]
-    if not fatal or options.allow_unsafe:
-        return None
-    return Reason("unsafe", f'{". Also, ".join(fatal)}. To resize it as it is, set {PREFIX}allow-unsafe: "true"')
+def _paused(kind: Kind, part: Part, options: JobOptions, pods: list[Pod]) -> Reason | None:
+    if options.paused:
+        return _PAUSED_BY_RULE if options.paused_by_rule else _PAUSED
+    template = get(part.body, f"{kind.spec.template}.metadata.annotations", part.entry) or {}
+    marks = {*marks_in(template), *(mark for pod in pods for mark in pod.marks)}
+    if PAUSED in marks:
+        return Reason("paused", f"its pods have {PAUSED}; remove that from them and their template to have it managed")
+    if marks and options.only_by_rule:
+        return Reason(
+            "paused",
+            f"its pods ask to be left running, with {min(marks)}, and only a jobs rule opted it in; "
+            f'its owner can agree to resizes with {PREFIX}enabled: "true"',
+        )
+    return None
 
 
 def _created(workload: Workload) -> float | None:

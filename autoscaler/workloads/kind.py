@@ -14,7 +14,7 @@ from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Reason
-from autoscaler.workloads.fields.kept import kept_fields
+from autoscaler.workloads.fields.kept import kept_fields, says
 from autoscaler.workloads.fields.metadata import trim_metadata
 from autoscaler.workloads.fields.paths import (
     Body,
@@ -30,10 +30,12 @@ from autoscaler.workloads.fields.paths import (
     text,
     trim,
 )
-from autoscaler.workloads.fields.status import says
 from autoscaler.workloads.fields.templates import check_template, like_newest, read_template
-from autoscaler.workloads.launchers.of_part import read_launch
-from autoscaler.workloads.part import Fixed, Limit, Objects, Part
+from autoscaler.workloads.launchers.command import has_own_store, launch_of
+from autoscaler.workloads.launchers.known import USE_TORCHRUN
+from autoscaler.workloads.launchers.shell import UNKNOWN
+from autoscaler.workloads.launchers.signs import signs_of
+from autoscaler.workloads.part import Finding, Fixed, Limit, Objects, Part
 from autoscaler.workloads.pods import removal
 
 # Kubernetes supports no more pods in a cluster, and each replica is held in memory.
@@ -68,6 +70,14 @@ class Kind:
     """Kinds that create it and then leave its size alone."""
     kueue: ClassVar[str] = "requeues"
     """What Kueue does on a resize: `requeues` it, allows it if marked `elastic`, or admits each pod: `per-pod`."""
+    unproven: ClassVar[Finding] = Finding(
+        "unproven",
+        "nothing shows that it can run at another size: a shrink could end it or drop work, and a growth could run "
+        "copies of it",
+        f"if its pods train one model, {USE_TORCHRUN}. If a script that cannot be seen does that already, or its pods "
+        "take their work from a queue, set autoscale/resize: in-place. Never set that for pods with fixed shards",
+    )
+    """What is said of a job that shows no ground for a resize."""
 
     def __init__(self, spec: KindSpec) -> None:
         self.spec = spec
@@ -174,16 +184,37 @@ class Kind:
         high = None if high == _NO_MAXIMUM else high
         if low is not None or high is not None:
             fields = [shown(path, entry) for path in (spec.min_replicas, spec.max_replicas) if path]
-            part.limits.append(Limit(fields[0].rpartition(".")[0] if len(fields) > 1 else fields[0], low, high))
+            source = fields[0].rpartition(".")[0] if len(fields) > 1 else fields[0]
+            part.limits.append(Limit(source, low, high, states_minimum=bool(low)))  # A CRD may fill in 0.
         labels = self.labels(spec.pod_labels, body, part.name)
         part.templates = (self.template(body, spec.template, entry, labels),) * width
         part.selector = self.selector(body, entry, labels)
         part.order = spec.removal_order
-        read_launch(part, spec.template, others, partial(self._pods, body), spec_only=type(self) is Kind)
+        self._read_commands(part, others)
         if self.succeeded(body, part.name):
             self.on_success(part)
         if part.size == 0 and not self.may_be_empty:
             part.refuse("suspended", f"{shown(spec.replicas, entry)} is 0; raise it to have the job managed again")
+
+    def _read_commands(self, part: Part, others: Mapping[Entry, str]) -> None:
+        """Its launcher may run in the workers' own pods, or in those of one of the `others`, the fixed parts."""
+        own = get(part.body, self.spec.template, part.entry)
+        fixed = {entry: get(part.body, self.spec.template, entry) for entry in others}
+        runs = {entry: run for entry, template in fixed.items() if (run := launch_of(template))}
+        part.launch, part.signs = launch_of(own), signs_of([own])
+        if part.launch is None:
+            # mpirun and its like run in a pod of their own, and start the workers from there.
+            for entry, run in runs.items():
+                if run.launcher.hosts:
+                    part.launch, part.signs = run.from_one_pod(), signs_of([fixed[entry], own])
+            return
+        alike = [entry for entry, run in runs.items() if run.launcher is part.launch.launcher]
+        part.other_agents = sum(self._pods(part.body, entry) for entry in alike)
+        part.own_store = all(map(has_own_store, [own, *(fixed[entry] for entry in alike)]))
+        if type(self) is Kind and part.launch.launcher.reads_pet and part.launch.get("nnodes") is None:
+            # The operator of a kind that is known only by its KindSpec may set the variables, as Kubeflow's does.
+            unseen = dict.fromkeys(("nnodes", "max-restarts", "rdzv-backend"), UNKNOWN)
+            part.launch = part.launch._replace(variables=unseen | dict(part.launch.variables))
 
     def fixed(self, body: Body, others: Mapping[Entry, str]) -> list[Fixed]:
         spec, fixed = self.spec, []
@@ -323,6 +354,20 @@ class Kind:
     def writes(self, part: Part, target: int, removes: Sequence[str], cluster: Objects) -> list[tuple[Steps, Any]]:
         """The fields that a resize sets."""
         return [(steps(self.spec.replicas, part.entry), target)]
+
+
+class Tasks(Kind):
+    """A kind with a list of parts, of which one is taken for the workers."""
+
+    def workers(self, names: Mapping[Entry, str], chosen: Sequence[str] | None) -> list[Entry]:
+        """Resizing a parameter server or a driver would break the job, so in doubt the user must choose."""
+        found = super().workers(names, chosen)
+        if chosen is None or chosen or len(found) == 1:
+            return found
+        named = [entry for entry in found if names[entry].lower() in ("worker", "workers")]
+        if len(named) != 1:
+            raise Unreadable(f"which of {', '.join(names.values())} are its workers? Name them in autoscale/parts")
+        return named
 
 
 def _named(template: PodTemplate, name: str) -> PodTemplate:

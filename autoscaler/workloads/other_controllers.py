@@ -1,6 +1,6 @@
 """Others who write a job's size, or would undo a resize: an HPA, Kueue, a parent object, a GitOps tool."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -10,7 +10,6 @@ from autoscaler.model.kube.kueue.workload import KueueWorkload
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.workload import Workload
-from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.metadata import (
     ARGO_TRACKING,
     KUEUE_ELASTIC,
@@ -20,6 +19,7 @@ from autoscaler.workloads.fields.metadata import (
 )
 from autoscaler.workloads.fields.paths import Body, get, items, text
 from autoscaler.workloads.kind import Kind
+from autoscaler.workloads.part import Finding
 
 HPA = ApiResource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 KUEUE_WORKLOAD = ApiResource("kueue.x-k8s.io/v1beta2", "Workload", "workloads")
@@ -105,37 +105,38 @@ def has_kueue_gate(kind: Kind, body: Body) -> bool:
     return any(text(gate, "name") == KUEUE_ELASTIC for e in kind.part_names(body) for gate in items(body, path, e))
 
 
-def other_controller(
+def other_controllers(
     kind: Kind, workload: Workload, hpa: str, queued: bool, resizable: Collection[str] = ()
-) -> Reason | None:
+) -> Iterator[Finding]:
     """Why a resize would be undone, or would cost the job its place. `resizable` has the kinds that may opt in."""
     if hpa:
-        return Reason("hpa", f"HorizontalPodAutoscaler {hpa} sets its size; delete that, or leave the job to it")
+        yield Finding("hpa", f"HorizontalPodAutoscaler {hpa} sets its size", "delete that, or leave the job to it")
     parent = controller_of(workload.body)
     if parent and parent.get("kind") not in kind.passive_owners:
         name = f"{text(parent, 'kind')} {text(parent, 'name')}"
         if parent.get("kind") in resizable:
-            return Reason("owned", f"{name} owns it and would undo a resize; mark that object instead")
-        return Reason("owned", f"{name} owns it, and that kind is not resized; create it without an owner")
+            yield Finding("owned", f"{name} owns it and would undo a resize", "mark that object instead")
+        else:
+            yield Finding("owned", f"{name} owns it, and that kind is not resized", "create it without an owner")
     if not in_kueue(workload, queued) or kind.kueue == "per-pod":
-        return None
+        return
+    annotations, outside = workload.body["metadata"].get("annotations", {}), "run it outside Kueue"
     if parent and parent.get("kind") == "RayJob":
-        return Reason("kueue", "Kueue manages its RayJob, and admits no workers beyond those; run it outside Kueue")
-    annotations = workload.body["metadata"].get("annotations", {})
-    if KUEUE_PARTIAL in annotations:
-        return Reason("kueue", f"Kueue chose its size and refuses a change; create it without {KUEUE_PARTIAL}")
-    if kind.kueue != "elastic":
-        return Reason("kueue", f"Kueue manages it, and cannot resize a running {kind.spec.kind}; run it outside Kueue")
-    if annotations.get(KUEUE_ELASTIC) != "true":
-        return Reason("kueue", f'Kueue would stop it and queue it again; create it with {KUEUE_ELASTIC}: "true"')
-    # A manifest that is yet to be applied has not met the webhook.
-    if not workload.proposed and not has_kueue_gate(kind, workload.body):
-        return Reason(
-            "kueue",
-            "Kueue did not take it for elastic, and would stop it and queue it again; "
-            "turn on Kueue's feature gate ElasticJobsViaWorkloadSlices, and create it again",
-        )
-    return None
+        yield Finding("kueue", "Kueue manages its RayJob, and admits no workers beyond those", outside)
+    elif kind.kueue != "elastic":
+        yield Finding("kueue", f"Kueue manages it, and cannot resize a running {kind.spec.kind}", outside)
+    else:
+        if KUEUE_PARTIAL in annotations:
+            yield Finding("kueue", "Kueue chose its size and refuses a change", f"create it without {KUEUE_PARTIAL}")
+        if annotations.get(KUEUE_ELASTIC) != "true":
+            yield Finding("kueue", "Kueue would stop it and queue it again", f'create it with {KUEUE_ELASTIC}: "true"')
+        # A manifest that is yet to be applied has not met the webhook.
+        elif not workload.proposed and not has_kueue_gate(kind, workload.body):
+            yield Finding(
+                "kueue",
+                "Kueue did not take it for elastic, and would stop it and queue it again",
+                "turn on Kueue's feature gate ElasticJobsViaWorkloadSlices, and create it again",
+            )
 
 
 def other_writer(workload: Workload) -> str | None:

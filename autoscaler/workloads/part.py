@@ -1,6 +1,7 @@
 """One resizable part of a workload, as far as the object itself tells: no pods, and no settings."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -11,8 +12,13 @@ from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Code, Reason
-from autoscaler.workloads.fields.paths import Body, Entry, text
+from autoscaler.model.times import parse_time
+from autoscaler.workloads.fields.paths import Body, Entry, get, text
 from autoscaler.workloads.launchers.command import Launch
+from autoscaler.workloads.launchers.signs import TORCHFT, Signs
+
+START_TIME = "status.startTime"
+JOB_DEADLINE, RUN_POLICY_DEADLINE = "spec.activeDeadlineSeconds", "spec.runPolicy.activeDeadlineSeconds"
 
 
 class Objects(Protocol):
@@ -38,14 +44,24 @@ class Limit(NamedTuple):
     high: int | None = None
     is_range: bool = True
     """Whether it states how far the job wants to go, and so can stand in for `max-replicas`."""
+    only: tuple[int, ...] | None = None
+    """The sizes that it allows, ascending, where they are a list."""
+    states_minimum: bool = False
+    """Its owner wrote `low` as the job's minimum, so it can stand in for `min-replicas`."""
 
 
-class Hazard(NamedTuple):
-    """A way in which a resize could harm a job, with what to do about it."""
+class Finding(NamedTuple):
+    """Something that keeps a job from being resized until it is changed."""
 
+    code: Code
     message: str
-    fatal: bool = False
-    """It is known to kill the job, whatever the versions of its programs."""
+    change: str
+    """What to do about it."""
+    in_code: bool = False
+    """The change is to the job's code or image, and not to its manifest alone."""
+
+    def __str__(self) -> str:
+        return f"{self.message}; {self.change}" if self.change else self.message
 
 
 class Fixed(NamedTuple):
@@ -74,6 +90,12 @@ class Part:
     limits: list[Limit] = field(default_factory=list)
     fixed: list[Fixed] = field(default_factory=list)
     launch: Launch | None = None
+    launcher_seen: bool = True
+    """False where `launch` is only what its operator expects it to run."""
+    signs: Signs = field(default_factory=dict)
+    """What its commands show of the training."""
+    elastic_kind: bool = False
+    """Its kind runs at any size, as a Deployment does, unless a launcher ties its pods together."""
     own_store: bool = False
     """Its torchrun makes a new store for its workers in each round."""
     restarts_field: str = ""
@@ -81,15 +103,20 @@ class Part:
     other_agents: int = 0
     """Pods of fixed parts that take one of the launcher's places."""
     backoff_limit: int | None = None
-    """How many failed workers fail the job, where a resize can make workers fail."""
+    """How many failed workers the job survives, where a resize can make workers fail."""
+    backoff_limit_per_index: int | None = None
+    failures: int = 0
+    """Those that its status has counted against `backoff_limit`."""
     running: bool = True
     """False when it has no workers here, and is due none."""
     replenished: bool = True
     """Whether its controller makes up for missing workers."""
     skip: Reason | None = None
+    """A state in which it is left alone, such as being finished."""
     no_growth: Reason | None = None
     last_resize: float | None = None
-    hazards: list[Hazard] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def body(self) -> Body:
@@ -99,8 +126,29 @@ class Part:
         """The first reason stands."""
         self.skip = self.skip or Reason(code, message)
 
-    def warn(self, message: str) -> None:
-        self.hazards.append(Hazard(message))
+    def needs(self, code: Code, message: str, change: str) -> None:
+        self.findings.append(Finding(code, message, change))
+
+    def sizes_of(self, pod_counts: Iterable[int]) -> tuple[int, ...]:
+        """The sizes, ascending, at which so many pods train. Those of a master are among them."""
+        own, width = {pods - self.other_agents for pods in pod_counts}, len(self.templates)
+        return tuple(sorted(pods // width for pods in own if pods > 0 and pods % width == 0))
+
+    @property
+    def shows_elastic(self) -> bool:
+        """Whether its command shows a way to train at several sizes."""
+        return TORCHFT in self.signs or (self.launch is not None and self.launcher_seen and self.launch.is_elastic)
+
+    @property
+    def deadline(self) -> float | None:
+        """When a controller will stop it. A JobSet has none of its own, and fails with the first of its Jobs."""
+        times = []
+        for workload in (self.workload, *self.children):
+            for path in (JOB_DEADLINE, RUN_POLICY_DEADLINE):
+                if type(seconds := get(workload.body, path)) is int and 0 <= seconds < 2**63:
+                    with suppress(ValueError):  # It has not started.
+                        times.append(parse_time(text(workload.body, START_TIME)) + seconds)
+        return min(times, default=None)
 
     def check_managed_by(self, path: str, own: str) -> None:
         if (manager := text(self.body, path)) not in ("", own):

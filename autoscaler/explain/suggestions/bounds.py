@@ -16,10 +16,12 @@ from autoscaler.fit.admission.quota import Charge
 from autoscaler.fit.filters.taints import refusal
 from autoscaler.model.job import Job
 from autoscaler.model.kube.admission import ResourceQuota
+from autoscaler.model.observed.record import Log
 from autoscaler.model.quantity import CPU, format_amount, is_bytes, to_units
 from autoscaler.model.reasons import listed
 from autoscaler.planning.reserve.room import ReservedRoom
 from autoscaler.workloads.annotations.options import PREFIX, JobOptions
+from autoscaler.workloads.assessment import limits_of
 from autoscaler.workloads.bounds import bounds
 from autoscaler.workloads.launchers.hazards import launcher_limit
 from autoscaler.workloads.part import Limit
@@ -51,6 +53,8 @@ def higher_maximum(at: NextStep) -> Iterator[Bisection[Any]]:
     cap = min((limit.high for limit in limits if limit.high is not None and not limit.is_range), default=math.inf)
     above = range(job.maximum + options.step, int(min(2 * job.maximum, cap)) + 1, options.step)
     sizes = [size for size in options.sizes if job.maximum < size <= cap] or above
+    for allowed in (limit.only for limit in limits if limit.only is not None):
+        sizes = [size for size in allowed if size in sizes]
     if sizes:
         yield single(change(sizes[0]))
         if further := [size for size in sizes[1:] if size <= at.workers + at.idle_room]:
@@ -178,13 +182,11 @@ def _limits(at: NextStep) -> tuple[list[Limit], Limit | None]:
     """The bounds that the job has of its own, and the one among them that is in its template."""
     part = at.subject.part
     assert part is not None
-    launcher = launcher_limit(part)
-    return ([*part.limits, launcher], launcher) if isinstance(launcher, Limit) else (part.limits, None)
+    return limits_of(part, at.planned.job.record.log or Log()), launcher_limit(part)
 
 
 def _resized(options: JobOptions, limits: Sequence[Limit]) -> Callable[[Job], Job]:
-    sizes = bounds(options, limits).sizes
-    return lambda job: replace(job, sizes=sizes or job.sizes)
+    return lambda job: replace(job, sizes=bounds(options, limits, job.submitted).sizes or job.sizes)
 
 
 def as_quantity(key: str, thousandths: int) -> str:

@@ -1,9 +1,9 @@
 """The `autoscale/…` annotations, which a `jobs` rule may also give."""
 
-import difflib
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,8 +12,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.settings import JobRule, Settings
-from autoscaler.model.times import parse_duration, parse_time
-from autoscaler.workloads.annotations.enforcement import within_rule, written
+from autoscaler.model.times import format_duration, parse_duration, parse_time
 
 PREFIX = "autoscale/"
 LAST_RESIZE = PREFIX + "last-resize"
@@ -57,11 +56,17 @@ class JobOptions(NamedTuple):
     opted_in: bool = False
     from_rule: bool = False
     """Its maximum is a rule's."""
+    only_by_rule: bool = False
+    """Its own annotations do not opt it in."""
     paused_by_rule: bool = False
+    disabled_by_rule: bool = False
+    enforced: "JobOptions | None" = None
+    """What its rule alone asks for, if that has `enforce`."""
     errors: tuple[str, ...] = ()
+    """The annotations that cannot be parsed, and the misspelt ones that would have restricted it."""
     unknown: tuple[str, ...] = ()
     overruled: tuple[str, ...] = ()
-    """What its annotations ask, and a rule with `enforce` does not allow."""
+    """What its annotations ask, and its rule does not allow."""
 
 
 def _whole(text: str, least: int = 1) -> int:
@@ -136,6 +141,8 @@ ANNOTATIONS: dict[str, Callable[[str], Any]] = {
 }
 """Each name, less the prefix, with its parser, which raises ValueError."""
 
+_GUARDS = ("enabled", "paused", "hold-until", "min-replicas", "max-replicas", "step", "sizes", "parts")
+"""Those that restrict a job, so that ignoring a misspelt one would overrule its owner."""
 _NO_OPTIONS = JobOptions()
 _LIKE_OURS = re.compile(
     rf"(?P<prefix>[a-z_-]{{6,14}}?)(?:(?:\.k8s)?\.(?:io|dev|sh|com))?[/._-](?P<name>{'|'.join(ANNOTATIONS)})".replace(
@@ -149,10 +156,13 @@ _LIKE_OURS = re.compile(
 def meant_for_us(key: str) -> str | None:
     """The annotation that a key with a misspelt prefix, such as `autoscaler/max-replicas`, was meant to be."""
     found = None if key.startswith(PREFIX) else _LIKE_OURS.fullmatch(key)
-    if not found or not difflib.get_close_matches(found["prefix"].lower(), [PREFIX[:-1]], 1, 0.75):
+    if not found or not _nearest(found["prefix"], [PREFIX[:-1]], 0.75):
         return None
-    name: str = difflib.get_close_matches(found["name"].lower(), ANNOTATIONS, 1)[0]
-    return PREFIX + name
+    return PREFIX + _nearest(found["name"], ANNOTATIONS)
+
+
+def _nearest(word: str, known: Iterable[str], cutoff: float = 0.55) -> str:
+    return next(iter(get_close_matches(word[:63].lower(), known, 1, cutoff)), "")
 
 
 def annotated(workload: Workload, annotations: Mapping[str, str]) -> Workload:
@@ -169,11 +179,15 @@ def complaint(where: str, error: ValueError) -> str:
 
 
 def options_of(workload: Workload, settings: Settings) -> JobOptions:
-    """The first rule that matches applies, and the job's own annotations win over it."""
+    """The first rule that matches applies. The job's annotations win over it, unless it is paused or disabled."""
     meta = workload.body["metadata"]
     annotations = meta.get("annotations", {})
     # Without those that differ from job to job, many jobs share a parse.
-    own = tuple(item for item in annotations.items() if item[0].startswith(PREFIX) and item[0] not in RECORDED)
+    own = tuple(
+        (key, text)
+        for key, text in annotations.items()
+        if (key.startswith(PREFIX) and key not in RECORDED) or meant_for_us(key)
+    )
     rule = rule_for(workload, settings)
     if not own and rule is None:
         return _NO_OPTIONS
@@ -194,42 +208,85 @@ def rule_for(workload: Workload, settings: Settings) -> JobRule | None:
 
 @lru_cache(maxsize=256)
 def _parse(own: tuple[tuple[str, str], ...], rule: tuple[tuple[str, str], ...] | None, enforce: bool) -> JobOptions:
-    given = {name: (text, f"{name} in the jobs rule") for name, text in rule or ()}
-    given |= {key.removeprefix(PREFIX): (text, key) for key, text in own}
-    values: dict[str, Any] = {}
+    """`rule` has been checked as the config was read."""
+    ruled = {name.replace("-", "_"): ANNOTATIONS[name](text) for name, text in rule or ()}
+    texts = {key.removeprefix(PREFIX): text for key, text in own}
+    asked: dict[str, Any] = {}
     errors: list[str] = []
     unknown: list[str] = []
-    for name, (text, where) in sorted(given.items()):
-        if name not in ANNOTATIONS:
-            if len(unknown) < _MOST_UNKNOWN:
-                near = difflib.get_close_matches(name[:63], [*ANNOTATIONS, "finishes-at"], 1, 0.5)
-                unknown.append(f"{where[:100]} is not known" + (f"; did you mean {PREFIX}{near[0]}?" if near else ""))
-            continue
-        try:
-            values[name.replace("-", "_")] = ANNOTATIONS[name](text)
-        except ValueError as error:
-            errors.append(complaint(where, error))
-    ruled = {name.replace("-", "_"): ANNOTATIONS[name](text) for name, text in rule or () if enforce}
-    overruled = {name: value for name, value in within_rule(values, ruled).items() if value != values.get(name)}
-    notes = [
-        f'{where} asks for "{text[:40]}", but the jobs rule enforces {written(overruled[name.replace("-", "_")])}'
-        for name, (text, where) in sorted(given.items())
-        if name.replace("-", "_") in overruled and where.startswith(PREFIX)
-    ]
-    values |= overruled
-    paused_by_rule = any(name == "paused" and _switch(text) for name, text in rule or ())
-    if paused_by_rule and values.get("paused") is False:
-        notes.append(
-            f"{PREFIX}paused overrides the pause of its jobs rule; add `enforce: true`, or run `autoscale pause`"
-        )
-    asked = rule is not None or "max-replicas" in given or "enabled" in given
-    values.pop("last_resize", None)
+    notes: list[str] = []
+
+    def reject(name: str, message: str) -> None:
+        # A skip would free the job from an enforced rule. A job may stop itself anyway, unless the rule says not.
+        if enforce and (name in ruled or name not in ("paused", "enabled")):
+            notes.append(f"{message}; it is ignored, since the jobs rule is enforced")
+        else:
+            errors.append(message)
+
+    for key, text in sorted(own):
+        if (name := key.removeprefix(PREFIX)) in ANNOTATIONS:
+            try:
+                asked[name.replace("-", "_")] = ANNOTATIONS[name](text)
+            except ValueError as error:
+                reject(name, complaint(key, error))
+        elif len(unknown) + len(errors) + len(notes) < _MOST_UNKNOWN:
+            near = (meant_for_us(key) or "").removeprefix(PREFIX) or _meant(name)
+            message = f"{key[:100]} is not known" + (f"; did you mean {PREFIX}{near}?" if near else "")
+            if near in _GUARDS and near not in texts:
+                reject(near, message)
+            elif key.startswith(PREFIX):  # A misspelt prefix has a hint of its own.
+                unknown.append(message)
+    asked.pop("last_resize", None)
+    paused_by_rule, disabled_by_rule = ruled.get("paused") is True, ruled.get("enabled") is False
+    held = _within_rule(asked, ruled) if enforce else {}
+    held |= {"paused": True} if paused_by_rule else {}
+    held |= {"enabled": False} if disabled_by_rule else {}
+    for field, value in sorted(held.items()):
+        if asked.get(field, value) != value:
+            name = field.replace("_", "-")
+            notes.append(f'{PREFIX}{name} asks for "{texts[name][:40]}", but the jobs rule enforces {_written(value)}')
+    values = ruled | asked | held
+    by_itself = "max-replicas" in texts or "enabled" in texts
     return JobOptions(
         **values,
-        opted_in=asked and values.get("enabled") is not False,
-        from_rule="max_replicas" in overruled or not given.get("max-replicas", ("", PREFIX))[1].startswith(PREFIX),
+        opted_in=(rule is not None or by_itself) and values.get("enabled") is not False,
+        from_rule=values.get("max_replicas") != asked.get("max_replicas"),
+        only_by_rule=not by_itself,
         paused_by_rule=paused_by_rule,
+        disabled_by_rule=disabled_by_rule,
+        enforced=JobOptions(**ruled, from_rule=True) if enforce else None,
         overruled=tuple(notes),
         errors=tuple(errors),
         unknown=tuple(unknown),
     )
+
+
+def _meant(name: str) -> str:
+    """The annotation that an unknown name is the start of, such as `min`, or else is close to."""
+    begun = (known for known in ANNOTATIONS if len(name) > 2 and known.startswith(name.lower()))
+    return next(begun, "") or _nearest(name, [*ANNOTATIONS, "finishes-at"])
+
+
+def _within_rule(asked: Mapping[str, Any], rule: Mapping[str, Any]) -> dict[str, Any]:
+    """What holds under a rule with `enforce`, which annotations may only narrow. By the fields of `JobOptions`."""
+    own, values = {**rule, **asked}, dict(rule)
+    if "max_replicas" in rule:
+        values["max_replicas"] = min(own["max_replicas"], rule["max_replicas"])
+    if "min_replicas" in rule:
+        values["min_replicas"] = max(own["min_replicas"], rule["min_replicas"])
+        if "max_replicas" in own:
+            values["max_replicas"] = max(values.get("max_replicas", own["max_replicas"]), rule["min_replicas"])
+    if "max_replicas" in rule and "min_replicas" in own:
+        values["min_replicas"] = min(values.get("min_replicas", own["min_replicas"]), rule["max_replicas"])
+    if "step" in rule and own["step"] % rule["step"] == 0:
+        values["step"] = own["step"]
+    if "sizes" in rule:
+        values["sizes"] = tuple(sorted({*own["sizes"]} & {*rule["sizes"]})) or rule["sizes"]
+    return values
+
+
+def _written(value: Any) -> str:
+    """A value as its annotation would have it."""
+    if isinstance(value, tuple):
+        return ",".join("{}={:g}".format(*item) if isinstance(item, tuple) else str(item) for item in value)
+    return format_duration(value) if isinstance(value, float) else str(value).lower()

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from autoscaler.model.kube.admission import PAUSED
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.pod import MARKS, Pod, marks_in
 from autoscaler.model.kube.pods.shape import shape_of
 from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER, Affinity, Container, PodSpec, PodTemplate
 from autoscaler.model.quantity import thousandths
@@ -33,16 +33,17 @@ def trim_template(template: Any) -> Body | str:
         except msgspec.ValidationError as error:
             return str(error)
     kept: Body = msgspec.json.decode(msgspec.json.encode(fields))
-    # These have no effect here, and are kept for a hint that says so. On a pod, `paused` has a warning of its own.
     if isinstance(given := get(template, "metadata.annotations"), dict):
-        for key in map(str, given):
-            if (key.startswith(PREFIX) and key != PAUSED) or meant_for_us(key):
-                kept.setdefault("metadata", {}).setdefault("annotations", {})[key] = ""
+        # These have no effect here, and are kept for a hint that says so.
+        annotations = {
+            key: "" for key in map(str, given) if (key.startswith(PREFIX) and key != PAUSED) or meant_for_us(key)
+        }
+        if annotations := annotations | {mark: MARKS[mark] for mark in marks_in(given)}:
+            kept.setdefault("metadata", {}).setdefault("annotations", {}).update(annotations)
     if get(kept, "metadata.annotations") == {}:
         del kept["metadata"]["annotations"]
     for container, whole in zip(items(kept, "spec.containers"), items(template, "spec.containers"), strict=False):
-        if command := short_command(whole):
-            container["command"] = command
+        container |= short_command(whole)
     if policy := text(template, "spec.restartPolicy"):
         kept["spec"]["restartPolicy"] = policy
     return kept

@@ -42,7 +42,8 @@ class StatefulSet(Kind):
             part.templates = tuple(mounting(template, claims) for template in part.templates)
             part.own_claims = OwnClaims(tuple(claims), part.workload.name, part.first_index, _is_ordered(part))
         if part.launch and _is_ordered(part):
-            part.warn("its pods start one at a time, and each may restart training; set podManagementPolicy: Parallel")
+            message = "its pods start one at a time, and each may restart training"
+            part.needs("unsafe", message, "create it with podManagementPolicy: Parallel")
 
     def live(self, part: Part, pods: list[Pod]) -> list[Pod]:
         """Its controller adopts a pod that has no owner only if the pod is named as one of its own."""
@@ -99,6 +100,7 @@ class Deployment(Kind):
         return body
 
     def adjust(self, part: Part) -> None:
+        part.elastic_kind = True
         if get(part.body, "spec.paused") is True:
             part.refuse("paused", "its rollouts are paused; run kubectl rollout resume to have it managed again")
 

@@ -6,15 +6,13 @@ from typing import Any
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.selectors import LabelSelector
-from autoscaler.workloads.deadline import JOB_DEADLINE, START_TIME
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, get, items, text
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.kinds.job_spec import JOB_SPEC_FIELDS, failure_policy, floors, hostname_limit
-from autoscaler.workloads.part import Limit, Objects, Part
+from autoscaler.workloads.kinds.job_spec import JOB_SPEC_FIELDS, hostname_limit, read_job_spec
+from autoscaler.workloads.part import JOB_DEADLINE, START_TIME, Limit, Objects, Part
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
-# The API server's defaults, and its cap on the parallelism of an Indexed Job.
-BACKOFF_LIMIT = 6
+# The API server's cap on the parallelism of an Indexed Job.
 MOST_INDEXES = 100_000
 # The controller lists a pod here first, and counts it in a later update.
 _UNCOUNTED = "status.uncountedTerminatedPods.succeeded"
@@ -43,8 +41,7 @@ class BatchJob(Kind):
         "spec.completions",
         "spec.completionMode",
         "spec.managedBy",
-        "spec.backoffLimit",
-        "spec.backoffLimitPerIndex",
+        "status.failed",
         "status.failedIndexes",
         JOB_DEADLINE,
         START_TIME,
@@ -77,14 +74,12 @@ class BatchJob(Kind):
     def adjust(self, part: Part) -> None:
         body = part.body
         part.check_managed_by("spec.managedBy", "kubernetes.io/job-controller")
-        part.limits += floors(body.get("spec"))
-        part.hazards += failure_policy(body.get("spec"))
+        part.failures = count(body, "status.failed") or 0
         completions = count(body, "spec.completions")
         if completions is None and get(body, "spec.parallelism") is None:
             completions = 1
-        if (_is_indexed(body) or part.launch) and get(body, "spec.backoffLimitPerIndex") is None:
-            limit = count(body, "spec.backoffLimit")
-            part.backoff_limit = BACKOFF_LIMIT if limit is None else limit
+        read_job_spec(part, body.get("spec"))
+        part.elastic_kind = not _is_indexed(body) and completions != 1
         if _is_indexed(body):
             self._adjust_indexed(part, completions)
         elif completions is not None:
@@ -93,10 +88,10 @@ class BatchJob(Kind):
                 super().on_success(part)
             elif left < part.size or completions == 1:
                 part.replenished = left == part.size
-                part.refuse(
+                part.needs(
                     "not-elastic",
-                    f"spec.completions is {completions}, which caps its workers and cannot be changed; create it with "
-                    "parallelism and no completions, or with completionMode: Indexed",
+                    f"spec.completions is {completions}, which caps its workers and cannot be changed",
+                    "create it with completionMode: Indexed, and completions equal to parallelism",
                 )
             else:
                 part.limits.append(Limit("the completions that are left", high=left, is_range=False))
@@ -112,9 +107,10 @@ class BatchJob(Kind):
         else:
             # Were only its parallelism raised until the two met, it could no longer be told from an elastic one.
             part.replenished &= completions is not None and completions > part.size
-            part.refuse(
+            part.needs(
                 "not-elastic",
-                "an Indexed Job is elastic only while spec.completions equals spec.parallelism; make them equal",
+                "an Indexed Job is elastic only while spec.completions equals spec.parallelism",
+                "make them equal only if its indexes are workers, since a resize would drop shards or tasks",
             )
 
     def indexes(self, pods: list[Pod]) -> list[int]:

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from autoscaler.workloads.fields.paths import count, get, items, text
-from autoscaler.workloads.part import Hazard, Limit
+from autoscaler.workloads.part import Finding, Limit, Part
 
 JOB_SPEC_FIELDS = (
+    "backoffLimit",
+    "backoffLimitPerIndex",
     "maxFailedIndexes",
     "scheduling.schedulingPolicy.gang.minCount",
     "successPolicy.rules.*.succeededCount",
@@ -19,9 +21,19 @@ JOB_SPEC_FIELDS = (
 EXIT_CODES = (1, 137, 143)
 """Those of a worker that loses a peer, and of one that SIGKILL or SIGTERM ends."""
 _DNS_LABEL = 63
+_DEFAULT_BACKOFF_LIMIT = 6
 
 
-def floors(spec: Any) -> Iterator[Limit]:
+def read_job_spec(part: Part, spec: Any) -> None:
+    part.limits += _floors(spec)
+    part.findings += _failure_policy(spec)
+    part.backoff_limit = count(spec, "backoffLimit")
+    part.backoff_limit_per_index = count(spec, "backoffLimitPerIndex")
+    if part.backoff_limit is None and part.backoff_limit_per_index is None:
+        part.backoff_limit = _DEFAULT_BACKOFF_LIMIT
+
+
+def _floors(spec: Any) -> Iterator[Limit]:
     """The API server validates the whole spec on each update, and refuses a size below any of these."""
     for path in ("maxFailedIndexes", "scheduling.schedulingPolicy.gang.minCount"):
         if least := count(spec, path):
@@ -39,15 +51,16 @@ def hostname_limit(without_index: str) -> Limit:
     return Limit("the length of its name", high=10**digits, is_range=False)
 
 
-def failure_policy(spec: Any) -> Iterator[Hazard]:
+def _failure_policy(spec: Any) -> Iterator[Finding]:
     """The first rule that matches an exit code decides."""
     rules = items(spec, "podFailurePolicy.rules")
     for code in EXIT_CODES:
         action = next((text(rule, "action") for rule in rules if _matches(get(rule, "onExitCodes"), code)), "")
         if action in ("FailJob", "FailIndex"):
-            yield Hazard(
-                f"its podFailurePolicy answers exit code {code} with {action}, and a worker may exit so in a shrink; "
-                "put a rule before it that ignores 1, 137 and 143"
+            yield Finding(
+                "unsafe",
+                f"its podFailurePolicy answers exit code {code} with {action}, and a worker may exit so in a shrink",
+                "put a rule before it with action: Count for exit codes 1, 137 and 143",
             )
             return
 

@@ -9,9 +9,9 @@ from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.metadata import JOBSET_EXCLUSIVE
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, follow, get, graft, steps, text
-from autoscaler.workloads.kinds.batch import BACKOFF_LIMIT, completion_indexes
-from autoscaler.workloads.kinds.job_spec import JOB_SPEC_FIELDS, failure_policy, floors, hostname_limit
-from autoscaler.workloads.kinds.tasks import Tasks
+from autoscaler.workloads.kind import Tasks
+from autoscaler.workloads.kinds.batch import completion_indexes
+from autoscaler.workloads.kinds.job_spec import JOB_SPEC_FIELDS, hostname_limit, read_job_spec
 from autoscaler.workloads.part import Limit, Objects, Part
 
 _ENTRY = "spec.replicatedJobs.*"
@@ -25,7 +25,7 @@ class JobSet(Tasks):
         "spec.managedBy",
         "spec.startupPolicy.startupPolicyOrder",
         f"{_ENTRY}.dependsOn",
-        *(f"{_JOB}.{field}" for field in ("completions", "completionMode", "backoffLimit", *JOB_SPEC_FIELDS)),
+        *(f"{_JOB}.{field}" for field in ("completions", "completionMode", *JOB_SPEC_FIELDS)),
         "spec.coordinator.replicatedJob",
         "spec.coordinator.podIndex",
     )
@@ -62,14 +62,13 @@ class JobSet(Tasks):
         if text(body, f"{_JOB}.completionMode", entry) == "NonIndexed":
             part.order = "unknown"
         if part.order == "unknown" or count(body, f"{_JOB}.completions", entry) not in (None, part.size):
-            part.refuse("not-elastic", "only Indexed jobs whose completions equal their parallelism can be resized")
-        part.limits += floors(get(body, _JOB, entry))
+            message = "only Indexed jobs whose completions equal their parallelism can be resized"
+            part.needs("not-elastic", message, "make it one only if its pods are workers, and not shards or tasks")
+        read_job_spec(part, get(body, _JOB, entry))
+        part.failures = max((count(job.body, "status.failed") or 0 for job in jobs), default=0)
         part.limits.append(hostname_limit(f"{part.workload.name}-{part.name}-{len(part.templates) - 1}-"))
         if text(body, "spec.coordinator.replicatedJob") == part.name:
             part.limits.append(Limit("spec.coordinator", low=(count(body, "spec.coordinator.podIndex") or 0) + 1))
-        part.hazards += failure_policy(get(body, _JOB, entry))
-        limit = count(body, f"{_JOB}.backoffLimit", entry)
-        part.backoff_limit = BACKOFF_LIMIT if limit is None else limit
         if follow(body, ("metadata", "annotations", JOBSET_EXCLUSIVE)) or follow(body, _exclusive_at(entry)):
             part.no_growth = Reason("cannot-judge", f"{JOBSET_EXCLUSIVE} is not modelled; remove it to let it grow")
 

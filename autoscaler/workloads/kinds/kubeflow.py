@@ -5,14 +5,14 @@ from typing import Any, ClassVar
 
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.workload import Workload
-from autoscaler.workloads.deadline import RUN_POLICY_DEADLINE, START_TIME
 from autoscaler.workloads.fields.paths import Body, count, get, text
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.job_spec import hostname_limit
-from autoscaler.workloads.launchers.command import Launch, launch_of
+from autoscaler.workloads.launchers.command import Launch, has_own_store, launch_of
 from autoscaler.workloads.launchers.known import HOROVODRUN, TORCHRUN
 from autoscaler.workloads.launchers.shell import UNKNOWN
-from autoscaler.workloads.part import Limit, Part
+from autoscaler.workloads.launchers.signs import TORCHFT, signs_of
+from autoscaler.workloads.part import RUN_POLICY_DEADLINE, START_TIME, Finding, Limit, Part
 
 _MIN_AVAILABLE = "spec.runPolicy.schedulingPolicy.minAvailable"
 _POLICY = "spec.elasticPolicy"
@@ -67,51 +67,61 @@ class PyTorchJob(KubeflowJob):
         *(f"{_POLICY}.{field}" for field in ("maxRestarts", "rdzvBackend", "rdzvHost", "standalone", "metrics")),
         "spec.pytorchReplicaSpecs.*.restartPolicy",
     )
+    unproven = Finding(
+        "unproven",
+        f"its command does not show torchrun, and only torchrun acts on {_POLICY}",
+        "start each worker with torchrun, and give it no --nnodes. If a script that cannot be seen does that already, "
+        "set autoscale/resize: in-place",
+    )
 
     def adjust(self, part: Part) -> None:
         body = part.body
-        if get(body, _POLICY) is not None:
+        # The operator appends its own PET_NNODES, the size of the moment, so only a flag can give a range.
+        by_flags = part.launch is not None and part.launch.with_variables({"nnodes": "1"}).is_elastic
+        if get(body, _POLICY) is not None or not (by_flags or TORCHFT in part.signs):
             self._apply_policy(part)
-        elif not (part.launch and part.launch.with_variables({"nnodes": "1"}).is_elastic):
-            # The operator appends its own PET_NNODES, the size of the moment, so only a flag can give a range.
-            part.refuse("not-elastic", f"its workers are given a fixed WORLD_SIZE; add {_POLICY} and run torchrun")
         super().adjust(part)
         part.backoff_limit = count(body, "spec.runPolicy.backoffLimit")
         policy = text(body, "spec.pytorchReplicaSpecs.*.restartPolicy", part.entry)
         if policy in ("Never", "ExitCode"):
-            part.warn(
-                f"with restartPolicy: {policy}, the operator may take a removed worker for a failed one and fail the "
-                "job; set it to OnFailure"
-            )
+            message = f"with restartPolicy: {policy}, the operator may take a removed worker for a failed one"
+            part.needs("unsafe", f"{message} and fail the job", "set it to OnFailure")
 
     def _apply_policy(self, part: Part) -> None:
-        """The operator hands the policy to torchrun in variables. They beat the template's, and flags beat both."""
+        """The operator hands the policy to torchrun in variables. They beat the template's, and flags beat both.
+
+        A job that lacks a policy is read as it would be with one, so that all that it needs is found at once.
+        """
         body = part.body
         low, high = count(body, f"{_POLICY}.minReplicas"), count(body, f"{_POLICY}.maxReplicas")
         if get(body, f"{_POLICY}.metrics"):
-            part.refuse("hpa", f"{_POLICY}.metrics has the operator scale it with an HPA; remove the metrics")
-        if low is None or high is None or low == high:
-            part.refuse("not-elastic", f"{_POLICY} allows one size only; set minReplicas below maxReplicas")
-            return
+            part.needs("hpa", f"{_POLICY}.metrics has the operator scale it with an HPA", "remove the metrics")
         part.other_agents = masters = self.others(part)
-        part.limits = [Limit(f"{_POLICY}, less its Master" if masters else _POLICY, low, high - masters)]
         host = text(body, f"{_POLICY}.rdzvHost").partition(".")[0] or f"{part.workload.name}-worker-0"
-        given = {
-            "nnodes": f"{low}:{high}",
-            "rdzv-backend": text(body, f"{_POLICY}.rdzvBackend") or "c10d",
-            "rdzv-endpoint": host[:63],
-        }
+        given = {"rdzv-backend": text(body, f"{_POLICY}.rdzvBackend") or "c10d", "rdzv-endpoint": host[:63]}
+        if low is None or high is None or low == high:
+            given["nnodes"] = UNKNOWN
+            if get(body, _POLICY) is None:
+                message, change = "its workers are given a fixed WORLD_SIZE", f"add {_POLICY}, with"
+            else:
+                message, change = f"{_POLICY} allows one size only", "set"
+            part.needs("not-elastic", message, f"{change} minReplicas below maxReplicas")
+        else:
+            given["nnodes"] = f"{low}:{high}"
+            source = f"{_POLICY}, less its Master" if masters else _POLICY
+            part.limits = [Limit(source, low, high - masters, states_minimum=bool(low))]
         if (restarts := count(body, f"{_POLICY}.maxRestarts")) is not None:
             given["max-restarts"] = str(restarts)
         if get(body, f"{_POLICY}.standalone") is True:
             given["standalone"] = ""
-        run = part.launch or Launch(TORCHRUN)
-        if "max-restarts" not in run.flags:
+        if part.launch is None:
+            # Whatever runs it, only torchrun can make use of the policy.
+            part.launch, part.launcher_seen = Launch(TORCHRUN), False
+            part.own_store = has_own_store(get(body, self.spec.template, part.entry))
+        if "max-restarts" not in part.launch.flags:
             part.restarts_field = f"{_POLICY}.maxRestarts"
-        if run.launcher.reads_pet:
-            # A range that cannot be seen is most likely made of the operator's own variables.
-            flags = {flag: value for flag, value in run.flags.items() if (flag, value) != ("nnodes", UNKNOWN)}
-            part.launch = run._replace(flags=flags).with_variables(given)
+        if part.launch.launcher.reads_pet:
+            part.launch = part.launch.with_variables(given)
 
 
 class TFJob(KubeflowJob):
@@ -122,7 +132,8 @@ class TFJob(KubeflowJob):
     def adjust(self, part: Part) -> None:
         super().adjust(part)
         if get(part.body, "spec.enableDynamicWorker") is not True:
-            part.refuse("not-elastic", "losing a worker would fail it; create it with enableDynamicWorker: true")
+            part.needs("not-elastic", "losing a worker would fail it", "create it with enableDynamicWorker: true")
+        part.elastic_kind = True
 
 
 class MPIJob(KubeflowJob):
@@ -130,6 +141,13 @@ class MPIJob(KubeflowJob):
 
     reads = (*KubeflowJob.reads, "spec.slotsPerWorker", "spec.runLauncherAsWorker")
     controller = "kubeflow.org/mpi-operator"
+    unproven = Finding(
+        "unproven",
+        "its launcher's command does not show Horovod with host discovery; without that, an added worker idles and a "
+        "removed one ends the run",
+        f"{HOROVODRUN.advice}. If a script that cannot be seen does that already, set autoscale/resize: in-place",
+        in_code=True,
+    )
 
     def adjust(self, part: Part) -> None:
         super().adjust(part)
@@ -137,18 +155,19 @@ class MPIJob(KubeflowJob):
         if body["apiVersion"] == "kubeflow.org/v1":
             part.stop("not-resizable", "only kubeflow.org/v2beta1 is supported; run it with the MPI operator")
         launcher = next((e for e, name in self.part_names(body).items() if name.lower() == "launcher"), "Launcher")
-        run = part.launch = launch_of(get(body, self.spec.template, launcher))
-        if run is None:
-            part.warn(f"its launcher's command cannot be read; it survives a resize only if you {HOROVODRUN.advice}")
-        elif not run.is_elastic:
-            message = f"its launcher runs {run.launcher.name} on a fixed list of hosts; {HOROVODRUN.advice}"
-            part.refuse("not-elastic", message)
-        elif run.launcher.slots and run.get(run.launcher.slots) is None:
+        template = get(body, self.spec.template, launcher)
+        run = launch_of(template)
+        part.launch, part.signs = run, signs_of([template])
+        if run and not (run.launcher is HOROVODRUN and run.is_elastic):
+            part.launch = None
+            message = f"its launcher runs {run.launcher.name} on a fixed list of hosts"
+            part.needs("not-elastic", message, HOROVODRUN.advice)
+        elif run and run.get(run.launcher.slots) is None:
             # A snapshot of the first release did not keep the flag, and went by this field.
             part.launch = run.with_variables({run.launcher.slots: str(count(body, "spec.slotsPerWorker") or 1)})
         part.other_agents = int(get(body, "spec.runLauncherAsWorker") is True)
         if part.other_agents:
-            part.warn("with runLauncherAsWorker, a shrink also restarts the last kept worker; turn it off")
+            part.warnings.append("with runLauncherAsWorker, a shrink also restarts the last kept worker; turn it off")
         part.limits.append(hostname_limit(f"{part.workload.name}-worker-"))
 
 
@@ -158,9 +177,9 @@ class PaddleJob(KubeflowJob):
     patched = False
 
     def adjust(self, part: Part) -> None:
-        part.refuse(
+        part.needs(
             "not-resizable",
-            "a PaddleJob's workers are given a fixed PADDLE_NNODES, whatever its elasticPolicy says; "
+            "a PaddleJob's workers are given a fixed PADDLE_NNODES, whatever its elasticPolicy says",
             "run it as an Elastic Indexed Job",
         )
         super().adjust(part)

@@ -13,9 +13,9 @@ from autoscaler.model.kube.storage.claim import ClaimTemplate
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.claims import NOT_SAVED, claim_templates, mounting, trim_claim_templates
+from autoscaler.workloads.fields.kept import CONDITIONS
 from autoscaler.workloads.fields.metadata import LWS_EXCLUSIVE
 from autoscaler.workloads.fields.paths import Body, get, graft, steps, text
-from autoscaler.workloads.fields.status import CONDITIONS
 from autoscaler.workloads.fields.templates import like_newest
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.apps import ROLLOUT
@@ -80,7 +80,7 @@ class LeaderWorkerSet(Kind):
     def adjust(self, part: Part) -> None:
         body = part.body
         # A launcher spans one group, whose size never changes.
-        part.launch = None
+        part.launch, part.signs = None, {sign: n for sign, n in part.signs.items() if n is None}
         part.limits += _rollout_floor(body)
         if text(body, "spec.groupIdentity") == "Hash":
             part.order = "unknown"  # A Deployment runs its leaders.

@@ -36,11 +36,12 @@ class TrainingJob(Kind):
             part.stop("not-started", f"its Job {workload.name}-trainer is not there; it is managed once that is")
         try:
             low, high = count(body, self.spec.min_replicas), count(body, self.spec.max_replicas)
-            part.limits.append(Limit("min-instance and max-instance", low, high))
+            part.limits.append(Limit("min-instance and max-instance", low, high, states_minimum=bool(low)))
         except Unreadable as error:
             part.stop("invalid", f"{error}; correct it")
         if get(body, "spec.fault_tolerant") is not True:
-            part.refuse("not-elastic", "losing a trainer would fail it; create it with fault_tolerant: true")
+            part.needs("not-elastic", "losing a trainer would fail it", "create it with fault_tolerant: true")
+        part.elastic_kind = True
         part.fixed = self.fixed(body, {})
         return [part]
 

@@ -8,7 +8,7 @@ from autoscaler.model.kinds import FixedPart, KindSpec
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, get, items, steps
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.part import Objects, Part
+from autoscaler.workloads.part import Finding, Objects, Part
 from autoscaler.workloads.pods import removal
 
 _GROUP = "spec.workerGroupSpecs.*"
@@ -26,6 +26,13 @@ class RayCluster(Kind):
     may_be_empty = True
     passive_owners = ("RayJob",)
     kueue = "elastic"
+    unproven = Finding(
+        "unproven",
+        "a group's range bounds the cluster, and does not show that the work on it can lose or use a worker",
+        "if it can, set autoscale/resize: in-place. Ray Train needs num_workers=(MIN, MAX) in its ScalingConfig, "
+        "and max_failures=-1 in its FailureConfig",
+        in_code=True,
+    )
 
     def size(self, body: Body, entry: Entry) -> int:
         """The operator holds the number within the group's bounds."""
@@ -40,7 +47,7 @@ class RayCluster(Kind):
         part.launch = None
         part.check_managed_by("spec.managedBy", "ray.io/kuberay-operator")
         if get(part.body, "spec.enableInTreeAutoscaling") is True:
-            part.refuse("ray-autoscaler", "Ray's own autoscaler sets its size; turn off enableInTreeAutoscaling")
+            part.needs("ray-autoscaler", "Ray's own autoscaler sets its size", "turn off enableInTreeAutoscaling")
 
     def rank(self, part: Part, pods: list[Pod]) -> removal.Ranked:
         return self._rank(part, pods, items(part.body, _TO_DELETE, part.entry), part.size)

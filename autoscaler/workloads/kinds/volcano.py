@@ -8,9 +8,9 @@ from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.paths import Body, Entry, count, follow, get, items, text
+from autoscaler.workloads.kind import Tasks
 from autoscaler.workloads.kinds.job_spec import EXIT_CODES
-from autoscaler.workloads.kinds.tasks import Tasks
-from autoscaler.workloads.part import Hazard, Limit, Part
+from autoscaler.workloads.part import Finding, Limit, Part
 
 _TASK = "spec.tasks.*"
 # A task's own policies come first.
@@ -18,7 +18,6 @@ _POLICIES = (f"{_TASK}.policies", "spec.policies")
 # The events that removing a pod may raise.
 _REMOVAL_EVENTS = ("PodEvicted", "PodFailed", "*")
 _MOST_POLICIES = 300  # There are no more events and exit codes, and each may have one policy.
-_FINAL_ACTIONS = ("AbortJob", "TerminateJob", "CompleteJob")
 # What each plugin fixes as it creates a pod.
 _PLUGINS = {"pytorch": "WORLD_SIZE", "tensorflow": "TF_CONFIG", "mpi": "list of hosts"}
 
@@ -54,11 +53,11 @@ class VolcanoJob(Tasks):
         if text(body, "status.state.phase") == "Restarting":
             part.refuse("rollout", "Volcano is restarting it; it is managed again once it runs")
         if get(body, f"{_TASK}.partitionPolicy", entry) is not None:
-            part.refuse("not-elastic", "its partitionPolicy fixes the number of replicas; create it without one")
+            part.needs("not-elastic", "its partitionPolicy fixes the number of replicas", "create it without one")
         for name, fixed in _PLUGINS.items():
-            if get(body, f"spec.plugins.{name}") is not None and not (part.launch and part.launch.is_elastic):
-                fix = "run an elastic launcher, such as torchrun --nnodes=MIN:MAX"
-                part.refuse("not-elastic", f"its {name} plugin gives each pod a fixed {fixed}; {fix}")
+            if get(body, f"spec.plugins.{name}") is not None and not part.shows_elastic:
+                change = "run a launcher with a range, such as torchrun --nnodes=MIN:MAX"
+                part.needs("not-elastic", f"its {name} plugin gives each pod a fixed {fixed}", change)
         others = sum(self.size(body, other) for other in self.part_names(body) if other != entry)
         # Below minSuccess the write is taken, and the job fails when its pods have finished.
         for path in ("spec.minAvailable", "spec.minSuccess"):
@@ -66,21 +65,17 @@ class VolcanoJob(Tasks):
                 part.limits.append(Limit(path, low=least - others))
         if get(body, "spec.networkTopology") is not None and text(body, "spec.networkTopology.mode") != "soft":
             part.no_growth = Reason("cannot-judge", "its networkTopology is not modelled; set its mode to soft")
-        part.hazards += dict.fromkeys(_policy_hazards(body, entry))
+        part.findings += dict.fromkeys(_policies(body, entry))
 
 
-def _policy_hazards(body: Body, entry: Entry) -> Iterator[Hazard]:
-    """A removed pod always raises PodEvicted, which the first policy for it answers. The rest depend on its exit."""
-    answered = False
+def _policies(body: Body, entry: Entry) -> Iterator[Finding]:
+    """Even one that only restarts the job uses up its maxRetry."""
     for policy in (policy for path in _POLICIES for policy in items(body, path, entry)[:_MOST_POLICIES]):
         action, events = text(policy, "action")[:63], (get(policy, "event"), *items(policy, "events"))
-        for event in (event for event in _REMOVAL_EVENTS if event in events):
-            fatal = not answered and event != "PodFailed" and action in _FINAL_ACTIONS
-            answered |= event != "PodFailed"
-            verb = "would" if fatal else "may"
-            yield Hazard(f"a shrink {verb} set off its policy of {action} on {event}; remove that policy", fatal)
-        if (code := get(policy, "exitCode")) in EXIT_CODES:
-            yield Hazard(f"a shrink may set off its policy of {action} on exitCode {code}; remove that policy")
+        causes = [event for event in _REMOVAL_EVENTS if event in events]
+        causes += [f"exitCode {code}" for code in EXIT_CODES if code == get(policy, "exitCode")]
+        for cause in causes:
+            yield Finding("unsafe", f"a shrink may set off its policy of {action} on {cause}", "remove that policy")
 
 
 def _waits(body: Body, entry: Entry, name: str) -> bool:

@@ -12,10 +12,10 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from autoscaler.workloads.fields.paths import items, text
-from autoscaler.workloads.launchers.known import LAUNCHERS, PRESENT, TORCHRUN, Launcher
-from autoscaler.workloads.launchers.shell import UNKNOWN, Variables, first_command, one_line
+from autoscaler.workloads.launchers.known import LAUNCHERS, LIVE, OWN_STORE, PRESENT, TORCHRUN, Launcher
+from autoscaler.workloads.launchers.shell import ONE_NUMBER, UNKNOWN, Variables, first_command, one_line
+from autoscaler.workloads.launchers.signs import MENTION, signs_in
 
-OWN_STORE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
 _OWN_STORE_SET = f"{OWN_STORE}=1"
 _PET = "pet-"
 
@@ -25,7 +25,7 @@ _MOST_MENTIONS = 8
 
 _BY_NAME = {name: launcher for launcher in LAUNCHERS for name in (launcher.name, *launcher.other_names)}
 _NAMES = "|".join(re.escape(name) for name in sorted(_BY_NAME, key=len, reverse=True))
-_MENTION = re.compile(f"{_NAMES}|PET_NNODES|TORCH_")
+_MENTION = re.compile(f"{_NAMES}|torch_|{MENTION}")
 _PROGRAM = re.compile(rf"""(?<![^\s/;&|("'])(?<!which )(?<!command -v )(?<!install )({_NAMES})(?=\s|$)""")
 _OWN_VARIABLE = re.compile(r"""--([\w-]{1,20})[= ]"?\$[({]?PET_(\w{1,20})[)}]?"?(?=\s|$)""")
 
@@ -50,10 +50,14 @@ class Launch(NamedTuple):
         """An operator appends its variables to the template's, and the last one of a name wins."""
         return self._replace(variables={**self.variables, **variables})
 
+    def from_one_pod(self) -> "Launch":
+        """As run in a pod of its own. deepspeed reads its hostfile once there, and starts nothing on a later worker."""
+        return self._replace(flags={"hostfile": ""}) if self.launcher.name == "deepspeed" else self
+
     @property
     def nodes(self) -> tuple[int, int] | None:
         given = self.get(self.launcher.nodes) or ("1" if self.launcher.reads_pet else UNKNOWN)
-        if given == UNKNOWN:
+        if given in (UNKNOWN, ONE_NUMBER):
             return None
         low, _, high = given.partition(":")
         return int(low), int(high or low)
@@ -64,26 +68,29 @@ class Launch(NamedTuple):
         return self.launcher.elastic_with in self.flags or (self.nodes is not None and len(set(self.nodes)) > 1)
 
 
-def short_command(container: Any) -> list[str]:
-    """Empty for a container that shows no launcher."""
+def short_command(container: Any) -> dict[str, list[str]]:
+    """What is kept as its `command`, of its launcher, and as its `args`, of the training. Either may be absent."""
     words = [str(word) for word in items(container, "command") + items(container, "args")]
     env = {text(v, "name"): v.get("value") for v in items(container, "env") if isinstance(v, dict)}
     # Most containers end here, before any other pattern is tried.
-    if sum(map(len, words)) > _LONGEST_COMMAND or not _MENTION.search(" ".join([*words, *env])):
-        return []
+    if sum(map(len, words)) > _LONGEST_COMMAND or not _MENTION.search(" ".join([*words, *env]).lower()):
+        return {}
     line = one_line(words)
     found = list(islice(_PROGRAM.finditer(line), _MOST_MENTIONS))
-    variables = Variables({name: None if value is None else str(value) for name, value in env.items()})
+    values = {name: None if value is None else str(value) for name, value in env.items()}
+    variables = Variables(values, has_env_from=bool(items(container, "envFrom")))
     variables.assign(line[: found[-1].start()] if found else line)
-    prefix = [_OWN_STORE_SET] if variables.values.get(OWN_STORE, "0") in ("1", None) else []
+    command = [_OWN_STORE_SET] if variables.values.get(OWN_STORE) == "1" else []
     launcher, flags = _chosen(found, line, variables)
-    if launcher is None:
-        return prefix
-    if launcher.reads_pet:
-        flags = _from_variables(launcher, variables, bool(items(container, "envFrom"))) | flags
-    short = [*prefix, *_written(launcher, flags)]
-    # A command that is short already may be from a release that kept fewer flags, so what it lacks is not known.
-    return short if short == words else [*prefix, *_written(launcher, {**launcher.defaults, **flags})]
+    if launcher is not None:
+        if launcher.reads_pet:
+            flags = _from_variables(launcher, variables) | flags
+        # A command that is short already may be from a release that kept fewer flags, so what it lacks is not known.
+        short = command + _written(launcher, flags)
+        command = short if short == words else command + _written(launcher, {**launcher.defaults, **flags})
+    settings = (f"{name}={variables.expand((value or UNKNOWN)[:100])}" for name, value in values.items())
+    signs = signs_in(" ".join([variables.expand(line), *settings]))
+    return {field: kept for field, kept in (("command", command), ("args", signs)) if kept}
 
 
 def _chosen(found: list[re.Match[str]], line: str, variables: Variables) -> tuple[Launcher | None, dict[str, str]]:
@@ -92,6 +99,8 @@ def _chosen(found: list[re.Match[str]], line: str, variables: Variables) -> tupl
     for match in found:
         launcher = _BY_NAME[match[1]]
         flags = _flags(launcher, line[match.end() : match.end() + _LONGEST_FLAGS], variables)
+        if launcher is LIVE and "live" not in flags:
+            continue
         if any((flag.removeprefix(_PET) if launcher.reads_pet else flag) in launcher.flags for flag in flags):
             return launcher, flags
         if not launcher.needs_flags:
@@ -116,6 +125,8 @@ def _flags(launcher: Launcher, line: str, variables: Variables) -> dict[str, str
     unseen = False
     while words:
         word = words.popleft()
+        if word == "--" and launcher is LIVE:
+            break
         if word.startswith("-"):
             flag, has_value, value = word.lstrip("-").partition("=")
             flag = flag.replace("_", "-")
@@ -133,7 +144,7 @@ def _flags(launcher: Launcher, line: str, variables: Variables) -> dict[str, str
     return flags
 
 
-def _from_variables(launcher: Launcher, variables: Variables, has_env_from: bool) -> dict[str, str]:
+def _from_variables(launcher: Launcher, variables: Variables) -> dict[str, str]:
     flags = {}
     for flag, form in launcher.flags.items():
         name = "PET_" + flag.upper().replace("-", "_")
@@ -143,7 +154,7 @@ def _from_variables(launcher: Launcher, variables: Variables, has_env_from: bool
                 # What the script itself sets is beyond an operator's reach, like a flag.
                 key = flag if name in variables.assigned else _PET + flag
                 flags[key] = UNKNOWN if value is None else variables.expand(value)
-        elif has_env_from and form != PRESENT:
+        elif variables.has_env_from and form != PRESENT:
             flags[_PET + flag] = UNKNOWN
     return flags
 
@@ -153,11 +164,16 @@ def _written(launcher: Launcher, flags: Mapping[str, str]) -> list[str]:
     for flag, form in launcher.flags.items():
         key = flag if flag in flags or not launcher.reads_pet else _PET + flag
         if key in flags:
-            value = re.split(r"[.:]", flags[key])[0] if flag == "rdzv-endpoint" else flags[key]
+            value = _host(flags[key]) if flag.endswith("endpoint") else flags[key]
             words.append(
                 f"--{key}" if form == PRESENT else f"--{key}={value if re.fullmatch(form, value) else UNKNOWN}"
             )
     return words
+
+
+def _host(endpoint: str) -> str:
+    """Its first label. Of a pod's name whose start cannot be read, the index still tells which pod it is."""
+    return re.sub(r"^.*\?(?=[a-z0-9-]*-[0-9]+$)", "", re.split(r"[.:]", endpoint)[0][:100])
 
 
 def launch_of(template: Any) -> Launch | None:

@@ -1,34 +1,43 @@
-"""What a job's launcher and its failure limits say about its sizes, and about surviving a resize."""
+"""What a job's launcher says about its sizes, and about surviving a resize."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from autoscaler.model.reasons import Reason
-from autoscaler.workloads.launchers.command import OWN_STORE, Launch
-from autoscaler.workloads.launchers.known import HOROVODRUN
-from autoscaler.workloads.launchers.shell import UNKNOWN
-from autoscaler.workloads.part import Hazard, Limit, Part
+from autoscaler.workloads.launchers.command import Launch
+from autoscaler.workloads.launchers.known import HOROVODRUN, LIVE, OWN_STORE
+from autoscaler.workloads.launchers.shell import ONE_NUMBER, UNKNOWN
+from autoscaler.workloads.launchers.signs import TORCHFT
+from autoscaler.workloads.part import Finding, Limit, Part
+
+_LOOPBACK = ("localhost", "127")
+_WRITE_IT_OUT = "write it in the command, or in a literal variable"
 
 
 def _shared_run(part: Part) -> Launch | None:
-    """Its launcher, unless each pod is a training run of its own."""
+    """Its launcher, unless that runs within each pod."""
     run = part.launch
-    if run is None or run.get("standalone") is not None:
-        return None
-    if not run.launcher.nodes:
-        return run if run.is_elastic or _has_hosts(run) else None
-    # Pods that have no index and meet nowhere are copies, as of a server or of a worker on a queue.
-    meet = run.get("rdzv-endpoint") not in (None, "localhost", "127")
-    return None if run.nodes == (1, 1) and part.order != "highest-index" and not meet else run
+    if run is None or (run.is_elastic and run.get("standalone") is None):
+        return run
+    if not (run.launcher.nodes or run.launcher.one_size):
+        return run if _has_hosts(run) else None
+    meet = run.get("rdzv-endpoint") not in (None, *_LOOPBACK) or _has_hosts(run)
+    one_node = run.get("standalone") is not None or (run.get(run.launcher.nodes) in (None, "1", "1:1") and not meet)
+    # Such pods are copies, as of a server or of a worker on a queue, or torchft's groups, which meet at a lighthouse.
+    return None if one_node and (part.elastic_kind or TORCHFT in part.signs) else run
+
+
+def runs_alone(part: Part) -> bool:
+    """Whether its kind lets pods come and go, and no launcher ties them together."""
+    return part.elastic_kind and _shared_run(part) is None
 
 
 def _has_hosts(run: Launch) -> bool:
     return any(flag in run.flags for flag in run.launcher.hosts)
 
 
-def launcher_limit(part: Part) -> Limit | Reason | None:
-    """The sizes that its launcher allows, or why it allows only one."""
+def launcher_limit(part: Part) -> Limit | None:
+    """The range of its launcher, if that has one."""
     run = _shared_run(part)
-    if run is None:
+    if run is None or not run.is_elastic or run.launcher is LIVE:
         return None
     launcher = run.launcher
     if launcher.elastic_with in run.flags:
@@ -38,111 +47,114 @@ def launcher_limit(part: Part) -> Limit | Reason | None:
         least, most = run.number(*launcher.least), run.number(*launcher.most)
         low, high = None if least is None else -(-least // slots), None if most is None else most // slots
         source = f"{launcher.name}'s --{launcher.least[0]} and --{launcher.most[0]}"
-    elif run.is_elastic and run.nodes:
+    else:
+        assert run.nodes
         low, high = run.nodes
         source = f"{launcher.name}'s --{launcher.nodes}={run.get(launcher.nodes)}"
-    elif fixed := _fixed_size(run):
-        return Reason("not-elastic", f"{launcher.name} {fixed}; {launcher.advice}")
-    else:
-        return None
     # A launcher counts pods, a master's too. Whether the pods of one replica are in one run does not show, so the
     # range must hold either way.
     width, others = len(part.templates), part.other_agents
     return Limit(source, None if low is None else low - others, None if high is None else (high - others) // width)
 
 
+def launcher_findings(part: Part, minimum: int, shrinks: int) -> Iterator[Finding]:
+    """Of a launcher with one size, also what it would need once it had a range."""
+    if (run := _shared_run(part)) is None:
+        return
+    launcher = run.launcher
+    if run.get("standalone") is not None:
+        message = f"{launcher.name} is standalone, so each worker trains alone"
+        yield Finding("not-elastic", message, f"remove that, and {launcher.advice}")
+    elif fixed := _fixed_size(run):
+        yield Finding("not-elastic", f"{launcher.name} {fixed}", launcher.advice)
+    # An operator's own variable is unknown only where the kind has a finding about it.
+    elif not any(finding.code == "not-elastic" for finding in part.findings):
+        for flag in (launcher.nodes, launcher.slots, *launcher.least, *launcher.most):
+            if run.get(flag) == UNKNOWN:
+                message = f"{launcher.name}'s --{flag} cannot be read, so it may not allow the job's sizes"
+                yield Finding("unsafe", message, _WRITE_IT_OUT)
+    if launcher.torch_rendezvous:
+        yield from _restarts_left(part, run, shrinks)
+        yield from _rendezvous(part, run, minimum)
+    elif launcher is LIVE:
+        yield from _rendezvous_host(part, "--endpoint", run.get("endpoint"), minimum)
+    elif launcher is HOROVODRUN and run.is_elastic:
+        yield from _of_horovod(run)
+
+
 def _fixed_size(run: Launch) -> str | None:
     flag = run.launcher.nodes
+    if run.is_elastic:
+        return None
     if run.nodes:
         return f"is fixed at --{flag}={run.nodes[0]}" if run.get(flag) else f"has no --{flag}, so it runs on one node"
+    if run.get(flag) == ONE_NUMBER:
+        return f"takes --{flag} from a variable that is one number, the job's size when the pod was created"
     if _has_hosts(run):
         return "runs on a fixed list of hosts"
     if run.get(flag) and ":" not in run.launcher.flags[flag]:
         return f"takes one number for --{flag}"
-    return None
+    return run.launcher.one_size or None
 
 
-def hazards(part: Part, sizes: Sequence[int]) -> Iterator[Hazard]:
-    run = _shared_run(part)
-    dies = False
-    if run is not None:
-        name, flag = run.launcher.name, run.launcher.nodes
-        if run.nodes is None and not run.is_elastic:
-            yield Hazard(
-                f"{name}'s --{flag} cannot be read from the template; see that its range covers the job's bounds"
-            )
-        if run.launcher.torch_rendezvous:
-            dies = run.get("max-restarts") != UNKNOWN and not run.number("max-restarts")
-            yield from _of_torchrun(part, run, dies, sizes[0])
-        elif run.launcher is HOROVODRUN:
-            yield from _of_horovod(part, run)
-    elif part.launch and part.launch.get("standalone") is not None and part.order == "highest-index":
-        yield Hazard(
-            f"{part.launch.launcher.name} is standalone, so each worker trains alone; give it --nnodes=MIN:MAX"
+def _restarts_left(part: Part, run: Launch, shrinks: int) -> Iterator[Finding]:
+    """Each shrink uses up one restart, and the last is kept for a fault."""
+    field, given = part.restarts_field or f"{run.launcher.name}'s --max-restarts", run.get("max-restarts")
+    limit = run.number("max-restarts") or 0
+    if given == UNKNOWN:
+        message = f"{field} cannot be read, and by default the first shrink would kill the job"
+    elif not limit:
+        message = f"{field} is {'0' if given else 'not set'}, so the first shrink would kill the job"
+    elif limit - shrinks < 2:
+        effect = "use up its last restart" if limit > shrinks else "kill the job"
+        message = (
+            f"{field} is {limit}{f' and its shrinks have used {shrinks}' * bool(shrinks)}, so a shrink would {effect}"
         )
-    if part.backoff_limit is not None and len(sizes) > 1:
-        # Workers that a shrink removes are not counted as failures; survivors that crash are.
-        crashes = sizes[-2] * len(part.templates) if dies else 1
-        if crashes > part.backoff_limit:
-            who = f"up to {crashes} workers that crash" if crashes > 1 else "one worker that crashes"
-            yield Hazard(f"backoffLimit is {part.backoff_limit}, so {who} in a shrink would fail the job; raise it")
+    else:
+        return
+    yield Finding("unsafe", message, f"each shrink uses up one restart, so set it to {max(100, 10 * limit)} or so")
 
 
-def _of_torchrun(part: Part, run: Launch, dies: bool, minimum: int) -> Iterator[Hazard]:
+def _rendezvous(part: Part, run: Launch, minimum: int) -> Iterator[Finding]:
     name, backend = run.launcher.name, run.get("rdzv-backend")
-    field = part.restarts_field or f"{name}'s --max-restarts"
-    if dies:
-        yield Hazard(
-            f"{field} is {'0' if run.get('max-restarts') else 'not set'}, so the first shrink would kill "
-            "the job; each shrink uses up one restart, so set it high, such as 100",
-            fatal=True,
-        )
-    elif run.nodes and run.get("max-restarts") == UNKNOWN:
-        yield Hazard(
-            f"{field} cannot be read from the template; each shrink uses up one restart, so see that it is high"
-        )
-    if run.nodes and backend in (None, "static"):
-        message = f"{name}'s rendezvous is static, so workers cannot join or leave; pass --rdzv-backend=c10d"
-        yield Hazard(message, fatal=True)
-    elif backend == "c10d":
-        if not part.own_store:
-            # With a shared store, rank 0 publishes its address in the first round only, and joiners wait for it.
-            yield Hazard(f"since PyTorch 2.4, a worker that joins can time out and fail the job; set {OWN_STORE}=1")
-        yield from _of_rendezvous_host(part, run.get("rdzv-endpoint") or "", minimum)
+    if backend in (None, "static", UNKNOWN):
+        state = "cannot be read, and by default" if backend == UNKNOWN else "is static, so"
+        yield Finding("unsafe", f"{name}'s rendezvous {state} workers cannot join or leave", "pass --rdzv-backend=c10d")
+    if backend != "etcd" and not part.own_store:
+        # With a shared store, rank 0 publishes its address in the first round only, and joiners wait for it.
+        message = "since PyTorch 2.4, a worker that joins can time out and fail the job"
+        yield Finding("unsafe", message, f"set {OWN_STORE}=1")
+    if backend not in ("etcd", "etcd-v2"):
+        yield from _rendezvous_host(part, "--rdzv-endpoint", run.get("rdzv-endpoint"), minimum)
 
 
-def _of_rendezvous_host(part: Part, host: str, minimum: int) -> Iterator[Hazard]:
-    """The c10d store lives in the torchrun of one pod, and is lost with it."""
+def _rendezvous_host(part: Part, flag: str, host: str | None, minimum: int) -> Iterator[Finding]:
+    """The store at which the workers meet lives in one pod, and is lost with it."""
+    if host in (None, UNKNOWN, *_LOOPBACK):
+        message = f"its {flag} cannot be read" if host == UNKNOWN else f"its {flag} names no other pod"
+        yield Finding("unsafe", f"{message}, so its workers may not meet", "point it at worker 0, by its name in DNS")
     if part.order != "highest-index":
-        if not part.other_agents:
-            yield Hazard(
-                "any worker may go in a shrink, even the one that hosts the c10d rendezvous; "
-                "use an Indexed Job or a StatefulSet with the endpoint on index 0, or the etcd backend"
+        # A Job that has to become an Indexed one has been told so.
+        if not part.other_agents and not any(finding.code == "not-elastic" for finding in part.findings):
+            yield Finding(
+                "unsafe",
+                "any worker may go in a shrink, even the one that hosts the rendezvous",
+                "use an Indexed Job or a StatefulSet with the endpoint on index 0",
             )
         return
-    prefix, _, index = host.rpartition("-")
+    prefix, _, index = (host or "").rpartition("-")
     name, role = part.workload.name, part.name.lower()
-    ours = prefix in (name, f"{name}-{role}", f"{name}-{role}-0")
-    if ours and index.isascii() and index.isdigit() and int(index) - part.first_index >= minimum:
-        fix = f"point the endpoint at {prefix}-{part.first_index}"
-        yield Hazard(f"a shrink could remove {host}, which hosts the rendezvous; {fix}", fatal=True)
+    # The start of a name is dropped where it cannot be read.
+    ours = prefix in (start + end for start in (name, "") for end in ("", f"-{role}", f"-{role}-0"))
+    if ours and host != index and index.isascii() and index.isdigit() and int(index) - part.first_index >= minimum:
+        change = f"point the endpoint at {prefix}-{part.first_index}"
+        yield Finding("unsafe", f"a shrink could remove {host}, which hosts the rendezvous", change)
 
 
-def _of_horovod(part: Part, run: Launch) -> Iterator[Hazard]:
+def _of_horovod(run: Launch) -> Iterator[Finding]:
     if "reset-limit" in run.flags:
-        limit = run.number("reset-limit")
-        # The annotation shows that we have used up at least one reset.
-        spent = limit is not None and limit <= (part.last_resize is not None)
-        when = "the next resize" if spent else "a resize beyond that many"
-        given = "is set" if limit is None else f"is {limit}"
-        yield Hazard(f"horovodrun's --reset-limit {given}, so {when} would end the job; remove it", fatal=spent)
-    if run.get("slots-per-host") == UNKNOWN:
-        yield Hazard(
-            "horovodrun's --slots-per-host cannot be read; see that --min-np and --max-np cover the job's bounds"
-        )
+        yield Finding("unsafe", "horovodrun has a --reset-limit, and ends the job after so many resizes", "remove it")
     # Only a snapshot of the first release lacks the slots, and it lacks this flag whether or not it was given.
     if "slots-per-host" in run.flags and "blacklist-cooldown-range" not in run.flags:
-        yield Hazard(
-            "Horovod bars a removed worker's name for good, so one that is added again never trains; "
-            "pass --blacklist-cooldown-range"
-        )
+        message = "Horovod bars a removed worker's name for good, so one that is added again never trains"
+        yield Finding("unsafe", message, "pass --blacklist-cooldown-range 10 100")

@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from autoscaler.workloads.launchers.shell import ONE_NUMBER
+
 NUMBER = r"[0-9]{1,9}"
-RANGE = rf"{NUMBER}(:{NUMBER})?"
+RANGE = rf"{NUMBER}(:{NUMBER})?|{ONE_NUMBER}"
+HOST = r"[a-z0-9-]{1,63}"
 PRESENT = ""
 """The form of a flag of which only the presence is kept."""
 
@@ -40,11 +43,18 @@ class Launcher(NamedTuple):
     torch_rendezvous: bool = False
     """It has torchrun's rendezvous, and its count of restarts."""
     needs_flags: bool = False
-    """Its name alone says nothing: it is also a package, or it may have a config file."""
+    """Its name alone says nothing: it is also a package, or another command."""
+    one_size: str = ""
+    """Why it trains at one size, whatever its flags say."""
 
 
-_USE_TORCHRUN = "run torchrun --nnodes=MIN:MAX"
+OWN_STORE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"
+USE_TORCHRUN = (
+    "start each worker with torchrun --nnodes=MIN:MAX --max-restarts=100 --rdzv-backend=c10d "
+    f"--rdzv-endpoint=WORKER_0:29400, and set {OWN_STORE}=1"
+)
 _GIVE_A_RANGE = "give it a range, --nnodes=MIN:MAX"
+_ONE_NUMBER = "takes one number of machines"
 
 TORCHRUN = Launcher(
     "torchrun",
@@ -52,7 +62,7 @@ TORCHRUN = Launcher(
         "nnodes": RANGE,
         "max-restarts": NUMBER,
         "rdzv-backend": r"static|c10d|etcd|etcd-v2",
-        "rdzv-endpoint": r"[a-z0-9-]{1,63}",
+        "rdzv-endpoint": HOST,
         "standalone": PRESENT,
     },
     _GIVE_A_RANGE,
@@ -66,7 +76,8 @@ HOROVODRUN = Launcher(
     "horovodrun",
     dict.fromkeys(("np", "min-np", "max-np", "slots-per-host", "reset-limit"), NUMBER)
     | dict.fromkeys(("blacklist-cooldown-range", "host-discovery-script", "hosts"), PRESENT),
-    "run horovodrun --host-discovery-script /etc/mpi/discover_hosts.sh",
+    "run horovodrun --host-discovery-script /etc/mpi/discover_hosts.sh --blacklist-cooldown-range 10 100, "
+    "with a script that uses hvd.elastic",
     aliases={"num-proc": "np", "min-num-proc": "min-np", "max-num-proc": "max-np", "slots": "slots-per-host"}
     | {"H": "hosts", "hostfile": "hosts"},
     switches=("verbose", "gloo", "mpi", "autotune", "disable-cache"),
@@ -77,9 +88,24 @@ HOROVODRUN = Launcher(
     slots="slots-per-host",
     hosts=("hosts",),
 )
+LIVE = Launcher(
+    "autoscale-train run",
+    {"live": PRESENT, "endpoint": HOST},
+    "",
+    switches=("live",),
+    elastic_with="live",
+    needs_flags=True,
+)
 
 LAUNCHERS = (
     TORCHRUN,
+    LIVE,
+    Launcher(
+        "ft_launcher",
+        {},
+        USE_TORCHRUN,
+        one_size="trains on the least number of nodes in its range, and keeps the others as spares",
+    ),
     TORCHRUN._replace(name="tune run", other_names=()),
     # DLRover's master runs the rendezvous, and replaces the workers that fail.
     TORCHRUN._replace(
@@ -102,7 +128,7 @@ LAUNCHERS = (
         "deepspeed",
         dict.fromkeys(("num-nodes", "min-elastic-nodes", "max-elastic-nodes"), NUMBER)
         | dict.fromkeys(("elastic-training", "hostfile"), PRESENT),
-        "pass --elastic_training, --min_elastic_nodes and --max_elastic_nodes",
+        USE_TORCHRUN,
         other_names=("deepspeed.launcher.runner",),
         aliases={"H": "hostfile"},
         switches=("elastic-training", "module", "no-python", "no-local-rank", "no-ssh", "no-ssh-check", "force-multi"),
@@ -116,28 +142,28 @@ LAUNCHERS = (
     Launcher(
         "accelerate launch",
         {"num-machines": NUMBER},
-        _USE_TORCHRUN,
+        USE_TORCHRUN,
         other_names=("accelerate-launch", "accelerate.commands.launch"),
         switches=("multi-gpu", "cpu", "use-deepspeed", "use-fsdp", "same-network", "module", "m", "no-python"),
         nodes="num-machines",
-        needs_flags=True,
+        one_size=_ONE_NUMBER,
     ),
     Launcher(
         "fabric run",
         {"num-nodes": NUMBER},
-        _USE_TORCHRUN,
+        USE_TORCHRUN,
         other_names=("fabric run model", "lightning run model"),
         nodes="num-nodes",
-        needs_flags=True,
+        one_size=_ONE_NUMBER,
     ),
     Launcher(
         "colossalai run",
         {"num-nodes": NUMBER, "hostfile": PRESENT},
-        _USE_TORCHRUN,
+        USE_TORCHRUN,
         aliases={"H": "hostfile", "host": "hostfile"},
         nodes="num-nodes",
         hosts=("hostfile",),
-        needs_flags=True,
+        one_size=_ONE_NUMBER,
     ),
     HOROVODRUN,
     Launcher(

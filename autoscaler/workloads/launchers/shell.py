@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 
 UNKNOWN = "?"
 """A value that is set from something which the template does not show."""
+ONE_NUMBER = "n"
+"""The size of the job, as its operator fills it in when it creates a pod."""
 
 _MOST_EXPANDED = 64_000
 """Characters that the variables of one container may expand to in all. Each line of a script can double them."""
@@ -13,14 +15,17 @@ _MOST_EXPANDED = 64_000
 _COMMENT = re.compile(r"(?m)^[ \t]*#.*$")
 _VARIABLE = re.compile(r"\$\((\w+)\)|\$\{(\w+)(?::?-([^}]{0,100}))?\}|\$(\w+)")
 _ASSIGNMENT = re.compile(r"""(?:^|[\s;])(\w+)=("[^"]*"|'[^']*'|[^\s;]*)""")
+_SIZE_VARIABLE = re.compile(r"WORLD_SIZE|VC_\w+_NUM")
 _WORD = re.compile(r"""(?:\$\([^)]{0,200}\)+|"[^"]*"|'[^']*'|[^\s;&|])+|[;&|\n]""")
 
 
 class Variables:
     """The variables of a container and of its script. None is a value that cannot be seen."""
 
-    def __init__(self, env: Mapping[str, str | None]) -> None:
+    def __init__(self, env: Mapping[str, str | None], *, has_env_from: bool) -> None:
         self.values = dict(env)
+        self.has_env_from = has_env_from
+        """Any variable that is not seen may then be set."""
         self.assigned: Counter[str] = Counter()
         """How many times the script sets each."""
         self._left = _MOST_EXPANDED
@@ -37,7 +42,12 @@ class Variables:
         return _VARIABLE.sub(self._value, _VARIABLE.sub(self._value, text)) if "$" in text else text
 
     def _value(self, match: re.Match[str]) -> str:
-        value = self.values.get(match[1] or match[2] or match[4], match[3])
+        name = match[1] or match[2] or match[4]
+        if name not in self.values and _SIZE_VARIABLE.fullmatch(name):
+            return ONE_NUMBER
+        if name not in self.values and name == "MASTER_ADDR":  # An operator points it at a pod that stays.
+            return "master"
+        value = self.values.get(name, None if self.has_env_from else match[3])
         if value is None or len(value) > self._left:
             return UNKNOWN
         self._left -= len(value)

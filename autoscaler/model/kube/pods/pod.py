@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -20,6 +21,8 @@ from autoscaler.model.times import parse_time
 UNEXPECTED_ADMISSION_ERROR = "UnexpectedAdmissionError"
 _REFUSALS = (UNEXPECTED_ADMISSION_ERROR, "TopologyAffinityError", "SMTAlignmentError", "OutOf")
 """How the `status.reason` of a pod starts if its kubelet could not give it what the scheduler had counted on."""
+MARKS = {DO_NOT_DISRUPT: "true", SAFE_TO_EVICT: "false", PAUSED: "true"}
+"""The annotations by which a pod asks to be left running, with their usual values."""
 STUCK_AFTER = 300
 """Seconds past the end of its grace period. By then the kubelet has killed any pod that it can."""
 # A message that counts nodes by cause is about nodes, whatever their taints are called.
@@ -114,12 +117,13 @@ class PodAnnotations(GpuShare, frozen=True):
     def marks(self) -> tuple[str, ...]:
         if not (self.do_not_disrupt or self.safe_to_evict or self.paused):
             return ()
-        found = {
-            DO_NOT_DISRUPT: self.do_not_disrupt not in ("", "false"),
-            SAFE_TO_EVICT: self.safe_to_evict == "false",
-            PAUSED: self.paused == "true",
-        }
-        return tuple(name for name, marked in found.items() if marked)
+        return marks_in({DO_NOT_DISRUPT: self.do_not_disrupt, SAFE_TO_EVICT: self.safe_to_evict, PAUSED: self.paused})
+
+
+def marks_in(annotations: Mapping[str, object]) -> tuple[str, ...]:
+    """Those of MARKS that a pod or its template sets. Any value but the opposite one counts, such as a duration."""
+    given = {mark: str(annotations[mark]).strip().lower() for mark in MARKS if annotations.get(mark) is not None}
+    return tuple(mark for mark, value in given.items() if value not in {"", "true", "false"} - {MARKS[mark]})
 
 
 class PodMeta(Fields, frozen=True):

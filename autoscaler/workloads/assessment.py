@@ -1,0 +1,163 @@
+"""Whether a job that has opted in may be resized, and to which sizes.
+
+It needs a ground: a launcher with a range or a kind that is elastic, several sizes in its status line, or
+`autoscale/resize`. On any ground, whatever shows that a resize could kill it or change its training stops it.
+"""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.observed.containers import CRASH_LOOP
+from autoscaler.model.observed.record import Log
+from autoscaler.model.reasons import Code, Reason
+from autoscaler.workloads.annotations.history import read_history, submitted_replicas
+from autoscaler.workloads.annotations.options import ANNOTATIONS, LAST_RESIZE, PREFIX, JobOptions, complaint
+from autoscaler.workloads.annotations.recorded import read_recorded
+from autoscaler.workloads.bounds import Bounds, bounds
+from autoscaler.workloads.kind import MOST_PODS, Kind
+from autoscaler.workloads.launchers.hazards import launcher_findings, launcher_limit, runs_alone
+from autoscaler.workloads.launchers.signs import LIBRARY
+from autoscaler.workloads.launchers.training import batch_limit, stock_framework, training_findings
+from autoscaler.workloads.part import Finding, Limit, Part
+
+# A skip takes the first of these that any of its findings has.
+_CODES: tuple[Code, ...] = (
+    "not-resizable", "hpa", "owned", "ray-autoscaler", "not-elastic", "bad-annotation", "no-bounds", "kueue",
+    "unproven", "unsafe",
+)  # fmt: skip
+_MUST_RESUME = (
+    "In any case, its code must resume from a checkpoint that every worker can read, and keep its global batch, "
+    "at any size"
+)
+_UNCONFIRMED = Reason(
+    "unproven", f"it runs under {LIBRARY}, and is resized only once its status line has named several sizes"
+)
+_RESTART = Finding(
+    "not-resizable",
+    f"{PREFIX}resize is restart, and this release resizes only in place",
+    "leave it at its size, or give it a launcher with a range and remove the annotation",
+)
+
+
+class Assessment(NamedTuple):
+    """What follows for one part from its manifest and its annotations, without its pods."""
+
+    bounds: Bounds = Bounds()
+    findings: tuple[Finding, ...] = ()
+    """All that would have to change before it is resized."""
+    warnings: tuple[str, ...] = ()
+    submitted: int = 0
+    unconfirmed: Reason | None = None
+
+
+def assess(kind: Kind, part: Part, options: JobOptions) -> Assessment:
+    annotations, name = part.body["metadata"].get("annotations", {}), kind.listed_as(part)
+    record, first_size = read_recorded(annotations, name).record, submitted_replicas(annotations).get(name)
+    log, submitted = record.log or Log(), part.size if first_size is None else first_size
+    errors, warnings = list(options.errors), [*options.unknown, *options.overruled, *part.warnings]
+    if LAST_RESIZE in annotations:
+        try:
+            part.last_resize = ANNOTATIONS["last-resize"](annotations[LAST_RESIZE])
+        except ValueError as error:
+            (warnings if options.enforced else errors).append(complaint(LAST_RESIZE, error))
+    findings = [*part.findings, *(Finding("bad-annotation", error, "") for error in errors)]
+    if not part.templates:
+        return Assessment(findings=tuple(findings), submitted=submitted)
+
+    limits = limits_of(part, log)
+    found = Bounds() if errors else bounds(options, limits, submitted)
+    if options.enforced and not errors:
+        found = _enforced(found, options, options.enforced, limits, submitted, resized=first_size is not None)
+    findings += [found.finding] if found.finding else []
+    if options.resize == "restart":
+        findings.append(_RESTART)
+    else:
+        shrinks = max(record.shrinks, _shrinks_in_history(part, annotations, name))
+        findings += launcher_findings(part, found.sizes[0] if found.sizes else 1, shrinks)
+        findings += training_findings(part, log, sizes_listed=bool(options.sizes))
+    findings += _without_ground(kind, part, options, log, findings)
+
+    # Only its status line shows that the library has hold of the training.
+    counted_on = LIBRARY in part.signs and not log.sizes and not (options.resize and not stock_framework(part, log))
+    warnings += [*found.warnings, *[_UNCONFIRMED.message] * counted_on]
+    return Assessment(found, tuple(findings), tuple(warnings), submitted, _UNCONFIRMED if counted_on else None)
+
+
+def limits_of(part: Part, log: Log) -> list[Limit]:
+    """The bounds that it has of its own."""
+    reported = Limit("the sizes in its status line", only=part.sizes_of(log.sizes)) if log.sizes else None
+    return [*part.limits, *filter(None, (launcher_limit(part), batch_limit(part, log), reported))]
+
+
+def _without_ground(
+    kind: Kind, part: Part, options: JobOptions, log: Log, others: Sequence[Finding]
+) -> Iterator[Finding]:
+    if len(set(log.sizes)) == 1:
+        message = f"its status line says that it trains the same only on {log.sizes[0]}"
+        yield Finding("not-elastic", message, "give it a global batch that several sizes divide")
+    elif not (part.shows_elastic or runs_alone(part) or log.sizes or LIBRARY in part.signs or options.resize):
+        # The findings about a launcher that is seen say better what it lacks.
+        fixed = any(finding.code in ("not-elastic", "not-resizable") for finding in others)
+        if not (fixed and part.launch and part.launcher_seen):
+            yield kind.unproven
+
+
+def _enforced(
+    own: Bounds, options: JobOptions, rule: JobOptions, limits: list[Limit], submitted: int, *, resized: bool
+) -> Bounds:
+    """Under a rule with `enforce`, no annotation keeps a job from giving back the workers that it has borrowed."""
+    if not own.finding and not (resized and own.sizes[0] > submitted):
+        return own
+    ruled = bounds(
+        options._replace(min_replicas=rule.min_replicas, step=rule.step, sizes=rule.sizes), limits, submitted
+    )
+    if ruled.finding:
+        return own
+    if own.finding:
+        return ruled._replace(warnings=(f"{own.finding.message}; the enforced jobs rule holds instead",))
+    floor = ruled.sizes[min(bisect_left(ruled.sizes, submitted), len(ruled.sizes) - 1)]
+    if floor >= own.sizes[0]:
+        return own
+    warning = (
+        f"its annotations allow no size below {own.sizes[0]}, but the enforced jobs rule lets it return to {floor}"
+    )
+    return own._replace(sizes=(floor, *own.sizes[:MOST_PODS]), warnings=(*own.warnings, warning))
+
+
+def _shrinks_in_history(part: Part, annotations: Mapping[str, str], name: str) -> int:
+    return sum(resize.after < resize.before for resize in read_history(part.workload, annotations, name).resizes)
+
+
+def failures_left(part: Part, workers: Sequence[Pod], failed: Sequence[Pod]) -> Iterator[Finding]:
+    """A worker that stays may crash when its peers change, and that must never be the last failure that is allowed."""
+    if runs_alone(part):
+        return
+    # A job fails once its restarts reach the limit, and not once they pass it. Those of a worker in a crash loop are
+    # left out, since undoing the growth that brought it may be all that saves the job.
+    restarts = sum(pod.restarts for pod in workers if not (pod.trouble and pod.trouble.waiting == CRASH_LOOP))
+    by_index = Counter(pod.completion_index for pod in failed)
+    for name, limit, used in (
+        ("backoffLimit", part.backoff_limit, max(part.failures, restarts + bool(restarts))),
+        ("backoffLimitPerIndex", part.backoff_limit_per_index, max(by_index.values(), default=0)),
+    ):
+        if limit is not None and limit - used < 2:
+            left = "one more failure" if limit - used == 1 else "no more failures"
+            message = f"{name} is {limit}, which leaves it {left}, and a worker may crash in a resize"
+            yield Finding("unsafe", message, f"raise it to {max(100, 2 * limit)} or so")
+
+
+def skip_for(findings: Sequence[Finding], options: JobOptions) -> Reason | None:
+    """One skip with every cause and change, since each round of changes may cost the owner a new job."""
+    findings = [finding for finding in findings if not (finding.code == "unsafe" and options.allow_unsafe)]
+    if not findings:
+        return None
+    findings.sort(key=lambda finding: _CODES.index(finding.code))
+    code, sentences = findings[0].code, [". Also, ".join(map(str, dict.fromkeys(findings)))]
+    if any(finding.code in ("not-elastic", "unproven", "unsafe") for finding in findings):
+        sentences.append(_MUST_RESUME)
+    if code == "unsafe":
+        sentences.append(f"Only if you have seen it survive a resize as it is, set {PREFIX}allow-unsafe")
+    return Reason(code, ". ".join(sentences))

@@ -1,0 +1,101 @@
+"""What a container's command and variables show of the training itself, whatever launches it.
+
+A snapshot must hold no commands, so only the signs below are kept, as the container's `args`. Each is written in a
+form that its own pattern matches, so that reading a snapshot gives the same signs again.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from autoscaler.workloads.fields.paths import items
+from autoscaler.workloads.launchers.shell import UNKNOWN
+
+Signs = Mapping[str, int | None]
+"""Each sign that is shown, with its number. None for one that has no number, or whose number cannot be read."""
+
+LIBRARY = "autoscale-train run"
+TORCHFT = "TORCHFT_LIGHTHOUSE"
+TRAINER = "--do_train"
+LIGHTNING = "--trainer.strategy"
+NO_SAVES = "--enable_checkpointing=false"
+MODEL_ONLY = "--save_only_model"
+JIT_CHECKPOINT = "--enable_jit_checkpoint"
+ZERO = "--deepspeed"
+NODES = "--num_nodes"
+PROCESSES = "--world_size"
+NODES_VARIABLE = "NNODES"
+PROCESSES_VARIABLE = "WORLD_SIZE"
+SHARDS = "--num_shards"
+GLOBAL_BATCH = "--global_batch_size"
+MICRO_BATCH = "--micro_batch_size"
+PER_POD = "--nproc_per_node"
+MODEL_PARALLEL = ("--tensor_parallel_size", "--pipeline_parallel_size", "--context_parallel_size")
+
+_ON = r"(?![= ]+(?:false|0|no|none|null)\b)"
+# The patterns are matched against lower-case text with no quotes, and with `_` for every `-`.
+_PRESENT = {
+    LIBRARY: r"autoscale_train\s+run",
+    TORCHFT: r"torchft_lighthouse",
+    TRAINER: r"__(?:do_train|per_(?:device|gpu)_train_batch_size|num_train_epochs|save_total_limit|logging_steps"
+    r"|(?:save|eval|evaluation)_strategy|lr_scheduler_type|overwrite_output_dir)"
+    r"|llamafactory_cli train|axolotl(?: |\.cli\.)train|(?:trl|swift) (?:sft|dpo|grpo|rlhf)",
+    LIGHTNING: r"trainer\.(?:strategy|devices|accelerator|num_nodes|max_epochs|accumulate_grad_batches)",
+    NO_SAVES: r"(?:__)?(?:save_strategy[= ]+(?:no|false)|enable_checkpointing[= ]+false)",
+    MODEL_ONLY: rf"(?:__)?save_only_model{_ON}",
+    JIT_CHECKPOINT: rf"(?:__)?enable_jit_checkpoint{_ON}",
+    ZERO: rf"__(?:use_)?deepspeed(?:_config(?:_file)?)?{_ON}|(?:__)?(?:zero_stage[= ]+[123]|strategy[= ]+deepspeed\w*)",
+}
+_NUMBERED = {
+    NODES: r"(?:__|\.)(?:num_nodes|nnodes|num_machines)",
+    PROCESSES: r"__world_size",
+    NODES_VARIABLE: r"(?:nnodes|num_nodes)(?==)",
+    PROCESSES_VARIABLE: r"world_size(?==)",
+    SHARDS: r"(?:__)?(?:num|total)_shards",
+    GLOBAL_BATCH: r"(?:__)?global_batch(?:_size)?",
+    MICRO_BATCH: r"(?:__)?(?:micro|micro_train|local)_batch_size",
+    PER_POD: r"(?:__|pet_)nproc_per_node",
+    **{name: rf"(?:__)?{name[2:].split('_')[0]}(?:_model)?_parallel_(?:size|degree)" for name in MODEL_PARALLEL},
+}
+_TRAIN_BATCH = re.compile(r"(?<!\w)(?:__)?train_batch_size[= ]+(\d{1,9})(?![\w:.])")
+_START = r"(?:(?<!\w)|(?=\.))"
+_PATTERNS = {sign: re.compile(rf"{_START}(?:{pattern})(?!\w)") for sign, pattern in _PRESENT.items()} | {
+    sign: re.compile(rf"{_START}(?:{pattern})[= ]+([^\s;&|)]{{1,40}})") for sign, pattern in _NUMBERED.items()
+}
+MENTION = "batch|nodes|machines|world.size|shards|train|save|strategy|steps|checkpoint|deepspeed|zero|nproc|parallel"
+MENTION += "|output.dir|scheduler.type|trl |swift |torchft"
+"""One of these is in any text that shows a sign."""
+
+
+def signs_in(text: str) -> list[str]:
+    """As they are kept. `text` is a command with its variables expanded, and then the variables as NAME=VALUE."""
+    text = text.lower().replace("-", "_").replace('"', "").replace("'", "")
+    found: dict[str, str] = {}
+    for sign, pattern in _PATTERNS.items():
+        if not (match := pattern.search(text)):
+            continue
+        if sign in _PRESENT:
+            found[sign] = ""
+        elif re.fullmatch(r"[1-9][0-9]{0,8}", match[1]):
+            found[sign] = f"={match[1]}"
+        elif sign in (GLOBAL_BATCH, MICRO_BATCH, PER_POD, *MODEL_PARALLEL) and match[1] not in ("_1", "0"):
+            found[sign] = f"={UNKNOWN}"
+    # OpenRLHF's train_batch_size is global. Without a micro batch beside it, that name is for one device.
+    if "micro_train_batch_size" in text and (match := _TRAIN_BATCH.search(text)):
+        found.setdefault(GLOBAL_BATCH, f"={match[1]}")
+    if "max_nnodes=" in text:  # LLaMA-Factory then gives torchrun a range.
+        found.pop(NODES_VARIABLE, None)
+    if GLOBAL_BATCH not in found:
+        found = {sign: value for sign, value in found.items() if sign not in (MICRO_BATCH, PER_POD, *MODEL_PARALLEL)}
+    return [sign + found[sign] for sign in _PATTERNS if sign in found]
+
+
+def signs_of(templates: Iterable[Any]) -> Signs:
+    """Those of trimmed templates."""
+    signs: dict[str, int | None] = {}
+    for template in templates:
+        for container in items(template, "spec.containers"):
+            for word in container.get("args", ()):
+                sign, _, value = (word, "", "") if word in _PRESENT else word.partition("=")
+                signs.setdefault(sign, int(value) if value.isdigit() else None)
+    return signs

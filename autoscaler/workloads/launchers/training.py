@@ -1,0 +1,101 @@
+"""What the training's own flags and its log say about a resize: its batch, its checkpoints, a size that it is told."""
+
+from collections.abc import Iterator
+from math import isqrt, prod
+
+from autoscaler.model.kube.pods.shape import shape_of
+from autoscaler.model.observed.record import Log
+from autoscaler.model.quantity import gpus
+from autoscaler.workloads.annotations.options import PREFIX
+from autoscaler.workloads.launchers import signs
+from autoscaler.workloads.launchers.hazards import runs_alone
+from autoscaler.workloads.launchers.known import LIVE
+from autoscaler.workloads.part import Finding, Limit, Part
+
+_CHECKPOINTS = {
+    signs.NO_SAVES: Finding(
+        "unsafe",
+        "its command turns checkpoints off, so a resize would lose all of its training",
+        "have it save every few minutes",
+    ),
+    signs.MODEL_ONLY: Finding(
+        "unsafe", "with save_only_model it saves no optimizer state, so it cannot resume", "remove that flag"
+    ),
+    signs.JIT_CHECKPOINT: Finding(
+        "unsafe",
+        "with enable_jit_checkpoint a resize leaves an incomplete checkpoint, on which every restart fails",
+        "remove that flag",
+    ),
+    signs.ZERO: Finding(
+        "unsafe",
+        "it trains with DeepSpeed, whose ZeRO checkpoints load only at the size that wrote them",
+        "use DDP, or FSDP with torch.distributed.checkpoint",
+        in_code=True,
+    ),
+}
+
+
+def stock_framework(part: Part, log: Log) -> str:
+    """`Trainer` or `Lightning`, if its flags or its log show one."""
+    return "Lightning" if signs.LIGHTNING in part.signs else "Trainer" if signs.TRAINER in part.signs else log.framework
+
+
+def training_findings(part: Part, log: Log, *, sizes_listed: bool) -> Iterator[Finding]:
+    yield from _told_its_size(part)
+    yield from (finding for sign, finding in _CHECKPOINTS.items() if sign in part.signs)
+    if (framework := stock_framework(part, log)) and signs.LIBRARY not in part.signs and not log.sizes:
+        yield Finding(
+            "unsafe",
+            f"it is a stock {framework} job, which after a resize changes its batch, skips data and can end early",
+            f"install autoscale-train in its image, and put `{signs.LIBRARY} --` before its command",
+            in_code=True,
+        )
+    if _batch_matters(part, log) and not sizes_listed and batch_limit(part, log) is None:
+        message = "it has a global batch, and the sizes that divide that cannot be read from its command"
+        yield Finding("unsafe", message, f"list them in {PREFIX}sizes")
+
+
+def _told_its_size(part: Part) -> Iterator[Finding]:
+    launch = part.launch if part.launcher_seen else None
+    # A launcher sets these variables anew for its workers, and under one the shards are those of the data.
+    shown = [signs.NODES, signs.PROCESSES, *([] if launch else [signs.NODES_VARIABLE, signs.PROCESSES_VARIABLE])]
+    shown += [] if launch or runs_alone(part) else [signs.SHARDS]
+    for sign in shown:
+        number, counts_nodes = part.signs.get(sign), sign in (signs.NODES, signs.NODES_VARIABLE)
+        if number is None or (counts_nodes and launch and launch.get(launch.launcher.nodes) == str(number)):
+            continue  # The launcher's own flag is judged with the launcher.
+        if runs_alone(part) and number <= (1 if counts_nodes else _per_pod(part)):
+            continue
+        if sign == signs.SHARDS:
+            message = f"its work is split into {number} shards, so a shrink would drop some and the job still succeed"
+            yield Finding("not-elastic", message, "have its pods take their work from a queue", in_code=True)
+        else:
+            unit = "number of nodes" if counts_nodes else "world size"
+            message = f"its {sign if sign.isupper() else 'command'} fixes the {unit} at {number}"
+            change = "remove that, and have the code take its size from a launcher with a range"
+            yield Finding("not-elastic", message, change, in_code=True)
+
+
+def _batch_matters(part: Part, log: Log) -> bool:
+    """The library splits a batch unevenly in live training, and otherwise names the sizes itself."""
+    live = part.launch is not None and part.launch.launcher is LIVE
+    return signs.GLOBAL_BATCH in part.signs and not (live or log.sizes or runs_alone(part))
+
+
+def batch_limit(part: Part, log: Log) -> Limit | None:
+    """The sizes at which each data-parallel rank gets a whole number of micro batches. None if that is not known."""
+    if not _batch_matters(part, log):
+        return None
+    numbers = [part.signs.get(sign, 1) for sign in (signs.GLOBAL_BATCH, signs.MICRO_BATCH, *signs.MODEL_PARALLEL)]
+    if len(known := [number for number in numbers if number]) < len(numbers):
+        return None
+    batch, micro, per_model, per_pod = known[0], known[1], prod(known[2:]), _per_pod(part)
+    pieces = 0 if batch % micro else batch // micro
+    ranks = {rank for low in range(1, isqrt(pieces) + 1) if pieces % low == 0 for rank in (low, pieces // low)}
+    pods = [rank * per_model // per_pod for rank in ranks if rank * per_model % per_pod == 0]
+    return Limit(f"its global batch of {batch}", only=part.sizes_of(pods))
+
+
+def _per_pod(part: Part) -> int:
+    """Its training processes. Unless a number is given there is taken to be one for each GPU."""
+    return part.signs.get(signs.PER_POD) or max(gpus(shape_of(part.templates[-1].spec).requests), 1)
