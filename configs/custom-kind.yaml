@@ -4,10 +4,12 @@
 #
 #   apiVersion: example.com/v1
 #   kind: TrainingRun
-#   metadata: {name: bert, annotations: {autoscale/enabled: "true"}}
+#   metadata: {name: bert, annotations: {autoscale/enabled: "true", autoscale/resize: in-place}}
 #   spec:
 #     workers: {count: 2, min: 2, max: 16, template: ...}
 #     coordinator: {template: ...}
+#
+# A job of such a kind needs autoscale/resize, unless its template shows a launcher with a range.
 
 kinds:
   - api_version: example.com/v1
@@ -18,7 +20,7 @@ kinds:
     replicas: spec.workers.count
     template: spec.workers.template
 
-    # Optional. Without them, each job needs autoscale/max-replicas.
+    # Optional. Without them, each job needs autoscale/max-replicas, and keeps at least its submitted size.
     min_replicas: spec.workers.min
     max_replicas: spec.workers.max
 

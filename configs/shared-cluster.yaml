@@ -34,13 +34,15 @@ reserve:
 # To stop all resizes for a while, there is no setting: run `autoscale pause --for 2h`.
 max_hold: 15m
 
-# The first rule that matches a job applies. The job's own annotations win over it, unless it says enforce.
+# The first rule that matches a job applies. The job's own annotations win over it, unless it says enforce,
+# paused: true or enabled: false.
 jobs:
   # Benchmarks must keep the size that they were given.
   - name: bench-*
     enabled: false
 
-  # A sweep is a queue of independent trials, so a resize restarts nothing.
+  # A sweep is a queue of independent trials, so a resize restarts nothing. Without min_replicas, a job would never go
+  # below the size that it was submitted with.
   - kind: Job
     labels: {workload: sweep}
     min_replicas: 1

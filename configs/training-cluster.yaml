@@ -14,9 +14,12 @@ min_gain: 30%
 keep_together: [nvidia.com/gpu.product]
 
 jobs:
-  # These keep their global batch size only at a power of two.
+  # These are started by a script in the image, which is known to resume at a new size. They keep their global batch
+  # size only at a power of two.
   - kind: Job
     labels: {workload: pretraining}
+    resize: in-place
+    min_replicas: 2
     sizes: [2, 4, 8, 16]
     throughput: {2: 100, 4: 195, 8: 370, 16: 660}
 

@@ -1,5 +1,9 @@
 # A RayCluster, for KubeRay, whose GPU workers fill idle capacity. Its bounds are those of each worker group.
 #
+# Only the work on it decides whether it survives a resize. Ray Train does with
+# ScalingConfig(num_workers=(1, 8)) and FailureConfig(max_failures=-1), and a script that resumes from a checkpoint.
+# By default it leaves an added worker idle, and ends at the first shrink.
+#
 #   kubectl apply -f examples/raycluster.yaml
 apiVersion: ray.io/v1
 kind: RayCluster
@@ -7,6 +11,8 @@ metadata:
   name: ray
   annotations:
     autoscale/enabled: "true"
+    # Keep this only if the work on the cluster is as described above.
+    autoscale/resize: in-place
 spec:
   rayVersion: 2.52.0
   # Ray's own autoscaler would write the same fields.

@@ -31,6 +31,8 @@ class AssumedJob(msgspec.Struct, frozen=True):
     gpus: int
     command: str | None
     """For a POSIX shell. Null if the job would be skipped, or comes from --with."""
+    skipped: bool = False
+    """It would be skipped even then, so it is neither counted nor offered."""
 
 
 class OptIn(msgspec.Struct, frozen=True):
@@ -57,8 +59,7 @@ def plan_opted_in(
         parts.get(job.key.workload, []).append(job)
     jobs = [_assumed(workload, parts[workload.key], kubectl_flags) for workload in assumed]
     jobs.sort(key=lambda job: (-job.gpus, -job.workers, job.namespace, job.name, job.kind))
-    resizable = [w for w in assumed if any(job.action != "skip" for job in parts[w.key])]
-    if proposed := sorted(f"{w.namespace}/{w.name}" for w in resizable if w.proposed):
+    if proposed := sorted(f"{job.namespace}/{job.name}" for job in jobs if not (job.command or job.skipped)):
         plan = replace(
             plan, hints=[*plan.hints, f'for {listed(proposed)}, put {PREFIX}enabled: "true" in the manifest']
         )
@@ -86,11 +87,12 @@ def _opt_in(cluster: Cluster, settings: Settings) -> list[Workload]:
 
 def _assumed(workload: Workload, parts: list[JobPlan], kubectl_flags: Sequence[str]) -> AssumedJob:
     resource, command = workload.resource, None
-    if not workload.proposed and any(job.action != "skip" for job in parts):
+    skipped = all(job.action == "skip" for job in parts)
+    if not workload.proposed and not skipped:
         # With its group, since two kinds are called Job. No word begins with the job's own text, so none is a flag.
         name = f"{resource.plural}.{resource.group}/{workload.name}"
         words = ["annotate", name, f"--namespace={workload.namespace}", f"{PREFIX}enabled=true"]
         command = shlex.join(["kubectl", *kubectl_flags, *words])
     workers = sum(job.target - job.current for job in parts)
     gpus = sum(job.gpus.target - job.gpus.current for job in parts)
-    return AssumedJob(resource.kind, workload.namespace, workload.name, workers, gpus, command)
+    return AssumedJob(resource.kind, workload.namespace, workload.name, workers, gpus, command, skipped)

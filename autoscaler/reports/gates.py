@@ -11,6 +11,13 @@ from autoscaler.reports.baseline import unplaceable
 from autoscaler.reports.sections.summary import below_minimum, gpus_aside, is_stuck, warnings
 from autoscaler.reports.text import counted, percent
 
+_UNSAFE = ("unsafe", "unproven")
+_UNRESIZABLE = (
+    *_UNSAFE, "bad-annotation", "hpa", "invalid", "kueue", "managed-elsewhere", "no-bounds", "not-elastic",
+    "not-resizable", "owned", "ray-autoscaler",
+)  # fmt: skip
+"""The skips that last until somebody changes the job."""
+
 
 class Gate(msgspec.Struct, frozen=True):
     """One `--fail-on` check of a plan, and what it found."""
@@ -125,8 +132,14 @@ def _over_load(plan: Plan, baseline: Plan | None) -> _Findings:
 
 def _unsafe(plan: Plan, baseline: Plan | None) -> _Findings:
     for job, was in _beside(plan, baseline):
-        if job.reason == "unsafe":
-            yield f"{job.key} is unsafe to resize: {job.message}", was is not None and was.reason == "unsafe"
+        if job.reason in _UNSAFE:
+            yield f"{job.key} is unsafe to resize: {job.message}", was is not None and was.reason in _UNSAFE
+
+
+def _unresizable(plan: Plan, baseline: Plan | None) -> _Findings:
+    for job, was in _beside(plan, baseline):
+        if job.action == "skip" and job.reason in _UNRESIZABLE:
+            yield f"{job.key} cannot be resized: {job.message}", was is not None and was.reason in _UNRESIZABLE
 
 
 def _warnings(plan: Plan, baseline: Plan | None) -> _Findings:
@@ -141,5 +154,6 @@ _GATES: dict[str, Callable[[Plan, Plan | None], _Findings]] = {
     "unplaceable": _unplaceable,
     "over-load": _over_load,
     "unsafe": _unsafe,
+    "unresizable": _unresizable,
     "warnings": _warnings,
 }

@@ -41,14 +41,18 @@ class Report:
             return ""
         if not self.opt_in.jobs:
             return f"No {'other ' * bool(self.plan.jobs)}job looks elastic, so none was assumed to have opted in."
-        workers, gpus, count = self.opt_in.workers, self.opt_in.gpus, len(self.opt_in.jobs)
+        skipped = sum(job.skipped for job in self.opt_in.jobs)
+        rest = f" {counted(skipped, 'job')} with a range would be skipped even then." if skipped else ""
+        workers, gpus, count = self.opt_in.workers, self.opt_in.gpus, len(self.opt_in.jobs) - skipped
+        if not count:
+            return f"No {'other ' * bool(self.plan.jobs)}job would be resized by opting in.{rest}"
         amounts = counted(abs(workers), "worker")
         if gpus:
             amounts = f"{counted(abs(gpus), 'GPU')} ({signed(workers, 'worker')})"
         outcome = (
             f"{'gain' if (gpus or workers) > 0 else 'give up'} {amounts}" if gpus or workers else "gain nothing now"
         )
-        return f"Opted in, the {counted(count, 'job')} that look{'s' * (count == 1)} elastic would {outcome}."
+        return f"Opted in, the {counted(count, 'job')} that look{'s' * (count == 1)} elastic would {outcome}.{rest}"
 
     @property
     def verdicts(self) -> list[str]:

@@ -76,7 +76,7 @@ def _job(full_name: str, low: int, high: int, spec: _Manifest, nodes: list[str])
     """An Elastic Indexed Job, and a worker on each of `nodes`."""
     name = full_name.rpartition("/")[2]
     uid = f"demo-{name}"
-    bounds = {"autoscale/min-replicas": str(low), "autoscale/max-replicas": str(high)}
+    bounds = {"autoscale/min-replicas": str(low), "autoscale/max-replicas": str(high), "autoscale/resize": "in-place"}
     selector = {"batch.kubernetes.io/controller-uid": uid}
     labels = selector | {"batch.kubernetes.io/job-name": name}
     yield _object("batch/v1", "Job", full_name, uid=uid, annotations=bounds) | {

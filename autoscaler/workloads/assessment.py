@@ -101,7 +101,8 @@ def _without_ground(
     elif not (part.shows_elastic or runs_alone(part) or log.sizes or LIBRARY in part.signs or options.resize):
         # The findings about a launcher that is seen say better what it lacks.
         fixed = any(finding.code in ("not-elastic", "not-resizable") for finding in others)
-        if not (fixed and part.launch and part.launcher_seen):
+        advised = any(finding.change and finding.change in kind.unproven.change for finding in others)
+        if not (advised or (fixed and part.launch and part.launcher_seen)):
             yield kind.unproven
 
 
@@ -111,9 +112,8 @@ def _enforced(
     """Under a rule with `enforce`, no annotation keeps a job from giving back the workers that it has borrowed."""
     if not own.finding and not (resized and own.sizes[0] > submitted):
         return own
-    ruled = bounds(
-        options._replace(min_replicas=rule.min_replicas, step=rule.step, sizes=rule.sizes), limits, submitted
-    )
+    by_rule = options._replace(min_replicas=rule.min_replicas, step=rule.step, sizes=rule.sizes)
+    ruled = bounds(by_rule, limits, submitted)
     if ruled.finding:
         return own
     if own.finding:
@@ -121,9 +121,7 @@ def _enforced(
     floor = ruled.sizes[min(bisect_left(ruled.sizes, submitted), len(ruled.sizes) - 1)]
     if floor >= own.sizes[0]:
         return own
-    warning = (
-        f"its annotations allow no size below {own.sizes[0]}, but the enforced jobs rule lets it return to {floor}"
-    )
+    warning = f"its annotations allow no size below {own.sizes[0]}, but its enforced rule lets it return to {floor}"
     return own._replace(sizes=(floor, *own.sizes[:MOST_PODS]), warnings=(*own.warnings, warning))
 
 

@@ -1,8 +1,8 @@
 # Resize jobs. While this is false autoscale only logs what it would do, and is given no right to write anything.
 apply: false
 
-# The settings file; configs/default.yaml describes every key. With `namespaces`, the rights to write are given in
-# just those. Each entry of `kinds` is added to the rights.
+# The settings file; configs/default.yaml describes every key. With `namespaces`, the rights to write and to read
+# logs are given in just those. Each entry of `kinds` is added to the rights.
 config: {}
 
 # The resources that autoscale may patch when `apply` is on, by API group. Remove those that you do not use.
@@ -71,7 +71,8 @@ podSecurityContext:
   runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
 
-# Give it a class above the jobs', so that a full cluster cannot keep out the one thing that makes room.
+# By default the chart makes a class above the jobs', so that a full cluster cannot keep out the one thing that makes
+# room. In a dry run that class preempts nothing. Name a class of your own here to use that instead.
 priorityClassName: ""
 podAnnotations: {}
 podLabels: {}

@@ -35,7 +35,7 @@ jobs:
         run: |
           status=0
           autoscale plan --snapshot cluster.json --with deploy --keep-sizes --baseline baseline.json \
-            --fail-on loss --fail-on unplaceable --fail-on unsafe -o markdown=plan.md -o html=plan.html || status=$?
+            --fail-on loss --fail-on unplaceable --fail-on unresizable -o markdown=plan.md -o html=plan.html || status=$?
           if [ -f plan.md ]; then cat plan.md >> "$GITHUB_STEP_SUMMARY"; fi
           exit $status
 

@@ -17,7 +17,7 @@ scaling-review:
     - autoscale plan --snapshot cluster.json --with "$base/deploy" --keep-sizes -o json=baseline.json
     - >-
       autoscale plan --snapshot cluster.json --with deploy --keep-sizes --baseline baseline.json
-      --fail-on loss --fail-on unplaceable --fail-on unsafe -o junit=plan.xml -o html=plan.html
+      --fail-on loss --fail-on unplaceable --fail-on unresizable -o junit=plan.xml -o html=plan.html
   artifacts:
     when: always
     expose_as: Scaling plan

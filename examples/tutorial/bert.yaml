@@ -1,7 +1,12 @@
 # The job of docs/tutorial.md. Its workers only sleep; ../elastic-job.yaml really trains.
 apiVersion: batch/v1
 kind: Job
-metadata: {name: bert, namespace: tutorial}
+metadata:
+  name: bert
+  namespace: tutorial
+  annotations:
+    # Its command shows no elastic launcher, so its owner has to say that it survives a resize.
+    autoscale/resize: in-place
 spec:
   # Indexed, with the two counts equal: Kubernetes lets such a Job be resized, and removes the highest indexes first.
   completionMode: Indexed

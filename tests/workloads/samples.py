@@ -16,7 +16,9 @@ ROOT = Path(__file__).parents[2]
 CUSTOM_KIND = ROOT / "configs/custom-kind.yaml"
 SETTINGS = Settings(kinds=load_settings(CUSTOM_KIND).kinds)
 ENABLED = {"autoscale/enabled": "true"}
-UP_TO_4 = {"autoscale/max-replicas": "4"}
+IN_PLACE = {"autoscale/resize": "in-place"}
+FROM_1 = {"autoscale/min-replicas": "1"}
+UP_TO_4 = {"autoscale/max-replicas": "4"} | FROM_1 | IN_PLACE
 OWN_STORE = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"
 TORCHRUN = (
     f"{OWN_STORE} torchrun --nnodes=1:4 --max-restarts=100 --rdzv-backend=c10d --rdzv-endpoint=w-0.w:29400 train.py"
@@ -131,14 +133,17 @@ TF = _object(
     tfReplicaSpecs={"PS": _role(1, 0), "Worker": _role(2)},
 )
 MPI = _object(
-    "kubeflow.org/v2beta1", "MPIJob", ENABLED, mpiReplicaSpecs={"Launcher": _role(1, 0, HOROVODRUN), "Worker": _role(2)}
+    "kubeflow.org/v2beta1",
+    "MPIJob",
+    ENABLED | FROM_1,
+    mpiReplicaSpecs={"Launcher": _role(1, 0, HOROVODRUN), "Worker": _role(2)},
 )
 PADDLE = _object("kubeflow.org/v1", "PaddleJob", UP_TO_4, paddleReplicaSpecs={"Worker": _role(2)})
 TRAIN = _object("trainer.kubeflow.org/v1alpha1", "TrainJob", UP_TO_4, trainer={"numNodes": 2})
 RAY = _object(
     "ray.io/v1",
     "RayCluster",
-    ENABLED | {"autoscale/parts": "gpu"},
+    ENABLED | FROM_1 | IN_PLACE | {"autoscale/parts": "gpu"},
     headGroupSpec={"template": template(0)},
     workerGroupSpecs=[
         {"groupName": "cpu", "replicas": 1, "minReplicas": 1, "maxReplicas": 3, "template": template(0)},
@@ -176,7 +181,7 @@ TRAINER = builders.job("w-trainer", 2, gpu=1, indexed=False)
 CUSTOM = _object(
     "example.com/v1",
     "TrainingRun",
-    ENABLED,
+    ENABLED | IN_PLACE,
     workers={"count": 2, "min": 1, "max": 4, "template": template()},
     coordinator={"template": template(0)},
 )

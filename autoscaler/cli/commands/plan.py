@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from autoscaler.reports.report import Report
 
 FORMATS = ("table", "json", "yaml", "markdown", "html", "junit")
-GATES = ("changes", "shrink", "loss", "unplaceable", "over-load", "unsafe", "warnings")
+GATES = ("changes", "shrink", "loss", "unplaceable", "over-load", "unsafe", "unresizable", "warnings")
 
 
 def _gates(_ctx: click.Context, _param: click.Parameter, values: Sequence[str]) -> list[str]:

@@ -32,7 +32,7 @@ def trim_template(template: Any) -> Body | str:
             fields = msgspec.convert(without_nulls(template), PodTemplate)
         except msgspec.ValidationError as error:
             return str(error)
-    kept: Body = msgspec.json.decode(msgspec.json.encode(fields))
+    kept: Body = msgspec.json.decode(msgspec.json.encode(fields.noting_unknown_field(template)))
     if isinstance(given := get(template, "metadata.annotations"), dict):
         # These have no effect here, and are kept for a hint that says so.
         annotations = {

@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.paths import count, get, items, text
 from autoscaler.workloads.part import Finding, Limit, Part
 
+_NOT_MODELLED = ("scheduling.schedulingConstraints", "scheduling.resourceClaims")
 JOB_SPEC_FIELDS = (
+    *_NOT_MODELLED,
     "backoffLimit",
     "backoffLimitPerIndex",
     "maxFailedIndexes",
@@ -27,6 +30,9 @@ _DEFAULT_BACKOFF_LIMIT = 6
 def read_job_spec(part: Part, spec: Any) -> None:
     part.limits += _floors(spec)
     part.findings += _failure_policy(spec)
+    for path in _NOT_MODELLED:
+        if get(spec, path) not in (None, []):
+            part.no_growth = Reason("cannot-judge", f"{path} is not modelled; remove it to let it grow")
     part.backoff_limit = count(spec, "backoffLimit")
     part.backoff_limit_per_index = count(spec, "backoffLimitPerIndex")
     if part.backoff_limit is None and part.backoff_limit_per_index is None:

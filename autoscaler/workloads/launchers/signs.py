@@ -31,6 +31,7 @@ GLOBAL_BATCH = "--global_batch_size"
 MICRO_BATCH = "--micro_batch_size"
 PER_POD = "--nproc_per_node"
 MODEL_PARALLEL = ("--tensor_parallel_size", "--pipeline_parallel_size", "--context_parallel_size")
+_OF_BATCH = (GLOBAL_BATCH, MICRO_BATCH, PER_POD, *MODEL_PARALLEL)
 
 _ON = r"(?![= ]+(?:false|0|no|none|null)\b)"
 # The patterns are matched against lower-case text with no quotes, and with `_` for every `-`.
@@ -40,7 +41,7 @@ _PRESENT = {
     TRAINER: r"__(?:do_train|per_(?:device|gpu)_train_batch_size|num_train_epochs|save_total_limit|logging_steps"
     r"|(?:save|eval|evaluation)_strategy|lr_scheduler_type|overwrite_output_dir)"
     r"|llamafactory_cli train|axolotl(?: |\.cli\.)train|(?:trl|swift) (?:sft|dpo|grpo|rlhf)",
-    LIGHTNING: r"trainer\.(?:strategy|devices|accelerator|num_nodes|max_epochs|accumulate_grad_batches)",
+    LIGHTNING: r"(?:__)?trainer\.(?:strategy|devices|accelerator|num_nodes|max_epochs|accumulate_grad_batches)",
     NO_SAVES: r"(?:__)?(?:save_strategy[= ]+(?:no|false)|enable_checkpointing[= ]+false)",
     MODEL_ONLY: rf"(?:__)?save_only_model{_ON}",
     JIT_CHECKPOINT: rf"(?:__)?enable_jit_checkpoint{_ON}",
@@ -72,21 +73,21 @@ def signs_in(text: str) -> list[str]:
     text = text.lower().replace("-", "_").replace('"', "").replace("'", "")
     found: dict[str, str] = {}
     for sign, pattern in _PATTERNS.items():
-        if not (match := pattern.search(text)):
-            continue
-        if sign in _PRESENT:
+        values = pattern.findall(text)
+        numbers = [value for value in values if re.fullmatch(r"[1-9][0-9]{0,8}", value)]
+        if sign in _PRESENT and values:
             found[sign] = ""
-        elif re.fullmatch(r"[1-9][0-9]{0,8}", match[1]):
-            found[sign] = f"={match[1]}"
-        elif sign in (GLOBAL_BATCH, MICRO_BATCH, PER_POD, *MODEL_PARALLEL) and match[1] not in ("_1", "0"):
+        elif sign in _OF_BATCH and (len(set(numbers)) > 1 or any(value[0] in "?$`" for value in values)):
             found[sign] = f"={UNKNOWN}"
+        elif numbers:
+            found[sign] = f"={max(map(int, numbers))}"
     # OpenRLHF's train_batch_size is global. Without a micro batch beside it, that name is for one device.
     if "micro_train_batch_size" in text and (match := _TRAIN_BATCH.search(text)):
         found.setdefault(GLOBAL_BATCH, f"={match[1]}")
     if "max_nnodes=" in text:  # LLaMA-Factory then gives torchrun a range.
         found.pop(NODES_VARIABLE, None)
     if GLOBAL_BATCH not in found:
-        found = {sign: value for sign, value in found.items() if sign not in (MICRO_BATCH, PER_POD, *MODEL_PARALLEL)}
+        found = {sign: value for sign, value in found.items() if sign not in _OF_BATCH}
     return [sign + found[sign] for sign in _PATTERNS if sign in found]
 
 

@@ -20,6 +20,13 @@ labels:
   {{- include "autoscale.labels" . | nindent 2 }}
 {{- end -}}
 
+{{/* A PriorityClass has no namespace, so the name of the chart's own includes the release's. That of a dry run
+differs, and a class cannot be changed, so it has another name. */}}
+{{- define "autoscale.priorityClass" -}}
+{{- $own := printf "%s-%s%s" .Release.Namespace (include "autoscale.name" .) (ternary "" "-dry-run" .Values.apply) -}}
+{{- .Values.priorityClassName | default $own -}}
+{{- end -}}
+
 {{/* A role and its binding: in `namespace`, or for the whole cluster if that is empty. */}}
 {{- define "autoscale.role" -}}
 {{- $kind := ternary "Role" "ClusterRole" (not (empty .namespace)) -}}
@@ -52,13 +59,13 @@ subjects:
 {{- define "autoscale.read" -}}
 "": [limitranges, namespaces, nodes, persistentvolumeclaims, persistentvolumes, pods, resourcequotas]
 storage.k8s.io: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
-scheduling.k8s.io: [priorityclasses]
+scheduling.k8s.io: [podgroups, priorityclasses]
 node.k8s.io: [runtimeclasses]
 policy: [poddisruptionbudgets]
 scheduling.x-k8s.io: [podgroups]
 scheduling.volcano.sh: [podgroups, queues]
 scheduling.run.ai: [podgroups]
-resource.k8s.io: [deviceclasses, resourceclaims, resourceclaimtemplates, resourceslices]
+resource.k8s.io: [deviceclasses, devicetaintrules, resourceclaims, resourceclaimtemplates, resourceslices]
 autoscaling: [horizontalpodautoscalers]
 kueue.x-k8s.io: [clusterqueues, cohorts, localqueues, resourceflavors, workloads]
 batch: [jobs]

@@ -30,6 +30,7 @@ spec:
         {{- merge (dict "checksum/config" (toYaml .Values.config | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "autoscale.name" . }}
+      priorityClassName: {{ include "autoscale.priorityClass" . | quote }}
       enableServiceLinks: false
       securityContext:
         {{- toYaml $security | nindent 8 }}
@@ -92,7 +93,7 @@ spec:
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
-      {{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
         {{- with get $.Values $field }}
       {{- dict $field . | toYaml | nindent 6 }}
         {{- end }}

@@ -8,9 +8,7 @@ metadata:
   {{- $read = append $read (dict "apiGroups" (list $group) "resources" $resources "verbs" (list "list" "watch")) }}
 {{- end }}
 {{- $write := list (dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create" "list")) }}
-{{- if eq (get (.Values.config.speed | default dict) "logs" | toString | lower) "true" }}
-  {{- $write = append $write (dict "apiGroups" (list "") "resources" (list "pods/log") "verbs" (list "get")) }}
-{{- end }}
+{{- $write = append $write (dict "apiGroups" (list "") "resources" (list "pods/log") "verbs" (list "get")) }}
 {{- range $group, $resources := .Values.resizable }}
   {{- if $resources }}
     {{- $write = append $write (dict "apiGroups" (list $group) "resources" $resources "verbs" (list "patch")) }}

@@ -7,6 +7,8 @@ metadata:
   annotations:
     autoscale/min-replicas: "2"
     autoscale/max-replicas: "16"
+    # The script in its image runs torchrun with a range, and resumes from a checkpoint at any size.
+    autoscale/resize: in-place
 spec:
   completionMode: Indexed
   parallelism: 2
