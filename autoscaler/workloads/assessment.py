@@ -135,7 +135,8 @@ def failures_left(part: Part, workers: Sequence[Pod], failed: Sequence[Pod]) -> 
         return
     # A job fails once its restarts reach the limit, and not once they pass it. Those of a worker in a crash loop are
     # left out, since undoing the growth that brought it may be all that saves the job.
-    restarts = sum(pod.restarts for pod in workers if not (pod.trouble and pod.trouble.waiting == CRASH_LOOP))
+    counted = workers if part.counts_restarts else ()
+    restarts = sum(pod.restarts for pod in counted if not (pod.trouble and pod.trouble.waiting == CRASH_LOOP))
     by_index = Counter(pod.completion_index for pod in failed)
     for name, limit, used in (
         ("backoffLimit", part.backoff_limit, max(part.failures, restarts + bool(restarts))),

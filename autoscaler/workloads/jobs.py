@@ -78,7 +78,7 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
         if in_scope and not reading.managed and reading.options.enabled is None:
             if (
                 reading.options.unknown
-                or reading.options.errors
+                or (reading.options.errors and not reading.ignored)
                 or reading.options.min_replicas
                 or reading.options.sizes
             ):

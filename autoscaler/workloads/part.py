@@ -105,6 +105,8 @@ class Part:
     backoff_limit: int | None = None
     """How many failed workers the job survives, where a resize can make workers fail."""
     backoff_limit_per_index: int | None = None
+    counts_restarts: bool = True
+    """Its containers' restarts count against `backoff_limit`."""
     failures: int = 0
     """Those that its status has counted against `backoff_limit`."""
     running: bool = True

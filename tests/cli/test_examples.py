@@ -69,10 +69,13 @@ def test_gitlab_ci(pull_request):
     assert all(Path(path).exists() for path in job["artifacts"]["paths"])
 
 
-@pytest.mark.parametrize(("restarts", "status"), [(100, 0), (0, 1)])
-def test_both_pipelines_pass_a_harmless_new_job_and_fail_an_unsafe_one(pull_request, tmp_path, restarts, status):
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [("", "", 0), ("restarts=100", "restarts=1", 1), ("nnodes=2:4", "nnodes=2", 1), ("- torchrun", "- ./run.sh", 1)],
+)
+def test_both_pipelines_fail_a_new_job_that_cannot_be_resized(pull_request, tmp_path, old, new, status):
     job = (ROOT / "examples" / "elastic-job.yaml").read_text()
-    pull_request("48Gi", job.replace("--max-restarts=100", f"--max-restarts={restarts}"))
+    pull_request("48Gi", job.replace(old, new))
     steps = yaml.safe_load((EXAMPLES / "github-actions.yaml").read_text())["jobs"]["plan"]["steps"]
     [gitlab] = yaml.safe_load((EXAMPLES / "gitlab-ci.yaml").read_text()).values()
     env = {"RUNNER_TEMP": str(tmp_path / "temp"), "GITHUB_STEP_SUMMARY": "summary.md", "TMPDIR": str(tmp_path)}
@@ -80,7 +83,7 @@ def test_both_pipelines_pass_a_harmless_new_job_and_fail_an_unsafe_one(pull_requ
         done = shell("\n".join(script), CI_MERGE_REQUEST_DIFF_BASE_SHA="HEAD^", **env)
         assert done.returncode == status, done
         assert "vision/resnet" in done.stdout and "loses" in done.stdout
-        assert re.findall(r"Failed --fail-on (\w+)", done.stderr) == ["unsafe"] * status
+        assert re.findall(r"Failed --fail-on (\w+)", done.stderr) == ["unresizable"] * status
 
 
 def test_the_review_in_the_docs():

@@ -1,5 +1,6 @@
 import json
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -50,6 +51,7 @@ def to_write(settings, namespace):
     return {
         *((namespace, "patch", r.group, r.plural) for r in Decoder(settings).catalog.resizable),
         *((namespace, verb, "", "events") for verb in ("create", "list")),
+        (namespace, "get", "", "pods/log"),
         *(("ops", verb, "coordination.k8s.io", "leases") for verb in ("create", "get", "update")),
     }
 
@@ -67,13 +69,30 @@ def test_the_rights_follow_a_users_kinds_and_namespaces(render):
     assert rights(render(apply=True, config=config)) == to_read(SETTINGS) | to_write(SETTINGS, "ml")
 
 
-def test_it_may_read_logs_only_where_and_while_that_is_on(render):
-    def added(apply, **speed):
-        config = {"namespaces": ["ml"], "speed": speed}
-        return rights(render(apply=apply, config=config)) - to_read(Settings()) - to_write(Settings(), "ml")
+def test_the_image_has_the_version_of_the_chart(render):
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    (container,) = only("Deployment", render())["spec"]["template"]["spec"]["containers"]
+    assert container["image"] == f"autoscale:{chart['appVersion']}"
 
-    assert added(True, logs=True) == {("ml", "get", "", "pods/log")}
-    assert added(False, logs=True) == added(True, logs=False) == set()
+
+def test_every_distribution_has_the_version_of_the_chart():
+    chart, root = yaml.safe_load((CHART / "Chart.yaml").read_text()), CHART.parents[1]
+    projects = [root / "pyproject.toml", *root.glob("*/pyproject.toml")]
+    versions = {tomllib.loads(path.read_text())["project"]["version"] for path in projects}
+    assert versions == {chart["version"]} == {chart["appVersion"]}
+
+
+def test_it_runs_in_a_priority_class_that_preempts_only_once_it_applies(render):
+    classes = {}
+    for apply in (False, True):
+        rendered = render(apply=apply)
+        name = only("Deployment", rendered)["spec"]["template"]["spec"]["priorityClassName"]
+        assert only("PriorityClass", rendered)["metadata"]["name"] == name
+        classes[name] = only("PriorityClass", rendered).get("preemptionPolicy")
+    assert list(classes.values()) == ["Never", None], "the policy cannot be changed, so each needs its own name"
+    own = render(priorityClassName="mine")
+    assert only("Deployment", own)["spec"]["template"]["spec"]["priorityClassName"] == "mine"
+    assert "kind: PriorityClass" not in own
 
 
 def test_a_secret_can_be_mounted_for_prometheus(render):

@@ -136,7 +136,6 @@ def test_no_job_shrinks_for_a_pod_with_an_unknown_field(path):
     assert (entry(plan, "train").target, line.reason) == (2, "cannot-judge") and path in line.message
 
 
-@pytest.mark.xfail(reason="trim_template does not note it yet", strict=True)
 @pytest.mark.parametrize("path", UNKNOWN)
 def test_a_template_with_an_unknown_field_does_not_grow(path):
     target, reason, message = outcome(node("a", gpu=8), running(job("train", 2, 1, 8, gpu=1, **UNKNOWN[path]), "aa"))

@@ -6,6 +6,8 @@ from autoscaler.reports.gates import judge
 from tests.reports.plans import job, plan, saying, waiting
 
 OVER = {"cpu": Load(0.99, 0.99, 0.97, over=True)}
+UNSAFE = {"unsafe": ["ml/a is unsafe to resize: why"]}
+UNRESIZABLE = {"unresizable": ["ml/a cannot be resized: why"]}
 
 
 def tripped(new, baseline=None):
@@ -23,7 +25,11 @@ def tripped(new, baseline=None):
         (plan(waiting=[waiting("p", above_minimum=True), waiting("q", 1, "helped"), waiting("r", 1, "fits")]), {}),
         (plan(job("a", 2, min=4, message="full")), {"unplaceable": ["ml/a gets 2 of its minimum of 4: full"]}),
         (plan(job("done", 0, action="skip"), job("bad", min=None, max=None, action="skip")), {}),
-        (plan(job("a", action="skip", reason="unsafe", message="why")), {"unsafe": ["ml/a is unsafe to resize: why"]}),
+        *(
+            (plan(job("a", action="skip", reason=reason, message="why")), UNRESIZABLE | more)
+            for reason, more in (("unsafe", UNSAFE), ("unproven", UNSAFE), ("not-elastic", {}), ("no-bounds", {}))
+        ),
+        (plan(job("a", action="skip", reason="paused"), job("b", action="skip", reason="finished")), {}),
         (plan(load=OVER), {"over-load": ["cpu ends at 99%, over its ceiling of 97%"]}),
         (plan(load={"cpu": Load(0.99, 0.97, 0.97)}), {}),
         (plan(job("a", warnings=["odd"]), warnings=["empty"], hints=["h"]), {"warnings": ["empty", "ml/a: odd"]}),

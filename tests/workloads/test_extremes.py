@@ -92,6 +92,14 @@ def test_any_command_gives_a_short_one_that_is_stable_and_holds_no_secret():
     random_ = random.Random(0)
     values = ["0", "2", "1:4", "4:1", "c10d", "SECRET", "$A", "${B:-3}", "$(C)", "?", "", "9" * 30, "٣"]
     noise = [*"\"';&|\n#\\`", "$(", "${", "A=SECRET", "B=$A$A", "PET_NNODES=1:2", "--", "--token=SECRET", "SECRET.py"]
+    noise += [f"--{flag} {value}" for flag in ("global-batch-size", "micro_batch_size", "nnodes") for value in values]
+    noise += [
+        "--deepspeed SECRET",
+        "--save_strategy no",
+        "--trainer.num_nodes=2",
+        "autoscale-train run",
+        "WORLD_SIZE=4",
+    ]
     for _ in range(1500):
         launcher = random_.choice(LAUNCHERS)
         flags = [*launcher.flags, *launcher.aliases, "pet-nnodes"]
@@ -102,9 +110,9 @@ def test_any_command_gives_a_short_one_that_is_stable_and_holds_no_secret():
         env = [{"name": random_.choice(["A", "C", "PET_NNODES", "PET_STANDALONE"]), "value": random_.choice(values)}]
         container = {"name": "main", "command": ["sh", "-c", " ".join(words)], "env": env}
         short = short_command(container)
-        assert short_command({"command": short}) == short, container
-        assert "SECRET" not in " ".join(short)
-        assert bool(launch_of({"spec": {"containers": [{"command": short}]}})) == bool(short)
+        assert short_command(short) == short, container
+        assert "SECRET" not in str(short)
+        assert bool(launch_of({"spec": {"containers": [short]}})) == ("command" in short)
         at = random_.choice([(INDEXED, "spec"), (MPI, "spec.mpiReplicaSpecs.Launcher")])
         found = only_job(changed(at[0], {f"{at[1]}.template.spec.containers.0": container}))
         assert found.skip or found.sizes

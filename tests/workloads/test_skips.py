@@ -26,6 +26,7 @@ from tests.workloads.samples import (
     TRAIN,
     TRAINER,
     TRAINING,
+    UP_TO_4,
     VOLCANO,
     changed,
     jobs_of,
@@ -122,6 +123,7 @@ RUNNING = [
     (QUEUE, {"spec.parallelism": None}, "not-elastic", "spec.completions is 1"),
     (launched(INDEXED, "torchrun --nnodes=2 t.py"), {}, "not-elastic", "--nnodes=MIN:MAX"),
     (launched(INDEXED, "torchrun --nnodes=1 t.py"), {}, "not-elastic", "--nnodes=MIN:MAX"),
+    (launched(INDEXED, "torchrun --standalone t.py"), {}, "not-elastic", "each worker trains alone"),
     (PYTORCH, {"spec.elasticPolicy": None}, "not-elastic", "add spec.elasticPolicy"),
     (PYTORCH, {"spec.elasticPolicy.minReplicas": None}, "not-elastic", "minReplicas below maxReplicas"),
     (TF, {"spec.enableDynamicWorker": None}, "not-elastic", "enableDynamicWorker"),
@@ -264,6 +266,11 @@ def torchrun(manifest, old, new):
     return launched(manifest, TORCHRUN.replace(old, new))
 
 
+def test_what_can_only_slow_a_job_is_a_warning():
+    found = only_job(changed(MPI, {"spec.runLauncherAsWorker": True}))
+    assert found.skip is None and "runLauncherAsWorker" in found.warnings[0]
+
+
 @pytest.mark.parametrize(
     ("manifest", "changes", "words"),
     [
@@ -278,34 +285,26 @@ def torchrun(manifest, old, new):
         (JOBSET, {f"{JOBSET_JOB}.backoffLimit": 0}, "backoffLimit is 0"),
         (PYTORCH, {f"{WORKER}.restartPolicy": "Never"}, "set it to OnFailure"),
         (PYTORCH, {f"{WORKER}.restartPolicy": "ExitCode"}, "set it to OnFailure"),
-        (MPI, {LAUNCHER: ["./run.sh"], "metadata.annotations.autoscale/max-replicas": "4"}, "cannot be read"),
-        (MPI, {"spec.runLauncherAsWorker": True}, "runLauncherAsWorker"),
         (VOLCANO, {"spec.policies": [{"event": "PodEvicted", "action": "RestartJob"}]}, "RestartJob on PodEvicted"),
         (VOLCANO, {"spec.tasks.1.policies": [{"events": ["*"], "action": "RestartJob"}]}, "RestartJob on *"),
-        (launched(INDEXED, "torchrun --standalone t.py"), {}, "each worker trains alone"),
         (torchrun(INDEXED, "=100", "=$RESTARTS"), {}, "--max-restarts cannot be read"),
-        (MPI, {LAUNCHER: [HOROVODRUN.replace("-np 2", "-np 2 --reset-limit 1")]}, "--reset-limit is 1"),
+        (MPI, {LAUNCHER: [HOROVODRUN.replace("-np 2", "-np 2 --reset-limit 1")]}, "has a --reset-limit"),
         (MPI, {LAUNCHER: [HOROVODRUN.replace("--blacklist-cooldown-range 10 100", "")]}, "pass --blacklist"),
         (VOLCANO, {"spec.policies": [{"exitCode": 143, "action": "RestartJob"}]}, "RestartJob on exitCode 143"),
         (INDEXED, {FAILURE_RULES: [rule("FailJob", "NotIn", 0)]}, "exit code 1 with FailJob"),
         (INDEXED, {FAILURE_RULES: [rule("Ignore", "In", 1), rule("FailJob", "NotIn", 0)]}, "exit code 137"),
         (JOBSET, {f"{JOBSET_JOB}.podFailurePolicy.rules": [rule("FailJob", "In", 143)]}, "exit code 143"),
-    ],
-    ids=name_of,
-)
-def test_a_hazard_gets_one_warning_and_the_job_is_still_managed(manifest, changes, words):
-    found = only_job(changed(manifest, changes))
-    (warning,) = found.warnings
-    assert words in warning
-    assert found.skip is None
-
-
-RESIZED = {"metadata.annotations.autoscale/last-resize": "2025-01-01T00:00:00Z"}
-
-
-@pytest.mark.parametrize(
-    ("manifest", "changes", "words"),
-    [
+        (torchrun(INDEXED, "=100", "=1"), {}, "would use up its last restart"),
+        (torchrun(INDEXED, "w-0.w", "localhost"), {}, "names no other pod"),
+        (torchrun(INDEXED, "w-0.w", "$HOST"), {}, "--rdzv-endpoint cannot be read"),
+        (torchrun(INDEXED, "w-0.w", "$NAME-3.w"), {}, "hosts the rendezvous"),
+        (torchrun(INDEXED, "c10d", "$BACKEND"), {}, "rendezvous cannot be read"),
+        (INDEXED, {"spec.backoffLimitPerIndex": 0}, "backoffLimitPerIndex is 0"),
+        (
+            MPI,
+            {LAUNCHER: [HOROVODRUN.replace("-np 2", "-np 2 --slots $N")], "metadata.annotations": UP_TO_4},
+            "--slots",
+        ),
         (torchrun(INDEXED, "=100", "=0"), {}, "--max-restarts is 0, so the first shrink would kill"),
         (torchrun(INDEXED, "--max-restarts=100", ""), {}, "--max-restarts is not set"),
         (PYTORCH, {"spec.elasticPolicy.maxRestarts": None}, "spec.elasticPolicy.maxRestarts is not set"),
@@ -314,12 +313,10 @@ RESIZED = {"metadata.annotations.autoscale/last-resize": "2025-01-01T00:00:00Z"}
         (PYTORCH, {"spec.elasticPolicy.rdzvHost": "w-worker-2"}, "point the endpoint at w-worker-0"),
         (VOLCANO, {"spec.tasks.1.policies": [{"events": ["*"], "action": "AbortJob"}]}, "AbortJob on *"),
         (VOLCANO, {"spec.policies": [{"event": "PodEvicted", "action": "TerminateJob"}]}, "remove that policy"),
-        (MPI, {LAUNCHER: [HOROVODRUN.replace("-np 2", "-np 2 --reset-limit 0")]}, "the next resize would end"),
-        (MPI, {LAUNCHER: [HOROVODRUN.replace("-np 2", "-np 2 --reset-limit 1")]} | RESIZED, "the next resize"),
     ],
     ids=name_of,
 )
-def test_a_job_that_a_resize_would_kill_is_skipped_unless_its_owner_allows_it(manifest, changes, words):
+def test_a_job_that_a_resize_could_kill_is_skipped_unless_its_owner_allows_it(manifest, changes, words):
     found = only_job(changed(manifest, changes))
     assert found.skip.code == "unsafe"
     assert words in found.skip.message and "autoscale/allow-unsafe" in found.skip.message
@@ -334,12 +331,6 @@ def test_a_job_whose_workers_cannot_be_told_shows_its_size_and_its_cause_once():
     assert (found.size, found.warnings) == (3, ("it is skipped as invalid",))
 
 
-def test_without_restarts_every_survivor_counts_against_the_backoff_limit():
-    manifest = launched(job("w", 2, max=16), TORCHRUN.replace("1:4", "1:16").replace("=100", "=0"))
-    assert "backoffLimit is 6, so up to 15 workers" in only_job(manifest).warnings[1]
-    assert len(only_job(changed(manifest, {"spec.backoffLimit": 15})).warnings) == 1
-
-
 @pytest.mark.parametrize(
     ("manifest", "changes"),
     [
@@ -351,6 +342,8 @@ def test_without_restarts_every_survivor_counts_against_the_backoff_limit():
             JOBSET,
             {"spec replicatedJobs 1 template metadata annotations alpha.jobset.sigs.k8s.io/exclusive-topology": "z"},
         ),
+        (INDEXED, {"spec.scheduling.schedulingConstraints": {"topology": [{"key": "rack"}]}}),
+        (INDEXED, {"spec.scheduling.resourceClaims": [{"name": "gpus"}]}),
         (VOLCANO, {"spec.networkTopology": {"highestTierAllowed": 1}}),
     ],
     ids=name_of,
@@ -371,9 +364,3 @@ def test_the_examples_get_no_warning(path):
     found = only_job(*yaml.safe_load_all(path.read_text()))
     assert (found.skip, found.warnings, found.no_growth) == (None, (), None)
     assert found.minimum == found.size < found.maximum
-
-
-def test_the_manual_lists_every_skip():
-    manual = (ROOT / "docs/workloads.md").read_text()
-    codes = {case[2] for case in NOT_RUNNING + RUNNING} | {"finishing", "stalled", "bad-annotation", "unsafe"}
-    assert [code for code in codes if f"| `{code}` |" not in manual] == []

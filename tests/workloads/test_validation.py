@@ -15,7 +15,7 @@ ROLLING = "spec.rolloutStrategy.rollingUpdateConfiguration"
 JOB_RULES = [
     ({"spec.successPolicy.rules": [{"succeededCount": 6}]}, 6, 20),
     ({"spec.successPolicy.rules": [{"succeededCount": 2}, {"succeededIndexes": "0,2-4", "succeededCount": 1}]}, 5, 20),
-    ({"spec.backoffLimitPerIndex": 1, "spec.maxFailedIndexes": 3}, 3, 20),
+    ({"spec.backoffLimitPerIndex": 5, "spec.maxFailedIndexes": 3}, 3, 20),
     ({"metadata.name": "w" * 61}, 1, 10),
 ]
 

@@ -208,9 +208,8 @@ def rule_for(workload: Workload, settings: Settings) -> JobRule | None:
 
 @lru_cache(maxsize=256)
 def _parse(own: tuple[tuple[str, str], ...], rule: tuple[tuple[str, str], ...] | None, enforce: bool) -> JobOptions:
-    """`rule` has been checked as the config was read."""
-    ruled = {name.replace("-", "_"): ANNOTATIONS[name](text) for name, text in rule or ()}
     texts = {key.removeprefix(PREFIX): text for key, text in own}
+    ruled: dict[str, Any] = {}
     asked: dict[str, Any] = {}
     errors: list[str] = []
     unknown: list[str] = []
@@ -223,6 +222,11 @@ def _parse(own: tuple[tuple[str, str], ...], rule: tuple[tuple[str, str], ...] |
         else:
             errors.append(message)
 
+    for name, text in rule or ():
+        try:
+            ruled[name.replace("-", "_")] = ANNOTATIONS[name](text)
+        except ValueError as error:
+            errors.append(complaint(f"{name} in the jobs rule", error))
     for key, text in sorted(own):
         if (name := key.removeprefix(PREFIX)) in ANNOTATIONS:
             try:

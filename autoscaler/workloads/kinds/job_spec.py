@@ -33,6 +33,7 @@ def read_job_spec(part: Part, spec: Any) -> None:
     for path in _NOT_MODELLED:
         if get(spec, path) not in (None, []):
             part.no_growth = Reason("cannot-judge", f"{path} is not modelled; remove it to let it grow")
+    part.counts_restarts = text(spec, "template.spec.restartPolicy") != "Never"
     part.backoff_limit = count(spec, "backoffLimit")
     part.backoff_limit_per_index = count(spec, "backoffLimitPerIndex")
     if part.backoff_limit is None and part.backoff_limit_per_index is None:

@@ -11,9 +11,8 @@ import pytest
 from autoscaler.cli import main
 from tests.cli.test_examples import shell
 from tests.support.builders import deployment, job, node, statefulset, workers
-from tests.workloads.samples import RAY, changed
+from tests.workloads.samples import RAY, TORCHRUN, changed
 
-TORCHRUN = "torchrun --nnodes=1:4 --max-restarts=100 --rdzv-backend=c10d train.py"
 CONTAINER = "spec.template.spec.containers.0"
 
 
@@ -55,6 +54,7 @@ def test_every_format_has_the_gain_the_blocker_and_the_command(autoscale):
     for text in (table, Path("p.md").read_text(), html.unescape(Path("p.html").read_text())):
         assert re.search(f"{command}$", text, re.M)
         assert "would gain 6 GPUs (+3 workers)" in " ".join(text.split())
+        assert "the 1 job that looks elastic" in " ".join(text.split())
         assert "would kill" in " ".join(text.split())
 
 
@@ -65,6 +65,16 @@ def test_nothing_advises_annotating_a_service(autoscale, name):
     assert "looks like a service" in said
     assert "autoscale/" not in said
     assert name.partition(":")[0] not in autoscale("plan --snapshot c.json").stdout
+
+
+def test_no_job_that_would_be_skipped_is_counted_or_offered(autoscale, save):
+    paused = running(job("paused", 1, gpu=1, annotations={"autoscale/paused": "true"}))
+    stock = running(job("stock", 1, gpu=1), f"{TORCHRUN} --do_train")
+    save("c.json", node("n", cpu=64, gpu=16), paused, stock, changed(RAY, {"metadata.annotations": {}}))
+    said = autoscale("plan --snapshot c.json --assume-opted-in -o table -o json=p.json").stdout
+    opt_in = json.loads(Path("p.json").read_text())["opt_in"]
+    assert (opt_in["gpus"], [job["command"] for job in opt_in["jobs"]]) == (0, [None, None])
+    assert "No job would be resized by opting in" in " ".join(said.split()).replace("other ", "")
 
 
 def test_it_is_refused_with_apply_before_any_cluster_is_read(autoscale):

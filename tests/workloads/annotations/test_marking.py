@@ -12,6 +12,8 @@ from autoscaler.workloads import find_jobs
 from tests.support.builders import deployment, job, workers
 from tests.workloads.samples import (
     ENABLED,
+    FROM_1,
+    HOROVODRUN,
     INDEXED,
     JOBSET,
     MPI,
@@ -46,6 +48,10 @@ def test_only_jobs_that_opt_in_are_listed_and_in_order():
 def test_every_annotation_is_read():
     found = only_job(
         marked(
+            resize="in-place",
+            checkpoint_interval="0s",
+            last_checkpoint="2026-01-01T00:00:00Z",
+            save_timeout="5m",
             min_replicas="2",
             max_replicas="9",
             step="2",
@@ -64,7 +70,7 @@ def test_every_annotation_is_read():
 @pytest.mark.parametrize(
     ("values", "sizes"),
     [
-        ({"max_replicas": "3"}, [1, 2, 3]),
+        ({"max_replicas": "3"}, [2, 3]),
         ({"max_replicas": 3, "min_replicas": 0}, [1, 2, 3]),
         ({"max_replicas": "9", "step": "4"}, [4, 8]),
         ({"max_replicas": "6", "sizes": "8, 2,4"}, [2, 4]),
@@ -94,6 +100,10 @@ def test_the_largest_maximum_costs_nothing():
         ("restart_cost", "soon"),
         *(("throughput", text) for text in ("1:100", "1=nan", "1=0", "1=2 1=3")),
         ("last_resize", "yesterday"),
+        ("resize", "true"),
+        ("checkpoint_interval", "500"),
+        ("last_checkpoint", "step 500"),
+        ("save_timeout", "-1s"),
     ],
 )
 def test_a_bad_annotation_skips_that_job_alone_and_is_named(name, value):
@@ -106,7 +116,7 @@ def test_a_bad_annotation_skips_that_job_alone_and_is_named(name, value):
 
 
 def test_an_unknown_annotation_gets_a_suggestion():
-    found = only_job(marked(max_replicas="4", cooldwon="1m"))
+    found = only_job(marked(max_replicas="4", resize="in-place", cooldwon="1m"))
     assert found.skip is None
     assert found.warnings == ("autoscale/cooldwon is not known; did you mean autoscale/cooldown?",)
 
@@ -168,8 +178,8 @@ LAUNCHER = "spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.command"
         (changed(VOLCANO, {"spec.minAvailable": 3}), 2, 4, "spec.minAvailable"),
         (changed(VOLCANO, {"spec.tasks.1.minAvailable": 2}), 2, 4, "spec.tasks[1].minAvailable"),
         (changed(MPI, {"spec.slotsPerWorker": 2}), 1, 4, "horovodrun"),
-        (changed(MPI, {LAUNCHER: ["horovodrun -np 2 --max-np 3 --host-discovery-script=d t"]}), 2, 3, "horovodrun"),
-        (launched(changed(INDEXED, {"metadata.annotations": ENABLED})), 1, 4, "--nnodes=1:4"),
+        (changed(MPI, {LAUNCHER: [HOROVODRUN.replace("--min-np 1 --max-np 4", "--max-np 3")]}), 2, 3, "horovodrun"),
+        (launched(changed(INDEXED, {"metadata.annotations": ENABLED | FROM_1})), 1, 4, "--nnodes=1:4"),
         (changed(job("w", 2, max=9, indexed=False), {"spec.completions": 50, "status.succeeded": 45}), 1, 5, "left"),
     ],
 )
@@ -216,10 +226,98 @@ def test_no_hint_is_given_where_opting_in_is_declined_or_would_not_help():
         job("plain", 2),
         launched(job("fixed", 2), "torchrun --nnodes=2 t.py"),
         changed(launched(job("suspended", 2)), {"spec.suspend": True}),
-        launched(job("queued", 2, labels={"kueue.x-k8s.io/queue-name": "main"})),
+        marked(RAY),
         marked(PYTORCH, enabled="false"),
         changed(marked(RAY), {"spec.enableInTreeAutoscaling": True}),
     )
+
+
+def test_a_job_that_would_be_skipped_is_not_told_to_opt_in():
+    queued = launched(job("queued", 2, labels={"kueue.x-k8s.io/queue-name": "main"}))
+    (line,) = hints_of(queued, launched(job("fragile", 2), "torchrun --nnodes=1:4 t.py"))
+    assert "default/fragile" in line and "default/queued" in line and "autoscale/enabled" not in line
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        *(f"autoscale/{name}" for name in ("pause", "Paused", "pasued", "hold", "hold_until", "holduntil", "min")),
+        *(f"autoscale/{name}" for name in ("minReplicas", "min-replica", "size", "steps", "enable", "disabled")),
+        *("autoscaler/paused", "autoscale.io/hold-until"),
+    ],
+)
+def test_a_misspelt_guard_skips_the_job(key):
+    manifest = marked(max_replicas="4", resize="in-place")
+    assert only_job(manifest).skip is None
+    manifest["metadata"]["annotations"][key] = "true"
+    skip = only_job(manifest).skip
+    assert skip.code == "bad-annotation" and f"{key} is not known; did you mean" in skip.message
+
+
+@pytest.mark.parametrize("name", ["owner", "note", "priority", "team", "cool-down", "restartcost", "policy"])
+def test_an_unknown_annotation_that_is_no_guard_does_not(name):
+    found = only_job(marked(max_replicas="4", resize="in-place", **{name: "x"}))
+    assert found.skip is None and len(found.warnings) == 1
+
+
+@pytest.mark.parametrize(
+    ("manifest", "sizes"),
+    [
+        (marked(max_replicas="4"), [2, 3, 4]),
+        (launched(marked(enabled="true")), [2, 3, 4]),
+        (marked(max_replicas="4", submitted_replicas="3"), [3, 4]),
+        (marked(max_replicas="4", submitted_replicas="1"), [1, 2, 3, 4]),
+        (marked(max_replicas="4", submitted_replicas="x"), [2, 3, 4]),
+        (marked(enabled="true", sizes="1,2,4"), [2, 4]),
+        (marked(max_replicas="1"), [1]),
+        (marked(max_replicas="4", min_replicas="1"), [1, 2, 3, 4]),
+        (PYTORCH, [1, 2, 3, 4]),
+        (marked(RAY, enabled="true", parts="gpu"), [2, 3, 4]),
+        (marked(RAY, enabled="true", parts="gpu", submitted_replicas="cpu=1 gpu=3"), [3, 4]),
+    ],
+)
+def test_with_no_minimum_stated_the_floor_is_the_submitted_size(manifest, sizes):
+    assert list(only_job(manifest).sizes) == sizes
+
+
+def test_the_submitted_size_is_the_present_one_until_a_resize():
+    assert only_job(INDEXED).submitted == 2
+    assert only_job(marked(max_replicas="4", submitted_replicas="1")).submitted == 1
+
+
+def under(rule, *manifests):
+    return jobs_of(*manifests, settings=Settings(jobs=(JobRule(annotations=rule),)))
+
+
+def test_a_rule_that_pauses_or_disables_holds_whatever_the_job_says():
+    eager = marked(max_replicas="4", resize="in-place", enabled="true", paused="false")
+    assert under({}, eager)[0].skip is None
+    assert under({"paused": "true"}, eager)[0].skip.code == "paused"
+    assert under({"enabled": "false"}, eager) == []
+
+
+@pytest.mark.parametrize("on_template", [False, True])
+@pytest.mark.parametrize(
+    ("key", "value", "by_rule", "by_itself"),
+    [
+        ("autoscale/paused", "true", "paused", "paused"),
+        ("autoscale/paused", "True", "paused", "paused"),
+        ("autoscale/paused", "false", None, None),
+        ("karpenter.sh/do-not-disrupt", "true", "paused", None),
+        ("karpenter.sh/do-not-disrupt", "30m", "paused", None),
+        ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false", "paused", None),
+        ("cluster-autoscaler.kubernetes.io/safe-to-evict", "true", None, None),
+    ],
+)
+def test_what_its_pods_ask_holds(key, value, by_rule, by_itself, on_template):
+    for manifest, expected in ((job("w", 2), by_rule), (marked(enabled="true"), by_itself)):
+        first, second = workers(manifest, ["n1", "n1"])
+        if on_template:
+            manifest = changed(manifest, {"spec.template.metadata.annotations": {key: value}})
+        else:
+            second["metadata"]["annotations"][key] = value
+        (found,) = under({"max-replicas": "4", "resize": "in-place"}, manifest, first, second)
+        assert (found.skip and found.skip.code) == expected
 
 
 def test_a_job_that_meant_to_opt_in_is_told_what_it_lacks():

@@ -29,7 +29,7 @@ def workload(manifest):
 def test_they_outlive_a_manifest_that_is_laid_over_the_job():
     manifest, old = job("bert", max=4), workload(job("bert", max=8, annotations=OURS))
     new = reapply(collect([], Settings()), Decoder(Settings()).catalog, old, workload(manifest), manifest).workload
-    assert new.body["metadata"]["annotations"] == OURS | {"autoscale/max-replicas": "4"}
+    assert new.body["metadata"]["annotations"] == OURS | manifest["metadata"]["annotations"]
 
 
 def test_jobs_that_differ_only_by_them_share_their_options():

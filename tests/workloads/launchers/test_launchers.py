@@ -6,11 +6,11 @@ from tests.support.builders import job
 from tests.workloads.samples import CUSTOM, MPI, OWN_STORE, PYTORCH, VOLCANO, changed, launched, only_job
 
 UP_TO_8 = job("w", 2, max=8)
-SAFE = "--max-restarts=100 --rdzv-backend=c10d"
+SAFE = "--max-restarts=100 --rdzv-backend=c10d --rdzv-endpoint=w-0"
 CONTAINER = "spec.template.spec.containers.0"
 WORKER = "spec.pytorchReplicaSpecs.Worker.template.spec.containers.0"
 LAUNCHER = "spec.mpiReplicaSpecs.Launcher.template.spec.containers.0.command"
-DISCOVERY = "--host-discovery-script /etc/mpi/discover_hosts.sh"
+DISCOVERY = "--blacklist-cooldown-range 10 100 --host-discovery-script /etc/mpi/discover_hosts.sh"
 
 
 def outcome(manifest):
@@ -37,30 +37,37 @@ def env(**values):
         ("deepspeed --hostfile /job/hostfile t.py", "not-elastic"),
         ("accelerate launch --multi_gpu --num_machines 2 t.py", "not-elastic"),
         ("accelerate launch --num_machines $WORLD_SIZE t.py", "not-elastic"),
-        ("accelerate launch --config_file c.yaml t.py", (1, 8)),
+        ("accelerate launch --config_file c.yaml t.py", "not-elastic"),
         ("fabric run --num-nodes=2 t.py", "not-elastic"),
         ("colossalai run --hostfile h t.py", "not-elastic"),
         ("mpirun --mca btl tcp -H a,b t", "not-elastic"),
         ("mpirun -np 4 t", (1, 8)),
         ("torchrun --nproc-per-node=1 --master-addr=w-0.w t.py", "not-elastic"),
         (
-            f"pip install torch deepspeed && torchrun --nnodes=2:4 {SAFE} t.py --strategy deepspeed --num_nodes=2",
+            f"pip install torch deepspeed && torchrun --nnodes=2:4 {SAFE} t.py --backend deepspeed",
             (2, 4),
         ),
         ("which torchrun && ./run.sh", (1, 8)),
-        ('torchrun "$@"', (1, 8)),
-        ("torchrun ${ARGS[@]} t.py", (1, 8)),
+        ('torchrun "$@"', "unsafe"),
+        ("torchrun ${ARGS[@]} t.py", "unsafe"),
+        (f"ft_launcher --nnodes=2:8 {SAFE} t.py", "not-elastic"),
     ],
 )
 def test_a_launcher_gives_its_bounds_or_a_skip(command, expected):
-    assert outcome(launched(UP_TO_8, command)) == expected
+    assert outcome(launched(UP_TO_8, f"{OWN_STORE} {command}")) == expected
 
 
-def test_variables_that_cannot_be_seen_may_hold_the_missing_flags():
-    manifest = launched(UP_TO_8, "torchrun --nnodes=2:4 t.py")
-    assert outcome(manifest) == "unsafe"
-    assert outcome(changed(manifest, {f"{CONTAINER}.envFrom": [{"configMapRef": {"name": "c"}}]})) == (2, 4)
-    assert outcome(changed(CUSTOM, {"spec.workers.template.spec.containers.0.command": ["torchrun", "t.py"]})) == (1, 4)
+def test_variables_that_cannot_be_seen_turn_no_guard_off():
+    env_from = {f"{CONTAINER}.envFrom": [{"secretRef": {"name": "key"}}]}
+    whole = f"{OWN_STORE} torchrun --nnodes=2:4 {SAFE} t.py"
+    assert outcome(changed(launched(UP_TO_8, whole), env_from)) == (2, 4)
+    for flag in (OWN_STORE, "--nnodes=2:4", *SAFE.split()):
+        assert outcome(changed(launched(UP_TO_8, whole.replace(flag, "")), env_from)) == "unsafe"
+    by_default = launched(UP_TO_8, whole.replace("=100", "=${RESTARTS:-100}"))
+    assert (outcome(by_default), outcome(changed(by_default, env_from))) == ((2, 4), "unsafe")
+    assert (
+        outcome(changed(CUSTOM, {"spec.workers.template.spec.containers.0.command": ["torchrun", "t.py"]})) == "unsafe"
+    )
 
 
 @pytest.mark.parametrize(
@@ -68,12 +75,12 @@ def test_variables_that_cannot_be_seen_may_hold_the_missing_flags():
     [
         ("torchrun t.py", "not-elastic"),
         ("torchrun --nnodes=$PET_NNODES t.py", "not-elastic"),
-        ("torchrun --nnodes=1:3 t.py", (1, 3)),
-        ("export PET_NNODES=1:3; torchrun t.py", (1, 3)),
+        ("torchrun --nnodes=1:3 t.py", (2, 3)),
+        ("export PET_NNODES=1:3; torchrun t.py", (2, 3)),
     ],
 )
 def test_without_a_policy_the_operator_overrides_the_range_in_a_variable(script, expected):
-    variables = env(PET_NNODES="1:8", PET_MAX_RESTARTS="100", PET_RDZV_BACKEND="c10d")
+    variables = env(PET_NNODES="1:8", PET_MAX_RESTARTS="100", PET_RDZV_BACKEND="etcd", PET_RDZV_ENDPOINT="etcd")
     changes = {"spec.elasticPolicy": None, f"{WORKER}.command": ["sh", "-c", script], f"{WORKER}.env": variables}
     assert outcome(changed(PYTORCH, changes)) == expected
 
@@ -85,7 +92,7 @@ def test_without_a_policy_the_operator_overrides_the_range_in_a_variable(script,
 def test_a_policy_beats_the_variables_and_flags_beat_the_policy(restarts, flag, expected):
     changes = {
         "spec.elasticPolicy.maxRestarts": restarts,
-        f"{WORKER}.command": f"torchrun {flag} t.py".split(),
+        f"{WORKER}.command": f"env {OWN_STORE} torchrun {flag} t.py".split(),
         f"{WORKER}.env": env(PET_NNODES="2", PET_MAX_RESTARTS="5", PET_RDZV_BACKEND="static"),
     }
     assert outcome(changed(PYTORCH, changes)) == expected
@@ -104,7 +111,7 @@ def test_the_short_commands_of_the_first_release_keep_their_meaning():
     found = only_job(changed(MPI, {LAUNCHER: horovod, "spec.slotsPerWorker": 2}))
     assert (found.sizes, found.skip, found.warnings) == (range(2, 5), None, ())
     assert outcome(changed(MPI, {LAUNCHER: ["mpirun"]})) == "not-elastic"
-    torchrun = [OWN_STORE, "torchrun", "--nnodes=2:4", *SAFE.split(), "--rdzv-endpoint=w-0"]
+    torchrun = [OWN_STORE, "torchrun", "--nnodes=2:4", *SAFE.split()]
     assert outcome(changed(UP_TO_8, {f"{CONTAINER}.command": torchrun})) == (2, 4)
     unseen = ["torchrun", "--nnodes=?", "--max-restarts=?", "--rdzv-backend=?"]
-    assert outcome(changed(UP_TO_8, {f"{CONTAINER}.command": unseen})) == (1, 8)
+    assert outcome(changed(UP_TO_8, {f"{CONTAINER}.command": unseen})) == "unsafe"
