@@ -55,6 +55,6 @@ def test_every_package_that_is_imported_is_declared():
     imported = set(map("".join, found)) - sys.stdlib_module_names - {"autoscaler"}
     providers = packages_distributions()
     project = tomllib.loads((root / "pyproject.toml").read_text())["project"]
-    dependencies = project["dependencies"] + project["optional-dependencies"]["dra"]
+    dependencies = project["dependencies"]
     declared = {re.match(r"[\w-]+", dependency)[0] for dependency in dependencies}
     assert {providers[name][0].lower().replace("_", "-") for name in imported} <= declared

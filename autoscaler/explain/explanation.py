@@ -14,9 +14,8 @@ from autoscaler.explain.next_step import NextStep
 from autoscaler.explain.nodes import survey
 from autoscaler.explain.own_object import resizes_of
 from autoscaler.explain.result import Explanation, Loss, Obstacle, Suggestion, WorkerPod
-from autoscaler.explain.small_pods import removal_order
 from autoscaler.explain.subject import find_subject
-from autoscaler.explain.suggestions import bounds, kueue, moves, steering, team, template
+from autoscaler.explain.suggestions import bounds, kueue, team, template
 from autoscaler.explain.suggestions.bisection import Bisection, plans_allowed, search
 from autoscaler.explain.suggestions.pauses import release
 from autoscaler.explain.suggestions.what_if import Change, Shares, WhatIf
@@ -41,7 +40,7 @@ def explain(cluster: Cluster, settings: Settings, now: float, name: str, most_pl
     if planned is None or not planned.job.opted_in:
         planned = JobState(job, state.capacity)
     listed = next((found for found in plan.jobs if found.key == job.key), None) or job_plan(planned)
-    at = NextStep(subject, planned, removal_order(state.jobs))
+    at = NextStep(subject, planned)
     what_if = WhatIf(cluster, settings, now, planned, Shares(result))
     donors = [other for other in state.jobs if other.shrunk and job.key in other.reasons.receivers]
     changes, complete = _changes(at, what_if, most_plans or plans_allowed(len(cluster.nodes)))
@@ -90,7 +89,7 @@ def _pods(at: NextStep) -> Iterator[WorkerPod]:
         if planned.job.own_claims
     }
     for key, (pod, spec) in pods.items():
-        nodes = None if fits[key].blocked else survey(fits[key], at.removal_order)
+        nodes = None if fits[key].blocked else survey(fits[key])
         yield WorkerPod(counts[key], pod.requests, cost(planned.capacity.cluster, pod, spec), nodes)
 
 
@@ -122,8 +121,6 @@ def _bisections(at: NextStep) -> Iterator[Bisection[Any]]:
     if at.at_max:
         yield from bounds.higher_maximum(at)
         return
-    yield from steering.keep_together(at)
-    yield from steering.keep_off_reserves(at)
     yield from bounds.smaller_reserve(at)
     yield from bounds.higher_ceiling(at)
     yield from bounds.more_quota(at)
@@ -133,4 +130,3 @@ def _bisections(at: NextStep) -> Iterator[Bisection[Any]]:
     yield from bounds.uncordon(at)
     yield from template.tolerations(at)
     yield from template.fewer_selectors(at)
-    yield from moves.move_small_pods(at)

@@ -1,13 +1,11 @@
 """Where the plan leaves a job: its next step, and all that stops it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from autoscaler.explain.result import Obstacle, Speed
 from autoscaler.explain.subject import Subject
 from autoscaler.explain.suggestions.what_if import speedup, with_room
-from autoscaler.model.kube.pods.pod import PodKey
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.job_state import JobState
 
@@ -21,8 +19,6 @@ class NextStep:
 
     subject: Subject
     planned: JobState
-    removal_order: Mapping[PodKey, int]
-    """Of every job's workers."""
 
     @property
     def blocked(self) -> bool:

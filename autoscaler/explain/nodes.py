@@ -1,23 +1,19 @@
 """One more pod against every node. This is the only place where a refusal is worked out node by node."""
 
 from collections import Counter
-from collections.abc import Mapping
 
 import numpy as np
 
-from autoscaler.explain.result import Miss, NodeCount, Nodes, SmallPod
-from autoscaler.explain.small_pods import in_the_way
+from autoscaler.explain.result import Miss, NodeCount, Nodes
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import Mask, Positions
-from autoscaler.model.kube.pods.pod import PodKey
 from autoscaler.model.quantity import resource_order
 from autoscaler.planning.stranded import stranded
 
 _MOST_MISSES = 5
 
 
-def survey(fit: Fit, order: Mapping[PodKey, int]) -> Nodes:
-    """`order` is the `removal_order` of the plan's jobs."""
+def survey(fit: Fit) -> Nodes:
     node_state, eligible, feasible = fit.node_state, fit.eligible.nodes, fit.feasible()
     refusing = np.setdiff1d(eligible, feasible)
     helps = fit.passes_rules(refusing, after_shrinking=True)
@@ -31,7 +27,7 @@ def survey(fit: Fit, order: Mapping[PodKey, int]) -> Nodes:
         shrinking_would_not_help=_tally(
             len(node_state.index) - len(eligible) + len(hopeless), fit.eligible.ruled_out + _lasting(fit, hopeless)
         ),
-        nearest=[] if len(feasible) else _nearest(fit, refusing, helps, order),
+        nearest=[] if len(feasible) else _nearest(fit, refusing, helps),
     )
 
 
@@ -50,7 +46,7 @@ def _tally(nodes: int, reasons: Counter[str]) -> NodeCount:
     return NodeCount(nodes, dict(sorted(reasons.items(), key=lambda item: (-item[1], item[0]))))
 
 
-def _nearest(fit: Fit, nodes: Positions, helps: Mask, order: Mapping[PodKey, int]) -> list[Miss]:
+def _nearest(fit: Fit, nodes: Positions, helps: Mask) -> list[Miss]:
     """Nearest is the least share of the pod's requests that is lacking. A rule that refuses counts as a whole one."""
     node_state, needs = fit.node_state, fit.needs.amounts
     refusals = [(check.reason, ~check.passes(nodes)) for check in fit.rules]
@@ -74,7 +70,6 @@ def _nearest(fit: Fit, nodes: Positions, helps: Mask, order: Mapping[PodKey, int
                     rules=list(dict.fromkeys(reason for reason, refuses in refusals if refuses[i])),
                     stranded={name: amount for name, amount in idle.get(node, {}).items() if name in fit.pod.requests},
                     shrinking_helps=bool(helps[i]),
-                    small_pods=[SmallPod(p.namespace, p.name, p.requests) for p in in_the_way(fit, node, order)],
                 )
             )
             if len(misses) == _MOST_MISSES:

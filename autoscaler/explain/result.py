@@ -12,7 +12,7 @@ from autoscaler.model.quantity import Resources
 CostSource = Literal["container", "sidecar", "init-peak", "pod-level", "overhead", "claims"]
 ChangeKind = Literal[
     "opt-in", "unpause", "cooldown", "max", "step", "ceiling", "quota", "uncordon", "request", "toleration", "selector",
-    "borrowing", "team-limit", "move", "reserve",
+    "borrowing", "team-limit", "reserve",
 ]  # fmt: skip
 
 
@@ -32,14 +32,6 @@ class Cost(msgspec.Struct, frozen=True):
     note: str = ""
 
 
-class SmallPod(msgspec.Struct, frozen=True):
-    """A pod that keeps a node from a larger one."""
-
-    namespace: str
-    name: str
-    requests: Resources
-
-
 class Miss(msgspec.Struct, frozen=True):
     """A node that narrowly refuses the pod, and why."""
 
@@ -50,8 +42,6 @@ class Miss(msgspec.Struct, frozen=True):
     stranded: Resources
     """Free devices that such pods cannot use for want of CPU or memory."""
     shrinking_helps: bool
-    small_pods: list[SmallPod] = []
-    """Smaller pods without which the node would fit it."""
 
 
 class NodeCount(msgspec.Struct, frozen=True):

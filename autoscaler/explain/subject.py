@@ -86,6 +86,9 @@ def _unmanaged(
         causes.append(f"its namespace is not among those managed ({', '.join(settings.namespaces)})")
         steps.append(f"manage its namespace too (--namespace {workload.namespace})")
         settings = replace(settings, namespaces=(*settings.namespaces, workload.namespace))
+    if options.disabled_by_rule:
+        message = "a jobs rule has enabled: false for it, which no annotation overrides; change that rule"
+        return Job(key_of(workload), 0, skip=Reason("not-opted-in", message), opted_in=False), None
     if not options.opted_in:
         causes.append("it has opted out with enabled: false" if options.enabled is False else "it has not opted in")
 

@@ -5,6 +5,7 @@ import pytest
 from autoscaler.explain.result import Cost, Loss, Miss, NodeCount, Speed
 from autoscaler.model.kube.pods.requests import total
 from autoscaler.model.plan import Gpus
+from autoscaler.model.settings import JobRule
 from tests.explain.cases import GI, container, explained, gains, running, taint
 from tests.support.builders import GPU, job, node, pod, priority_class, workers
 from tests.workloads.samples import PYTORCH, SAMPLES, changed
@@ -136,7 +137,12 @@ def test_a_job_with_a_bad_annotation_still_has_its_cost_and_room():
 @pytest.mark.parametrize(
     ("manifests", "settings", "cause", "gain"),
     [
-        (running(["n"] * 2), {}, "has not opted in", ('annotate it with autoscale/max-replicas: "4"', 2)),
+        (
+            running(["n"] * 2, indexed=False),
+            {},
+            "has not opted in",
+            ('annotate it with autoscale/max-replicas: "4"', 2),
+        ),
         (
             changed(PYTORCH, {"metadata.annotations": None}),
             {},
@@ -182,3 +188,12 @@ def test_a_cluster_with_no_nodes():
     manifest = job("w", 1, 1, 4, gpu=1)
     answer = explained(manifest, workers(manifest, [None]), pod("other"))
     assert (answer.without_room, answer.pods[0].nodes.total, answer.changes) == (1, 0, [])
+
+
+def test_no_annotation_is_offered_that_would_not_have_it_resized():
+    answer = explained(node("n", gpu=8), running(["n"]))
+    assert (answer.job.reason, answer.changes) == ("not-opted-in", [])
+    assert "nothing shows that it can run at another size" in answer.job.message
+    answer = explained(node("n", gpu=8), running(["n"], 1, 3), jobs=(JobRule(annotations={"enabled": "false"}),))
+    assert (answer.job.reason, answer.changes) == ("not-opted-in", [])
+    assert "jobs rule" in answer.job.message

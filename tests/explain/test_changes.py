@@ -90,7 +90,7 @@ def test_a_higher_maximum_names_every_place_that_holds_it():
     assert found.replaces == 4
 
     assert "in spec.elasticPolicy" in explained(node("n", gpu=5), PYTORCH).changes[0].message
-    rule = JobRule(annotations={"max-replicas": "2"})
+    rule = JobRule(annotations={"max-replicas": "2", "resize": "in-place"})
     assert "in the jobs rule" in explained(node("n"), running(["n"]), jobs=(rule,)).changes[0].message
     listed = running(["n"], annotations={"autoscale/sizes": "1,2,4", "autoscale/max-replicas": "2"})
     assert gains(explained(node("n"), listed)) == [("raise its maximum from 2 to 4, in autoscale/max-replicas", 2)]

@@ -39,15 +39,6 @@ def test_it_names_the_shrink_and_who_holds_room_on_the_nodes_that_the_pod_could_
     assert answer.nodes.shrinking_would_not_help.reasons == {"didn't find available persistent volumes to bind": 1}
 
 
-@pytest.mark.parametrize(("least", "others"), [(2, []), (2, [pod("a-notebook", "n", cpu=None, gpu=2)]), (8, [])])
-def test_the_pods_in_its_way_are_those_that_a_shrink_removes(least, others):
-    bert = job("bert", 8, least, 16, gpu=1)
-    pods = workers(bert, ["n"] * 8)
-    cluster = cluster_of(node("n", cpu=64, gpu=8 + 2 * len(others)), bert, pods, others, pod("nb", gpu=3))
-    (miss,) = explain_pod(cluster, Settings(), 2e9, "pod/nb").nodes.nearest
-    assert [small.name for small in miss.small_pods] == [worker["metadata"]["name"] for worker in pods[5:]]
-
-
 def test_it_names_who_holds_devices_from_dra():
     holder = pod("holder", "a1", **dra.claims("t"))
     devices = [dra.device_class(), dra.resource_slice("a1", dra.gpus(1)), dra.claim_template("t")]

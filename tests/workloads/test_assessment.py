@@ -1,6 +1,7 @@
 """The grounds for a resize, what a job has left to spend on one, and what its training shows."""
 
 import json
+from itertools import pairwise
 
 import pytest
 
@@ -214,7 +215,7 @@ def test_torchft_is_elastic_where_each_pod_is_a_replica_group():
 
 
 def history(*sizes):
-    steps = zip(sizes, sizes[1:], strict=False)
+    steps = pairwise(sizes)
     return json.dumps([{"time": "t", "from": a, "to": b, "reason": "make-room", "message": ""} for a, b in steps])
 
 

@@ -276,9 +276,13 @@ def test_what_can_only_slow_a_job_is_a_warning():
     [
         (torchrun(INDEXED, "1:4", "$NODES"), {}, "--nnodes cannot be read"),
         (torchrun(INDEXED, "STORE=1", "STORE=0"), {}, "set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"),
-        (PYTORCH, {f"{WORKER}.template.spec.containers.0.command": None}, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE"),
-        (launched(QUEUE), {}, "even the one that hosts the c10d rendezvous"),
-        (launched(DEPLOYMENT), {}, "even the one that hosts the c10d rendezvous"),
+        (
+            PYTORCH,
+            {f"{WORKER}.template.spec.containers.0.command": ["torchrun", "t.py"]},
+            "TORCH_DISABLE_SHARE_RDZV_TCP_STORE",
+        ),
+        (launched(QUEUE), {}, "even the one that hosts the rendezvous"),
+        (launched(DEPLOYMENT), {}, "even the one that hosts the rendezvous"),
         (launched(STATEFUL), {"spec.podManagementPolicy": "OrderedReady"}, "podManagementPolicy: Parallel"),
         (launched(INDEXED), {"spec.backoffLimit": 0}, "backoffLimit is 0"),
         (PYTORCH, {"spec.runPolicy.backoffLimit": 0}, "backoffLimit is 0"),

@@ -7,7 +7,6 @@ from autoscaler.explain.pod.holders import holders
 from autoscaler.explain.pod.naming import find_pod
 from autoscaler.explain.pod.result import PodExplanation, PodState
 from autoscaler.explain.result import Loss
-from autoscaler.explain.small_pods import removal_order
 from autoscaler.fit.admission.template import with_priority
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
@@ -49,7 +48,7 @@ def explain_pod(cluster: Cluster, settings: Settings, now: float, name: str) -> 
         shrinks=[Loss.of(other) for other in plan.jobs if str(other.key) in helpers],
         holders=holders(fit, jobs) if fit and wants_room else [],
         reserves=plan.reserves if state == "waiting" else [],
-        nodes=survey(fit, removal_order(result.state.jobs)) if fit and not fit.blocked else None,
+        nodes=survey(fit) if fit and not fit.blocked else None,
         warnings=plan.warnings,
     )
 

@@ -126,8 +126,7 @@ class WhatIf:
 
     def _original(self, obj: Object) -> Object:
         source = self._source
-        if isinstance(obj, Pod):
-            return source.pods[obj.namespace][obj.name]
+        assert not isinstance(obj, Pod)
         if isinstance(obj, Node):
             return source.nodes[obj.name]
         if isinstance(obj, Workload):

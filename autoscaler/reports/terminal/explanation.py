@@ -158,8 +158,6 @@ def _miss(miss: Miss) -> str:
     amounts = {name: amount for name, amount in miss.lacks.items() if name != PODS}
     lacks = [format_resources(amounts)] * bool(amounts) + ["a pod slot"] * (PODS in miss.lacks)
     said = [f"lacks {', '.join(lacks)}"] * bool(lacks) + miss.rules
-    if miss.small_pods:
-        said.append(f"it would fit without {listed([f'{pod.namespace}/{pod.name}' for pod in miss.small_pods])}")
     if not miss.shrinking_helps:
         said.append("it would not fit even if empty")
     if miss.stranded:
@@ -176,6 +174,8 @@ def _changes(answer: Explanation) -> Iterator[RenderableType]:
     elif answer.job.action != "skip" or answer.plans_tried:
         tried = f" ({counted(answer.plans_tried, 'plan')} tried)" if answer.plans_tried else ""
         yield styled(f"No single change was found that would add a worker{tried}.", "bold")
+    if any(obstacle.reason in ("mixed-nodes", "reserved") for obstacle in answer.obstacles):
+        yield styled("A nodeSelector or an affinity that keeps its pods off those nodes would also help.", "dim")
     if not answer.search_complete:
         yield styled(f"The search stopped at {answer.plans_tried} plans; other or smaller changes may exist.", "dim")
 

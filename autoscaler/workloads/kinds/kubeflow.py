@@ -162,9 +162,6 @@ class MPIJob(KubeflowJob):
             part.launch = None
             message = f"its launcher runs {run.launcher.name} on a fixed list of hosts"
             part.needs("not-elastic", message, HOROVODRUN.advice)
-        elif run and run.get(run.launcher.slots) is None:
-            # A snapshot of the first release did not keep the flag, and went by this field.
-            part.launch = run.with_variables({run.launcher.slots: str(count(body, "spec.slotsPerWorker") or 1)})
         part.other_agents = int(get(body, "spec.runLauncherAsWorker") is True)
         if part.other_agents:
             part.warnings.append("with runLauncherAsWorker, a shrink also restarts the last kept worker; turn it off")

@@ -85,9 +85,7 @@ def short_command(container: Any) -> dict[str, list[str]]:
     if launcher is not None:
         if launcher.reads_pet:
             flags = _from_variables(launcher, variables) | flags
-        # A command that is short already may be from a release that kept fewer flags, so what it lacks is not known.
-        short = command + _written(launcher, flags)
-        command = short if short == words else command + _written(launcher, {**launcher.defaults, **flags})
+        command += _written(launcher, flags)
     settings = (f"{name}={variables.expand((value or UNKNOWN)[:100])}" for name, value in values.items())
     signs = signs_in(" ".join([variables.expand(line), *settings]))
     return {field: kept for field, kept in (("command", command), ("args", signs)) if kept}

@@ -41,7 +41,7 @@ def launcher_limit(part: Part) -> Limit | None:
         return None
     launcher = run.launcher
     if launcher.elastic_with in run.flags:
-        slots = run.number(launcher.slots) if launcher.slots else 1
+        slots = run.number(launcher.slots) if launcher.slots in run.flags else 1
         if not slots:
             return None
         least, most = run.number(*launcher.least), run.number(*launcher.most)
@@ -154,7 +154,6 @@ def _rendezvous_host(part: Part, flag: str, host: str | None, minimum: int) -> I
 def _of_horovod(run: Launch) -> Iterator[Finding]:
     if "reset-limit" in run.flags:
         yield Finding("unsafe", "horovodrun has a --reset-limit, and ends the job after so many resizes", "remove it")
-    # Only a snapshot of the first release lacks the slots, and it lacks this flag whether or not it was given.
-    if "slots-per-host" in run.flags and "blacklist-cooldown-range" not in run.flags:
+    if "blacklist-cooldown-range" not in run.flags:
         message = "Horovod bars a removed worker's name for good, so one that is added again never trains"
         yield Finding("unsafe", message, "pass --blacklist-cooldown-range 10 100")

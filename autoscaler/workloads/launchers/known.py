@@ -27,7 +27,6 @@ class Launcher(NamedTuple):
     aliases: Mapping[str, str] = {}
     switches: tuple[str, ...] = ()
     """The flags that take no value."""
-    defaults: Mapping[str, str] = {}
     nodes: str = ""
     """The flag that gives a number of pods, or MIN:MAX."""
     elastic_with: str = ""
@@ -81,7 +80,6 @@ HOROVODRUN = Launcher(
     aliases={"num-proc": "np", "min-num-proc": "min-np", "max-num-proc": "max-np", "slots": "slots-per-host"}
     | {"H": "hosts", "hostfile": "hosts"},
     switches=("verbose", "gloo", "mpi", "autotune", "disable-cache"),
-    defaults={"slots-per-host": "1"},
     elastic_with="host-discovery-script",
     least=("min-np", "np"),
     most=("max-np",),

@@ -31,6 +31,8 @@ GLOBAL_BATCH = "--global_batch_size"
 MICRO_BATCH = "--micro_batch_size"
 PER_POD = "--nproc_per_node"
 MODEL_PARALLEL = ("--tensor_parallel_size", "--pipeline_parallel_size", "--context_parallel_size")
+_END_OF_COMMAND = ";"
+"""Goes before the signs, so that none is read as a flag of the launcher."""
 _OF_BATCH = (GLOBAL_BATCH, MICRO_BATCH, PER_POD, *MODEL_PARALLEL)
 
 _ON = r"(?![= ]+(?:false|0|no|none|null)\b)"
@@ -88,7 +90,7 @@ def signs_in(text: str) -> list[str]:
         found.pop(NODES_VARIABLE, None)
     if GLOBAL_BATCH not in found:
         found = {sign: value for sign, value in found.items() if sign not in _OF_BATCH}
-    return [sign + found[sign] for sign in _PATTERNS if sign in found]
+    return [_END_OF_COMMAND, *(sign + found[sign] for sign in _PATTERNS if sign in found)] if found else []
 
 
 def signs_of(templates: Iterable[Any]) -> Signs:
@@ -96,7 +98,7 @@ def signs_of(templates: Iterable[Any]) -> Signs:
     signs: dict[str, int | None] = {}
     for template in templates:
         for container in items(template, "spec.containers"):
-            for word in container.get("args", ()):
+            for word in container.get("args", ())[1:]:
                 sign, _, value = (word, "", "") if word in _PRESENT else word.partition("=")
                 signs.setdefault(sign, int(value) if value.isdigit() else None)
     return signs

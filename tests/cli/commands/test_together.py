@@ -8,7 +8,6 @@ from tests.support.builders import GPU, job, node, pod
 from tests.support.mixed_nodes import MODEL, RACK, gpu_nodes
 
 SOURCE = "--snapshot dump.json --config config.yaml"
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 @pytest.fixture
@@ -25,42 +24,11 @@ def llama(*nodes, least=1, **fields):
     return running(job("llama", len(nodes), least, 8, gpu=8, **fields), nodes)
 
 
-@pytest.mark.parametrize(
-    ("keys", "own", "fields"),
-    [
-        (MODEL, ["h1"], ["nodeSelector"]),
-        (f"{MODEL}, {RACK}", ["h1"], ["nodeSelector", "podAffinity"]),
-        (MODEL, ["h1", "v1"], ["nodeAffinity"]),
-        (MODEL, ["bare"], ["nodeAffinity"]),
-        (MODEL, ["bare", "h1"], ["nodeAffinity"]),
-        (MODEL, [None], ["podAffinity"]),
-    ],
-)
-def test_what_explain_prints_frees_the_job_when_pasted(explained, keys, own, fields):
-    nodes = [*gpu_nodes("h1", "h2", "v1", "t1", gpu=16), node("bare", gpu=16)]
-    config, least = f"keep_together: [{keys}]", len(own)
-    answer = explained(config, *nodes, *llama(*own, least=least))
-    assert answer["job"]["reason"] == "mixed-nodes"
-    printed = [change["message"].removeprefix("add to its ").split(": ", 1) for change in answer["changes"]]
-    assert [field for field, _ in printed] == fields
-    for (field, text), change in zip(printed, answer["changes"], strict=True):
-        spec = {field: json.loads(text)} if field == "nodeSelector" else {"affinity": {field: json.loads(text)}}
-        assert explained(config, *nodes, *llama(*own, least=least, **spec))["job"]["target"] == change["workers"]
-
-
-def test_explain_names_the_small_pods_in_the_way(explained, autoscale):
-    agent = pod("agent", "h2", owner={"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "1"})
-    small = [pod("nb-0", "h2", gpu=1), pod("nb-1", "h3", gpu=1), pod("nb-2", "h3", gpu=2), pod("web", "h2"), agent]
-    answer = explained("", *gpu_nodes("h1", "h2", "h3"), *llama("h1"), *small)
-    named = {miss["node"]: [p["name"] for p in miss["small_pods"]] for miss in answer["pods"][0]["nodes"]["nearest"]}
-    assert named == {"h1": [], "h2": ["nb-0"], "h3": ["nb-1", "nb-2"]}
-    assert [(c["message"], c["gain"]) for c in answer["changes"]] == [
-        ("move pod default/nb-0 off h2; there is room on h3", 1)
-    ]
-    assert (
-        "h3 lacks 3 nvidia.com/gpu; it would fit without default/nb-1 and default/nb-2"
-        in autoscale(f"explain llama {SOURCE}").stdout
-    )
+def test_explain_says_that_a_selector_would_free_a_job_on_mixed_nodes(explained, autoscale):
+    config, nodes = f"keep_together: [{MODEL}]", gpu_nodes("h1", "v1", gpu=16)
+    assert explained(config, *nodes, *llama("h1"))["job"]["reason"] == "mixed-nodes"
+    assert "A nodeSelector" in autoscale(f"explain llama {SOURCE}").stdout
+    assert explained(config, *nodes, *llama("h1", nodeSelector={MODEL: "H100"}))["job"]["target"] == 2
 
 
 def test_explain_finds_how_much_smaller_a_reserve_would_have_to_be(explained):
@@ -90,10 +58,3 @@ def test_a_bad_label_is_refused_with_a_good_one(autoscale, value):
     Path("config.yaml").write_text(f"keep_together: {value}")
     said = autoscale("plan --demo --config config.yaml", status=2).stderr
     assert "config.yaml: keep_together" in said and f"[{MODEL}]" in said
-
-
-def test_explain_prints_the_affinity_that_keeps_a_job_off_a_reserve(explained):
-    config = f"reserve: [{{count: 4, requests: {{{GPU}: 1}}, nodes: {{{MODEL}: H100}}}}]"
-    changes = explained(config, *gpu_nodes("h1", "v1", "v2"), *llama("v1"))["changes"]
-    (found,) = (change for change in changes if change["kind"] == "selector")
-    assert (found["gain"], f'"{MODEL}", "operator": "NotIn", "values": ["H100"]' in found["message"]) == (1, True)

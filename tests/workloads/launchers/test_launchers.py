@@ -106,10 +106,7 @@ def test_horovod_counts_its_own_slots_in_any_kind(flag):
     assert outcome(changed(VOLCANO, in_volcano)) == (2, 3)
 
 
-def test_the_short_commands_of_the_first_release_keep_their_meaning():
-    horovod = ["horovodrun", "--np=4", "--min-np=4", "--max-np=8", "--host-discovery-script"]
-    found = only_job(changed(MPI, {LAUNCHER: horovod, "spec.slotsPerWorker": 2}))
-    assert (found.sizes, found.skip, found.warnings) == (range(2, 5), None, ())
+def test_the_short_commands_of_a_snapshot_keep_their_meaning():
     assert outcome(changed(MPI, {LAUNCHER: ["mpirun"]})) == "not-elastic"
     torchrun = [OWN_STORE, "torchrun", "--nnodes=2:4", *SAFE.split()]
     assert outcome(changed(UP_TO_8, {f"{CONTAINER}.command": torchrun})) == (2, 4)
