@@ -265,6 +265,12 @@ def test_one_skip_names_every_change_and_making_them_all_is_enough():
     assert outcome(manifest) == ALL
 
 
+def test_a_number_of_nodes_is_named_in_the_launcher_and_in_the_script():
+    message = only_job(bare(launched(job("w", 2), "torchrun --nnodes=2 t.py --num_nodes=2"))).skip.message
+    assert "torchrun is fixed" in message and "its command fixes" in message
+    assert "its command fixes" not in only_job(bare(launched(job("w", 2), "torchrun --nnodes=2 t.py"))).skip.message
+
+
 def test_an_hpa_hides_no_other_cause():
     metrics = {"spec.elasticPolicy.metrics": [{"type": "Resource"}], WORKER: ["torchrun", "--nnodes=2", "t.py"]}
     message = only_job(changed(PYTORCH, metrics)).skip.message

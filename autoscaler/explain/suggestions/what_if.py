@@ -126,7 +126,8 @@ class WhatIf:
 
     def _original(self, obj: Object) -> Object:
         source = self._source
-        assert not isinstance(obj, Pod)
+        if isinstance(obj, Pod):
+            return source.pods[obj.namespace][obj.name]
         if isinstance(obj, Node):
             return source.nodes[obj.name]
         if isinstance(obj, Workload):

@@ -86,6 +86,8 @@ def short_command(container: Any) -> dict[str, list[str]]:
         if launcher.reads_pet:
             flags = _from_variables(launcher, variables) | flags
         command += _written(launcher, flags)
+        if launcher.nodes in flags:  # It is judged with the launcher, and the script's flag may have the same name.
+            line = re.sub(rf"--{launcher.nodes.replace('-', '[-_]')}\b", "", line, count=1)
     settings = (f"{name}={variables.expand((value or UNKNOWN)[:100])}" for name, value in values.items())
     signs = signs_in(" ".join([variables.expand(line), *settings]))
     return {field: kept for field, kept in (("command", command), ("args", signs)) if kept}

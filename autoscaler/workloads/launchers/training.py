@@ -62,9 +62,7 @@ def _told_its_size(part: Part) -> Iterator[Finding]:
     shown += [] if launch or runs_alone(part) else [signs.SHARDS]
     for sign in shown:
         number, counts_nodes = part.signs.get(sign), sign in (signs.NODES, signs.NODES_VARIABLE)
-        if number is None or (counts_nodes and launch and launch.get(launch.launcher.nodes) == str(number)):
-            continue  # The launcher's own flag is judged with the launcher.
-        if runs_alone(part) and number <= (1 if counts_nodes else _per_pod(part)):
+        if number is None or (runs_alone(part) and number <= (1 if counts_nodes else _per_pod(part))):
             continue
         if sign == signs.SHARDS:
             message = f"its work is split into {number} shards, so a shrink would drop some and the job still succeed"
