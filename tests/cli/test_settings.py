@@ -41,7 +41,7 @@ def test_a_namespace_narrows_the_jobs_but_not_the_pods_that_count(autoscale, sav
 def test_a_rule_opts_a_job_in(autoscale, save):
     plain = job("a", 1, gpu=1)
     save("c.json", node("n", gpu=4), plain, *workers(plain, "n"))
-    Path("c.yaml").write_text("jobs: [{name: a, max_replicas: 3}]")
+    Path("c.yaml").write_text("jobs: [{name: a, max_replicas: 3, resize: in-place}]")
     assert "No job has opted in" in autoscale("plan --snapshot c.json").stdout
     assert "1 → 3" in autoscale("plan --snapshot c.json --config c.yaml").stdout
 

@@ -122,10 +122,11 @@ def test_an_affinity_that_is_made_for_each_replica_cannot_be_judged():
 def test_a_tpu_replica_of_several_hosts_cannot_be_judged(hosts, expected):
     template = {"spec": {"containers": asking({"google.com/tpu": "4"})}}
     group = {"groupName": "g", "replicas": 0, "minReplicas": 0, "maxReplicas": 2, "numOfHosts": hosts}
+    annotations = {"autoscale/enabled": "true", "autoscale/resize": "in-place"}
     ray = {
         "apiVersion": "ray.io/v1",
         "kind": "RayCluster",
-        "metadata": {"name": "train", "namespace": "default", "annotations": {"autoscale/enabled": "true"}},
+        "metadata": {"name": "train", "namespace": "default", "annotations": annotations},
         "spec": {"workerGroupSpecs": [group | {"template": template}]},
     }
     assert outcome(plan_also_saved([node(name, extra={"google.com/tpu": 4}) for name in "ab"], ray)) == expected

@@ -10,7 +10,6 @@ from autoscaler.model.kube.dra.slices import Device, DeviceAttribute, DeviceCapa
 Content = tuple[str, tuple[tuple[str, DeviceAttribute], ...], tuple[tuple[str, DeviceCapacity], ...]]
 """A driver, attributes and capacities: all that a selector can see."""
 
-NO_LIBRARY = "the CEL library is not installed: install autoscale[dra]"
 _LONGEST = 10 * 1024
 _DOMAIN = r"""device\.(?:attributes|capacity)\[\s*(?:['"][\w.-]+['"]|device\.driver)\s*\]"""
 _FIELD = r"""(?:\s*\.\??(\w+)\b(?!\s*\()|\[\??['"](\w+)['"]\])"""
@@ -38,8 +37,8 @@ class Expression:
 
     def evaluate(self, content: Content) -> bool | str:
         """The verdict on a device, or what went wrong."""
-        if (library := _library()) is None:
-            return NO_LIBRARY
+        from autoscaler.fit.devices import cel_library  # Slow to import, and few clusters have a selector.
+
         driver, attributes, capacities = content
         domains = [*self._domains, *([driver] if self._own_domain else [])]
         device: dict[str, Any] = {field: {domain: {} for domain in domains} for field in ("attributes", "capacity")}
@@ -47,11 +46,10 @@ class Expression:
             for field, entries in (("attributes", attributes), ("capacity", capacities)):
                 for key, entry in entries:
                     domain, _, name = key.rpartition("/")
-                    device[field].setdefault(domain or driver, {})[name] = _value(library, entry)
+                    device[field].setdefault(domain or driver, {})[name] = _value(cel_library, entry)
         except ValueError as error:
             return str(error)
-        verdict: bool | str = library.evaluate(self.text, device | {"driver": driver})
-        return verdict
+        return cel_library.evaluate(self.text, device | {"driver": driver})
 
 
 @lru_cache(maxsize=1024)
@@ -108,12 +106,3 @@ def _value(library: ModuleType, entry: DeviceAttribute | DeviceCapacity) -> obje
         if value is not None:
             return value
     raise ValueError("an attribute is of a type that is not known")
-
-
-@cache
-def _library() -> ModuleType | None:
-    try:
-        from autoscaler.fit.devices import cel_library
-    except ImportError:
-        return None
-    return cel_library

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
-from autoscaler.fit.devices.expression import NO_LIBRARY, Content, contents, expression, verdict
+from autoscaler.fit.devices.expression import Content, contents, expression, verdict
 from autoscaler.fit.node_index import Mask, Positions
 from autoscaler.model.kube.dra.slices import (
     Device,
@@ -114,8 +114,7 @@ class Inventory:
             self.spend(owner, (text, *numbers), parsed.cost * len(numbers))
             passes, errors = np.zeros(len(distinct), dtype=np.bool_), {}
             for number in numbers:
-                if (result := verdict(text, distinct[number])) == NO_LIBRARY:
-                    raise CannotJudgeError(NO_LIBRARY)
+                result = verdict(text, distinct[number])
                 if isinstance(result, str):
                     errors[number] = f"a CEL selector fails on a device ({result[:200]})"
                 passes[number] = result is True

@@ -86,5 +86,6 @@ def test_an_operators_port_counts_before_there_is_a_pod(operator, host_network, 
     spec["containers"][0]["command"] = ["torchrun", "--nnodes=1:8", "--rdzv-backend=c10d", "train.py"]
     version, kind, fields = OPERATORS[operator]({"spec": spec})
     annotations = {"autoscale/min-replicas": "1", "autoscale/max-replicas": "8", "autoscale/allow-unsafe": "true"}
+    annotations["autoscale/resize"] = "in-place"
     metadata = {"name": "train", "namespace": "default", "annotations": annotations}
     assert target(NODES, {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": fields}) == size

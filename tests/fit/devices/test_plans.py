@@ -7,7 +7,6 @@ import pytest
 
 from autoscaler import dryrun
 from autoscaler.explain.explanation import explain
-from autoscaler.fit.devices import expression
 from autoscaler.model.plan import Gpus
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.sources.decode import collect
@@ -105,15 +104,6 @@ def test_what_cannot_be_judged_is_named(devices, wanted, cause):
     made = plan(*objects, pod("web", **claims("t")))
     assert (made.jobs[0].target, made.jobs[0].reason, made.waiting[0].reason) == (1, "cannot-judge", "cannot-judge")
     assert cause in made.jobs[0].message
-
-
-def test_without_the_library_the_message_names_the_extra(monkeypatch):
-    monkeypatch.setattr(expression, "_library", lambda: None)
-    expression.verdict.cache_clear()
-    line = grown(gpus(4))
-    expression.verdict.cache_clear()
-    assert (line.target, line.reason) == (1, "cannot-judge")
-    assert "autoscale[dra]" in line.message
 
 
 @pytest.mark.parametrize(

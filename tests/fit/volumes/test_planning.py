@@ -179,10 +179,11 @@ def test_each_pod_of_a_leader_worker_set_has_its_own_claim():
         "workerTemplate": template,
         "volumeClaimTemplates": [{"metadata": {"name": "v"}, "spec": claim_spec()}],
     }
+    annotations = {"autoscale/max-replicas": "2", "autoscale/resize": "in-place"}
     lws = {
         "apiVersion": "leaderworkerset.x-k8s.io/v1",
         "kind": "LeaderWorkerSet",
-        "metadata": {"name": "llm", "namespace": "default", "annotations": {"autoscale/max-replicas": "2"}},
+        "metadata": {"name": "llm", "namespace": "default", "annotations": annotations},
         "spec": {"replicas": 1, "leaderWorkerTemplate": group},
     }
     result = plan(SSD, lws, bound("v-llm-0", where=B), bound("v-llm-0-1", where={HOST: "a2"}))
