@@ -19,6 +19,7 @@ from autoscaler.workloads.annotations.recorded import read_recorded
 from autoscaler.workloads.bounds import Bounds, bounds
 from autoscaler.workloads.kind import MOST_PODS, Kind
 from autoscaler.workloads.launchers.hazards import launcher_findings, launcher_limit, runs_alone
+from autoscaler.workloads.launchers.shell import UNKNOWN
 from autoscaler.workloads.launchers.signs import LIBRARY
 from autoscaler.workloads.launchers.training import batch_limit, stock_framework, training_findings
 from autoscaler.workloads.part import Finding, Limit, Part
@@ -100,9 +101,13 @@ def _without_ground(
         yield Finding("not-elastic", message, "give it a global batch that several sizes divide")
     elif not (part.shows_elastic or runs_alone(part) or log.sizes or LIBRARY in part.signs or options.resize):
         # The findings about a launcher that is seen say better what it lacks.
+        run = part.launch if part.launcher_seen else None
         fixed = any(finding.code in ("not-elastic", "not-resizable") for finding in others)
-        advised = any(finding.change and finding.change in kind.unproven.change for finding in others)
-        if not (advised or (fixed and part.launch and part.launcher_seen)):
+        if (run and fixed) or any(finding.change and finding.change in kind.unproven.change for finding in others):
+            return
+        if run and run.get(run.launcher.nodes) == UNKNOWN:
+            yield Finding("unproven", "nothing shows that its launcher has a range", "")
+        else:
             yield kind.unproven
 
 

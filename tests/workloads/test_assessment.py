@@ -92,6 +92,13 @@ def test_a_range_that_cannot_be_read_is_no_ground(manifest):
     assert outcome(bare(launched(manifest, TORCHRUN.replace("1:4", "$(RANGE)")))) == "unproven"
 
 
+@pytest.mark.parametrize("policy", [{}, {"spec.elasticPolicy": None}])
+def test_a_flag_that_cannot_be_read_is_named_since_it_beats_the_policy(policy):
+    skip = only_job(bare(changed(PYTORCH, policy | {WORKER: ["env", OWN_STORE, "torchrun", "--nnodes=$N", "t"]}))).skip
+    assert skip.code == ("not-elastic" if policy else "unproven")
+    assert "--nnodes cannot be read" in skip.message and "does not show torchrun" not in skip.message
+
+
 def test_nothing_carries_out_a_restart_yet():
     assert outcome(bare(launched(job("w", 2)), resize="restart", allow_unsafe="true")) == "not-resizable"
 

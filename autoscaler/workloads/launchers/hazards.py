@@ -9,7 +9,6 @@ from autoscaler.workloads.launchers.signs import TORCHFT
 from autoscaler.workloads.part import Finding, Limit, Part
 
 _LOOPBACK = ("localhost", "127")
-_WRITE_IT_OUT = "write it in the command, or in a literal variable"
 
 
 def _shared_run(part: Part) -> Launch | None:
@@ -67,12 +66,14 @@ def launcher_findings(part: Part, minimum: int, shrinks: int) -> Iterator[Findin
         yield Finding("not-elastic", message, f"remove that, and {launcher.advice}")
     elif fixed := _fixed_size(run):
         yield Finding("not-elastic", f"{launcher.name} {fixed}", launcher.advice)
-    # An operator's own variable is unknown only where the kind has a finding about it.
-    elif not any(finding.code == "not-elastic" for finding in part.findings):
+    else:
+        # An operator's variable is unknown for want of a field, which the kind has asked for already.
+        asked = any(finding.code == "not-elastic" for finding in part.findings)
         for flag in (launcher.nodes, launcher.slots, *launcher.least, *launcher.most):
-            if run.get(flag) == UNKNOWN:
+            if run.get(flag) == UNKNOWN and (flag in run.flags or not asked):
                 message = f"{launcher.name}'s --{flag} cannot be read, so it may not allow the job's sizes"
-                yield Finding("unsafe", message, _WRITE_IT_OUT)
+                value = "a range, MIN:MAX," if flag == "nnodes" else "its value"
+                yield Finding("unsafe", message, f"write {value} in the command, or in a literal variable")
     if launcher.torch_rendezvous:
         yield from _restarts_left(part, run, shrinks)
         yield from _rendezvous(part, run, minimum)
