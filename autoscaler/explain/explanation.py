@@ -15,7 +15,7 @@ from autoscaler.explain.nodes import survey
 from autoscaler.explain.own_object import resizes_of
 from autoscaler.explain.result import Explanation, Loss, Obstacle, Suggestion, WorkerPod
 from autoscaler.explain.subject import find_subject
-from autoscaler.explain.suggestions import bounds, kueue, team, template
+from autoscaler.explain.suggestions import bounds, kueue, template
 from autoscaler.explain.suggestions.bisection import Bisection, plans_allowed, search
 from autoscaler.explain.suggestions.pauses import release
 from autoscaler.explain.suggestions.what_if import Change, Shares, WhatIf
@@ -124,7 +124,7 @@ def _bisections(at: NextStep) -> Iterator[Bisection[Any]]:
     yield from bounds.smaller_reserve(at)
     yield from bounds.higher_ceiling(at)
     yield from bounds.more_quota(at)
-    yield from team.higher_limit(at)
+    yield from bounds.higher_team_limit(at)
     yield from kueue.more_kueue_quota(at)
     yield from template.lower_requests(at)
     yield from bounds.uncordon(at)
