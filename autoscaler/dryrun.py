@@ -1,20 +1,22 @@
 """The planner: a pure function of the cluster, the settings and the time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 
 from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.fit.devices.view import with_devices
+from autoscaler.lifecycle.phases import Moment, advance, changes_at
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.job import Job
 from autoscaler.model.kube.admission import Namespace
 from autoscaler.model.limits import NO_LIMITS, Limits
 from autoscaler.model.plan import Plan
 from autoscaler.model.settings import Settings
+from autoscaler.model.times import parse_time
 from autoscaler.planning.capacity import Capacity
-from autoscaler.planning.pausing.jobs import ending_times, pauses_in, with_pauses
 from autoscaler.planning.pending.queue import PendingQueue
 from autoscaler.planning.policies.policy import policy_named
 from autoscaler.planning.reserve.step import keep_reserves
@@ -24,7 +26,6 @@ from autoscaler.planning.steps.growth import grow
 from autoscaler.planning.steps.limits import come_down_to_ceiling, come_down_to_maximum
 from autoscaler.planning.steps.rebalance import rebalance
 from autoscaler.planning.together.mixing import drop_unsure_growth
-from autoscaler.planning.unreadable import freeze_unsure
 from autoscaler.workloads import find_jobs
 
 
@@ -58,9 +59,9 @@ def initial_state(
     cluster: Cluster, jobs: Sequence[Job], settings: Settings, now: float, limits: Limits = NO_LIMITS
 ) -> PlanState:
     cluster, jobs = with_devices(cluster, jobs)
-    capacity, pauses = Capacity(cluster, settings, now, jobs), pauses_in(cluster, now)
-    capacity.replan_times += ending_times(jobs, pauses, settings, now)
-    return PlanState(capacity, with_pauses(jobs, pauses, settings, now), freeze_unsure(cluster, jobs, limits))
+    moment = Moment(now, settings, limits.timing)
+    jobs = [advance(job, moment) for job in jobs]
+    return PlanState(Capacity(cluster, moment, jobs), jobs, limits)
 
 
 def run_steps(state: PlanState) -> PendingQueue:
@@ -80,10 +81,13 @@ def run_steps(state: PlanState) -> PendingQueue:
     return pending
 
 
-def replan_times(jobs: Iterable[Job], settings: Settings) -> Iterator[float]:
-    """When the plan may change although the cluster has not. Some may be past."""
-    for job in jobs:
-        yield job.cooldown_ends
-        if settings.teams:
-            yield job.settled_at
-        yield from policy_named(settings.policy).replan_times(job)
+def next_change(state: PlanState) -> float:
+    """When the plan may next change although the cluster has not."""
+    capacity, policy = state.capacity, policy_named(state.capacity.settings.policy)
+    times = [*capacity.replan_times, *(pod.stuck_at for pod in capacity.cluster.terminating.values())]
+    times += (parse_time(pause.until) for pause in capacity.pauses.all if pause.until)
+    for planned in state.all_jobs:
+        job = planned.observed
+        times += (job.cooldown_ends, *planned.changes_at(), *changes_at(job, capacity.moment))
+        times += (*policy.replan_times(job), *[job.settled_at] * bool(capacity.teams))
+    return min((time for time in times if time > capacity.now), default=math.inf)

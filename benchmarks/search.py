@@ -7,7 +7,7 @@ import sys
 
 import click
 
-from tests.planning.evidence.search import PEAKS_AT_6, SCALES_WELL, near_the_peak, resizes_of, undone_share
+from tests.speed.search import PEAKS_AT_6, SCALES_WELL, near_the_peak, resizes_of, undone_share
 
 
 @click.command(help="Exits 1 if 1% of good growths are undone.")

@@ -5,8 +5,8 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
-from autoscaler.planning.policies.curve import expected_speed
 from autoscaler.simulation.trace import COLUMNS, TraceJob
+from autoscaler.speed.curve import expected_speed
 from tests.support.builders import Manifest, node
 
 NODES, GPUS_A_NODE = 8, 8

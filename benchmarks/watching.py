@@ -17,8 +17,8 @@ from urllib.parse import parse_qs, urlsplit
 import msgspec
 
 from autoscaler.control.loop import Loop
-from autoscaler.control.timing import Timing
 from autoscaler.model.settings import Settings
+from autoscaler.model.timing import Timing
 from autoscaler.sources.kube.client import connect
 from benchmarks.clusters import weighty
 from tests.support.builders import pod

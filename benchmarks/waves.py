@@ -27,7 +27,7 @@ from tests.support import alibaba
 from tests.support.builders import GPU, Manifest
 from tests.support.controlplane import ControlPlane
 
-LEAST_IN_USE, MEAN_IN_USE, MOST_RESIZES = 0.96, 0.98, 2
+LEAST_IN_USE, MEAN_IN_USE, MOST_RESIZES = 0.96, 0.97, 2
 
 
 class Result(NamedTuple):

@@ -2,26 +2,24 @@
 
 import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import closing
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
 from autoscaler.control.loop import Loop
-from autoscaler.control.timing import Timing
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.limits import JobLimits
 from autoscaler.model.plan import Action, Gpus, JobPlan, Plan
-from autoscaler.model.reasons import Reason
+from autoscaler.model.reasons import Code, Reason, Refusal
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration
+from autoscaler.model.timing import Timing
 from autoscaler.sources.kube.client import Api
 from autoscaler.workloads import find_jobs
 
-_MOST_RESIZES = 5
-"""With no cooldown, a cluster that keeps changing would keep us going for ever."""
-_ENOUGH = Reason("cooldown", f"it was resized {_MOST_RESIZES} times in this run")
+_NOT_PLANNED = Reason("not-planned", "the plan that is being applied did not have this; run it again")
 
 
 class Applied(NamedTuple):
@@ -32,24 +30,32 @@ class Applied(NamedTuple):
     failures: list[str]
 
 
-def carry_out(api: Api, settings: Settings, timing: Timing) -> Applied:
-    """Raises ClusterError if the cluster cannot be read to begin with. Later trouble goes in `failures`."""
+def carry_out(api: Api, settings: Settings, timing: Timing, first: Plan | None = None) -> Applied:
+    """Makes the resizes of one plan, or less of them: `first`, or else the one that it begins with.
+
+    Raises ClusterError if the cluster cannot be read to begin with. Later trouble goes in `failures`.
+    """
     loop = Loop(api, settings, timing, apply=True, measure=False)
-    reconciler, first, failures = loop.reconciler, None, []
+    reconciler, failures = loop.reconciler, []
     resizes: dict[JobKey, list[JobPlan]] = defaultdict(list)
+    shown = {job.key: job for job in first.jobs} if first else {}
+    reconciler.limits = reconciler.limits._replace(
+        refusals=lambda job: _keep_to(shown.get(job.key), job) if first else ()
+    )
     readable = progressed = time.monotonic()
     with closing(loop.rounds()) as rounds:
         for made in rounds:
-            now, first = time.monotonic(), first or reconciler.plan
+            now = time.monotonic()
+            if first is None and (first := reconciler.plan):
+                shown.update((job.key, job) for job in first.jobs)
             for job in made or ():
                 resizes[job.key].append(job)
-                if len(resizes[job.key]) >= _MOST_RESIZES:
-                    reconciler.limits[job.key] = JobLimits(no_growth=_ENOUGH)
-            if made or reconciler.growths.open or not first:
+            plan = reconciler.plan
+            if made or not plan or any(job.phase == "Binding" and job.action != "skip" for job in plan.jobs):
                 progressed = now
             if not loop.fault:
                 readable = now
-            if made is not None and not reconciler.waves.awaited:
+            if made == [] and not reconciler.waves.awaited:
                 break
             if now - readable > api.timeout:
                 failures.append(loop.fault)
@@ -61,13 +67,24 @@ def carry_out(api: Api, settings: Settings, timing: Timing) -> Applied:
                 break
     if first is None or reconciler.plan is None:
         raise ClusterError(failures[0])
-    failures += reconciler.writer.failures.values()
+    failures += reconciler.failures.values()
     failures += (f"{job.key} was left alone: {job.message}" for job in reconciler.plan.jobs if job.reason == "unread")
     jobs = {job.key: job for job in find_jobs(loop.informer.cluster, settings)[0]}
     return Applied(_outcome(first, reconciler.plan, resizes, jobs), failures)
 
 
+def _keep_to(shown: JobPlan | None, job: Job) -> Iterator[Refusal]:
+    """A job only moves towards the size that was shown, unless its growth has to be taken back."""
+    target = shown.target if shown else job.size
+    stopped = shown and shown.action in ("grow", "hold") and shown.reason != "workers-pending"
+    limit = Reason(cast(Code, shown.reason), shown.message) if shown and stopped else _NOT_PLANNED
+    least = job.record.before or 0 if job.record.phase == "Binding" else job.size
+    yield Refusal.above(max(job.size, target), limit)
+    yield Refusal.below(min(least, target), _NOT_PLANNED)
+
+
 def _outcome(first: Plan, last: Plan, resizes: dict[JobKey, list[JobPlan]], jobs: dict[JobKey, Job]) -> Plan:
+    shown = {job.key: job for job in first.jobs}
     free = {node.name: node for node in first.nodes}
     helped = [waiting for waiting in first.waiting if waiting.status == "helped"]
     still_waiting = {(waiting.namespace, waiting.name) for waiting in last.waiting}
@@ -78,12 +95,15 @@ def _outcome(first: Plan, last: Plan, resizes: dict[JobKey, list[JobPlan]], jobs
             for name, load in last.load.items()
         },
         nodes=[replace(free.get(node.name, node), free_after=node.free) for node in last.nodes],
-        jobs=[_job_outcome(job, resizes.get(job.key, []), jobs.get(job.key)) for job in last.jobs],
+        jobs=[_job_outcome(job, shown.get(job.key), resizes.get(job.key, []), jobs.get(job.key)) for job in last.jobs],
         waiting=[*(w for w in helped if (w.namespace, w.name) not in still_waiting), *last.waiting],
     )
 
 
-def _job_outcome(last: JobPlan, resizes: list[JobPlan], job: Job | None) -> JobPlan:
+def _job_outcome(last: JobPlan, shown: JobPlan | None, resizes: list[JobPlan], job: Job | None) -> JobPlan:
+    if shown and last.current != shown.target:
+        short = f"the plan had {shown.target}, and it has {last.current}: {(resizes or [last])[-1].message}"
+        last = replace(last, warnings=[*last.warnings, short])
     if not resizes:
         unmade = last.current != last.target
         return replace(last, target=last.current, action="hold", placements={}, removes=[]) if unmade else last
@@ -98,5 +118,6 @@ def _job_outcome(last: JobPlan, resizes: list[JobPlan], job: Job | None) -> JobP
         placements=dict(sorted(Counter(pod.node for replica in added for pod in replica.pods if pod.node).items())),
         removes=[name for resize in resizes for name in resize.removes],
         gives_way_to=list(dict.fromkeys(name for resize in resizes for name in resize.gives_way_to)),
+        phase=last.phase,
         warnings=last.warnings + [f"growth was taken back: {r.message}" for r in resizes if r.reason == "taken-back"],
     )

@@ -10,15 +10,22 @@ import time
 from collections.abc import Generator
 from typing import Literal
 
+from autoscaler.control.decisions import DecisionLog
 from autoscaler.control.gains.accounts import GainAccounts
+from autoscaler.control.observation.observer import Observer
+from autoscaler.control.observation.sampler import ApiSampler
 from autoscaler.control.reconciler import Reconciler
-from autoscaler.control.timing import Timing
+from autoscaler.control.unjudged_pods import UnjudgedPods
+from autoscaler.control.writer import ApiBackend
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
+from autoscaler.model.timing import Timing
+from autoscaler.planning.result import PlanResult
 from autoscaler.recording.recorder import Recorder
-from autoscaler.sources.config.summary import summarise
 from autoscaler.sources.kube.client import Api
+from autoscaler.sources.kube.errors import ApiError
+from autoscaler.sources.kube.events import past_warnings
 from autoscaler.sources.kube.informer import Informer
 from autoscaler.sources.kube.lease import Lease
 
@@ -54,13 +61,16 @@ class Loop:
         self.apply = apply
         self.state: State = "reading"
         self.informer = Informer(api, settings, timing.discovery_interval, clock)
-        self.reconciler = Reconciler(api, self.informer, settings, timing, clock, measure=apply and measure)
+        self.backend = ApiBackend(api, self.informer, settings, clock, self._may_write)
+        speed = settings.speed if apply and measure else None
+        self.sampler = ApiSampler(api, speed, clock, self.informer.wake) if speed else None
+        observer = Observer(self.sampler, speed, self.backend.uid) if self.sampler and speed else None
+        self.reconciler = Reconciler(self.backend, settings, timing, apply=apply, observer=observer)
+        self.reconciler.on_plan = self._planned
         self.gains = GainAccounts(settings, clock, recorder, applied=apply)
-        self.reconciler.on_plan = self.gains.planned
-        self.lease = (
-            Lease(api, *lease, timing.lease_duration, self.informer.wake, summarise(settings)) if lease else None
-        )
-        self._server, self._clock = api.server, clock
+        self.unjudged, self._decisions = UnjudgedPods(self.backend), DecisionLog()
+        self.lease = Lease(api, *lease, timing.lease_duration, self.informer.wake) if lease else None
+        self._api, self._settings, self._clock = api, settings, clock
         self._stopping = False
         self._leading = False
         self._said = ""
@@ -91,36 +101,56 @@ class Loop:
 
     def rounds(self) -> Generator[list[JobPlan] | None]:
         """Yields the resizes of each round, or None after a wait that ended in no decision."""
-        log.info("Reading %s.", self._server)
+        log.info("Reading %s.", self._api.server)
         self.informer.start()
         try:
             while not self._stopping:
                 active = self.state == "active"
-                due = self._wait(self.reconciler.wake_at if active else math.inf)
+                changed = self._wait(self.reconciler.wake_at if active else math.inf)
                 self._update_state()
                 if self.state != "active":
                     self.gains.pause()
                 made = None
-                if self.state == "active" and (due or not active) and not self._stopping:
-                    made = self.reconciler.reconcile(self._may_write if self.apply else None)
+                if self.state == "active" and not self._stopping:
+                    made = self.reconciler.reconcile(changed=changed or not active)
+                for job in made or ():
+                    self._decisions.resized(job)
                 self.gains.went_on(made or ())
                 yield made
                 self._tell_of_wait()
         finally:
             self.informer.close()
-            if self.reconciler.observer:
-                self.reconciler.observer.sampler.close()
+            if self.sampler:
+                self.sampler.close()
             if self.lease:
                 self.lease.release()
 
     def _wait(self, until: float) -> bool:
-        """Returns whether there is a reason to decide."""
+        """Returns whether the cluster has changed."""
         changed = self.informer.process_events(min(until - self._clock(), _HEARTBEAT))
         self._beat = time.monotonic()
         if changed:
             while time.monotonic() < self._beat + _LONGEST_BURST and self.informer.process_events(_QUIET):
                 pass
-        return changed or self._clock() >= until
+        return changed
+
+    def _planned(self, result: PlanResult) -> None:
+        self._decisions.planned(result.plan, dry_run=not self.apply)
+        self.gains.planned(result)
+        self.unjudged.planned(result, dry_run=not self.apply)
+        if self.unjudged.behind:
+            self.informer.wake()
+
+    def _take_the_lead(self) -> None:
+        """A job's status is on the job. What earlier processes told Pending pods is in their Events."""
+        self.reconciler.statuses.forget()
+        try:
+            past = list(past_warnings(self._api, self._settings.namespaces))
+        except ApiError as error:
+            log.warning("Pods that did not bind before this start are waited for again: %s", error)
+            return
+        self.unjudged.recall(past)
+        self.reconciler.pending_pods.recall(sorted(past, key=lambda warning: warning.at))
 
     def _tell_of_wait(self) -> None:
         """A resize that is held up is not logged, so without this the controller would seem to do nothing."""
@@ -145,9 +175,9 @@ class Loop:
         if self.state in ("reading", "lost"):
             cluster, seconds = self.informer.cluster, time.monotonic() - self._since
             counts = len(cluster.nodes), sum(map(len, cluster.pods.values())), len(cluster.workloads)
-            log.info("Read and applied %d nodes, %d pods and %d workloads in %.2f s.", *counts, seconds)
+            log.info("Read %d nodes, %d pods and %d workloads in %.2f s.", *counts, seconds)
             self._said = ""
-            self.reconciler.growths.restart_clocks(self._clock())
+            self.reconciler.renew_deadlines()
         if self.lease:
             if self.state == "reading":
                 # Not before, or a replica that cannot read would keep the lease from one that can.
@@ -164,7 +194,7 @@ class Loop:
         if self.apply and not self._leading:
             if self.lease:
                 self._say(logging.INFO, f"Leading, as {self.lease.identity}.")
-            self.reconciler.recall()
+            self._take_the_lead()
         self.state, self._leading = "active", True
 
     def _say(self, level: int, message: str) -> None:

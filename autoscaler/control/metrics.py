@@ -37,8 +37,8 @@ class _LoopCollector(Collector):
         yield _counter("plans", "Plans made.", {(): reconciler.plans})
         yield _counter("planning_seconds", "Time spent making plans.", {(): reconciler.planning_seconds})
         # Copied first, in one step, since the loop's thread may add a key at any time.
-        yield _counter("resizes", "Resizes made.", _NO_RESIZES | dict(reconciler.writer.resizes), "action", "reason")
-        errors = {(cause,): reconciler.writer.errors[cause] for cause in ("outdated", "failed")}
+        yield _counter("resizes", "Resizes made.", _NO_RESIZES | dict(reconciler.resizes), "action", "reason")
+        errors = {(cause,): loop.backend.errors[cause] for cause in ("outdated", "failed")}
         yield _counter("write_errors", "Resizes that did not land.", errors, "cause")
         faults = {(kind,): count for kind, count in dict(loop.informer.faults).items()}
         yield _counter("read_errors", "Lists and watches that failed.", faults, "kind")
@@ -46,16 +46,16 @@ class _LoopCollector(Collector):
         yield _gauge(
             "unreadable_objects", "1 for each object that cannot be read.", unreadable, "kind", "namespace", "name"
         )
-        if observer := reconciler.observer:
-            reads = dict(observer.sampler.reads)
+        writes = {(outcome,): loop.backend.stores[outcome] for outcome in ("ok", "outdated", "failed")}
+        yield _counter("observation_writes", "Writes of a job's status or measurements alone.", writes, "outcome")
+        if loop.sampler:
+            reads = dict(loop.sampler.reads)
             yield _counter("speed_reads", "Queries of Prometheus and reads of pod logs.", reads, "source", "outcome")
-            writes = {(outcome,): observer.writes[outcome] for outcome in ("ok", "outdated", "failed")}
-            yield _counter("observation_writes", "Writes of what was measured.", writes, "outcome")
         for series in gain_series(loop.gains):
             yield (_counter if series.is_counter else _gauge)(series.name, series.text, series.samples, *series.labels)
         if loop.state == "active" and (plan := reconciler.plan):
             yield from _of_plan(plan)
-            unjudged = {(namespace,): count for namespace, count in reconciler.unjudged.by_namespace.items()}
+            unjudged = {(namespace,): count for namespace, count in loop.unjudged.by_namespace.items()}
             text = "Pods that cannot be judged, and wait while jobs are above their minimums."
             yield _gauge("unjudged_pods", text, unjudged, "namespace")
 

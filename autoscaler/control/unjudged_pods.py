@@ -2,9 +2,10 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Iterable
 
-from autoscaler.model.kube.pods.pod import Pod, PodKey
+from autoscaler.control.backend import Backend
+from autoscaler.model.kube.pods.pod import PodKey
 from autoscaler.planning.result import PlanResult
 from autoscaler.sources.kube.events import PastWarning
 
@@ -18,21 +19,18 @@ _EACH_ROUND = 50
 class UnjudgedPods:
     """The pods that wait unjudged while jobs are above their minimums, and those that have been told."""
 
-    def __init__(self, warn: Callable[[Pod, str, str], None]) -> None:
-        """`warn` leaves an Event on a pod."""
+    def __init__(self, backend: Backend) -> None:
         self.by_namespace = Counter[str]()
         self.behind = False
         """Whether some have yet to be told."""
-        self._warn = warn
+        self._backend = backend
         self._told: set[tuple[PodKey, str]] = set()
 
     def recall(self, past: Iterable[PastWarning]) -> None:
-        self._told |= {
-            (PodKey(w.key.namespace, w.key.name), w.uid) for w in past if w.reason in (_CANNOT_JUDGE, _JOBS_PAUSED)
-        }
+        self._told |= {(w.key, w.uid) for w in past if w.reason in (_CANNOT_JUDGE, _JOBS_PAUSED)}
 
-    def planned(self, result: PlanResult, ignored: Collection[PodKey], *, dry_run: bool) -> None:
-        """The `ignored` pods have had an Event of their own."""
+    def planned(self, result: PlanResult, *, dry_run: bool) -> None:
+        ignored = result.state.limits.ignored_pods  # They have had an Event of their own.
         waiting = result.state.capacity.cluster.waiting
         self._told = {(key, uid) for key, uid in self._told if key in waiting and waiting[key].uid == uid}
         spare = any(planned.job.size > planned.job.minimum for planned in result.state.jobs)
@@ -61,4 +59,4 @@ class UnjudgedPods:
             state = "waits on paused, held or unsafe jobs" if key in held else "cannot be judged"
             log.warning("Pod %s %s: %s", key, state, message)
             if not dry_run:
-                self._warn(pod, _JOBS_PAUSED if key in held else _CANNOT_JUDGE, message)
+                self._backend.event(pod, _JOBS_PAUSED if key in held else _CANNOT_JUDGE, message, warning=True)

@@ -1,179 +1,166 @@
-"""Makes each resize, leaves its Event, and learns from the writes that fail or do not last."""
+"""The reconciler's backend on a real cluster: it reads from the informer, and writes guarded patches and Events."""
 
 import logging
 import random
+import time
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
-from autoscaler.control.backoff import BackOffs
-from autoscaler.control.decisions import explained
-from autoscaler.control.events import EventRecorder
+from autoscaler.control.backend import Failure, Resize
 from autoscaler.model.job import Job, JobKey
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.observed.record import Stored
 from autoscaler.model.plan import JobPlan
-from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
+from autoscaler.planning.capacity import pauses_in
 from autoscaler.sources.kube.client import Api, describe
 from autoscaler.sources.kube.errors import ApiError
-from autoscaler.sources.kube.events import PastWarning, reference_to, uid_of
+from autoscaler.sources.kube.events import ObjectReference, post_event, reference_to, uid_of
 from autoscaler.sources.kube.informer import Informer
-from autoscaler.workloads import Patch, is_outdated, size_writer
+from autoscaler.workloads import Patch, annotation_patch, find_jobs, is_outdated
+from autoscaler.workloads.annotations.history import history_annotations
+from autoscaler.workloads.annotations.recorded import stored_as
+from autoscaler.workloads.patch import parts_patch, patch_group, stored_annotations
 
 log = logging.getLogger(__name__)
 
-_EVENT_REASONS = {
-    "grow": "ScaledUp",
-    "shrink": "ScaledDown",
-    "taken-back": "GrowthTakenBack",
-    "regressed": "GrowthRolledBack",
-    "reverted": "ResizeReverted",
-}
-_ANNOTATING_TIMEOUT = 5
-"""Seconds. A measurement can wait, and a shrink behind it cannot."""
+_WRITING_TIME = 1.0
+"""Seconds after which a long wave stops for a fresh plan, so that a pending pod is not kept behind it."""
+_STORING_TIMEOUT = 5
+"""Seconds. A status can wait, and a shrink behind it cannot."""
+_BETWEEN_STORES, _AFTER_FAILURE = 1, 300
+"""Seconds, for one job. An owner who keeps changing its hold must not keep us writing."""
 _PAUSES = (0.05, 0.2, 0.8, 3.2)
 """Seconds before each further try at a job's resize. The first is enough for a watch to bring a newer version."""
 
 
-class _Write(NamedTuple):
-    """A resize of ours: the object, the size that it set, and when."""
-
-    uid: str
-    size: int
-    at: float
-
-
-class Writer:
-    """Our last write to each job, and the writes that failed."""
+class ApiBackend:
+    """The connection, the informer, and the writes that are being tried again."""
 
     def __init__(
-        self, api: Api, informer: Informer, settings: Settings, back_offs: BackOffs, events: EventRecorder, clock: Clock
+        self, api: Api, informer: Informer, settings: Settings, clock: Clock, may_write: Callable[[], bool]
     ) -> None:
+        self.cluster, self.now = informer.cluster, clock
         self.resume_at = 0.0
-        """After a write that may work if it is tried again, none is made before this time."""
-        self.failures: dict[JobKey, str] = {}
-        """The jobs whose last resize was given up."""
-        self.apart: set[JobKey] = set()
-        """Parts whose common patch was refused. Each is tried by itself, to learn which is the cause."""
-        self.resizes: Counter[tuple[str, str]] = Counter()
-        """By action and reason."""
         self.errors: Counter[str] = Counter()
-        """Writes that did not land, as `outdated` or `failed`."""
-        self._api, self._informer, self._settings, self._back_offs = api, informer, settings, back_offs
-        self._events, self._clock = events, clock
+        """Resizes that did not land, as `outdated` or `failed`."""
+        self.stores: Counter[str] = Counter()
+        """Writes of a status alone, by outcome."""
+        self._api, self._informer, self._settings, self._may_write = api, informer, settings, may_write
+        self._apart: set[JobKey] = set()
+        """Parts whose common patch was refused. Each is tried by itself, to learn which is the cause."""
         self._tries: Counter[JobKey] = Counter()
-        self._last: dict[JobKey, _Write] = {}
-        self._reverted: dict[JobKey, float] = {}
+        self._store_at: dict[JobKey, float] = {}
+        self._event_error = 0
 
-    def deadlines(self) -> list[float]:
-        return [self.resume_at]
+    def jobs(self) -> list[Job]:
+        return find_jobs(self.cluster, self._settings)[0]
 
     def uid(self, key: JobKey) -> str:
-        workload = self._informer.cluster.workloads.get(key.workload)
+        workload = self.cluster.workloads.get(key.workload)
         return uid_of(workload) if workload else ""
 
-    def recall(self, past: Sequence[PastWarning] | None) -> None:
-        """Take up the back-offs of earlier processes, from the Events that they left."""
-        self._last.clear()
-        codes: dict[str, Code] = {_EVENT_REASONS[code]: code for code in ("taken-back", "reverted")}
-        if past is None:
-            return
-        self._back_offs.clear()
-        for key, uid, reason, message, at in past:
-            if reason in codes:
-                self._back_offs.add(key, uid, Reason(codes[reason], message), at)
+    def resize(self, wave: Sequence[Resize], now: float) -> Iterator[Resize | Failure]:
+        groups: dict[JobKey, list[Resize]] = {}
+        for resize in wave:
+            key = resize.plan.key
+            group = key if key in self._apart else patch_group(self.cluster, self._settings, key)
+            groups.setdefault(group, []).append(resize)
+        # All are drawn up before any event is processed, so that each is guarded by what the plan saw.
+        patches, pauses = [self._patch(parts, now) for parts in groups.values()], pauses_in(self.cluster, now).all
+        until, written = time.monotonic() + _WRITING_TIME, set[str]()
+        for parts, patch in zip(groups.values(), patches, strict=True):
+            self._informer.process_events()
+            if not self._informer.has_synced or not self._may_write() or pauses_in(self.cluster, now).all != pauses:
+                return
+            # A write outdates the patches for the object's other parts.
+            if patch.path in written or parts[0].plan.key.workload not in self.cluster.workloads:
+                continue
+            written.add(patch.path)
+            keys = [resize.plan.key for resize in parts]
+            try:
+                self._send(keys[0], patch)
+            except ApiError as error:
+                if len(parts) > 1 and error.status in (400, 403, 422) and not is_outdated(error.status, error.body):
+                    self._apart.update(keys)
+                else:
+                    yield from self._failed(parts[0].plan, error)
+                return
+            for key in keys:
+                self._apart.discard(key)
+                self._store_at.pop(key, None)
+                del self._tries[key]
+            yield from parts
+            if time.monotonic() > until:
+                return
 
-    def resize(self, jobs: Sequence[JobPlan], patch: Patch, taking_back: Collection[JobKey]) -> bool:
-        """The parts of one object. Returns whether the patch was made. If so, the accounts have it already."""
-        uid = self.uid(jobs[0].key)
-        try:
-            self._send(jobs[0].key, patch)
-        except ApiError as error:
-            if len(jobs) > 1 and error.status in (400, 403, 422) and not is_outdated(error.status, error.body):
-                self.apart.update(job.key for job in jobs)
-            else:
-                for job in jobs[1:]:
-                    self._last.pop(job.key, None)  # It may have landed.
-                self._failed(jobs[0], error)
+    def store(self, key: JobKey, stored: Stored) -> bool:
+        self._store_at = {other: at for other, at in self._store_at.items() if time.monotonic() < at}
+        if key in self._store_at or not self._may_write():
             return False
-        for job in jobs:
-            self._resized(job, uid, job.key in taking_back)
+        self._store_at[key] = time.monotonic() + _BETWEEN_STORES
+        annotations = stored_as(stored_annotations(self.cluster, self._settings, key), stored)
+        try:
+            self._send(key, annotation_patch(self.cluster, self._settings, key, annotations), _STORING_TIMEOUT)
+        except ApiError as error:
+            outdated = is_outdated(error.status, error.body)
+            self.stores["outdated" if outdated else "failed"] += 1
+            if not outdated:
+                log.warning("The status of %s was not saved, so a restart would forget it: %s", key, error)
+                self._store_at[key] = time.monotonic() + _AFTER_FAILURE
+            return False
+        self.stores["ok"] += 1
         return True
 
-    def _resized(self, job: JobPlan, uid: str, taking_back: bool) -> None:
-        self.apart.discard(key := job.key)
-        del self._tries[key]
-        self.failures.pop(key, None)
-        self.resizes[job.action, job.reason] += 1
-        self._last[key] = _Write(uid, job.target, self._clock())
-        sizes = f"from {job.current} to {job.target}"
-        if taking_back:
-            self._set_back(key, Reason("taken-back", f"growth was taken back, {sizes}: {job.message}"))
-        elif job.action == "shrink" and job.reason == "regressed":
-            self._post(key, "regressed", f"growth was rolled back, {sizes}: {job.message}")
+    def event(self, about: JobKey | Pod, reason: str, message: str, *, warning: bool) -> None:
+        """A failure is logged once, and stops nothing."""
+        if isinstance(about, Pod):
+            subject = ObjectReference("v1", "Pod", about.namespace, about.name, about.uid)
         else:
-            self._post(key, job.action, f"resized {sizes} {explained(job)}")
+            subject = reference_to(self.cluster.workloads[about.workload], about.part)
+            if reason == "ResizeReverted":
+                log.warning("%s: %s", about, message)
+        try:
+            post_event(self._api, subject, reason, message, self.now(), warning=warning)
+            self._event_error = 0
+        except ApiError as error:
+            if self._event_error != (error.status or -1):
+                log.warning("No Event was left on %s/%s: %s", subject.namespace, subject.name, error)
+            self._event_error = error.status or -1
 
-    def annotate(self, key: JobKey, patch: Patch) -> None:
-        """Raises ApiError."""
-        self._send(key, patch, _ANNOTATING_TIMEOUT)
-
-    def notice_reverts(self, jobs: Mapping[JobKey, Job], now: float) -> None:
-        """Once may be a person. Twice is a program, and fighting it would restart the job over and over."""
-        memory = self._back_offs.memory
-        self._reverted = {key: at for key, at in self._reverted.items() if now - at < memory}
-        for key, write in list(self._last.items()):
-            job = jobs.get(key)
-            # A later resize is that of another autoscale, such as `plan --apply` beside `watch`.
-            if not job or self.uid(key) != write.uid or now - write.at > memory or (job.last_resize or 0) > write.at:
-                del self._last[key]
-            elif job.size != write.size:
-                del self._last[key]
-                who = size_writer(self._informer.cluster, self._settings, key) or "another writer"
-                if key in self._reverted:
-                    message = f"{who} keeps setting its size back to {job.size}; have it leave the size alone"
-                    log.warning("%s: %s", key, message)
-                    self._set_back(key, Reason("reverted", message))
-                else:
-                    log.warning("%s: %s changed its size from %d to %d.", key, who, write.size, job.size)
-                self._reverted[key] = now
+    def _patch(self, parts: Sequence[Resize], now: float) -> Patch:
+        plans = [resize.plan for resize in parts]
+        present = stored_annotations(self.cluster, self._settings, plans[0].key)
+        annotations: dict[str, str | None] = {**history_annotations(present, plans, now)}
+        for resize in parts:
+            so_far = {name: text for name, text in {**present, **annotations}.items() if text is not None}
+            annotations |= stored_as(so_far, resize.stored)
+        sizes = [(plan.key, plan.target, plan.removes) for plan in plans]
+        return parts_patch(self.cluster, self._settings, sizes, now, annotations)
 
     def _send(self, key: JobKey, patch: Patch, timeout: float | None = None) -> None:
         decoder = self._informer.decoder
-        what = f"{describe('patch', self._informer.cluster.workloads[key.workload].resource)} {key}"
+        what = f"{describe('patch', self.cluster.workloads[key.workload].resource)} {key}"
         answer = self._api.request(what, "PATCH", patch.path, None, patch.body, patch.content_type, timeout)
         stored = self._api.parse(what, answer, dict[str, Any])
         # Some kinds are resized through a child object.
         if resource := decoder.resource(stored["apiVersion"], stored["kind"]):
             self._informer.record(decoder.catalog.decode(resource._replace(api_version=stored["apiVersion"]), stored))
 
-    def _failed(self, job: JobPlan, error: ApiError) -> None:
+    def _failed(self, job: JobPlan, error: ApiError) -> Iterator[Failure]:
         key, outdated = job.key, is_outdated(error.status, error.body)
         self.errors["outdated" if outdated else "failed"] += 1
-        if not 400 <= error.status < 500:
-            self._last.pop(key, None)  # It may have landed, and would then look like another writer's doing.
         passing = outdated or error.status in (0, 401, 429) or error.status >= 500
         if passing and self._tries[key] < len(_PAUSES):
             # The next try comes from a fresh plan, and its guards stop it if this one did land.
-            self.resume_at = self._clock() + error.retry_after + _PAUSES[self._tries[key]] * random.uniform(1, 1.25)
+            self.resume_at = self.now() + error.retry_after + _PAUSES[self._tries[key]] * random.uniform(1, 1.25)
             self._tries[key] += 1
             log.log(logging.DEBUG if outdated else logging.WARNING, "%s. Planning again.", str(error).rstrip("."))
             return
         del self._tries[key]
         message = f"{key} changed before each of {len(_PAUSES) + 1} tries to resize it" if outdated else str(error)
         log.error("%s", message)
-        self.failures[key] = message
-        # Validation and admission judge the size. Any other failure would happen at another size too.
-        judged = not passing and (
-            error.status in (400, 422) or (error.status == 403 and "no permission" not in message)
-        )
-        resize = (job.current, job.target) if judged else None
-        self._back_offs.add(key, self.uid(key), Reason("write-failed", message), self._clock(), resize)
-
-    def _set_back(self, key: JobKey, cause: Reason) -> None:
-        self._back_offs.add(key, self.uid(key), cause, self._clock())
-        self._post(key, *cause)
-
-    def _post(self, key: JobKey, code: str, message: str) -> None:
-        workload, warning = self._informer.cluster.workloads[key.workload], code not in ("grow", "shrink")
-        self._events.post(reference_to(workload, key.part), _EVENT_REASONS[code], message, warning=warning)
+        judged = error.status in (400, 422) or (error.status == 403 and "no permission" not in message)
+        yield Failure(job, message, judged and not passing)

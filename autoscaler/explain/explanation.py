@@ -95,9 +95,10 @@ def _pods(at: NextStep) -> Iterator[WorkerPod]:
 
 def _changes(at: NextStep, what_if: WhatIf, most_plans: int) -> tuple[list[Suggestion], bool]:
     planned, job = at.planned, at.planned.job
-    if job.skip or (job.no_growth and job.no_growth.code == "paused"):
+    stops = {refusal.reason.code for refusal in planned.refusals}
+    if job.skip or "paused" in stops:
         return search(release(at), what_if, most_plans)
-    if at.blocked or job.no_growth:
+    if at.blocked or job.no_growth or "set-by-hand" in stops:
         return [], True
     if not planned.cooling or planned.shrunk or planned.reasons.held:
         return search(_bisections(at), what_if, most_plans)

@@ -3,6 +3,7 @@
 import msgspec
 
 from autoscaler.cluster import Cluster
+from autoscaler.dryrun import initial_state
 from autoscaler.explain.naming import find_workload
 from autoscaler.explain.result import Obstacle
 from autoscaler.explain.subject import find_subject
@@ -15,8 +16,7 @@ from autoscaler.model.plan import Gpus
 from autoscaler.model.quantity import gpus
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
-from autoscaler.model.times import format_time
-from autoscaler.planning.pausing.jobs import pauses_in, with_pauses
+from autoscaler.planning.refusals.growth import cooldown
 from autoscaler.workloads import Catalog, find_jobs
 from autoscaler.workloads.annotations.history import read_history
 
@@ -69,15 +69,11 @@ def explain_partly(
     cluster: Cluster, settings: Settings, now: float, typed: str, refusal: str, *, with_pods: bool
 ) -> PartialExplanation:
     job = find_subject(cluster, settings, find_jobs(cluster, settings)[0], typed).job
-    (job,) = with_pauses([job], pauses_in(cluster, now), settings, now)
-    obstacles = [Obstacle(*reason) for reason in (job.skip, job.no_growth) if reason]
+    (planned,) = initial_state(cluster, [job], settings, now).all_jobs
+    job, refusals = planned.job, [*planned.refusals, cooldown(planned)]
+    obstacles = [Obstacle(*job.skip)] if job.skip else [Obstacle(*refusal.reason) for refusal in refusals if refusal]
     if not job.skip and job.size >= job.maximum:
         obstacles.append(Obstacle("at-max", f"at its maximum of {job.maximum:,}"))
-    if not job.skip and now < job.cooldown_ends:
-        obstacles.append(Obstacle("cooldown", f"its cooldown ends at {format_time(job.cooldown_ends)}"))
-    if (regressed := job.record.regressed) and now < regressed.until:
-        undone = f"its growth from {regressed.before:,} to {regressed.after:,} was rolled back"
-        obstacles.append(Obstacle("regressed", f"{undone}, and is not tried before {format_time(regressed.until)}"))
     ready = sum(bool(r.pods) and not r.due and all(pod.ready for pod in r.pods) for r in job.replicas)
     least, most = (job.minimum, job.maximum) if job.sizes else (None, None)
     held = job.size * sum(gpus(admitted.pod.requests) for admitted in admit_replica(cluster, job))

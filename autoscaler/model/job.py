@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from autoscaler.model.kube.pods.shape import Shape
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.workload import WorkloadKey
 from autoscaler.model.memo import Memo
-from autoscaler.model.observed.record import NO_RECORD, Curve, Record
+from autoscaler.model.observed.record import NO_RECORD, Curve, Record, Stored
 from autoscaler.model.reasons import Reason
 
 OVERDUE = 900
@@ -52,6 +52,10 @@ class Replica(NamedTuple):
     """Those that its controller has yet to create, as indexes into `Job.templates`."""
     rank: int = 0
     """Lower ranks are removed first. Among equal ranks the order is not known."""
+
+    @property
+    def bound(self) -> bool:
+        return not self.due and all(pod.node for pod in self.pods)
 
 
 class OwnClaims(NamedTuple):
@@ -129,8 +133,8 @@ class Job:
     """When its controller stops it, done or not."""
     hold_until: float | None = None
     """As its owner asks. Less may be granted."""
-    by_hand: float | None = None
-    """When somebody else resized it, by its managed fields."""
+    size_writer: str = ""
+    """Who else has set its size, by its managed fields."""
     marks: tuple[str, ...] = ()
     """Those of its workers."""
     record: Record = NO_RECORD
@@ -173,15 +177,19 @@ class Job:
         return sum(all(pod.node for pod in r.pods) for r in self.replicas if r.pods and not r.due)
 
     @property
-    def cooldown_ends(self) -> float:
-        resized = self.resized_by_hand or self.last_resize
-        return resized + self.cooldown if self.cooldown and resized is not None else float("-inf")
+    def stored(self) -> Stored:
+        return Stored(self.record, self.observed_throughput, self.finishes_at)
+
+    def with_stored(self, stored: Stored) -> "Job":
+        record, speeds, finishes_at = stored
+        if stored == self.stored:
+            return self
+        return replace(self, record=record, observed_throughput=speeds, finishes_at=finishes_at)
 
     @property
-    def resized_by_hand(self) -> float | None:
-        """When, if its last resize was not ours."""
-        at = max(self.record.by_hand or 0, self.by_hand or 0)
-        return at if at and at >= (self.last_resize or 0) else None
+    def cooldown_ends(self) -> float:
+        resized = self.last_resize if self.record.by_hand is None else max(self.record.by_hand, self.last_resize or 0)
+        return resized + self.cooldown if self.cooldown and resized is not None else float("-inf")
 
     @property
     def settled_at(self) -> float:

@@ -6,6 +6,7 @@ import msgspec
 
 from autoscaler.model.job import JobKey
 from autoscaler.model.kube.node import NodeStateName
+from autoscaler.model.observed.record import Phase
 from autoscaler.model.pause import Pause
 from autoscaler.model.quantity import Resources
 from autoscaler.model.reasons import as_limit
@@ -111,6 +112,8 @@ class JobPlan(msgspec.Struct, frozen=True):
     """Its ClusterQueue in Kueue, where that is known."""
     replaces: int | None = None
     """Its live size, where a manifest of `--with` sets another, which is then `current`."""
+    phase: Phase = "Steady"
+    """How far its last resize has come."""
 
     @property
     def key(self) -> JobKey:

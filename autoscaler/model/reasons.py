@@ -1,5 +1,6 @@
 """Why a job has its target, or a pod waits. A code is never renamed or removed, and the docs list each one."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -9,7 +10,7 @@ GrowthLimit = Literal[
     "admission", "at-max", "cannot-judge", "cooldown", "gated", "max-load", "no-node-fits", "peak", "quota",
     "small-gain", "failing-node", "team-limit", "terminating-pods", "volume", "workers-pending",
     "kueue-quota", "measuring", "regressed", "unhealthy",
-    "held", "mixed-nodes", "paused", "reserved", "set-by-hand", "disruption-budget", "rented-node",
+    "held", "mixed-nodes", "paused", "reserved", "set-by-hand", "disruption-budget", "rented-node", "not-planned",
 ]
 ShrinkCause = Literal[
     "above-max", "make-room", "max-load", "rebalance", "regressed", "reserved", "taken-back", "withdrawn",
@@ -22,7 +23,7 @@ Code = Literal[
     "stalled", "suspended", "unproven", "unsafe", "unread",
     # A pod has room.
     "fits", "nominated",
-    # Only the controller gives these.
+    # A job is backing off.
     "reverted", "write-failed",
 ]
 # fmt: on
@@ -33,6 +34,31 @@ class Reason(NamedTuple):
 
     code: Code
     message: str
+
+
+NO_LIMIT = 2**31
+"""Above any size that Kubernetes can hold."""
+ANY_SIZE = range(NO_LIMIT)
+
+
+class Refusal(NamedTuple):
+    """Sizes that a job may not be given, and why.
+
+    A job whose own size is refused must leave it, unless every size is: then it is left alone.
+    """
+
+    reason: Reason
+    sizes: range = ANY_SIZE
+    until: float = math.inf
+    """When it ends or changes, although the cluster has not."""
+
+    @classmethod
+    def above(cls, size: int, reason: Reason, until: float = math.inf) -> "Refusal":
+        return cls(reason, range(size + 1, NO_LIMIT), until)
+
+    @classmethod
+    def below(cls, size: int, reason: Reason, until: float = math.inf) -> "Refusal":
+        return cls(reason, range(size), until)
 
 
 def listed(names: Sequence[str]) -> str:

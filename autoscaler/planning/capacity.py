@@ -1,4 +1,4 @@
-"""The three things that a new pod needs: a node, quota, and load under the ceiling."""
+"""What a new pod needs: room on a node, and within each quota."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,11 +7,13 @@ from autoscaler.cluster import Cluster
 from autoscaler.fit.admission.quota import Quotas
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
+from autoscaler.lifecycle.phases import Moment
 from autoscaler.model.job import Job, JobKey
+from autoscaler.model.kube.admission import Namespace
 from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.pause import Pauses
 from autoscaler.model.quantity import CPU, MEMORY, devices
 from autoscaler.model.reasons import Reason
-from autoscaler.model.settings import Settings
 from autoscaler.planning.ceiling import Ceiling
 from autoscaler.planning.kueue.accounts import Accounts
 from autoscaler.planning.reserve.room import Reserves
@@ -23,6 +25,10 @@ class PodSet(NamedTuple):
 
     fit: Fit
     pods: int
+
+
+def pauses_in(cluster: Cluster, now: float) -> Pauses:
+    return Pauses.read(cluster.all(Namespace).values(), now)
 
 
 def size_key(pod: Pod) -> tuple[int, int, int]:
@@ -37,8 +43,10 @@ def uncreated(pod_sets: Sequence[PodSet]) -> list[tuple[Pod, int]]:
 class Capacity:
     """The nodes, quotas, ceiling and teams as the plan has changed them, with the plan's settings and time."""
 
-    def __init__(self, cluster: Cluster, settings: Settings, now: float, jobs: Sequence[Job] = ()) -> None:
+    def __init__(self, cluster: Cluster, moment: Moment, jobs: Sequence[Job] = ()) -> None:
+        now, settings, _ = self.moment = moment
         self.cluster, self.settings, self.now = cluster, settings, now
+        self.pauses = pauses_in(cluster, now)
         self.node_state = NodeState(cluster, now)
         self.undo = self.node_state.undo
         self.quotas = Quotas(self.node_state)
@@ -47,9 +55,7 @@ class Capacity:
         self.reserves = Reserves(settings.reserve, self.node_state, now)
         self.kueue = Accounts(cluster, jobs) if any(job.kueue and not job.skip for job in jobs) else None
         self.replan_times: list[float] = []
-        """When something that this plan went by runs out."""
-        self.searches = 0
-        """How many searches for a shrink the plan has made."""
+        """When something that a step went by runs out."""
         self.resized: list[JobKey] = []
         """Each job whose target changes is appended. A reader keeps its own place in the list."""
 

@@ -1,27 +1,29 @@
 """One job while the plan is made: its target so far, and the room that it holds."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
 from autoscaler.model.job import Job
-from autoscaler.model.limits import JobLimits
+from autoscaler.model.observed.record import Curve
 from autoscaler.model.quantity import CPU, MEMORY, devices
-from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.reasons import ANY_SIZE, NO_LIMIT, Code, Reason, Refusal
 from autoscaler.planning.capacity import Capacity, PodSet
-from autoscaler.planning.evidence.verdicts import as_measured, judge
 from autoscaler.planning.job_pods import JobPods
 from autoscaler.planning.job_reasons import JobReasons
 from autoscaler.planning.policies.policy import policy_named
 from autoscaler.planning.replicas import PlannedReplica, PodOnNode, planned_replicas, uncertain_room
+from autoscaler.speed.scaling import as_measured
 
+Standing = Callable[[Job, Capacity], Iterable[Refusal]]
+"""What is refused a job however much room there is. Asked of every job before the plan begins."""
 StepCheck = Callable[[int], Iterable[Reason | None]]
-"""Why a job may not go from its target to this size."""
-Obstacle = Callable[["JobState"], Reason | StepCheck | None]
-"""Asked once for each job: why it may not grow at all, a check for each step, or None if it does not apply."""
+"""Why a job may not go from its target to this size, as the plan stands."""
+GrowthCheck = Callable[["JobState"], Refusal | StepCheck | None]
+"""Asked once, of a job that could grow: sizes that it is refused, a check for each step, or None."""
 
 _SOON = 10  # In restart costs.
-_NO_LIMITS = JobLimits()
 
 
 def better_off(score: float, factor: float) -> float:
@@ -33,18 +35,21 @@ class JobState(JobPods):
     """A job's target so far, the replicas that make it up, and the reasons for it."""
 
     def __init__(
-        self, job: Job, capacity: Capacity, obstacles: Sequence[Obstacle] = (), limits: JobLimits | None = None
+        self, job: Job, capacity: Capacity, refusals: Sequence[Refusal] = (), checks: Sequence[GrowthCheck] = ()
     ) -> None:
-        self.limits = limits or _NO_LIMITS
+        self.observed, self.refusals, self._checks = job, refusals, checks
+        """The job as it is, with its status advanced. `job` is as the plan goes by it."""
         self.account = capacity.kueue.of_job.get(job.key) if capacity.kueue else None
         if self.account and self.account.flavors:
             job = self.account.with_flavors(job)
-        self.declared_throughput = job.throughput
-        job = as_measured(self.limits.applied_to(job), capacity.now)
-        super().__init__(job, capacity)
-        self.verdicts = judge(job, capacity.settings, capacity.now)
-        capacity.replan_times += self.verdicts.replan_times
-        self._obstacles = obstacles
+        if stopped := next((refusal for refusal in refusals if refusal.sizes == ANY_SIZE), None):
+            job = replace(job, skip=stopped.reason)
+        super().__init__(job := as_measured(job, capacity.now), capacity)
+        self.floor = job.minimum if job.sizes else 0
+        """The least size that it may shrink to."""
+        for sizes in (refusal.sizes for refusal in refusals if not refusal.sizes.start and refusal.sizes != ANY_SIZE):
+            self.floor = max(self.floor, min(job.size_above(sizes.stop - 1) or job.size, job.size))
+        self.unhealthy = any(refusal.reason.code == "unhealthy" for refusal in refusals)
         self.target = job.size
         self.cooling = capacity.now < job.cooldown_ends
         self.reasons = JobReasons(job.key)
@@ -52,18 +57,13 @@ class JobState(JobPods):
         """Whether some of its pods have no node."""
         self.needed = job.minimum if job.sizes else 0
         """The size that others give way for: its minimum, or that of a gang which has yet to start."""
-        self.least_growth = 0
-        """An obstacle may set the least size that is worth growing to."""
         self.goes_last = True
         """Whether it lets others go first if it was resized recently."""
         self.penalty = 1.0
         """The factor by which it counts as better off than it is, when turns are taken."""
         self._donors: dict[JobState, None] = {}
 
-        self.warnings = list(dict.fromkeys([*job.warnings, *(w for a in self.admitted for w in a.warnings)]))
-        if job.kueue and not job.skip and capacity.kueue and capacity.kueue.warning:
-            self.warnings.append(capacity.kueue.warning)
-        self.donor_priority = self.priority - 0.5 * bool(self.verdicts.unhealthy)
+        self.donor_priority = self.priority - 0.5 * self.unhealthy
         """An unhealthy job gives way before the others of its priority, whatever its score or its team's share."""
         self.policy = policy_named(capacity.settings.policy)(job, [a.pod for a in self.admitted], capacity)
         self.team = capacity.teams.of_job.get(job.key) if capacity.teams else None
@@ -72,6 +72,10 @@ class JobState(JobPods):
 
     def __str__(self) -> str:
         return str(self.job.key)
+
+    @property
+    def declared_throughput(self) -> Curve:
+        return self.observed.throughput
 
     @property
     def shrunk(self) -> bool:
@@ -125,7 +129,16 @@ class JobState(JobPods):
 
     def next_size(self) -> int | Reason:
         size = self.job.minimum if self.target < self.job.minimum else self.policy.next_size(self.target)
-        return self.least_growth if isinstance(size, int) and size < self.least_growth else size
+        for refusal in self._too_small if isinstance(size, int) else ():
+            size = refusal.sizes.stop if size in refusal.sizes else size
+        return size
+
+    def no_growth(self, reason: Reason | None) -> Refusal | None:
+        return reason and Refusal.above(self.job.size, reason)
+
+    def at_most(self, size: int) -> int:
+        """The size that it comes down to if it may have no more than this."""
+        return max(self.job.size_at_most(size) or 0, self.floor)
 
     def holds(self) -> Iterator[Reason]:
         """What stops it at any size."""
@@ -143,8 +156,20 @@ class JobState(JobPods):
             if not isinstance(step, int):
                 yield step
                 return
-            for found in self._prepared:
-                yield from filter(None, found(step)) if callable(found) else ()
+            least = self.job.size_above(self.job.size) or step
+            # Where not even the least growth has room, that is the better reason.
+            if self._too_small and self.target < least and not any(self.misfit(least)) and any(self.misfit(step)):
+                yield from (refusal.reason for refusal in self._too_small if refusal.sizes.stop == step)
+            for found in self._found:
+                if not isinstance(found, Refusal):
+                    yield from filter(None, found(step))
+                elif step in found.sizes and not self._stops_growth(found):
+                    yield found.reason
+
+    def changes_at(self) -> Iterator[float]:
+        """When one of its refusals ends or changes."""
+        found = self._found if not self.job.skip and self.job.size < self.job.maximum else self.refusals
+        return (refusal.until for refusal in found if isinstance(refusal, Refusal))
 
     @cached_property
     def replicas(self) -> list[PlannedReplica]:
@@ -154,12 +179,9 @@ class JobState(JobPods):
     def step_to(self, size: int) -> list[PodSet]:
         return self.pod_sets_at(self.target) if size == self.target + 1 else self.pod_sets_between(self.target, size)
 
-    def load_to(self, size: int) -> dict[str, int]:
-        return {name: amount * (size - self.target) for name, amount in self.requests.items()}
-
     def may_step(self, size: int) -> bool:
         """By every check but that for fit, which is made by placing the pods and costs most."""
-        return not any(reason for check in self._checks_but_fit for reason in check(size))
+        return size <= self._most and not any(reason for check in self._checks_but_fit for reason in check(size))
 
     def grow(self, size: int) -> bool:
         """Take the whole step, or change nothing."""
@@ -210,23 +232,42 @@ class JobState(JobPods):
 
     def size_below(self, floor: int) -> int | None:
         size = self.job.size_at_most(self.target - 1)
-        return size if size is not None and size >= floor else None
+        return size if size is not None and size >= max(floor, self.floor) else None
 
     def uncertain_room(self) -> list[PodOnNode]:
         """The room that it is only guessed to free."""
         return uncertain_room(self.replicas, self.target) if self.shrunk else []
 
     @cached_property
-    def _prepared(self) -> list[Reason | StepCheck]:
-        return [found for obstacle in self._obstacles if (found := obstacle(self))]
+    def _found(self) -> list[Refusal | StepCheck]:
+        return [*self.refusals, *filter(None, (check(self) for check in self._checks))]
+
+    def _stops_growth(self, refusal: Refusal) -> bool:
+        least = self.job.size_above(self.job.size) or self.job.size + 1
+        return refusal.sizes.stop == NO_LIMIT and refusal.sizes.start <= least
 
     @cached_property
     def _holds(self) -> list[Reason]:
-        return [found for found in self._prepared if isinstance(found, Reason)]
+        return [found.reason for found in self._found if isinstance(found, Refusal) and self._stops_growth(found)]
+
+    @cached_property
+    def _limits(self) -> list[Refusal]:
+        """Those that refuse some growths and not all."""
+        refusals = (found for found in self._found if isinstance(found, Refusal))
+        return [refusal for refusal in refusals if refusal.sizes.start and not self._stops_growth(refusal)]
+
+    @cached_property
+    def _most(self) -> int:
+        return min((limit.sizes.start for limit in self._limits if limit.sizes.stop == NO_LIMIT), default=NO_LIMIT) - 1
+
+    @cached_property
+    def _too_small(self) -> list[Refusal]:
+        least = self.job.size_above(self.job.size) or 0
+        return [limit for limit in self._limits if least < limit.sizes.stop < NO_LIMIT]
 
     @cached_property
     def _checks_but_fit(self) -> list[StepCheck]:
-        return [found for found in self._prepared if callable(found) and found != self.misfit]
+        return [found for found in self._found if not isinstance(found, Refusal) and found != self.misfit]
 
     def _new_replicas(self, size: int, pod_sets: list[PodSet], placed: list[list[int]]) -> list[PlannedReplica]:
         rank = self.job.replicas[0].rank - 1 if self.job.replicas else -1

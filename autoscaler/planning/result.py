@@ -8,23 +8,22 @@ from typing import NamedTuple
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.unread import unread_warning
 from autoscaler.model.job import Replica
-from autoscaler.model.plan import Action, Gpus, JobPlan, Load, Plan, TeamPlan
+from autoscaler.model.plan import Action, Gpus, JobPlan, LastGrowth, Load, Plan, SpeedPoint, TeamPlan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, gpus, is_extended, resource_order
-from autoscaler.model.reasons import Reason, listed
+from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_time
-from autoscaler.planning.evidence.summary import last_growth_of, speed_points
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.kueue.summary import queue_plans
 from autoscaler.planning.node_plans import NodePlans
-from autoscaler.planning.pausing.jobs import pauses_in
-from autoscaler.planning.pausing.warnings import bypassed, unseen
 from autoscaler.planning.pending.results import PendingPods, PendingResult, merged
 from autoscaler.planning.replicas import PlannedReplica, split_tie
 from autoscaler.planning.reserve.summary import reserve_plan, reserve_warnings
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.teams.summary import team_plans
-from autoscaler.planning.together.mixing import missing_label_warnings, mixed_models_warning
+from autoscaler.planning.together.mixing import missing_label_warnings
 from autoscaler.planning.unreadable import unreadable_warnings
+from autoscaler.planning.warnings import job_warnings, unseen
+from autoscaler.speed.scaling import change, estimate, thinned
 
 _AFTER_SHRINKS = Reason("terminating-pods", "more may fit once this plan's shrinks have happened")
 
@@ -53,7 +52,7 @@ class ResultBuilder:
         pending = merged(results, state.capacity.node_state.index)
         plan = Plan(
             taken_at=None if cluster.taken_at is None else format_time(cluster.taken_at),
-            pauses=pauses_in(cluster, state.capacity.now).all,
+            pauses=state.capacity.pauses.all,
             load=self._load(state.capacity.node_state),
             nodes=self._nodes.build(),
             jobs=jobs,
@@ -116,7 +115,7 @@ def job_plan(planned: JobState) -> JobPlan:
         reason=reason.code,
         message=reason.message,
         placements={nodes[node].name: count for node, count in Counter(placed).items()},
-        warnings=[*planned.warnings, *_leaving_warning(planned), *bypassed(planned), *mixed_models_warning(planned)],
+        warnings=job_warnings(planned),
         group=job.key.group,
         part=job.key.part,
         priority=planned.priority,
@@ -130,6 +129,7 @@ def job_plan(planned: JobState) -> JobPlan:
         team=planned.team.name if planned.team else None,
         queue=planned.account.queue.name if planned.account and planned.account.queue else None,
         replaces=job.replaces,
+        phase=job.record.phase,
     )
 
 
@@ -170,10 +170,31 @@ def _node_warnings(node_state: NodeState) -> Iterator[str]:
             yield f"node {node.name} {node.cause}, so its room is not counted; cordon it until it is repaired"
 
 
-def _leaving_warning(planned: JobState) -> Iterator[str]:
-    node_state = planned.capacity.node_state
-    if len(node_state.index.failing) and not planned.job.skip:
-        nodes = node_state.cluster.nodes
-        used = {pod.node for pod in planned.job.workers}
-        if leaving := sorted(name for name in used if name in nodes and nodes[name].leaving):
-            yield f"it is about to lose its workers on {listed(leaving)}: {leaving[0]} {nodes[leaving[0]].cause}"
+def speed_points(planned: JobState) -> list[SpeedPoint]:
+    """Estimates go only as far as it may grow next."""
+    job, declared, measured = planned.job, dict(planned.declared_throughput), dict(planned.job.observed_throughput)
+    if not measured:
+        return [SpeedPoint(size, speed, "declared") for size, speed in thinned(planned.declared_throughput)]
+    most = max(job.size, max(measured), min(2 * max(measured), job.maximum) if job.sizes else 0)
+    return [
+        SpeedPoint(size, speed, "measured")
+        if size in measured
+        else SpeedPoint(size, float(f"{speed:.4g}"), "declared" if size in declared else "estimated")
+        for size, speed in estimate(job.observed_throughput, planned.declared_throughput, most)
+    ]
+
+
+def last_growth_of(planned: JobState) -> LastGrowth | None:
+    job, status = planned.job, planned.job.record
+    grown = (
+        status.before is not None
+        and status.after is not None
+        and (job.minimum if job.sizes else 0) <= status.before < status.after
+    )
+    undone = None if grown else status.back_off("regressed")
+    if not (grown or undone):
+        return None
+    before, after = (undone.before, undone.after) if undone else (status.before or 0, status.after or 0)
+    gain, end = change(job.observed_throughput, before, after), status.since + planned.capacity.settings.probation
+    ends = format_time(end) if grown and planned.capacity.now < end else None
+    return LastGrowth(before, after, None if gain is None else round(gain, 4), not grown, ends)

@@ -6,10 +6,12 @@ from operator import attrgetter
 
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.limits import Limits
+from autoscaler.model.reasons import Refusal
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.obstacles import OBSTACLES
 from autoscaler.planning.policies.policy import Policy
+from autoscaler.planning.refusals.growth import GROWTH_CHECKS
+from autoscaler.planning.refusals.standing import STANDING
 from autoscaler.planning.replicas import PlannedReplica, PodOnNode
 from autoscaler.planning.together.open_nodes import OpenNodes
 
@@ -20,7 +22,8 @@ class PlanState:
     def __init__(self, capacity: Capacity, jobs: Sequence[Job], limits: Limits) -> None:
         self.capacity, self.limits = capacity, limits
         self.all_jobs = [
-            JobState(job, capacity, OBSTACLES, limits.jobs.get(job.key)) for job in sorted(jobs, key=attrgetter("key"))
+            JobState(job, capacity, [] if job.skip else self._refusals(job), GROWTH_CHECKS)
+            for job in sorted(jobs, key=attrgetter("key"))
         ]
         for place, planned in enumerate(sorted(self.all_jobs, key=JobState.size_and_name)):
             planned.tie_break = place
@@ -92,6 +95,10 @@ class PlanState:
         """Free it now. Its parts refer to each other, and the garbage collector would take four times as long."""
         for part in (*self.all_jobs, self.capacity.node_state):
             vars(part).clear()
+
+    def _refusals(self, job: Job) -> list[Refusal]:
+        standing = [refusal for find in STANDING for refusal in find(job, self.capacity)]
+        return [*standing, *self.limits.refusals(job)]
 
     def _release_uncertain_room(self) -> None:
         while self._uncertain:

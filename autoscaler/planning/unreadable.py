@@ -2,30 +2,28 @@
 
 from collections.abc import Iterable, Iterator
 
-from autoscaler.cluster import Cluster
+from autoscaler.cluster import NOT_SAVED, Cluster
 from autoscaler.model.job import Job
 from autoscaler.model.kube.kueue import KUEUE_GROUP
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
 from autoscaler.model.kube.unreadable import UnreadableObject
-from autoscaler.model.limits import JobLimits, Limits
 from autoscaler.model.pause import CLUSTER_NAMESPACE
-from autoscaler.model.reasons import Reason
+from autoscaler.workloads.other_controllers import HPA, KUEUE_WORKLOAD
 
 
-def freeze_unsure(cluster: Cluster, jobs: Iterable[Job], limits: Limits) -> Limits:
-    if not cluster.unreadable:
-        return limits
-    by_namespace: dict[str, list[UnreadableObject]] = {}
+def unread(cluster: Cluster, job: Job) -> str | None:
+    """Why the job is left alone, if something that we cannot see could bear on it."""
     for _, obj in sorted(cluster.unreadable.items()):
-        by_namespace.setdefault(obj.namespace, []).append(obj)
-    by_job = dict(limits.jobs)
-    for job in jobs:
-        near = (*by_namespace.get(job.key.namespace, ()), *by_namespace.get("", ()))
-        if cause := next((obj for obj in near if _bears_on(cluster, obj, job)), None):
-            reason = Reason("unread", f"{cause} cannot be read, and could change what a resize does")
-            by_job[job.key] = by_job.get(job.key, JobLimits()) | JobLimits(frozen=reason)
-    return limits._replace(jobs=by_job)
+        if obj.namespace in ("", job.key.namespace) and _bears_on(cluster, obj, job):
+            return f"{obj} cannot be read, and could change what a resize does"
+    for kind, owner in ((KUEUE_WORKLOAD.kind, "Kueue"), (HPA.kind, "an HPA")):
+        # Few files hold these kinds, and a file is never acted on. An HPA needs a scale subresource, which Jobs lack.
+        if (cause := cluster.unread.get(kind, NOT_SAVED)) != NOT_SAVED and (
+            job.key.group != "batch" if kind == HPA.kind else _has_kueue_label(cluster, job)
+        ):
+            return f"{cause}, so there is no telling whether {owner} sets its size"
+    return None
 
 
 def unreadable_warnings(cluster: Cluster) -> Iterator[str]:
@@ -72,13 +70,14 @@ def _bears_on(cluster: Cluster, obj: UnreadableObject, job: Job) -> bool:
         case "HorizontalPodAutoscaler" if not obj.related:
             return job.key.group != "batch"  # A Job has no scale subresource.
         case "Workload" if obj.group == KUEUE_GROUP and not obj.related:
-            return has_kueue_label(cluster, job)
+            return _has_kueue_label(cluster, job)
     return job.key.name in obj.related or ((obj.group, obj.kind) == (job.key.group, job.key.kind) and not obj.name)
 
 
-def has_kueue_label(cluster: Cluster, job: Job) -> bool:
+def _has_kueue_label(cluster: Cluster, job: Job) -> bool:
     """Without its Workloads, this tells whether Kueue manages a job: it labels the pods of those that it admits."""
-    labelled = [cluster.workloads[job.key.workload].body["metadata"].get("labels", {})]
+    workload = cluster.workloads.get(job.key.workload)
+    labelled = [workload.body["metadata"].get("labels", {})] if workload else []
     labelled += [t.metadata.labels for t in (*job.templates, *job.fixed_due)] + [pod.labels for pod in _pods(job)]
     return any(key.startswith(f"{KUEUE_GROUP}/") for labels in labelled for key in labels)
 

@@ -11,8 +11,8 @@ import msgspec
 from autoscaler.model.errors import InputError
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.times import format_time
-from autoscaler.planning.evidence.scaling import change
 from autoscaler.recording.samples import JobFacts, parse_curve
+from autoscaler.speed.scaling import change
 
 
 class Gains(msgspec.Struct, frozen=True, kw_only=True):

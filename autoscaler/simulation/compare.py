@@ -5,9 +5,8 @@ from functools import partial
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.settings import Settings
-from autoscaler.simulation.replay import STATIC, replay
+from autoscaler.simulation.replay import STATIC, Background, replay
 from autoscaler.simulation.results import Simulation, summarize
-from autoscaler.simulation.simulated_cluster import SimulatedCluster
 from autoscaler.simulation.trace import TraceJob
 
 
@@ -20,11 +19,11 @@ def compare(
     signals: str = "declared",
 ) -> Simulation:
     """`static` is replayed even if it is not asked for, to compare with. `ended` hears of each job of each replay."""
+    world = Background(snapshot)
     runs = {
-        policy: replay(trace, snapshot, settings, policy, partial(ended, policy), signals)
+        policy: replay(trace, world, settings, policy, partial(ended, policy), signals)
         for policy in dict.fromkeys([STATIC, *policies])
     }
-    world = SimulatedCluster(snapshot)
     # A snapshot of nodes alone is a slip for `plan`, and is warned of. Here it is the usual input.
     warnings = list(snapshot.warnings) if snapshot.pods else []
     if world.left_out:

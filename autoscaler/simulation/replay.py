@@ -1,144 +1,146 @@
-"""One trace under one policy, from event to event: an arrival, a finish, a sample, or a timer such as a cooldown."""
+"""One trace under one policy. The real reconciler runs at each event: an arrival, a finish, a sample or a timer."""
 
 import math
+import random
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from queue import SimpleQueue
 
 from autoscaler.cluster import Cluster
-from autoscaler.dryrun import initial_state, replan_times, run_steps
-from autoscaler.model.gc_pause import no_garbage_collection
-from autoscaler.model.job import JobKey
-from autoscaler.model.settings import Settings, SpeedSettings
-from autoscaler.planning.evidence.records import after_resize
-from autoscaler.planning.job_state import JobState
-from autoscaler.planning.state import PlanState
-from autoscaler.simulation.backlog import Backlog
+from autoscaler.control.observation.observer import Observer
+from autoscaler.control.observation.sampler import LogCursor, LogLines, QueryResults
+from autoscaler.control.reconciler import Reconciler
+from autoscaler.fit.node_state import NodeState
+from autoscaler.model.job import Job, JobKey
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.spec import Container, PodSpec, PodTemplate, ResourceRequirements, Toleration
+from autoscaler.model.quantity import CPU, MEMORY, ResourceList, is_extended
+from autoscaler.model.settings import PrometheusSettings, Settings, SpeedSettings
+from autoscaler.model.timing import Timing
+from autoscaler.planning.teams.membership import NO_TEAM
 from autoscaler.simulation.run import Run
-from autoscaler.simulation.signals import SimulatedMeasurement
-from autoscaler.simulation.simulated_cluster import SimulatedCluster, Workers
+from autoscaler.simulation.simulated_cluster import SimulatedCluster
 from autoscaler.simulation.trace import TraceJob
 
 STATIC = "static"
+NOISE = 0.1
+"""The standard deviation of a sample of speed, as a share of the true one."""
 
+_NAMESPACE = "autoscale-simulation"
+_NVIDIA = "nvidia.com/gpu"
 _ROUNDS = 100
 """Plans at one instant. A few bring it to rest; the limit only makes sure that a replay ends."""
 
 
+class Background:
+    """A snapshot as a replay begins with it: terminating pods have gone, and waiting ones are bound or left out."""
+
+    def __init__(self, snapshot: Cluster) -> None:
+        self.cluster = cluster = snapshot.copy()
+        for pod in list(cluster.terminating.values()):
+            cluster.remove(pod)
+        SimulatedCluster(cluster).schedule()
+        self.left_out = sum(map(cluster.remove, list(cluster.waiting.values())))
+        self.node_state = node_state = NodeState(cluster)
+        gpus = [name for name, amount in node_state.total.items() if amount and is_extended(name) and "gpu" in name]
+        self.gpu = _NVIDIA if _NVIDIA in gpus else max(gpus, key=node_state.total.__getitem__, default=_NVIDIA)
+        """The resource that a trace's `gpu` column asks for."""
+        self.gpus, self.busy_gpus = node_state.total.get(self.gpu, 0), node_state.used.get(self.gpu, 0)
+
+
 def replay(
     trace: Sequence[TraceJob],
-    snapshot: Cluster,
+    background: Background,
     settings: Settings,
     policy: str,
     ended: Callable[[], None],
     signals: str = "declared",
 ) -> list[Run]:
     """`ended` is called once for each job."""
-    speed = (settings.speed or SpeedSettings(logs=True)) if signals == "observed" and policy != STATIC else None
-    replaying = _Replay(SimulatedCluster(snapshot), replace(settings, policy=policy, speed=speed))
-    runs, arrivals = [Run(job) for job in trace], deque[tuple[Workers, Run]]()
-    for number, run in enumerate(runs):
-        size = run.job.replicas if policy == STATIC else run.job.minimum
-        workers = Workers(replaying.world, number, run.job, size, settings, declared=signals == "declared")
-        run.misfit = replaying.world.misfit(workers)
-        if run.misfit:
+    world, runs = SimulatedCluster(background.cluster.copy()), dict[JobKey, Run]()
+    world.on_workers = lambda job: runs[job.key].restart(world.time, job.assigned, settings.restart_cost)
+    arrivals = deque[Job]()
+    for number, given in enumerate(trace):
+        job = _job(number, given, given.replicas if policy == STATIC else given.minimum, background.gpu, settings)
+        runs[job.key] = Run(given, misfit=world.misfit(job, background.node_state))
+        if runs[job.key].misfit:
             ended()
         else:
-            arrivals.append((workers, run))
+            arrivals.append(job if signals == "declared" else replace(job, throughput=()))
+    reconciler = None if policy == STATIC else _reconciler(world, runs, replace(settings, policy=policy), signals)
 
-    while (now := min(replaying.next_event(), arrivals[0][1].job.submit if arrivals else math.inf)) < math.inf:
-        for _ in range(replaying.advance(now)):
+    while world.running or arrivals:
+        finishes = (runs[key].finish for key in world.running)
+        timer = reconciler.wake_at if reconciler and world.running else math.inf
+        world.time = max(min(timer, *finishes, runs[arrivals[0].key].job.submit if arrivals else math.inf), world.time)
+        changed = False
+        for key in [key for key in world.running if runs[key].finish <= world.time]:
+            world.finish(key)
             ended()
-        while arrivals and arrivals[0][1].job.submit <= now:
-            replaying.arrive(*arrivals.popleft())
-        replaying.settle()
-    return runs
+            changed = True
+        while arrivals and runs[arrivals[0].key].job.submit <= world.time:
+            world.submit(arrivals.popleft())
+            changed = True
+        settle(world, reconciler, changed=changed)
+    return list(runs.values())
 
 
-class _Replay:
-    """The jobs that are present in a replay, and the time that it has reached."""
+def settle(world: SimulatedCluster, reconciler: Reconciler | None, *, changed: bool) -> None:
+    """The scheduler and the reconciler take turns until neither has anything to do at this instant."""
+    for _ in range(_ROUNDS):
+        if changed:
+            world.schedule()
+        if not (reconciler and (changed := bool(reconciler.reconcile(changed=changed)))):
+            return
 
-    def __init__(self, world: SimulatedCluster, settings: Settings) -> None:
-        self.world, self._settings = world, settings
-        self._runs: dict[JobKey, Run] = {}
-        self._running: dict[JobKey, Workers] = {}
-        self._measurements: dict[JobKey, SimulatedMeasurement] = {}
-        self._backlog = Backlog()
-        self._now = 0.0
-        self._timer = self._next_sample = math.inf
-        self._changed = False
 
-    def next_event(self) -> float:
-        finishes = [self._runs[key].finish for key in self._running]
-        return min(*finishes, self._timer, self._next_sample) if finishes else math.inf
+def _reconciler(world: SimulatedCluster, runs: Mapping[JobKey, Run], settings: Settings, signals: str) -> Reconciler:
+    speed = observer = None
+    if signals == "observed":
+        settle = settings.speed.settle if settings.speed else SpeedSettings.settle
+        speed = SpeedSettings(settle, logs=False, prometheus=PrometheusSettings("", "speed", "progress"))
+        observer = Observer(_Samples(world, runs), speed, world.uid)
+    return Reconciler(world, replace(settings, speed=speed), Timing(), apply=True, observer=observer)
 
-    def arrive(self, workers: Workers, run: Run) -> None:
-        self._runs[workers.key], self._changed = run, True
-        self._backlog.add(workers)
 
-    def advance(self, now: float) -> int:
-        """Returns how many jobs finished."""
-        self._now = now
-        finished = [key for key in self._running if self._runs[key].finish <= now]
-        for key in finished:
-            self._running.pop(key).shrink(0)
-            self._measurements.pop(key, None)
-        self._changed = bool(finished) or now >= self._timer
-        if speed := self._settings.speed:
-            for key, measurement in self._measurements.items() if now >= self._next_sample else ():
-                workers = self._running[key]
-                job, workers.job = workers.job, measurement.sample(workers.job, now)
-                self._changed |= workers.job is not job
-            self._next_sample = (now // speed.interval + 1) * speed.interval
-        return len(finished)
+class _Samples:
+    """Stands in for Prometheus: each job's first worker reports its progress, and its speed with noise."""
 
-    def settle(self) -> None:
-        """As `watch` does: the shrinks of a plan go first, and growth comes from the plan after them."""
-        for _ in range(_ROUNDS if self._changed else 0):
-            for workers in self.world.start(self._backlog.start):
-                self._running[workers.key] = workers
-                if speed := self._settings.speed:
-                    self._measurements[workers.key] = SimulatedMeasurement(self._runs[workers.key], speed)
-                self._restart(workers)
-            if self._settings.policy == STATIC:
-                return
-            with no_garbage_collection(), closing(self._plan()) as state:
-                jobs = [planned for planned in state.jobs if planned.job.key in self._running]
-                wave = [planned for planned in jobs if planned.shrunk] or [
-                    planned for planned in jobs if planned.target > planned.job.size
-                ]
-                if not wave:
-                    return
-                for planned in wave:
-                    self._resize(planned)
+    def __init__(self, world: SimulatedCluster, runs: Mapping[JobKey, Run]) -> None:
+        self.results: SimpleQueue[QueryResults | LogLines | Exception] = SimpleQueue()
+        self._world, self._runs, self._noise = world, runs, random.Random(0)
 
-    def _plan(self) -> PlanState:
-        """With as much of the backlog as could get room."""
-        shown = 2
-        while True:
-            jobs = [workers.job for workers in (*self._running.values(), *self._backlog.first(shown))]
-            run_steps(state := initial_state(self.world.cluster, jobs, self._settings, self._now))
-            last = (state.of(workers.key) for workers in self._backlog.last_shown(shown))
-            if not any(planned and planned.replicas[0].held for planned in last):
-                break
-            shown *= 4
-        times = *state.capacity.replan_times, *replan_times(jobs, self._settings)
-        self._timer = min((at for at in times if at > self._now), default=math.inf)
-        return state
+    def query(self) -> None:
+        now, speeds, progress = self._world.time, {}, {}
+        for key, job in self._world.running.items():
+            run, pod = self._runs[key], job.replicas[-1].pods[0].key
+            speeds[pod] = [run.speed * max(self._noise.gauss(1, NOISE), NOISE) if now >= run.resumes else 0]
+            progress[pod] = [run.done(now)]
+        self.results.put(QueryResults(now, speeds, progress))
 
-    def _resize(self, planned: JobState) -> None:
-        workers, nodes = self._running[planned.job.key], planned.capacity.node_state.index.nodes
-        record, finishes_at = after_resize(planned, planned.target, back_off=0)
-        if planned.shrunk:
-            workers.shrink(planned.target)
-        else:
-            added = planned.replicas[planned.job.size : planned.target]
-            workers.add([nodes[replica.held[0][1]].name for replica in added])
-        workers.job = replace(workers.job, last_resize=self._now, record=record, finishes_at=finishes_at)
-        self._restart(workers)
+    def read(self, key: JobKey, cursor: LogCursor, pod: Pod, since: float) -> None:
+        self.results.put(LogLines(key, cursor, self._world.time, []))
 
-    def _restart(self, workers: Workers) -> None:
-        self._runs[workers.key].restart(self._now, workers.job.size, self._settings.restart_cost)
-        if measurement := self._measurements.get(workers.key):
-            workers.job = measurement.restarted(workers.job, self._now)
+
+def _job(number: int, given: TraceJob, size: int, gpu: str, settings: Settings) -> Job:
+    """As a live cluster would show it, and so with nothing of its work."""
+    requests: ResourceList = {CPU: given.cpu, MEMORY: given.memory}
+    if given.gpu:
+        requests[gpu] = str(given.gpu)
+    # GPU nodes often carry a taint of the resource's name, which admission makes every pod that asks for it tolerate.
+    tolerations = (Toleration(key=gpu, operator="Exists"),) if given.gpu else ()
+    container = Container(resources=ResourceRequirements(requests=requests))
+    return Job(
+        # The planner breaks ties by name, which thus means by arrival.
+        key=JobKey(_NAMESPACE, f"job-{number:09}", "Job", "batch"),
+        size=size,
+        sizes=range(given.minimum, given.maximum + 1),
+        templates=(PodTemplate(spec=PodSpec(containers=(container,), tolerations=tolerations)),),
+        submitted=size,
+        cooldown=settings.cooldown,
+        created=given.submit,
+        throughput=given.throughput,
+        team=given.team or NO_TEAM,
+        restart_cost=settings.restart_cost,
+    )

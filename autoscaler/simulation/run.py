@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
-from autoscaler.planning.policies.curve import expected_speed
 from autoscaler.simulation.trace import TraceJob
+from autoscaler.speed.curve import expected_speed
 
 
 @dataclass

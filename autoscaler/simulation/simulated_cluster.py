@@ -1,126 +1,166 @@
-"""The cluster of a replay. It stands in for the scheduler and for the jobs' controllers."""
+"""The reconciler's backend in a simulation. It stands in for the API server, the scheduler and the controllers."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from functools import cache
+import heapq
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import islice
 
 from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
-from autoscaler.fit.admission.template import admit
+from autoscaler.control.backend import Resize
+from autoscaler.fit.admission.template import admit_replica
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job, JobKey, Replica
-from autoscaler.model.kube.pods.spec import Container, PodSpec, PodTemplate, ResourceRequirements, Toleration
-from autoscaler.model.quantity import CPU, MEMORY, ResourceList, is_extended
-from autoscaler.model.settings import Settings
-from autoscaler.planning.teams.membership import NO_TEAM
-from autoscaler.simulation.trace import TraceJob
-
-_NAMESPACE = "autoscale-simulation"
-_NVIDIA = "nvidia.com/gpu"
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.observed.record import Stored
+from autoscaler.model.times import format_time
+from autoscaler.simulation.scheduler import schedule
 
 
 class SimulatedCluster:
-    """A copy of the snapshot, to which the trace's workers are bound."""
+    """A cluster, the jobs that run on it, those that wait to start, and the time.
 
-    def __init__(self, snapshot: Cluster) -> None:
-        """Pods that are terminating go. Those that wait are bound if they fit, and otherwise left out."""
-        self.cluster = cluster = snapshot.copy()
-        for pod in list(cluster.terminating.values()):
-            cluster.remove(pod)
-        self.left_out = 0
-        self._idle = node_state = NodeState(cluster)
-        for pod in sorted(cluster.waiting.values(), key=lambda pod: (-pod.shape.priority, pod.created, pod.key)):
-            fit = Fit(node_state, pod, growth=False)
-            if not fit.blocked and (placed := fit.place(1)):
-                cluster.add(replace(pod, node=node_state.index.nodes[placed[0][0]].name))
-            else:
-                cluster.remove(pod)
-                self.left_out += 1
+    A job's replica is one pod, which starts and ends at once, and the newest goes first. A job starts only when all
+    of its first workers fit.
+    """
 
-        gpus = [name for name, amount in node_state.total.items() if amount and is_extended(name) and "gpu" in name]
-        self.gpu = _NVIDIA if _NVIDIA in gpus else max(gpus, key=node_state.total.__getitem__, default=_NVIDIA)
-        """The resource that a trace's `gpu` column asks for."""
-        self.gpus, self.busy_gpus = node_state.total.get(self.gpu, 0), node_state.used.get(self.gpu, 0)
+    def __init__(self, cluster: Cluster, now: float = 0) -> None:
+        self.cluster, self.time, self.resume_at = cluster, now, 0.0
+        self.running: dict[JobKey, Job] = {}
+        self.on_workers: Callable[[Job], None] = lambda job: None
+        """Hears of each job whose number of workers with a node has changed."""
+        self.events: deque[tuple[JobKey | Pod, str, str]] = deque(maxlen=1000)
+        self._backlog: dict[Hashable, deque[Job]] = {}
+        """The jobs that have yet to start, in a queue for each need of room."""
 
-    def start(self, offer: Callable[[Callable[["Workers"], bool]], list["Workers"]]) -> list["Workers"]:
-        """Start each job that is offered, if its workers all fit at once. Returns those."""
-        node_state, placements = cache(lambda: NodeState(self.cluster)), {}
+    def now(self) -> float:
+        return self.time
 
-        def starts(workers: Workers) -> bool:
-            with node_state().undo.trial() as trial:
-                placed = Fit(node_state(), workers.pod, growth=False).place(workers.job.size)
-                placements[workers] = [node_state().index.nodes[node].name for node, n in placed for _ in range(n)]
-                if len(placements[workers]) == workers.job.size:
-                    trial.keep()
-            return trial.kept
+    def uid(self, key: JobKey) -> str:
+        return str(key)
 
-        started = offer(starts)
-        for workers in started:
-            workers.add(placements[workers])
-        return started
+    def jobs(self) -> list[Job]:
+        """With only as much of the backlog as could get room, so that a plan's cost does not grow with it."""
+        jobs = list(self.running.values())
+        spare = self._spare() if self._backlog else Counter()
+        for queue in self._backlog.values():
+            needs = self._pod(queue[0]).requests.items()
+            most = min(
+                (spare[name] // (amount * queue[0].size) for name, amount in needs if amount), default=len(queue)
+            )
+            jobs += islice(queue, max(most, 0) + 1)
+        return jobs
 
-    def misfit(self, workers: "Workers") -> str | None:
-        """Why the job could not start on the cluster as it was given."""
-        with self._idle.undo.trial():
-            fit, size = Fit(self._idle, workers.pod, growth=False), workers.job.size
-            fitting = sum(count for _, count in fit.place(size))
-            if fitting >= size:
+    def resize(self, wave: Sequence[Resize], now: float) -> Iterator[Resize]:
+        for resize in wave:
+            if job := self.running.get(resize.plan.key):
+                self.running[job.key] = dataclasses.replace(job, last_resize=now)
+                self.store(job.key, resize.stored)
+                self.set_size(job.key, resize.plan.target)
+                yield resize
+
+    def store(self, key: JobKey, stored: Stored) -> bool:
+        if job := self.running.get(key):
+            cost = stored.record.restart_cost
+            job = job if cost in (None, job.restart_cost) else dataclasses.replace(job, restart_cost=cost or 0)
+            self.running[key] = job.with_stored(stored)
+        return job is not None
+
+    def event(self, about: JobKey | Pod, reason: str, message: str, *, warning: bool) -> None:
+        self.events.append((about, reason, message))
+
+    def submit(self, job: Job) -> None:
+        """A job with no pods yet. Where one finds no room, those like it that came later find none either."""
+        due = tuple(Replica(due=(0,), rank=-index) for index in reversed(range(job.size)))
+        job = dataclasses.replace(job, replicas=due)
+        self._backlog.setdefault((self._pod(job).shape, job.size, job.team), deque()).append(job)
+
+    def finish(self, key: JobKey) -> None:
+        for pod in self.running.pop(key).workers:
+            self.cluster.remove(pod)
+
+    def set_size(self, key: JobKey, size: int) -> None:
+        """As its controller would. New pods have no node until `schedule`."""
+        job = self.running[key]
+        pods = [pod for replica in reversed(job.replicas) for pod in replica.pods]
+        for pod in pods[size:]:
+            self.cluster.remove(pod)
+        self._show(job, pods[:size] + self._create(job, len(pods), size))
+
+    def schedule(self) -> bool:
+        """Binds the Pending pods that fit, and then starts jobs in order of arrival. Returns whether any did."""
+        if not (self.cluster.waiting or self._backlog):
+            return False
+        node_state, bound = NodeState(self.cluster), dict[tuple[str, str], Pod]()
+        for pod in sorted(self.cluster.waiting.values(), key=lambda pod: (-pod.shape.priority, pod.created)):
+            for node in schedule(node_state, pod):
+                bound[pod.key] = self._bind(pod, node)
+        for job in [job for job in self.running.values() if bound and job.lacks_nodes]:
+            self._show(job, [bound.get(pod.key, pod) for replica in reversed(job.replicas) for pod in replica.pods])
+        return self._start(node_state) or bool(bound)
+
+    def misfit(self, job: Job, idle: NodeState) -> str | None:
+        """Why a job could not start on these nodes."""
+        with idle.undo.trial():
+            fit = Fit(idle, self._pod(job), growth=False)
+            fitting = sum(count for _, count in fit.place(job.size))
+            if fitting >= job.size:
                 return None
             if not fitting:
                 return fit.refusal("one worker")
-            return f"it needs {size:,} workers at once, and after {fitting:,}, {fit.refusal('one more')}"
+            return f"it needs {job.size:,} workers at once, and after {fitting:,}, {fit.refusal('one more')}"
 
+    def _start(self, node_state: NodeState) -> bool:
+        heads = sorted((queue[0].key, number, kind) for number, (kind, queue) in enumerate(self._backlog.items()))
+        started = False
+        while heads:
+            _, number, kind = heapq.heappop(heads)
+            job = (queue := self._backlog[kind])[0]
+            with node_state.undo.trial() as trial:
+                if len(nodes := schedule(node_state, self._pod(job), job.size)) < job.size:
+                    continue
+                trial.keep()
+            self._show(job, list(map(self._bind, self._create(job, 0, job.size), nodes)))
+            started = bool(queue.popleft())
+            if queue:
+                heapq.heappush(heads, (queue[0].key, number, kind))
+            else:
+                del self._backlog[kind]
+        return started
 
-class Workers:
-    """A job as a live cluster would show it, and so with nothing of its work. Its last worker goes first."""
+    def _pod(self, job: Job) -> Pod:
+        return admit_replica(self.cluster, job)[0].pod
 
-    def __init__(
-        self, world: SimulatedCluster, number: int, job: TraceJob, size: int, settings: Settings, *, declared: bool
-    ) -> None:
-        self._cluster = world.cluster
-        # The planner breaks ties by name, which thus means by arrival.
-        self.key = JobKey(_NAMESPACE, f"job-{number:09}", "Job", "batch")
-        self.likeness = job.cpu, job.memory, job.gpu, size, job.team
-        """Equal for jobs that need the same room to start."""
-        template = _template(job, world.gpu)
-        self.pod = admit(world.cluster, _NAMESPACE, template).pod
-        self._replicas: list[Replica] = []
-        self.job = Job(
-            key=self.key,
-            size=size,
-            sizes=range(job.minimum, job.maximum + 1),
-            templates=(template,),
-            replicas=tuple(Replica(due=(0,), rank=-index) for index in reversed(range(size))),
-            cooldown=settings.cooldown,
-            created=job.submit,
-            throughput=job.throughput if declared else (),
-            team=job.team or NO_TEAM,
-            restart_cost=settings.restart_cost,
-        )
+    def _create(self, job: Job, start: int, end: int) -> list[Pod]:
+        template, created = self._pod(job), format_time(self.time)
+        pods = [
+            replace(template, name=f"{job.key.name}-{index}", created=created, seen_by_scheduler=True)
+            for index in range(start, end)
+        ]
+        for pod in pods:
+            self.cluster.add(pod)
+        return pods
 
-    def add(self, nodes: Sequence[str]) -> None:
-        for index, node in enumerate(nodes, len(self._replicas)):
-            pod = replace(self.pod, name=f"{self.key.name}-{index}", node=node, phase="Running", ready=True)
-            self._cluster.add(pod)
-            self._replicas.append(Replica((pod,), rank=-index))
-        self._show()
+    def _bind(self, pod: Pod, node: str) -> Pod:
+        pod = replace(pod, node=node, phase="Running", ready=True, ready_since=format_time(self.time))
+        self.cluster.add(pod)
+        return pod
 
-    def shrink(self, size: int) -> None:
-        while len(self._replicas) > size:
-            self._cluster.remove(self._replicas.pop().pods[0])
-        self._show()
+    def _show(self, job: Job, pods: Sequence[Pod]) -> None:
+        replicas = tuple(Replica((pod,), rank=-index) for index, pod in enumerate(pods))[::-1]
+        self.running[job.key] = changed = dataclasses.replace(job, size=len(pods), replicas=replicas)
+        if changed.assigned != job.assigned:
+            self.on_workers(changed)
 
-    def _show(self) -> None:
-        self.job = dataclasses.replace(self.job, size=len(self._replicas), replicas=tuple(self._replicas[::-1]))
-
-
-def _template(job: TraceJob, gpu: str) -> PodTemplate:
-    requests: ResourceList = {CPU: job.cpu, MEMORY: job.memory}
-    if job.gpu:
-        requests[gpu] = str(job.gpu)
-    # GPU nodes often carry a taint of the resource's name, which admission makes every pod that asks for it tolerate.
-    tolerations = (Toleration(key=gpu, operator="Exists"),) if job.gpu else ()
-    container = Container(resources=ResourceRequirements(requests=requests))
-    return PodTemplate(spec=PodSpec(containers=(container,), tolerations=tolerations))
+    def _spare(self) -> Counter[str]:
+        """What would be free if every job were at its minimum."""
+        spare = Counter[str]()
+        for node in self.cluster.nodes.values():
+            spare.update(self.cluster.free(node))
+        for job in self.running.values():
+            if job.size > job.minimum:
+                spare.update({name: n * (job.size - job.minimum) for name, n in self._pod(job).requests.items()})
+        return spare

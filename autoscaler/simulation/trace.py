@@ -11,9 +11,9 @@ from unicodedata import normalize
 
 from autoscaler.model.errors import InputError
 from autoscaler.model.quantity import thousandths
-from autoscaler.planning.policies.curve import expected_speed
 from autoscaler.sources.config.suggest import nearest
 from autoscaler.sources.files.encoding import StrPath, name_of, read_text
+from autoscaler.speed.curve import expected_speed
 from autoscaler.workloads import ANNOTATIONS
 
 COLUMNS = ("name", "submit_s", "work", "replicas", "min_replicas", "max_replicas", "cpu", "memory", "gpu", "throughput")

@@ -16,13 +16,12 @@ from autoscaler.model.times import parse_time
 from autoscaler.workloads.annotations.options import PREFIX, JobOptions, options_of
 from autoscaler.workloads.annotations.recorded import read_recorded
 from autoscaler.workloads.assessment import Assessment, assess, failures_left, skip_for
-from autoscaler.workloads.by_hand import resized_by_hand
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.metadata import controller_of
 from autoscaler.workloads.fields.paths import get
 from autoscaler.workloads.hints import elastic_parts, hints, misplaced
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.other_controllers import OtherControllers, other_controllers, place_in_kueue
+from autoscaler.workloads.other_controllers import OtherControllers, other_controllers, other_writer, place_in_kueue
 from autoscaler.workloads.part import Objects, Part
 from autoscaler.workloads.pods.finder import PodFinder
 
@@ -211,7 +210,7 @@ def _job(
         finishes_at=recorded.finishes_at,
         deadline=part.deadline,
         hold_until=options.hold_until,
-        by_hand=resized_by_hand(part),
+        size_writer=other_writer(part.workload) or "",
         record=recorded.record,
         kueue=place_in_kueue(kind, part.workload, part.templates, queued),
         replaces=dict(workload.replaced_sizes).get(part.name),

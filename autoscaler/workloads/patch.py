@@ -5,6 +5,7 @@ The uid covers a recreated object and the generation its whole spec. What else a
 field: labels, our annotations, an owner, and the signs of finishing in its status.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -97,7 +98,11 @@ def _patch(kind: Kind, parts: Sequence[Part], changes: Iterable[tuple[Steps, Any
             place = {"path": _pointer((*_ANNOTATIONS, name))}
             operations.append({"op": "remove", **place} if value is None else {"op": "add", **place, "value": value})
     url = workload.resource.path(workload.namespace, workload.name)
-    return Patch(url, "application/json-patch+json", msgspec.json.encode(operations))
+    # The API server compares a test's text with its own encoding of the value, in which Go escapes these.
+    text = re.sub(
+        "[<>&\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", msgspec.json.encode(operations).decode()
+    )
+    return Patch(url, "application/json-patch+json", text.encode())
 
 
 def is_outdated(code: int, status: Mapping[str, Any]) -> bool:

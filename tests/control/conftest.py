@@ -4,8 +4,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 from autoscaler.control.loop import Loop
-from autoscaler.control.timing import Timing
 from autoscaler.model.settings import Settings
+from autoscaler.model.timing import Timing
 from autoscaler.sources.kube.client import connect
 from tests.control.running import Process, Running, Stepped
 from tests.sources.kube.conftest import proxy

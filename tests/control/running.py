@@ -35,6 +35,10 @@ def size(live: ControlPlane, name: str, namespace: str = "default") -> int:
     return live.get("Job", name, namespace)["spec"]["parallelism"]
 
 
+def status(live: ControlPlane, name: str) -> dict:
+    return json.loads(live.get("Job", name)["metadata"]["annotations"].get("autoscale/record", "[{}]"))[0]
+
+
 def set_size(live: ControlPlane, name: str, count: int, manager: str = "kubectl") -> None:
     body = {"spec": {"parallelism": count, "completions": count}}
     path = f"{live.path('Job', 'default', name)}?fieldManager={manager}"
@@ -96,7 +100,7 @@ class Running:
             if self._error:
                 raise self._error
             # The pause before a write is tried again is the one timer that runs out by itself.
-            if self._clock.now < (resume_at := self.loop.reconciler.writer.resume_at):
+            if self._clock.now < (resume_at := self.loop.backend.resume_at):
                 self._clock.now = resume_at
                 self.loop.informer.wake()
             return predicate()

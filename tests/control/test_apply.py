@@ -3,7 +3,7 @@ import json
 from click.testing import CliRunner
 
 from autoscaler.cli import main
-from tests.control.running import NEVER_SCHEDULED, bind_worker, events, given, resizes, set_size, size, unbound
+from tests.control.running import NEVER_SCHEDULED, bind_worker, events, given, resizes, size, unbound
 from tests.support.builders import deployment, job, node, pod
 from tests.support.proxy import refusal
 
@@ -27,7 +27,7 @@ def test_waves_fill_the_cluster_and_strand_nothing(live):
     assert list(jobs["large"]["placements"].values()) == [1, 1]
     assert [report["load"]["nvidia.com/gpu"][when] for when in ("before", "after")] == [0.25, 1]
     assert sorted(event[:2] for event in events(live)) == [("a-small", "ScaledUp"), ("large", "ScaledUp")]
-    assert len(live.audit.writes()) == 4
+    assert len(live.audit.writes()) == 6  # For each job: its size, an Event, and the end of Binding.
 
 
 def test_a_resize_touches_only_the_size_and_its_annotation_and_a_second_run_writes_nothing(live):
@@ -55,16 +55,17 @@ def test_it_ends_only_when_the_pod_that_it_made_room_for_has_bound(live):
     assert events(live) == [("bert", "ScaledDown", said)]
 
 
-def test_growth_that_does_not_bind_is_taken_back_and_another_job_gets_the_room(live):
+def test_growth_that_does_not_bind_is_taken_back_and_the_next_run_gives_the_room_to_another_job(live):
     given(live, node("a", gpu=4), job("stuck", 1, max=3, gpu=1, **NEVER_SCHEDULED), job("other", 1, max=3, gpu=1))
     bind_worker(live, "stuck")
     jobs, _, _ = apply(live.kubeconfig, "--cooldown=0s", "--bind-timeout=4s")
     assert [size for name, size in resizes(live) if name == "stuck"] == [2, 1]
-    assert (size(live, "other"), unbound(live)) == (3, [])
+    assert (size(live, "other"), unbound(live)) == (2, [])
     assert (jobs["stuck"]["action"], jobs["stuck"]["reason"]) == ("hold", "taken-back")
     assert jobs["stuck"]["gpus"] == {"current": 1, "target": 1}
     assert "the scheduler did not take pod stuck-1-" in jobs["stuck"]["warnings"][-1]
 
+    assert apply(live.kubeconfig, "--cooldown=0s")[0]["other"]["target"] == 3
     live.delete("Job", "other")
     live.wait_until(lambda: len(live.list("Pod")) == 1, "the other job's pods to go")
     again = apply(live.kubeconfig, "--cooldown=0s")[0]["stuck"]
@@ -80,19 +81,18 @@ def test_a_write_never_lands_on_a_job_that_was_changed_or_made_again_since_it_wa
 
     def edit():
         live.patch("Job", "edited", {"metadata": {"annotations": {"autoscale/max-replicas": "3"}}})
-        set_size(live, "edited", 2)
 
     def meddle(request):
         if request.verb == "patch" and (act := meddling.pop(request.name, None)):
             act()
 
     meddling, proxy.intercept = {"remade": remake, "edited": edit}, meddle
-    apply(proxy.kubeconfig, "--cooldown=0s")  # The edit is a resize by hand, which would start one.
+    apply(proxy.kubeconfig, "--cooldown=0s")
     assert sorted(resizes(live)) == [("edited", 3), ("remade", 2)]
     assert [write.status for write in live.audit.writes() if write.verb == "patch"].count(422) >= 2
 
 
-def test_a_job_that_has_just_grown_gives_way_only_once_the_waves_are_over(live, proxy):
+def test_it_makes_no_resize_that_the_plan_did_not_show(live, proxy):
     given(live, node("a", 64, gpu=8), job("early", 1, max=8, gpu=1), job("late", 1, max=1, gpu=1), job("etl", 1, max=1))
 
     def raise_maximums(request):
@@ -102,7 +102,23 @@ def test_a_job_that_has_just_grown_gives_way_only_once_the_waves_are_over(live, 
 
     maximums, proxy.intercept = {"late": "8", "etl": "2"}, raise_maximums
     apply(proxy.kubeconfig, "--cooldown=0s")
-    assert resizes(live) == [("early", 7), ("etl", 2), ("early", 4), ("late", 4)]
+    assert resizes(live) == [("early", 7)]
+
+
+def test_a_job_that_gets_less_than_the_plan_showed_says_why(live, proxy):
+    given(live, node("a", 64, gpu=4), job("bert", 1, max=8, gpu=1))
+    answers = [refusal(429, retry_after="1")]
+
+    def take_room(request):
+        if request.verb == "patch" and answers:
+            live.create(pod("first", "a", gpu=2))
+            return answers.pop()
+        return None
+
+    proxy.intercept = take_room
+    bert = apply(proxy.kubeconfig)[0]["bert"]
+    assert (bert["target"], bert["reason"]) == (2, "no-node-fits")
+    assert bert["warnings"][-1].startswith("the plan had 4, and it has 2: 0/1 nodes fit")
 
 
 def test_a_write_is_tried_again_when_the_server_is_busy(live, proxy):

@@ -1,8 +1,12 @@
-import pytest
+import json
 
-from autoscaler.control.waves.sequence import WITHDRAWAL_DELAY
+import pytest
+from click.testing import CliRunner
+
+from autoscaler.cli import main
+from autoscaler.control.waves import WITHDRAWAL_DELAY
 from autoscaler.model.times import format_time, parse_time
-from tests.control.running import NEVER_SCHEDULED, bind_worker, events, given, resizes, set_size, size, unbound
+from tests.control.running import NEVER_SCHEDULED, bind_worker, events, given, resizes, set_size, size, status, unbound
 from tests.support.builders import job, node, pod, quota
 from tests.support.proxy import refusal
 
@@ -17,7 +21,7 @@ def test_nothing_is_decided_until_every_kind_is_in_the_accounts(live, proxy, run
     running.until_reason("bert", "no-node-fits")
     running.rounds()
     assert resizes(live) == [("bert", 2)]
-    assert any(message.startswith("Read and applied 1 nodes, 2 pods and 1 workloads in") for message in caplog.messages)
+    assert any(message.startswith("Read 1 nodes, 2 pods and 1 workloads in") for message in caplog.messages)
 
 
 def test_after_a_lost_watch_nothing_is_written_until_the_accounts_are_whole(live, proxy, run):
@@ -182,9 +186,9 @@ def test_growth_that_waits_for_another_pod_names_it(live, run, clock, caplog):
 def refuse(live, name):
     """As a scheduler with a rule of its own would."""
     (found,) = [each["metadata"]["name"] for each in live.list("Pod") if each["metadata"]["name"].startswith(name)]
-    status = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+    refused = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
     headers = {"Content-Type": "application/merge-patch+json"}
-    live.request("PATCH", f"{live.path('Pod', 'default', found)}/status", {"status": status}, headers)
+    live.request("PATCH", f"{live.path('Pod', 'default', found)}/status", {"status": refused}, headers)
 
 
 @pytest.mark.parametrize("make", [pod, lambda name, **spec: job(name, 1, max=2, **spec)], ids=["pod", "job"])
@@ -254,8 +258,8 @@ def test_only_the_workers_that_did_not_bind_are_taken_back(live, run, clock):
     running = run(bind_timeout=3600)
     live.wait_until(lambda: len(live.list("Pod")) == 4, "the new pods")
     bind_worker(live, "stuck", 1)
-    growths = running.loop.reconciler.growths.open
-    running.until(lambda: [growth.unbound for growth in list(growths.values())] == [2], "the binding to be seen")
+    statuses = running.loop.reconciler.statuses
+    running.until(lambda: [job.record.unbound for job in list(statuses)] == [2], "the binding to be seen")
     clock.advance(3600)
     running.until(lambda: len(resizes(live)) > 1, "the growth to be taken back")
     running.rounds(1)  # Until then, the plan is the one that took it back.
@@ -287,19 +291,31 @@ def test_a_worker_that_lost_its_room_is_withdrawn(live, run, clock):
     assert (resizes(live)[0][0], unbound(live)) == ("bert", [])
 
 
-def test_a_writer_that_keeps_reverting_is_named_and_not_fought(live, run):
+def test_a_job_that_is_set_back_by_hand_gets_one_answer_from_watch_plan_and_explain(live, run):
+    def autoscale(*arguments):
+        result = CliRunner().invoke(main, [*arguments, f"--kubeconfig={live.kubeconfig}"], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
     given(live, node("a"), job("bert", 1, max=3))
     running = run()
-    for _ in range(2):
-        running.until(lambda: size(live, "bert") == 3, "the growth")
-        set_size(live, "bert", 1, manager="argocd-controller")
-    assert "argocd-controller keeps setting its size back to 1" in running.until_reason("bert", "reverted").message
-    assert [reason for _, reason, _ in events(live)] == ["ScaledUp", "ScaledUp", "ResizeReverted"]
+    running.until(lambda: size(live, "bert") == 3, "the growth")
+    for count in (2, 1):
+        set_size(live, "bert", count, manager="argocd-controller")
+        running.until(lambda count=count: status(live, "bert").get("to") == count, "the new size to be noted")
+        watched = running.until_reason("bert", "set-by-hand")
+        (planned,) = json.loads(autoscale("plan", "-ojson"))["jobs"]
+        explained = json.loads(autoscale("explain", "bert", "-ojson"))["job"]
+        assert planned["message"] == explained["message"] == watched.message
+        assert (planned["target"], explained["target"], watched.message.split()[0]) == (
+            count,
+            count,
+            "argocd-controller",
+        )
     running.stop()
 
-    restarted = run()
-    restarted.until_reason("bert", "reverted")
-    assert resizes(live) == [("bert", 3), ("bert", 3)]
+    run().until_reason("bert", "set-by-hand")
+    assert resizes(live) == [("bert", 3)]
 
 
 def test_it_rides_out_a_restart_of_the_api_server(live, run):

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from autoscaler.control.decisions import DecisionLog, decisions
 from autoscaler.control.loop import Loop
-from autoscaler.control.timing import Timing
 from autoscaler.dryrun import plan
 from autoscaler.model.settings import Settings
+from autoscaler.model.timing import Timing
 from autoscaler.reports.log import JsonLines, TextLines
 from autoscaler.reports.terminal.console import to_text
 from autoscaler.reports.terminal.dashboard import Dashboard

@@ -18,7 +18,11 @@ def ray_cluster(*groups):
     return {
         "apiVersion": "ray.io/v1",
         "kind": "RayCluster",
-        "metadata": {"name": "w", "namespace": "default", "annotations": {"autoscale/enabled": "true"}},
+        "metadata": {
+            "name": "w",
+            "namespace": "default",
+            "annotations": {"autoscale/enabled": "true", "autoscale/resize": "in-place"},
+        },
         "spec": {"workerGroupSpecs": specs},
     }
 
@@ -35,7 +39,7 @@ def test_the_groups_of_a_ray_cluster_grow_in_one_patch(live, run):
     create(live, manifest)
     running = run(cooldown=120)
     running.until(lambda: stored(live)[0] == [2, 2], "the growth")
-    assert len([write for write in live.audit.writes() if write.resource == "rayclusters"]) == 1
+    assert sum("workerGroupSpecs" in str(write.body) for write in live.audit.writes()) == 1
     annotations = stored(live)[1]
     assert [line["part"] for line in json.loads(annotations["autoscale/history"])] == ["a", "b"]
     assert annotations["autoscale/submitted-replicas"] == "a=0 b=0"

@@ -121,7 +121,7 @@ def test_a_hold_is_bounded_across_a_restart_and_when_its_record_is_wiped(live, r
     second.until(lambda: size(live, "train") == 3, "the shrink")
 
 
-def test_a_resize_by_hand_starts_a_cooldown_that_outlasts_a_restart(live, run, clock):
+def test_a_resize_by_hand_outlasts_a_restart(live, run, clock):
     given(live, node("a", gpu=4), job("train", 4, 1, 4, gpu=1))
     first = run(cooldown=120)
     first.until_reason("train", "at-max")
@@ -130,6 +130,6 @@ def test_a_resize_by_hand_starts_a_cooldown_that_outlasts_a_restart(live, run, c
     first.stop()
     live.settle()
     second = run(cooldown=120)
-    assert "by hand" in second.until_reason("train", "cooldown").message
-    later(second, clock, 120)
-    second.until(lambda: size(live, "train") == 4, "the growth")
+    second.until_reason("train", "set-by-hand")
+    later(second, clock, 86400)
+    assert resizes(live) == []

@@ -6,18 +6,18 @@ from typing import get_args, get_type_hints
 from unittest.mock import Mock
 
 import yaml
+from autoscaler.control.expectations import pending_pods
 
 from autoscaler.cli import main
 from autoscaler.cli.commands.plan import GATES
 from autoscaler.control import unjudged_pods, writer
-from autoscaler.control.expectations import pending_pods
 from autoscaler.control.loop import Loop
 from autoscaler.control.metrics import _LoopCollector
-from autoscaler.control.timing import Timing
 from autoscaler.explain.result import ChangeKind
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.reasons import Code, GrowthLimit, ShrinkCause
 from autoscaler.model.settings import Settings, SpeedSettings
+from autoscaler.model.timing import Timing
 from autoscaler.sources.config.rules import RULE_SETTINGS
 from autoscaler.sources.config.settings import load_settings
 from autoscaler.sources.decode import Decoder

@@ -239,6 +239,7 @@ def _workload(job):
         ),
     }[job.kind]
     marks = {"min-replicas": job.sizes[0], "max-replicas": job.sizes[-1], "sizes": ",".join(map(str, job.sizes))}
+    marks["resize"] = "in-place"
     if job.recent:
         marks |= {"cooldown": "1m", "last-resize": format_time(NOW - 90)}
     annotations = {f"autoscale/{key}": str(value) for key, value in marks.items()}

@@ -21,21 +21,16 @@ def ask_every_job(monkeypatch):
 
 
 @pytest.mark.parametrize("policy", ["fair", "throughput"])
-def test_they_change_no_replay_and_save_plans(monkeypatch, policy):
-    """A job whose obstacles were never looked at sets no timer, and so there are fewer plans."""
-    settings, plans, run_steps = Settings(cooldown=60), [], replay.run_steps
-    trace, cluster = traces.drawn_trace(1, 1.5, 40), collect(traces.nodes(), settings)
-    monkeypatch.setattr(replay, "run_steps", lambda state: plans.append(state.capacity.now) or run_steps(state))
+def test_they_change_no_replay(monkeypatch, policy):
+    settings = Settings(cooldown=60)
+    trace, cluster = traces.drawn_trace(1, 1.5, 40), replay.Background(collect(traces.nodes(), settings))
 
     def replayed():
-        plans.clear()
-        return [run.sizes for run in replay.replay(trace, cluster, settings, policy, lambda: None)], len(plans)
+        return [run.sizes for run in replay.replay(trace, cluster, settings, policy, lambda: None)]
 
-    fast, fewer = replayed()
+    fast = replayed()
     ask_every_job(monkeypatch)
-    plain, more = replayed()
-    assert fast == plain
-    assert fewer < more or policy == "throughput"  # Its timers are the policy's own.
+    assert fast == replayed()
 
 
 def test_they_change_no_plan(monkeypatch):

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 from autoscaler import dryrun
-from autoscaler.model.job import JobKey
+from autoscaler.lifecycle.phases import after_resize
 from autoscaler.model.limits import Limits
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.model.times import format_time
+from autoscaler.planning.result import reason_for
 from autoscaler.sources.decode import collect
 from autoscaler.workloads import find_jobs
 from tests.support import builders
@@ -31,7 +32,7 @@ def result_of(*manifests, **options):
     return dryrun.plan_jobs(cluster, find_jobs(cluster, settings)[0], settings, *rest)
 
 
-def _inputs(*manifests, now=NOW, limits=None, had_turn=(), ceiling=None, **settings):
+def _inputs(*manifests, now=NOW, refusals=lambda job: (), ceiling=None, **settings):
     """Lists among the manifests are flattened. `ceiling` is one number, or a number for each of some resources."""
     if isinstance(ceiling, dict):
         settings["max_load_desired"] = MaxLoad(None, {name: Fraction(str(n)) for name, n in ceiling.items()})
@@ -39,8 +40,12 @@ def _inputs(*manifests, now=NOW, limits=None, had_turn=(), ceiling=None, **setti
         settings["max_load_desired"] = MaxLoad(Fraction(str(ceiling)))
     flat = [m for item in manifests for m in (item if isinstance(item, list) else [item])]
     settings = Settings(**settings)
-    keys = [JobKey("default", name, "Job", "batch") for name in had_turn]
-    return collect(flat, settings), settings, now, Limits(limits or {}, had_turn=keys)
+    return collect(flat, settings), settings, now, Limits(refusals=refusals)
+
+
+def stored_after(planned, target):
+    """What a resize of a planned job to this size would store on it."""
+    return after_resize(planned.job, target, reason_for(planned), planned.capacity.moment)
 
 
 def running(workload, nodes):

@@ -1,8 +1,8 @@
 """What the planner is told of speed and progress, and a backlog of jobs that cannot start."""
 
 from autoscaler.model.settings import Settings
-from autoscaler.simulation import replay as replaying
 from autoscaler.simulation.compare import compare
+from autoscaler.simulation.simulated_cluster import SimulatedCluster
 from autoscaler.simulation.trace import TraceJob
 from autoscaler.sources.decode import collect
 from tests.support.builders import node
@@ -52,10 +52,8 @@ def test_observed_progress_lets_the_shorter_job_finish_sooner_and_is_the_same_in
 
 
 def test_a_plan_is_shown_only_as_much_of_a_backlog_as_could_start(monkeypatch):
-    shown, initial_state = [], replaying.initial_state
-    monkeypatch.setattr(
-        replaying, "initial_state", lambda at, jobs, *rest: shown.append(len(jobs)) or initial_state(at, jobs, *rest)
-    )
+    shown, jobs = [], SimulatedCluster.jobs
+    monkeypatch.setattr(SimulatedCluster, "jobs", lambda world: shown.append(len(found := jobs(world))) or found)
     done = results([job(f"j{i}", 1000, LINEAR, submit=i) for i in range(60)], "declared", gpus=4, policy="fair")
     starts = [result.start_s for result in done]
     assert (len(starts), starts) == (60, sorted(starts))

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoscaler.planning.policies.curve import expected_speed
+from autoscaler.speed.curve import expected_speed
 from autoscaler.workloads import ANNOTATIONS
 from autoscaler.workloads.launchers.command import launch_of, short_command
 from autoscaler.workloads.launchers.known import LAUNCHERS

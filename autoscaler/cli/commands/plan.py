@@ -14,9 +14,9 @@ from autoscaler.cli.logs import logging_to, progress_handler
 from autoscaler.cli.output import Output, all_option, note, output_option, spare, write
 from autoscaler.cli.settings import settings_options
 from autoscaler.cli.source import Source, read_source, source_options
-from autoscaler.control.timing import Timing
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.times import parse_age
+from autoscaler.model.timing import Timing
 from autoscaler.reports.text import plain
 from autoscaler.sources.config.suggest import unknown
 
@@ -116,7 +116,7 @@ def plan(
     failures: list[str] = []
     # Applying makes its own plans, so it needs one beforehand only for the gates and the page's nodes.
     page = any(output.format == "html" for output in outputs)
-    running = None
+    running = planned = None
     if api is None or fail_on or page:
         cluster = read_source(source, settings, api)
         planned, opt_in = _plan(cluster, source, settings, assume_opted_in)
@@ -131,7 +131,7 @@ def plan(
         from autoscaler.control.apply import carry_out
 
         with logging_to(progress_handler()):
-            done, failures = carry_out(api, settings, Timing(bind_timeout=bind_timeout))
+            done, failures = carry_out(api, settings, Timing(bind_timeout=bind_timeout), planned)
         report = review(done, fail_on, earlier, applied=True)
 
     write(outputs, {name: partial(_render, report, name, everything, running) for name in FORMATS})

@@ -15,9 +15,9 @@ from autoscaler.cli.logs import line_handlers, live_view, logging_to
 from autoscaler.cli.output import Option, writable
 from autoscaler.cli.settings import settings_options
 from autoscaler.cli.source import Source, cluster_options
-from autoscaler.control.timing import Timing
 from autoscaler.model.errors import InputError
 from autoscaler.model.times import format_duration, parse_age
+from autoscaler.model.timing import Timing
 
 if TYPE_CHECKING:
     from autoscaler.control.loop import Loop

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from autoscaler.control.gains.accounts import GainAccounts
-from autoscaler.planning.evidence.scaling import change
 from autoscaler.recording.samples import parse_curve
+from autoscaler.speed.scaling import change
 
 _JOB, _TEAM = ("namespace", "kind", "name", "part", "team"), ("team", "namespace")
 _BY_JOB_TOO = {

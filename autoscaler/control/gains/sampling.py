@@ -10,7 +10,6 @@ from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.plan import JobPlan, NodePlan, Plan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, gpus, is_gpu
 from autoscaler.model.settings import Settings
-from autoscaler.planning.evidence.scaling import thinned
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.result import PlanResult
 from autoscaler.planning.teams.membership import Membership
@@ -27,6 +26,7 @@ from autoscaler.recording.samples import (
     row_id,
 )
 from autoscaler.sources.kube.events import uid_of
+from autoscaler.speed.scaling import thinned
 from autoscaler.workloads import Catalog
 from autoscaler.workloads.annotations.history import read_history, shortened, submitted_replicas
 from autoscaler.workloads.annotations.recorded import curve_text

@@ -5,13 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from autoscaler.lifecycle.finish_time import is_new_finish, latest_finish
+from autoscaler.lifecycle.health import ready_at
 from autoscaler.model.job import Job
 from autoscaler.model.kube.pods.pod import Pod, PodKey
-from autoscaler.model.observed.record import Measuring
+from autoscaler.model.observed.record import Measuring, Stored
 from autoscaler.model.quantity import gpus
-from autoscaler.planning.evidence.estimator import Estimator
-from autoscaler.planning.evidence.health import ready_at
 from autoscaler.sources.speed.lines import LineSample
+from autoscaler.speed.estimator import Estimator
 
 ByPod = Mapping[PodKey, list[float]]
 
@@ -31,6 +32,8 @@ class Measurement:
         """Whether there may be something to write."""
         self.resized = -math.inf
         self._progress_source = ""
+        self._size_at: dict[float, int] = {}
+        """By the length of a progress bar, the size at which it was first seen."""
         self._see(job, now)
 
     def see(self, job: Job, now: float) -> None:
@@ -38,6 +41,19 @@ class Measurement:
             if job.size != self.job.size:
                 self.resized = now
             self._see(job, now)
+
+    def measured(self, now: float) -> Job:
+        """The job with what has been measured. The same object, unless something has changed enough to matter."""
+        job, estimator, finishes_at = self.job, self.estimator, self.job.finishes_at
+        record = replace(job.record, measuring=self.measuring)
+        if estimator.curve != job.observed_throughput:
+            record = replace(record, restart_cost=estimator.restart_cost)
+        if (finish := estimator.finishes_at()) is not None and is_new_finish(job, finish, now):
+            finishes_at = int(finish)
+            due = latest_finish(job.with_stored(job.stored._replace(finishes_at=finishes_at)), now)
+            record = replace(record, finishes_at=finishes_at, due=due)
+        self.changed, self.written = False, estimator.curve
+        return job.with_stored(Stored(record, estimator.curve, finishes_at))
 
     def add_series(self, source: str, at: float, speeds: ByPod, progress: ByPod) -> None:
         if at < self.resized:
@@ -64,7 +80,9 @@ class Measurement:
                 continue
             if sample.progress is not None:
                 self._add_progress(sample.format.name, written, sample.progress)
-            if sample.speed is not None:
+            # A bar that is as long as at another size does not show that a step is more work.
+            same_steps = sample.length and self._size_at.setdefault(sample.length, self.job.size) != self.job.size
+            if sample.speed is not None and not same_steps:
                 self._add_speed(sample.format.name, written, sample.speed * factors[sample.format.per])
 
     def _see(self, job: Job, now: float) -> None:

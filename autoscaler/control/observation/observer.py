@@ -1,33 +1,19 @@
-"""Keeps a measurement for each job: asks for samples when they are due, takes them in, and writes what is new."""
+"""Keeps a measurement for each job: asks for samples when they are due, takes them in, and notes what is new."""
 
-import logging
 import math
-import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Sequence
 
-from autoscaler.control.observation.annotations import measured_annotations
 from autoscaler.control.observation.measurement import Measurement
 from autoscaler.control.observation.sampler import LogCursor, LogLines, QueryResults, Sampler
-from autoscaler.control.writer import Writer
+from autoscaler.control.statuses import Statuses
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.limits import JobLimits
-from autoscaler.model.settings import Settings
-from autoscaler.model.times import Clock
-from autoscaler.planning.obstacles.evidence import FIRST_SPEED
-from autoscaler.sources.kube.client import Api
-from autoscaler.sources.kube.errors import ApiError
-from autoscaler.sources.kube.informer import Informer
+from autoscaler.model.settings import SpeedSettings
 from autoscaler.sources.speed.formats import line_formats
 from autoscaler.sources.speed.lines import LogReader
-from autoscaler.workloads import annotation_patch, is_outdated
 
-log = logging.getLogger(__name__)
-
-_WRITING_TIME = 0.1
-"""Seconds of writing after which the loop plans again, so that a pending pod is not kept waiting."""
 _LIKELY_PODS = 3
 _FIRST_ANSWER = 300
 """The most seconds that a job waits for us to learn whether it reports a speed at all."""
@@ -39,92 +25,69 @@ _LONGEST_PAUSE = 300
 class Observer:
     """Each managed job's measurement, and when the sources are next asked."""
 
-    def __init__(self, api: Api, informer: Informer, writer: Writer, settings: Settings, clock: Clock) -> None:
-        assert settings.speed
+    def __init__(self, sampler: Sampler, speed: SpeedSettings, uid: Callable[[JobKey], str]) -> None:
         self.measurements: dict[JobKey, Measurement] = {}
-        self.sampler = Sampler(api, settings.speed, clock, informer.wake)
-        self.writes: Counter[str] = Counter()
-        """By outcome."""
-        self._informer, self._writer, self._settings, self._speed = informer, writer, settings, settings.speed
+        self.unasked: set[JobKey] = set()
+        """The jobs of which no source has yet said whether they report a speed."""
+        self.sampler, self._speed, self._uid = sampler, speed, uid
         self._formats = line_formats(self._speed)
         query = self._speed.prometheus.query if self._speed.prometheus else ""
         self._series = f"prometheus-{zlib.crc32(query.encode()):08x}"
         self._sources = [self._series] * bool(query) + [line_format.name for line_format in self._formats]
         self._cursors: dict[JobKey, LogCursor] = {}
-        self._write_at: dict[JobKey, float] = {}
         self._next, self._querying, self._answered = -math.inf, False, -math.inf
 
-    def deadlines(self) -> list[float]:
-        return [self._next] if self.measurements else []
+    @property
+    def wake_at(self) -> float:
+        return self._next if self.measurements else math.inf
 
-    def observe(self, jobs: Mapping[JobKey, Job], now: float) -> None:
-        self._follow(jobs, now)
-        while not self.sampler.results.empty():
-            self._take(self.sampler.results.get())
-        if now < self._next or not self.measurements:
-            return
-        self._next = now + self._speed.interval
-        if self._speed.prometheus and not self._querying:
+    def observe(self, statuses: Statuses, now: float) -> bool:
+        """Puts what is new in the jobs' statuses. Returns whether there is cause to plan again."""
+        new = self._follow(list(statuses), now)
+        due = now >= self._next
+        if due:
+            self._next = now + self._speed.interval
+        if self._speed.prometheus and self.measurements and (due or new) and not self._querying:
             self._querying = True
             self.sampler.query()
-        for key, measurement in self.measurements.items() if self._formats else ():
-            self._read_log(key, measurement, now)
+        while not self.sampler.results.empty():
+            self._take(self.sampler.results.get())
+        for key in (self.measurements if due else new) if self._formats else ():
+            self._read_log(key, self.measurements[key], now)
 
-    def limits(self, now: float) -> Iterator[tuple[JobKey, JobLimits]]:
-        """Until a job says that its speed is being measured, only we know that it may be."""
-        for key, measurement in self.measurements.items():
-            job = measurement.job
-            if job.observed_throughput or job.record.measuring or job.size < job.minimum:
-                continue
-            cursor, running = self._cursors.get(key), sum(pod.phase == "Running" for pod in measurement.pods)
-            unasked = (self._speed.prometheus and self._answered < measurement.since) or (
-                self._formats
-                and (cursor.misses if cursor else 0) < min(running, _LIKELY_PODS)
-                and not (cursor and cursor.found_at > -math.inf)
-            )
-            if (unasked and now < measurement.since + _FIRST_ANSWER) or (
-                measurement.measuring and key not in self._write_at
-            ):
-                yield key, JobLimits(FIRST_SPEED)
+        unasked = {key for key, measurement in self.measurements.items() if self._is_unasked(measurement, now)}
+        changed, self.unasked = bool(self.unasked - unasked), unasked
+        for measurement in self.measurements.values():
+            if measurement.changed and (job := measurement.measured(now)) is not measurement.job:
+                statuses.set(job)
+                changed = True
+        return changed
 
-    def write(self, may_write: Callable[[], bool], now: float) -> bool:
-        """Returns whether to plan again at once."""
-        cluster, until, wrote = self._informer.cluster, time.monotonic() + _WRITING_TIME, False
-        for key, measurement in self.measurements.items():
-            if not measurement.changed or now < self._write_at.get(key, now):
-                continue
-            if time.monotonic() > until or not may_write():
-                return True
-            present = cluster.workloads[key.workload].body["metadata"].get("annotations", {})
-            if not (annotations := measured_annotations(measurement.job, measurement, present, now)):
-                measurement.changed = False
-                continue
-            try:
-                self._writer.annotate(key, annotation_patch(cluster, self._settings, key, annotations))
-            except ApiError as error:
-                outdated = is_outdated(error.status, error.body)
-                self.writes["outdated" if outdated else "failed"] += 1
-                if not outdated and key not in self._write_at:
-                    log.warning("What was measured of %s was not saved: %s", key, error)
-                self._write_at[key] = now + (self._speed.interval if outdated else _LONGEST_PAUSE)
-                continue
-            self.writes["ok"] += 1
-            self._write_at.pop(key, None)
-            measurement.changed, measurement.written, wrote = False, measurement.estimator.curve, True
-        return wrote
+    def _is_unasked(self, measurement: Measurement, now: float) -> bool:
+        job = measurement.job
+        if measurement.measuring or job.observed_throughput or now >= measurement.since + _FIRST_ANSWER:
+            return False
+        if job.size < job.minimum:
+            return False
+        if self._speed.prometheus and self._answered < measurement.since:
+            return True
+        cursor, running = self._cursors.get(job.key, LogCursor()), sum(p.phase == "Running" for p in measurement.pods)
+        return bool(self._formats) and cursor.misses < min(running, _LIKELY_PODS) and cursor.found_at == -math.inf
 
-    def _follow(self, jobs: Mapping[JobKey, Job], now: float) -> None:
+    def _follow(self, jobs: Sequence[Job], now: float) -> list[JobKey]:
+        """Returns the jobs whose measurement begins now."""
         # The speed of an object with several resizable parts cannot be put down to one of them.
-        parts = Counter(key.workload for key in jobs if key.part)
-        measurements = {}
-        for key, job in jobs.items():
-            if job.skip or not job.size or (key.part and parts[key.workload] > 1):
+        parts = Counter(job.key.workload for job in jobs if job.key.part)
+        measurements, new = {}, []
+        for job in jobs:
+            key = job.key
+            if job.skip or not job.assigned or (key.part and parts[key.workload] > 1):
                 continue
             known = self.measurements.get(key)
             if known and known.job is job:
                 measurements[key] = known
                 continue
-            uid = self._writer.uid(key)
+            uid = self._uid(key)
             # Somebody else may have changed its speeds, as by removing them to have it measured afresh.
             if known and known.uid == uid and job.observed_throughput in (known.written, known.estimator.curve):
                 if job.size != known.job.size:
@@ -133,11 +96,12 @@ class Observer:
             else:
                 known = Measurement(job, uid, self._speed.settle, self._sources, now)
                 self._cursors.pop(key, None)
+                new.append(key)
             measurements[key] = known
         for key in self.measurements.keys() - measurements.keys():
             self._cursors.pop(key, None)
-            self._write_at.pop(key, None)
         self.measurements = measurements
+        return new
 
     def _take(self, result: QueryResults | LogLines | Exception) -> None:
         if isinstance(result, Exception):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from queue import SimpleQueue
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from autoscaler.control.observation.measurement import ByPod
 from autoscaler.model.errors import ClusterError
@@ -60,7 +60,17 @@ class LogLines(NamedTuple):
     samples: list[LineSample]
 
 
-class Sampler:
+class Sampler(Protocol):
+    """The sources of speed. A request returns at once, and its answer comes in `results`."""
+
+    results: SimpleQueue[QueryResults | LogLines | Exception]
+
+    def query(self) -> None: ...
+
+    def read(self, key: JobKey, cursor: LogCursor, pod: Pod, since: float) -> None: ...
+
+
+class ApiSampler:
     """The requests that wait for a thread, and the results that wait for the loop."""
 
     def __init__(self, api: Api, settings: SpeedSettings, clock: Clock, wake: Callable[[], None]) -> None:

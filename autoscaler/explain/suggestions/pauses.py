@@ -11,7 +11,7 @@ from autoscaler.explain.suggestions.what_if import Change
 from autoscaler.model.job import Job
 from autoscaler.model.kube.admission import Namespace
 from autoscaler.model.pause import CLUSTER_NAMESPACE
-from autoscaler.planning.pausing.jobs import pauses_in
+from autoscaler.planning.capacity import pauses_in
 from autoscaler.workloads.annotations.options import HOLD_UNTIL
 
 

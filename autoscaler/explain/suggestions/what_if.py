@@ -15,11 +15,11 @@ from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.plan import Gpus
 from autoscaler.model.settings import MaxLoad, Settings
-from autoscaler.planning.evidence.scaling import estimate
 from autoscaler.planning.job_reasons import Receiver
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.policies.curve import expected_speed
 from autoscaler.planning.result import PlanResult
+from autoscaler.speed.curve import expected_speed
+from autoscaler.speed.scaling import estimate
 from autoscaler.workloads import find_jobs
 
 

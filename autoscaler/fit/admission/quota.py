@@ -154,15 +154,13 @@ class Quotas:
         amounts = self._cost(pod).amounts if pod.namespace in self.by_namespace else []
         return [Charge(limit.quota, limit.key, amount, limit.used, limit.hard) for limit, amount in amounts]
 
-    def excess(self, pods: Iterable[Pod]) -> dict[Hashable, int]:
-        """By how many thousandths each quota key that these pods use is exceeded, if it is."""
-        return {
-            (pod.namespace, limit.quota, limit.key): limit.used - limit.hard
-            for pod in pods
-            if pod.namespace in self.by_namespace
-            for limit, _ in self._cost(pod).amounts
-            if limit.used > limit.hard
-        }
+    def excess(self, pods: Sequence[tuple[Pod, int]]) -> dict[Hashable, int]:
+        """By how many thousandths these new pods, each with its count, would exceed each key of a quota."""
+        wanted = Counter[_QuotaLimit]()
+        for pod, count in pods:
+            for limit, amount in self._cost(pod).amounts if pod.namespace in self.by_namespace else ():
+                wanted[limit] += count * amount
+        return {limit: over for limit, amount in wanted.items() if (over := limit.used + amount - limit.hard) > 0}
 
     def _cost(self, pod: Pod) -> _QuotaCost:
         namespace = pod.namespace

@@ -1,42 +1,41 @@
-"""What `watch` remembers of a job, in its `autoscale/record` annotation. Times are seconds since 1970."""
+"""A job's status, which is stored in its `autoscale/record` annotation. Times are seconds since 1970."""
 
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
 Curve = tuple[tuple[int, float], ...]
 """Sizes, ascending, and the speed at each."""
 
+Phase = Literal["Steady", "Binding", "Probation", "BackingOff"]
+BackOffCause = Literal["regressed", "reverted", "taken-back", "write-failed"]
+
 MOST_TAKEN_BACK = 4
+LATEST = 2**33 - 1
 
-_Size = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
-_Time = Annotated[float, msgspec.Meta(ge=0, lt=2**33)]
-
-
-class Probation(msgspec.Struct, frozen=True):
-    """A job's last growth. It stays after the probation is over, for removing it would take a write."""
-
-    before: _Size = msgspec.field(name="from")
-    after: _Size = msgspec.field(name="to")
-    at: _Time
+Size = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+Time = Annotated[float, msgspec.Meta(ge=0, le=LATEST)]
+Times = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 
 
-class Regression(msgspec.Struct, frozen=True):
-    """The last growth that was undone, and the back-off that followed."""
+class BackOff(msgspec.Struct, frozen=True):
+    """A resize that failed, and the sizes that are not tried for a while. It is kept after that, to count repeats."""
 
-    before: _Size = msgspec.field(name="from")
-    after: _Size = msgspec.field(name="to")
-    until: _Time
-    times: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 1
-    slower: bool = False
-    """If false, the job was unhealthy."""
+    cause: BackOffCause
+    message: Annotated[str, msgspec.Meta(max_length=500)]
+    before: Size = msgspec.field(name="from")
+    after: Size = msgspec.field(name="to")
+    refuses: tuple[Size, Size]
+    """From the first size up to, and not including, the second."""
+    until: Time
+    times: Times = 1
 
 
 class Measuring(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where a job's speed comes from, so that speeds in two units are never compared."""
 
     source: Annotated[str, msgspec.Meta(max_length=100)]
-    since: _Time
+    since: Time
     every_worker: bool = False
     """Each worker reports its own share, so a sum that lacks one is no sample."""
 
@@ -44,9 +43,9 @@ class Measuring(msgspec.Struct, frozen=True, omit_defaults=True):
 class Hold(msgspec.Struct, frozen=True):
     """What was last granted of `autoscale/hold-until`. It stays once it is over, to bound the next."""
 
-    since: _Time
-    until: _Time
-    asked: _Time = 0
+    since: Time
+    until: Time
+    asked: Time = 0
 
 
 class Log(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -54,31 +53,53 @@ class Log(msgspec.Struct, frozen=True, omit_defaults=True):
 
     framework: Annotated[str, msgspec.Meta(max_length=40)] = ""
     """`Trainer` or `Lightning`, where their lines were seen and no status line."""
-    sizes: Annotated[tuple[_Size, ...], msgspec.Meta(max_length=1024)] = ()
+    sizes: Annotated[tuple[Size, ...], msgspec.Meta(max_length=1024)] = ()
     """From its status line: the numbers of pods, a master included, at which it trains the same."""
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
-    """All that is remembered of one resizable part, beside its speeds and its finish time."""
+    """The status of one resizable part: its last resize and that one's phase, and what has been learnt of it."""
 
     part: str = ""
-    growth: Probation | None = None
-    regressed: Regression | None = None
+    phase: Phase = "Steady"
+    before: Size | None = msgspec.field(name="from", default=None)
+    after: Size | None = msgspec.field(name="to", default=None)
+    """The size that it should have. Any other was set by somebody else."""
+    cause: Annotated[str, msgspec.Meta(max_length=40)] = ""
+    since: Time = 0
+    """When it was given that size."""
+    until: Time | None = None
+    """The deadline of its phase. Only Steady has none."""
+    unbound: Size = 0
+    """While it is Binding: the new replicas that have no node yet."""
+    back_offs: Annotated[tuple[BackOff, ...], msgspec.Meta(max_length=8)] = ()
     measuring: Measuring | None = None
     restart_cost: Annotated[float, msgspec.Meta(ge=0, le=86400)] | None = None
-    finishes_at: _Time | None = None
+    finishes_at: Time | None = None
     """What we last wrote to `autoscale/finishes-at`. Any other value there is the owner's."""
-    due: _Time | None = None
-    """When it should have finished at the very latest, by the earliest that it has claimed."""
+    due: Time | None = None
+    """The latest finish time that is believed. A later claim of its owner cannot postpone it."""
     taken_back: Annotated[int, msgspec.Meta(ge=0, le=MOST_TAKEN_BACK)] = 0
     """How many of its growths were soon followed by a shrink, since it last kept a size for long."""
     hold: Hold | None = None
-    by_hand: _Time | None = None
-    """When we saw that somebody else had resized it."""
+    by_hand: Time | None = None
+    """When we saw that somebody else had resized it. It does not grow until `autoscale resume` removes this."""
     log: Log | None = None
     """None until its log has been read."""
-    shrinks: _Size = 0
+    shrinks: Size = 0
     """How often we have shrunk it. Each may have used up one of its launcher's restarts."""
+
+    def back_off(self, cause: BackOffCause) -> BackOff | None:
+        """The last one, which may be over."""
+        return next((back_off for back_off in reversed(self.back_offs) if back_off.cause == cause), None)
 
 
 NO_RECORD = Record()
+
+
+class Stored(NamedTuple):
+    """All that we keep on a job: its status, and beside it its measured speeds and its finish time."""
+
+    record: Record = NO_RECORD
+    observed_throughput: Curve = ()
+    finishes_at: float | None = None

@@ -1,7 +1,7 @@
 """Each elastic job's place in Kueue: its queue, its flavors, and what a replica costs there."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from autoscaler.cluster import NOT_SAVED, Cluster
@@ -57,7 +57,7 @@ class Account:
             made = {key: on_flavor(template, flavor) for key, template in made.items()}
         return replace(job, templates=tuple(made[id(template)] for template in job.templates))
 
-    def gives_to(self, queue: Queue, priority: int, short: Usage) -> bool:
+    def gives_to(self, queue: Queue, priority: int, short: Iterable[FlavorResource]) -> bool:
         """Whether this job should shrink for a Workload that lacks `short`. No queue gives up its own quota."""
         own = self.queue
         if not own or self.priority > priority:

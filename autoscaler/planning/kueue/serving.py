@@ -1,7 +1,7 @@
 """Queued Workloads are waiting demand: jobs that share their quota shrink, if that gets them admitted and running."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Container, Iterator, Sequence
+from functools import cached_property, partial
 
 from autoscaler.model.reasons import Reason, listed
 from autoscaler.planning.job_state import JobState
@@ -15,6 +15,7 @@ from autoscaler.planning.kueue.tree import QuotaHolder
 from autoscaler.planning.pending.demand import Demand
 from autoscaler.planning.pending.reservations import Placed, Reservations
 from autoscaler.planning.pending.results import PendingResult
+from autoscaler.planning.quotas import Excess, Request
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.reclaim.team_floors import TeamRule
@@ -104,7 +105,7 @@ class _Server:
         """Its room is kept only for a while, or an outage of Kueue would hold up the jobs outside it."""
         queue, demand = queued.queue, queued.demand(requests)
         resized = (planned.job.last_resize or 0 for planned in self._jobs[queue.root])
-        until = max(queued.since, *resized) + self._state.limits.bind_timeout
+        until = max(queued.since, *resized) + self._state.limits.timing.bind_timeout
         self._capacity.replan_times.append(until)
         recent = self._capacity.now < until or any(planned.shrunk for planned in self._jobs[queue.root])
         placed = self._reservations.place(demand) if recent else None
@@ -145,7 +146,7 @@ class _Server:
             if demand.refusal:
                 return demand.refusal.message
             if not (placed := self._reservations.place(demand)):
-                gave += self._reclaimer.make_room(demand.pod_sets, self._constraints(demand, demand.priority))
+                gave += self._reclaimer.make_room(Request(demand.pod_sets), self._constraints(demand, demand.priority))
                 if not (placed := self._reservations.place(demand)):
                     why = self._reservations.refusal(demand).message
                     return f"no job shrinks for it, as its pods would not run: {why}"
@@ -162,11 +163,13 @@ class _Server:
         """Shrinks the jobs whose Workloads have the lowest priority first."""
         queue, usage, levels = queued.queue, usage_of(wanted), dict[int, set[JobState]]()
 
-        def gives(planned: JobState) -> bool:
-            return bool(planned.account and planned.account.gives_to(queue, queued.priority, queue.shortfall(usage)))
+        def gives(among: Container[JobState], planned: JobState, short: Excess) -> bool:
+            return planned in among and bool(
+                planned.account and planned.account.gives_to(queue, queued.priority, short)
+            )
 
         for planned in self._jobs[queue.root]:
-            if planned.account and planned.target > planned.job.minimum and gives(planned):
+            if planned.account and planned.target > planned.floor and gives([planned], planned, queue.shortfall(usage)):
                 levels.setdefault(planned.account.priority, set()).add(planned)
         if not levels:
             return []
@@ -174,9 +177,7 @@ class _Server:
         demand = queued.demand(wanted)
         for _, level in sorted(levels.items()):
             constraints = self._constraints(demand, max(demand.priority, *(planned.priority for planned in level)))
-            gave += self._reclaimer.reduce_excess(
-                constraints, lambda: queue.shortfall(usage), level.__contains__, gives
-            )
+            gave += self._reclaimer.reduce_excess(constraints, partial(queue.shortfall, usage), partial(gives, level))
         # One job's large step may have made some of another's shrink needless.
         for planned in () if queue.shortfall(usage) else reversed(gave):
             while (start := planned.target) < before[planned]:

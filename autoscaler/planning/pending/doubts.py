@@ -46,7 +46,7 @@ class Doubts:
 
     def _unseen(self, pod: Pod) -> Doubt | None:
         """A scheduler marks a pod within moments. kube-scheduler is taken to be about to."""
-        name, timeout = _scheduler(pod), self._limits.bind_timeout
+        name, timeout = _scheduler(pod), self._limits.timing.bind_timeout
         if name == DEFAULT_SCHEDULER and (pod.shape.spec.scheduling_gates or not self._shows_marks):
             return None
         if (ends := parse_time(pod.created) + timeout) <= self._capacity.now:

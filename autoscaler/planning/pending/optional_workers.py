@@ -23,7 +23,7 @@ def withdraw_unplaceable(planned: JobState, reservations: Reservations) -> bool:
     # A gate or a volume is somebody else's to resolve, and such a pod holds no room meanwhile.
     stuck = {extra.replicas[0]: reasons[tuple(extra.pod_sets)] for extra in extras if not extra.refusal}
 
-    size = job.size_at_most(planned.target - len(stuck)) or job.minimum
+    size = planned.at_most(planned.target - len(stuck))
     top = max((i + 1 for i, r in enumerate(planned.replicas[: planned.target]) if r not in stuck), default=0)
     if stuck and size < top:
         # Running workers stand above stuck ones. They go only if the stuck ones then get their room.

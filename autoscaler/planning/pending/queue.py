@@ -2,11 +2,12 @@
 
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.kueue.serving import serve_queued
-from autoscaler.planning.pausing.waiting import StoppedJobs
 from autoscaler.planning.pending.demand import Demand
 from autoscaler.planning.pending.gather import gather
 from autoscaler.planning.pending.optional_workers import reserve_optional_workers, withdraw_unplaceable
 from autoscaler.planning.pending.reservations import Reservations
+from autoscaler.planning.pending.stopped_jobs import StoppedJobs
+from autoscaler.planning.quotas import Request
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.reclaim.team_floors import TeamRule
@@ -83,7 +84,7 @@ class PendingQueue:
             return False
         capacity, constraints = self._state.capacity, self._constraints(demand)
         with capacity.undo.trial() as trial:
-            gave = reclaimer.make_room(demand.least, constraints)
+            gave = reclaimer.make_room(Request(demand.least), constraints)
             if not (demand.whole or capacity.over_quota(demand.pod_sets)):
                 reclaimer.extend_to_identical(gave, demand.pod_sets[0], constraints)
             placed = self._reservations.place(demand) if gave else None
@@ -99,5 +100,5 @@ class PendingQueue:
         if planned.target >= minimum or not planned.may_grow:
             return False
         with self._state.capacity.undo.trial():
-            reclaimer.make_room(planned.step_to(minimum), Constraints.for_minimum(planned), planned.load_to(minimum))
+            reclaimer.make_room(Request.to_grow(planned, minimum), Constraints.for_minimum(planned))
             return not planned.grow(minimum)

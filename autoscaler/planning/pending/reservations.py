@@ -7,9 +7,9 @@ from autoscaler.model.job import JobKey
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.pausing.waiting import waits_on
 from autoscaler.planning.pending.demand import Demand
 from autoscaler.planning.pending.results import PendingResult
+from autoscaler.planning.pending.stopped_jobs import waits_on
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.teams.accounts import Team
 

@@ -18,10 +18,10 @@ from autoscaler.model.quantity import PODS
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_duration
 from autoscaler.planning.capacity import Capacity
-from autoscaler.planning.evidence.head_start import head_start
-from autoscaler.planning.policies.curve import Curve, cautious_curve, expected_speed
 from autoscaler.planning.policies.policy import Policy
 from autoscaler.planning.policies.weights import AGES, by_age, by_work_left
+from autoscaler.speed.curve import Curve, cautious_curve, expected_speed
+from autoscaler.speed.scaling import head_start
 
 _PAYBACKS = (180, 600, 1800, 3600)
 """Seconds in which a resize has to repay its restart: about as long as the job has kept its present size."""

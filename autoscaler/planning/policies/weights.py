@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from autoscaler.model.job import Job
-from autoscaler.planning.policies.curve import expected_speed
+from autoscaler.speed.curve import expected_speed
 
 AGES, _AGEING = (600, 1200, 2400, 4800), 0.8
 """At each of these ages in seconds, a job keeps this much of its weight: one that has run for long is likely to go on

@@ -66,6 +66,7 @@ class Candidates:
             # A node that the job has grown onto since the table was made has no place in it.
             if node in places and (place := next(places[node], None)) is not None:
                 size = job.size_at_most(sure) or 0
+                size = size if size >= donor.floor else 0
                 before = donor.policy.donor_score(donor.target, size)
                 after = donor.policy.score(size) if size else -math.inf
                 restarts = size < job.size <= donor.target
@@ -77,7 +78,7 @@ class Candidates:
         """In order of removal: a node, the sure and the best-case size, and all that is then freed there."""
         freed: dict[int, list[int]] = {}
         takes = self._capacity.node_state.takes
-        nothing, minimum = [0] * len(self._resources), donor.job.minimum
+        nothing, minimum = [0] * len(self._resources), donor.floor
         for start, end in ties(donor.replicas, donor.target):
             if end <= minimum:
                 return

@@ -61,7 +61,7 @@ class Constraints(NamedTuple):
         job = donor.job
         if donor.donor_priority > self.priority or donor is self.receiver:
             return donor.target
-        floor, foreign = job.minimum, False
+        floor, foreign = donor.floor, False
         if self.teams:
             number = self.teams.numbers[donor]
             floor, foreign = max(floor, int(min(self.teams.floor[number], donor.target))), self.teams.foreign[number]

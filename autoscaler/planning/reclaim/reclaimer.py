@@ -2,19 +2,17 @@
 
 import heapq
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import Mask
-from autoscaler.model.quantity import PODS
-from autoscaler.planning.capacity import Capacity, PodSet, uncreated
+from autoscaler.planning.capacity import Capacity, PodSet
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.kueue.growth import may_move_quota, shortfall
+from autoscaler.planning.quotas import QUOTAS, Excess, Request
 from autoscaler.planning.reclaim.candidates import Candidates
 from autoscaler.planning.reclaim.constraints import Constraints, Shrink
 from autoscaler.planning.reclaim.extend import extend_shrink
@@ -41,7 +39,7 @@ class Reclaimer:
     def __init__(self, capacity: Capacity, jobs: Sequence[JobState], effort: int = 0) -> None:
         self._capacity = capacity
         self.effort = effort
-        self._jobs = [donor for donor in jobs if donor.target > donor.job.minimum]
+        self._jobs = [donor for donor in jobs if donor.target > donor.floor]
         self._numbers = {donor.job.key: number for number, donor in enumerate(self._jobs)}
         self._priority = np.array([donor.donor_priority for donor in self._jobs], dtype=np.float64)
         # Of each donor's first step down.
@@ -84,13 +82,12 @@ class Reclaimer:
         constraints = Constraints.for_share(planned, step, restarts=True)
         return self.may_find_donors(constraints) and bool(self._able_donors(constraints).any())
 
-    def make_room(
-        self, pod_sets: Sequence[PodSet], constraints: Constraints, load: Mapping[str, int] = {}
-    ) -> list[JobState]:
-        """Try to make room for all these pods, and for `load` under the ceiling. Returns the jobs that shrank.
+    def make_room(self, request: Request, constraints: Constraints) -> list[JobState]:
+        """Try to make room for all these pods, on the nodes and within each quota. Returns the jobs that shrank.
 
         Call it in a trial, and keep that only if the pods then go in.
         """
+        pod_sets = request.pod_sets
         capacity, constraints = self._capacity, self._with_teams(constraints)
         if not self._able_donors(constraints).any():
             return []
@@ -102,23 +99,11 @@ class Reclaimer:
         for donor, size, order in shrinks:
             donor.resize(size, order)
         gave = [shrink.donor for shrink in shrinks]
-        if capacity.over_quota(pod_sets):
-            new = [pod for pod, _ in uncreated(pod_sets)]
-            capacity.charge(pod_sets)
-            gave += self.reduce_excess(
-                constraints, lambda: capacity.quotas.excess(new), lambda d: d.job.key.namespace == new[0].namespace
-            )
-            capacity.charge(pod_sets, -1)
-        if over := capacity.ceiling.excess(load):
-            gave += self.reduce_excess(
-                constraints, lambda: capacity.ceiling.excess(load), lambda d: bool(over.keys() & d.requests)
-            )
-        if load and (team := constraints.receiver and constraints.receiver.team) and team.excess(load):
-            gave += self.reduce_excess(constraints, lambda: team.excess(load), lambda donor: donor.team is team)
-        if load and constraints.receiver and constraints.receiver.account:
-            if (more := self._free_kueue_quota(constraints, load)) is None:
-                return []
-            gave += more
+        for quota in (kind(capacity, request) for kind in QUOTAS):
+            if excess := quota.excess():
+                gave += self.reduce_excess(constraints, quota.excess, quota.charges)
+                if not quota.passes_on(excess):
+                    return []
         if constraints.team_rule and not constraints.team_rule.kept_by(gave, constraints.priority):
             return []
         return list(dict.fromkeys(gave))
@@ -139,9 +124,8 @@ class Reclaimer:
     def reduce_excess(
         self,
         constraints: Constraints,
-        excess: Callable[[], Mapping[Any, int]],
-        might_help: Callable[[JobState], bool],
-        still_owes: Callable[[JobState], bool] = bool,
+        excess: Callable[[], Excess],
+        charges: Callable[[JobState, Excess], bool],
     ) -> list[JobState]:
         """Shrink jobs, lowest priority and then best off first, while something is in excess and that lessens it."""
 
@@ -152,7 +136,8 @@ class Reclaimer:
 
         constraints = self._with_teams(constraints)
         donors = [self._jobs[number] for number in self._able_donors(constraints).nonzero()[0].tolist()]
-        heap = sorted(entry(donor) for donor in donors if might_help(donor))
+        over = excess()
+        heap = sorted(entry(donor) for donor in donors if charges(donor, over))
         self.effort += 20 * len(donors)
         gave = []
         while heap and (over := excess()):
@@ -163,7 +148,7 @@ class Reclaimer:
             floor = (self._with_teams(constraints) if constraints.team_rule else constraints).floor(donor)
             # A pod on a cordoned or overcommitted node frees no load, but the one beneath it may.
             with self._capacity.undo.trial() as trial:
-                while not trial.kept and still_owes(donor) and (size := donor.size_below(floor)):
+                while not trial.kept and charges(donor, over) and (size := donor.size_below(floor)):
                     self.effort += 200
                     donor.resize(size)
                     if sum(excess().values()) < sum(over.values()):
@@ -171,24 +156,6 @@ class Reclaimer:
                         gave.append(donor)
                         heapq.heappush(heap, entry(donor))
         return list(dict.fromkeys(gave))
-
-    def _free_kueue_quota(self, constraints: Constraints, load: Mapping[str, int]) -> list[JobState] | None:
-        """For the receiver's growth by `load`. None if the quota would not reach it."""
-        accounts, receiver = self._capacity.kueue, constraints.receiver
-        if not (accounts and receiver and (account := receiver.account) and (queue := account.queue)):
-            return []
-        replicas, borrowing = load[PODS] // receiver.requests[PODS], self._capacity.settings.kueue_borrowing
-        lacks = partial(shortfall, accounts, account, replicas, borrowing)
-
-        def gives(donor: JobState) -> bool:
-            return bool(donor.account and donor.account.gives_to(queue, account.priority, lacks()))
-
-        if not (short := lacks()):
-            return []
-        if any(lack > account.cost[key] * replicas for key, lack in short.items()):
-            return None  # Its queue has borrowed more than it may, and the donors would take the difference again.
-        gave = self.reduce_excess(constraints, lacks, gives, gives)
-        return gave if may_move_quota(accounts, queue) else None
 
     def _find_shrinks(self, pod_sets: Sequence[PodSet], constraints: Constraints) -> list[Shrink]:
         if len(pod_sets) == 1 and pod_sets[0].pods == 1:
@@ -230,7 +197,7 @@ class Reclaimer:
         used = {shrink.donor: shrink for shrink in best}
         donors = self._able_donors(constraints) & (self._priority <= max(donor.donor_priority for donor in used))
         others = [self._jobs[number] for number in donors.nonzero()[0].tolist()]
-        others.sort(key=lambda donor: (donor not in used, donor.job.minimum - donor.target))
+        others.sort(key=lambda donor: (donor not in used, donor.floor - donor.target))
         pool = [used.get(donor) or Shrink(donor, donor.target) for donor in others[:_GANG_DONORS]]
         groups = [group for n in range(1, min(len(best), 3) + 1) for group in combinations(pool, n)]
         for group in [best, *groups] if len(best) > 3 else groups:
@@ -246,7 +213,6 @@ class Reclaimer:
         self.effort += _SEARCH_EFFORT + len(rows)
         if not len(rows) and not fit.rules:
             return None
-        self._capacity.searches += 1
         search = Search(self._capacity, candidates, fit, constraints)
         for level in np.unique(self._priority[donors]).tolist():
             search.among(donors & (self._priority <= level), rows[candidates.priority[rows] <= level])

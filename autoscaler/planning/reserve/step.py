@@ -13,6 +13,7 @@ from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_time
 from autoscaler.planning.capacity import PodSet
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.quotas import Request
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.reserve.room import ReservedRoom
@@ -133,7 +134,7 @@ def _restore(state: PlanState, room: ReservedRoom, reclaimer: Reclaimer, wanted:
     shrunk = {planned for planned in state.jobs if planned.shrunk}
     while room.lacking and not reclaimer.budget_spent:
         with capacity.undo.trial() as trial:
-            gave = reclaimer.make_room([PodSet(fit, 1)], constraints, fit.pod.requests)
+            gave = reclaimer.make_room(Request([PodSet(fit, 1)], fit.pod.requests), constraints)
             if not gave or not len(fit.feasible()) or capacity.ceiling.excess(fit.pod.requests):
                 return
             reclaimer.extend_to_identical(gave, PodSet(fit, room.lacking), constraints)

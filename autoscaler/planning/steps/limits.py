@@ -8,25 +8,36 @@ from operator import itemgetter
 from msgspec.structs import replace
 
 from autoscaler.fit.node_state import NodeState
+from autoscaler.model.job import Job
 from autoscaler.model.reasons import Reason
-from autoscaler.planning.evidence.verdicts import past_peak
 from autoscaler.planning.pending.queue import PendingQueue
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.state import PlanState
+from autoscaler.speed.curve import expected_speed
+from autoscaler.speed.scaling import peak
 
 
 def come_down_to_maximum(state: PlanState) -> None:
-    """Or to less, where a growth is undone or a smaller size is faster."""
+    """Or to less, where its size is refused or a smaller one is faster."""
     for planned in state.jobs:
-        job, rollback = planned.job, planned.verdicts.rollback
-        caps = [planned.limits.max_size, (rollback.size, rollback.reason) if rollback else None]
-        if not (rollback or planned.cooling or planned.has_pending):
-            caps.append(past_peak(job))
-        most, cause = min([*filter(None, caps), (job.maximum, None)], key=itemgetter(0))
-        if planned.target > (most := job.size_at_most(most) or job.minimum):
+        job = planned.job
+        caps = [(r.sizes.start - 1, r.reason) for r in planned.refusals if r.sizes.start and job.size in r.sizes]
+        if not (caps or planned.cooling or planned.has_pending):
+            caps += _past_peak(job)
+        most, cause = min([*caps, (job.maximum, None)], key=itemgetter(0))
+        if planned.target > (most := planned.at_most(most)):
             planned.resize(most)
-            planned.reasons.shrink(cause or Reason("above-max", f"it is above its maximum of {most}"))
+            planned.reasons.shrink(cause or Reason("above-max", f"it is above its maximum of {job.maximum}"))
+
+
+def _past_peak(job: Job) -> Iterator[tuple[int, Reason]]:
+    """A smaller size, if it was measured to be slower at its present one than it is expected to be there."""
+    if job.observed_throughput and job.size > job.minimum:
+        best = peak(job.throughput, job.sizes)
+        if best < job.size and expected_speed(job.throughput, best) > expected_speed(job.throughput, job.size):
+            verb = "was measured to be" if best in dict(job.observed_throughput) else "may be"
+            yield best, Reason("peak", f"it {verb} faster with {best} than with {job.size}")
 
 
 def come_down_to_ceiling(state: PlanState, pending: PendingQueue) -> None:
@@ -42,7 +53,9 @@ def _lower_load(state: PlanState) -> bool:
     with state.after_terminations(), _after_resizes(state.capacity.node_state):
         over = {name: ceiling.describe(name) for name in ceiling.excess()}
         reclaimer = Reclaimer(state.capacity, state.jobs)
-        gave = reclaimer.reduce_excess(Constraints(math.inf), ceiling.excess, lambda j: bool(over.keys() & j.requests))
+        gave = reclaimer.reduce_excess(
+            Constraints(math.inf), ceiling.excess, lambda j, _: bool(over.keys() & j.requests)
+        )
         for planned in gave:
             name = next(name for name in over if name in planned.requests)
             planned.reasons.shrink(Reason("max-load", f"{name} is at {over[name]}"))

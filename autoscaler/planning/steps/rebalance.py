@@ -21,11 +21,8 @@ def rebalance(state: PlanState) -> None:
         fill_free_room(state)
     effort = 0
     for _ in range(_ROUNDS):
-        # Those that had their turn may still give up what this plan adds to them.
-        spared = {p for p in state.jobs if p.job.key in state.limits.had_turn and not p.shrunk}
-        donors = [p for p in state.jobs if not p.cooling and (p not in spared or p.target > p.job.size)]
-        reclaimer = Reclaimer(state.capacity, donors, effort)
-        if not _move_workers(state, reclaimer, spared):
+        reclaimer = Reclaimer(state.capacity, [planned for planned in state.jobs if not planned.cooling], effort)
+        if not _move_workers(state, reclaimer):
             return
         effort = reclaimer.effort
         _drop_useless_workers(state)
@@ -39,7 +36,7 @@ def _drop_useless_workers(state: PlanState) -> bool:
     for planned in state.jobs:
         if planned.has_pending or (planned.cooling and not planned.shrunk):
             continue
-        if (size := planned.policy.best_up_to(planned.target)) < planned.target:
+        if planned.floor <= (size := planned.policy.best_up_to(planned.target)) < planned.target:
             cause = Reason("peak", f"it is faster with {size} than with {planned.job.size}")
             if planned.shrunk and (earlier := planned.reasons.cause):
                 message = f"{earlier.message}, and is no faster with {planned.target} than with {size}"
@@ -86,30 +83,28 @@ def _keep_room_together(state: PlanState) -> None:
                 state.await_room(planned.postpone(before))
 
 
-def _move_workers(state: PlanState, reclaimer: Reclaimer, spared: set[JobState]) -> bool:
+def _move_workers(state: PlanState, reclaimer: Reclaimer) -> bool:
     targets, moved = {planned: planned.target for planned in state.jobs}, False
     below = (p for p in state.jobs if not p.cooling and p.job.minimum <= p.target < p.job.maximum)
     for planned in (queue := GrowthQueue(below)):
         if reclaimer.budget_spent:
             break
-        # Its obstacles cost most to find, and set timers, so they are looked at only if it could get room.
+        # Its refusals cost most to find, so they are looked at only if it could get room.
         may_get = (moved or reclaimer.may_give_to(planned)) and planned.may_grow
-        if may_get and _receive(reclaimer, planned, targets, spared):
+        if may_get and _receive(reclaimer, planned, targets):
             targets[planned], moved = planned.target, True
             queue.again()
     return moved
 
 
-def _receive(reclaimer: Reclaimer, planned: JobState, targets: dict[JobState, int], spared: set[JobState]) -> bool:
+def _receive(reclaimer: Reclaimer, planned: JobState, targets: dict[JobState, int]) -> bool:
     """A gain that is worth restarting jobs for; failing that, any gain that restarts no more of them.
 
     A team's share is owed to it, however little one job gains by it. `targets` are as they were before this move.
     """
 
     def accept(gave: list[JobState]) -> bool:
-        if any(donor.shrunk and donor in spared for donor in gave):
-            return False
-        working = [donor for donor in gave if not donor.verdicts.unhealthy]  # The others lose nothing.
+        working = [donor for donor in gave if not donor.unhealthy]  # The others lose nothing.
         gain = sum(moved.policy.gain(targets[moved], moved.target) for moved in (planned, *working))
         owed = any(donor.team is not planned.team and donor.priority == planned.priority for donor in working)
         if not owed and (gain <= _ROUNDING or (gave == working and move_strands(planned, gave, targets))):

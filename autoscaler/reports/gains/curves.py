@@ -1,10 +1,10 @@
 """What a simulation of a recording assumed, in words and figures. A trace assumes nothing, and gets none."""
 
 from autoscaler.model.reasons import listed
-from autoscaler.planning.policies.curve import DEFAULT_EXPONENT
 from autoscaler.reports.text import percent
 from autoscaler.simulation.recorded.comparison import RecordedSimulation
 from autoscaler.simulation.results import Simulation
+from autoscaler.speed.curve import DEFAULT_EXPONENT
 
 HEADING = "If twice the workers are"
 

@@ -8,7 +8,6 @@ import msgspec
 from autoscaler.model.errors import InputError
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration
-from autoscaler.planning.policies.curve import DEFAULT_EXPONENT
 from autoscaler.recording.file import reading_recording
 from autoscaler.recording.report import period_of
 from autoscaler.recording.samples import NodeGroupSample
@@ -16,6 +15,7 @@ from autoscaler.simulation.recorded.jobs import CurveSource, RecordedJob, record
 from autoscaler.simulation.recorded.nodes import recorded_nodes
 from autoscaler.simulation.results import Simulation
 from autoscaler.simulation.trace import TraceJob
+from autoscaler.speed.curve import DEFAULT_EXPONENT
 
 _EXPONENTS = (0.5, DEFAULT_EXPONENT, 1.0)
 

@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from autoscaler.model.observed.record import Curve
-from autoscaler.planning.evidence.scaling import estimate
-from autoscaler.planning.policies.curve import expected_speed
 from autoscaler.recording.report import WITHIN, Period, read_jobs
 from autoscaler.recording.samples import JobFacts, parse_curve
 from autoscaler.simulation.trace import TraceJob
+from autoscaler.speed.curve import expected_speed
+from autoscaler.speed.scaling import estimate
 
 CurveSource = Literal["measured", "declared", "assumed", "fixed"]
 _POINTS = 32

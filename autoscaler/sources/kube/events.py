@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from autoscaler.model.job import JobKey
 from autoscaler.model.kube.meta import ApiResource, Fields
+from autoscaler.model.kube.pods.pod import PodKey
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.sources.kube.client import Api, describe
@@ -15,9 +15,9 @@ EVENTS = ApiResource("v1", "Event", "events")
 
 
 class PastWarning(NamedTuple):
-    """A warning Event that an earlier process left on a job or a pod."""
+    """A warning Event that an earlier process left on a pod."""
 
-    key: JobKey
+    key: PodKey
     uid: str
     reason: str
     message: str
@@ -80,11 +80,11 @@ def post_event(api: Api, about: ObjectReference, reason: str, message: str, at: 
 
 
 def past_warnings(api: Api, namespaces: tuple[str, ...]) -> Iterator[PastWarning]:
-    """Our Warning Events that the server still has, which by default is those of the last hour."""
-    query = {"fieldSelector": f"source={FIELD_MANAGER},type=Warning"}
+    """Our Warning Events on pods that the server still has, which by default is those of the last hour."""
+    query = {"fieldSelector": f"source={FIELD_MANAGER},type=Warning,involvedObject.kind=Pod"}
     for namespace in namespaces or ("",):
         for event in api.get(describe("list", EVENTS), EVENTS.path(namespace), _Events, query).items or ():
-            job = event.involved_object
-            key = JobKey(job.namespace, job.name, job.kind, job.api_version.rpartition("/")[0], job.field_path)
+            pod = event.involved_object
+            key = PodKey(pod.namespace, pod.name)
             if event.last_timestamp:
-                yield PastWarning(key, job.uid, event.reason, event.message, parse_time(event.last_timestamp))
+                yield PastWarning(key, pod.uid, event.reason, event.message, parse_time(event.last_timestamp))

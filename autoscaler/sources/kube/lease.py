@@ -1,6 +1,5 @@
 """Leader election on a Lease, by client-go's rules, so that no two clocks are ever compared."""
 
-import json
 import logging
 import math
 import random
@@ -8,7 +7,7 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -20,8 +19,6 @@ log = logging.getLogger(__name__)
 
 LEASES = ApiResource("coordination.k8s.io/v1", "Lease", "leases")
 APP_LABEL = {"app.kubernetes.io/name": "autoscale"}
-SETTINGS = "autoscale/settings"
-"""By the holder's identity, a summary of its settings, with which a local plan compares its own."""
 
 
 class Lease:
@@ -34,10 +31,8 @@ class Lease:
         name: str,
         duration: float,
         on_change: Callable[[], None],
-        settings: Mapping[str, str] | None = None,
     ) -> None:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-        self._annotations = {SETTINGS: json.dumps({self.identity: settings or {}})}
         self.holder = ""
         self.failure: ApiError | None = None
         """Set when the Lease could never be used, as for lack of permission. Nothing more is tried."""
@@ -123,8 +118,7 @@ class Lease:
         self.holder, self._held_until = self.identity, started + self._deadline
 
     def _marked(self, meta: dict[str, Any]) -> dict[str, Any]:
-        labels, annotations = meta.get("labels", {}) | APP_LABEL, meta.get("annotations", {}) | self._annotations
-        return meta | {"labels": labels, "annotations": annotations}
+        return meta | {"labels": meta.get("labels", {}) | APP_LABEL}
 
     def _call(self, verb: str, method: str, body: dict[str, Any] | None = None) -> dict[str, Any]:
         what = f"{describe(verb, LEASES)} in namespace {self._namespace}"

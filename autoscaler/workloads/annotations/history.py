@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -10,13 +11,23 @@ from autoscaler.model.kube.workload import Workload
 from autoscaler.model.observed.history import History, Resize
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.times import format_time
-from autoscaler.workloads.annotations.json_values import decode_json
 from autoscaler.workloads.annotations.options import HISTORY, LARGEST, SUBMITTED_REPLICAS, complaint
 from autoscaler.workloads.kind import MOST_PARTS
 
 MOST_RESIZES, MOST_BYTES = 10, 4096
 _LONGEST_MESSAGE = 200
 _LONGEST_READ = 65536
+T = TypeVar("T")
+
+
+def decode_json(text: str, into: type[T]) -> T:
+    """An annotation, in which whoever can edit a job can put anything. Raises ValueError, whatever is wrong with it."""
+    if len(text) > _LONGEST_READ:
+        raise ValueError(f"it is longer than {_LONGEST_READ} characters")
+    try:
+        return msgspec.json.decode(text, type=into)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def history_annotations(present: Mapping[str, str], resizes: Sequence[JobPlan], now: float) -> dict[str, str]:
@@ -50,6 +61,14 @@ def submitted_replicas(annotations: Mapping[str, str]) -> dict[str, int]:
         return {}
 
 
+def past_resizes(annotations: Mapping[str, str], part: str) -> list[Resize]:
+    """Oldest first. Empty if the annotation is damaged."""
+    try:
+        return [entry for entry in _resizes(annotations.get(HISTORY, "[]")) if entry.part == part]
+    except ValueError:
+        return []
+
+
 def read_history(workload: Workload, annotations: Mapping[str, str], part: str = "") -> History:
     """Of every part, unless one is named."""
     resizes: list[Resize] = []
@@ -74,7 +93,7 @@ def read_history(workload: Workload, annotations: Mapping[str, str], part: str =
 
 
 def _resizes(text: str) -> list[Resize]:
-    return decode_json(text, list[Resize], _LONGEST_READ)
+    return decode_json(text, list[Resize])
 
 
 def _sizes(text: str) -> dict[str, int]:

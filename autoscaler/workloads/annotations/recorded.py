@@ -1,17 +1,19 @@
-"""Reads and writes the annotations in which `watch` keeps what it has learnt of a job."""
+"""Reads and writes the annotations that hold a job's status, its measured speeds and its finish time."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
-from autoscaler.model.observed.record import NO_RECORD, Curve, Record
-from autoscaler.workloads.annotations.json_values import decode_json
+from autoscaler.model.observed.record import NO_RECORD, BackOff, Curve, Record, Size, Stored, Time, Times
+from autoscaler.model.reasons import NO_LIMIT
+from autoscaler.model.times import format_time, parse_time
+from autoscaler.workloads.annotations.history import decode_json, past_resizes
 from autoscaler.workloads.annotations.options import ANNOTATIONS, FINISHES_AT, OBSERVED_THROUGHPUT, RECORD, complaint
 
 T = TypeVar("T")
-_LONGEST = 65536
 _MOST_SIZES = 64
 
 
@@ -24,6 +26,24 @@ class Recorded(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
+class _OldGrowth(msgspec.Struct):
+    """A growth that was on probation, or had been rolled back, as release 0.1 stored it."""
+
+    before: Size = msgspec.field(name="from")
+    after: Size = msgspec.field(name="to")
+    at: Time = 0
+    until: Time = 0
+    times: Times = 1
+    slower: bool = False
+
+
+class _OldRecord(msgspec.Struct):
+    """The fields of release 0.1 that the phase and the back-offs have replaced."""
+
+    growth: _OldGrowth | None = None
+    regressed: _OldGrowth | None = None
+
+
 def read_recorded(annotations: Mapping[str, str], part: str) -> Recorded:
     warnings: list[str] = []
 
@@ -34,20 +54,27 @@ def read_recorded(annotations: Mapping[str, str], part: str) -> Recorded:
             warnings.append(complaint(f"{name} is ignored", error))
             return None
 
-    return Recorded(
-        next((record for record in read(RECORD, _records) or () if record.part == part), Record(part)),
-        read(OBSERVED_THROUGHPUT, _curve) or (),
-        read(FINISHES_AT, ANNOTATIONS["last-resize"]),
-        tuple(warnings),
-    )
+    record = next((record for record in read(RECORD, _records) or () if record.part == part), Record(part))
+    if record.after is None and (resizes := past_resizes(annotations, part)):
+        with suppress(ValueError):
+            record = replace(record, before=resizes[-1].after, after=resizes[-1].after)
+            record = replace(record, since=min(max(parse_time(resizes[-1].time), 0), 2**32))
+    speeds, finishes_at = read(OBSERVED_THROUGHPUT, _curve), read(FINISHES_AT, ANNOTATIONS["last-resize"])
+    return Recorded(record, speeds or (), finishes_at, tuple(warnings))
 
 
-def record_text(annotations: Mapping[str, str], record: Record) -> str | None:
-    """The annotation with this record in it, beside those of the object's other parts. None if nothing is left."""
+def stored_as(present: Mapping[str, str], stored: Stored) -> dict[str, str | None]:
+    """The annotations to set, beside those that are `present`. None removes one. A damaged record is begun again."""
+    record, old = stored.record, read_recorded(present, stored.record.part)
     records = [] if record == Record(record.part) else [record]
     with suppress(KeyError, ValueError):
-        records += (other for other in _records(annotations[RECORD]) if other.part != record.part)
-    return msgspec.json.encode(sorted(records, key=lambda kept: kept.part)).decode() if records else None
+        records += (other for other in _records(present[RECORD]) if other.part != record.part)
+    changes = {RECORD: msgspec.json.encode(sorted(records, key=lambda kept: kept.part)).decode() if records else None}
+    if stored.observed_throughput != old.observed_throughput:
+        changes[OBSERVED_THROUGHPUT] = curve_text(stored.observed_throughput) or None
+    if stored.finishes_at not in (None, old.finishes_at):
+        changes[FINISHES_AT] = format_time(stored.finishes_at or 0)
+    return changes
 
 
 def curve_text(curve: Curve) -> str:
@@ -55,7 +82,22 @@ def curve_text(curve: Curve) -> str:
 
 
 def _records(text: str) -> list[Record]:
-    return decode_json(text, list[Record], _LONGEST)
+    return list(map(_upgraded, decode_json(text, list[Record]), decode_json(text, list[_OldRecord])))
+
+
+def _upgraded(record: Record, old: _OldRecord) -> Record:
+    if growth := old.growth:
+        added = max(growth.after - growth.before, 0)
+        record = replace(record, before=growth.before, after=growth.after, since=growth.at)
+        record = replace(record, phase="Binding", unbound=added)
+    if undone := old.regressed:
+        message = (
+            f"it was {'slower' if undone.slower else 'unhealthy'} after growing from {undone.before} to {undone.after}"
+        )
+        refuses = undone.after if undone.slower else min(undone.before + 1, NO_LIMIT), NO_LIMIT
+        back_off = BackOff("regressed", message, undone.before, undone.after, refuses, undone.until, undone.times)
+        record = replace(record, back_offs=(back_off,))
+    return record
 
 
 def _curve(text: str) -> Curve:

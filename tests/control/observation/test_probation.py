@@ -35,7 +35,7 @@ def test_a_growth_that_crashes_is_rolled_back_once_across_kills(live, spawn):
     live.wait_until(lambda: size(live, "bert") == 4, "the growth")
     killed(watch)
     live.settle()
-    set_status(live, crash_loop(record(live)["growth"]["at"] + 1))
+    set_status(live, crash_loop(record(live)["since"] + 1))
 
     watch = spawn(live.kubeconfig, *flags)
     live.wait_until(lambda: "GrowthRolledBack" in [reason for _, reason, _ in events(live)], "the rollback")
@@ -62,5 +62,5 @@ def test_the_back_off_ends_by_itself_and_doubles(live, step, clock):
         set_status(live, status(clock.now, ready=True))
         loop.until_reason("bert", "regressed")
         resized = parse_time(live.get("Job", "bert")["metadata"]["annotations"]["autoscale/last-resize"])
-        assert record(live)["regressed"]["until"] - resized == back_off
+        assert record(live)["backOffs"][0]["until"] - resized == back_off
         clock.advance(back_off)

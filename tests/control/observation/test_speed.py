@@ -33,7 +33,7 @@ def test_steps_a_second_that_fall_while_samples_rise_are_no_regression(live, run
                 break
         sample(running, clock, 600)
     found = annotations(live, "bert")
-    assert found["autoscale/observed-throughput"] == "2=4 4=6.4"
+    assert found["autoscale/observed-throughput"] == "2=36 4=57.6"
     assert parse_time(found["autoscale/finishes-at"]) == pytest.approx(started + 20000, abs=4000)
     assert resizes(live) == [("bert", 4)]
     assert "secret" not in str([found, events(live)])

@@ -61,9 +61,9 @@ def test_a_trial_takes_its_charges_back():
 def test_excess_names_only_the_exceeded_keys_that_the_pods_use():
     hard = {"cpu": 1, "pods": 9, f"requests.{GPU}": 0}
     quotas, worker, node_state = ledger(quota("q", hard), pod("a", "n", cpu=2, gpu=1))
-    assert list(quotas.excess([worker]).values()) == [1000]
+    assert list(quotas.excess([(worker, 0)]).values()) == [1000]
     quotas.charge(node_state.cluster.pod("default", "a"), -1)
-    assert quotas.excess([worker]) == {}
+    assert quotas.excess([(worker, 0)]) == {}
 
 
 def test_jobs_share_a_quota_and_stop_at_it():

@@ -42,11 +42,10 @@ def test_it_still_gets_its_minimum(by):
     assert targets(plan_of(cluster(4), ending(60, by, low=4))) == {"ending": 4}
 
 
-def test_a_resize_by_hand_shows_in_the_managed_fields():
-    def plan(manager):
-        workload = job("train", 2, 1, 8, gpu=1, annotations={"autoscale/last-resize": format_time(NOW - 3600)})
-        owned = {"f:spec": {"f:parallelism": {}}}
-        workload["metadata"]["managedFields"] = [{"manager": manager, "time": format_time(NOW - 9), "fieldsV1": owned}]
-        return entry(plan_of(cluster(8), running(workload, "aa")), "train")
-
-    assert (plan("kubectl-patch").reason, plan("autoscale").target) == ("cooldown", 8)
+def test_a_resize_by_hand_is_put_down_to_the_manager_of_the_size():
+    workload = job("train", 2, 1, 8, gpu=1, annotations={"autoscale/record": '[{"from": 2, "to": 4}]'})
+    workload["metadata"]["managedFields"] = [
+        {"manager": "kubectl-patch", "fieldsV1": {"f:spec": {"f:parallelism": {}}}}
+    ]
+    train = entry(plan_of(cluster(8), running(workload, "aa")), "train")
+    assert (train.target, train.reason, train.message.split()[0]) == (2, "set-by-hand", "kubectl-patch")

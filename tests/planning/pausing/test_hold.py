@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
+from autoscaler.lifecycle.hold import granted
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.observed.record import Record
 from autoscaler.model.times import format_time
-from autoscaler.planning.pausing.hold import granted
 from tests.planning.world import NOW, entry, plan_of, running
 from tests.support.builders import job, node, pod
 

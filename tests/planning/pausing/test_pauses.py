@@ -1,5 +1,6 @@
 import pytest
 
+from autoscaler.dryrun import next_change
 from autoscaler.model.settings import JobRule
 from autoscaler.model.times import format_time
 from tests.planning.world import NOW, entry, plan_of, result_of, running, targets
@@ -20,7 +21,7 @@ def test_no_annotation_of_a_job_overrides_the_clusters_pause_and_it_ends_by_itse
     held = entry(result.plan, "train")
     assert (held.target, held.reason) == (2, "paused")
     assert held.message == f"the cluster is paused until {format_time(NOW + 60)}: INC-412"
-    assert NOW + 60 in result.state.capacity.replan_times
+    assert next_change(result.state) == NOW + 60
     later = plan_of(cluster, now=NOW + 60)
     assert (targets(later), later.pauses) == ({"train": 8}, [])
 
@@ -76,11 +77,10 @@ def test_what_a_shrink_bypasses_is_a_warning():
     ]
 
 
-def test_an_annotation_that_overrides_a_rules_pause_is_warned_of():
+def test_no_annotation_overrides_a_rules_pause():
     rule = JobRule(annotations={"paused": "true"})
-    grown = entry(plan_of(NODE, train(2, annotations={"autoscale/paused": "false"}), jobs=(rule,)), "train")
-    assert grown.target == 8
-    assert "`enforce: true`" in grown.warnings[0]
+    paused = entry(plan_of(NODE, train(2, annotations={"autoscale/paused": "false"}), jobs=(rule,)), "train")
+    assert (paused.target, paused.reason) == (2, "paused")
 
 
 def test_a_pod_is_told_of_the_unsafe_job_that_could_have_helped_it():

@@ -1,12 +1,15 @@
 """Room for waiting pods, and who gives way."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from autoscaler import dryrun
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
+from autoscaler.planning.reclaim import reclaimer
 from autoscaler.sources.decode import collect
-from tests.planning.world import NOW, entry, plan_of, result_of, running, targets
+from tests.planning.world import NOW, entry, plan_of, running, targets
 from tests.support.builders import GPU, deployment, job, node, pod, priority_class, quota, workers
 
 HIGH = {"priorityClassName": "high", "priority": 10}
@@ -230,15 +233,17 @@ class TestAJobsOwnWorkers:
 
 @pytest.mark.parametrize(("indexed", "left"), [(True, 120), (False, 81)])
 @pytest.mark.parametrize("gang", [False, True])
-def test_many_like_pods_are_helped_without_a_search_for_each(indexed, left, gang):
+def test_many_like_pods_are_helped_without_a_search_for_each(indexed, left, gang, monkeypatch):
+    searches = Mock(wraps=reclaimer.Search)
+    monkeypatch.setattr(reclaimer, "Search", searches)
     names = [f"n{i}" for i in range(40)]
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web"}
     waiting = job("web", 100, 100, 100, gpu=2) if gang else [pod(f"web-{i}", gpu=2, owner=owner) for i in range(100)]
-    plan, _, state = result_of(gpu_nodes(names, gpu=8), full("bert", sorted(names * 8), indexed=indexed), waiting)
+    plan = plan_of(gpu_nodes(names, gpu=8), full("bert", sorted(names * 8), indexed=indexed), waiting)
     # In an unknown order, every node but one may be left with a GPU that is no use.
     assert entry(plan, "bert").target == left
     assert [(line.count, line.status) for line in plan.waiting] == [(100, "helped")]
-    assert state.capacity.searches < 5
+    assert 0 < searches.call_count < 5
 
 
 def test_many_like_pods_take_from_a_second_job_only_what_the_first_cannot_give():

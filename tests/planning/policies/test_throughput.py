@@ -3,7 +3,7 @@
 import pytest
 
 from autoscaler.model.times import format_time
-from autoscaler.planning.policies.curve import expected_speed
+from autoscaler.speed.curve import expected_speed
 from tests.planning.world import NOW, entry, plan_of, running, targets
 from tests.support.builders import GPU, job, node, pod, priority_class
 

@@ -6,12 +6,14 @@ from itertools import pairwise
 import pytest
 
 from autoscaler.cluster import Cluster
+from autoscaler.lifecycle.phases import Moment
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
+from autoscaler.model.timing import Timing
 from autoscaler.planning.capacity import Capacity
-from autoscaler.planning.policies.curve import expected_speed
 from autoscaler.planning.policies.throughput import Throughput
+from autoscaler.speed.curve import expected_speed
 from tests.planning.world import NOW, plan_of, random_world, targets
 
 SEEDS = range(150)
@@ -54,7 +56,7 @@ def test_score_never_falls_as_size_rises():
         job = Job(
             JobKey("ns", "x", "Job"), seed % 35, sizes, throughput=curve_of(seed, "x"), restart_cost=seed % 4 * 99
         )
-        policy = Throughput(job, [], Capacity(Cluster(), Settings(), NOW))
+        policy = Throughput(job, [], Capacity(Cluster(), Moment(NOW, Settings(), Timing())))
         scores = [policy.score(size) for size in range(sizes[-1] + 5)]
         assert all(low <= high for low, high in pairwise(scores)), seed
 

@@ -2,9 +2,9 @@
 
 import json
 
+from autoscaler.lifecycle.finish_time import latest_finish
 from autoscaler.model.times import format_time
-from autoscaler.planning.evidence.records import after_resize, due
-from tests.planning.world import NOW, plan_of, result_of, running, targets
+from tests.planning.world import NOW, plan_of, result_of, running, stored_after, targets
 from tests.support.builders import job, node, priority_class
 
 HOUR = 3600
@@ -56,8 +56,8 @@ def test_a_later_claim_does_not_put_off_the_first_and_a_resize_rescales_it():
     def state(left, **record):
         return result_of(node("a", gpu=2), trainer("x", left, record=record), policy="throughput").state.jobs[0]
 
-    assert due(state(HOUR).job, NOW) == NOW + 2 * HOUR + 900
-    assert due(state(HOUR, due=NOW + 60).job, NOW) == NOW + 60
-    assert due(state(HOUR, due=NOW + 99 * HOUR).job, NOW) == NOW + 2 * HOUR + 900
-    assert after_resize(state(HOUR, due=NOW + 2 * HOUR), 2, 0)[0].due == NOW + HOUR + 30
-    assert after_resize(state(HOUR, due=NOW - 5), 2, 0)[0].due == NOW - 5
+    assert latest_finish(state(HOUR).job, NOW) == NOW + 2 * HOUR + 900
+    assert latest_finish(state(HOUR, due=NOW + 60).job, NOW) == NOW + 60
+    assert latest_finish(state(HOUR, due=NOW + 99 * HOUR).job, NOW) == NOW + 2 * HOUR + 900
+    assert stored_after(state(HOUR, due=NOW + 2 * HOUR), 2).record.due == NOW + HOUR + 30
+    assert stored_after(state(HOUR, due=NOW - 5), 2).record.due == NOW - 5

@@ -4,12 +4,10 @@ import random
 
 import numpy as np
 
-from autoscaler.model.limits import NO_LIMITS
+from autoscaler.dryrun import initial_state
 from autoscaler.model.settings import Settings
-from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.reclaim.candidates import Candidates
 from autoscaler.planning.reclaim.constraints import Constraints, Shrink
-from autoscaler.planning.state import PlanState
 from autoscaler.sources.decode import collect
 from autoscaler.workloads import find_jobs
 from tests.planning.world import NOW, PRIORITIES, random_world
@@ -20,7 +18,7 @@ def test_the_table_allows_and_ranks_shrinks_as_the_scalar_forms_do():
     for seed in range(100):
         rng, settings = random.Random(seed), Settings(policy=("fair", "throughput")[seed % 2])
         cluster = collect(random_world(seed, full=True, tidy=True).manifests(), settings)
-        state = PlanState(Capacity(cluster, settings, NOW), find_jobs(cluster, settings)[0], NO_LIMITS)
+        state = initial_state(cluster, find_jobs(cluster, settings)[0], settings, NOW)
         donors = [planned for planned in state.jobs if planned.size_below(0)]
         for donor in donors[::2]:
             donor.resize(donor.size_below(0))

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from autoscaler.control.waves.gpu_order import GpuOrder
-from autoscaler.control.waves.selection import next_wave
+from autoscaler.control.waves import next_wave
 from autoscaler.model.kube.pods.spec import Toleration
 from autoscaler.model.settings import Reserve
 from autoscaler.model.times import format_time, parse_time
@@ -123,7 +122,7 @@ def test_two_growths_that_could_take_it_together_are_made_in_turn():
     jobs = [running(job(name, 1, 1, 2, gpu=8), [f"a10-{i}"]) for i, name in enumerate("ab")]
     for reserve, wave in (((), 2), ((gpus(4, nodes=H100),), 1)):
         result = result_of(nodes(2), nodes(4, "a10"), *jobs, reserve=reserve)
-        chosen = next_wave(result, [], [], {}, GpuOrder(), replan=None)
+        chosen = next_wave(result, [], [])
         assert (targets(result.plan), len(chosen)) == ({"a": 2, "b": 2}, wave)
 
 

@@ -2,9 +2,7 @@
 
 import pytest
 
-from autoscaler.model.job import JobKey
-from autoscaler.model.limits import JobLimits
-from autoscaler.model.reasons import Reason
+from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.times import format_time
 from tests.planning.world import NOW, entry, plan_of, running, targets
 from tests.support.builders import GPU, job, node, pod, priority_class, quota
@@ -171,9 +169,9 @@ def test_a_cooldown_holds_growth_back(ago, target, reason):
 
 
 def test_a_job_that_is_held_leaves_the_room_to_others():
-    limits = {JobKey("default", "x", "Job", "batch"): JobLimits(Reason("back-off", "its last growth never bound"))}
+    held = Refusal.above(1, Reason("back-off", "its last growth never bound"))
     jobs = [manifest for name in "xy" for manifest in running(job(name, 1, max=8, gpu=1), ["a"])]
-    plan = plan_of(node("a", gpu=4), jobs, limits=limits)
+    plan = plan_of(node("a", gpu=4), jobs, refusals=lambda job: [held] * (job.key.name == "x"))
     assert [(j.target, j.reason) for j in plan.jobs] == [(1, "back-off"), (3, "no-node-fits")]
 
 

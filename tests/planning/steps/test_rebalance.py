@@ -46,24 +46,6 @@ def test_a_small_gain_is_left_alone(min_gain, poor):
     assert targets(plan) == {"rich": 24 - poor, "poor": poor}
 
 
-@pytest.mark.parametrize("free", [0, 1])
-def test_a_job_that_had_its_turn_keeps_its_workers_while_the_waves_last(free):
-    cluster = big_node(24 + free), sized("x", 12), sized("y", 11), sized("new", 1)
-    assert targets(plan_of(*cluster, had_turn=["x"])) == {"x": 12, "y": 6 + free, "new": 6}
-
-
-def test_a_job_that_had_its_turn_keeps_its_workers_even_if_it_was_planned_to_grow():
-    def plan(**options):
-        return targets(plan_of(big_node(24), sized("small", 14), sized("large", 2, max=6, gpu=4), **options))
-
-    assert plan() == {"small": 12, "large": 3}
-    assert plan(had_turn=["small"]) == {"small": 16, "large": 2}
-
-
-def test_a_job_that_had_its_turn_still_gives_way_to_a_pending_pod():
-    assert targets(plan_of(big_node(8), sized("x", 8), pod("urgent", gpu=2), had_turn=["x"])) == {"x": 6}
-
-
 @pytest.mark.parametrize(("rich", "poor"), [(COOLING, {}), ({}, COOLING)], ids=["donor", "receiver"])
 def test_a_cooldown_holds_rebalancing_back(rich, poor):
     assert targets(plan_of(big_node(8), sized("rich", 7, **rich), sized("poor", 1, **poor))) == {"rich": 7, "poor": 1}

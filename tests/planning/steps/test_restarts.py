@@ -1,14 +1,14 @@
 """A growth repays its restart, and takes no room that it is about to give up."""
 
 import json
+import math
 import random
 
 import pytest
 
-from autoscaler.dryrun import replan_times
+from autoscaler.dryrun import next_change
 from autoscaler.model.times import format_time
-from autoscaler.planning.evidence.records import after_resize
-from tests.planning.world import NOW, entry, plan_of, result_of, running, targets
+from tests.planning.world import NOW, entry, plan_of, result_of, running, stored_after, targets
 from tests.support.builders import job, node, pod
 
 POLICIES = pytest.mark.parametrize("policy", ["fair", "throughput"])
@@ -62,9 +62,7 @@ def test_a_job_whose_growths_were_taken_back_waits_longer_to_grow_again(policy, 
 
 def next_plan_in(*manifests, **settings):
     state = result_of(*manifests, **settings).state
-    jobs, capacity = [planned.job for planned in state.all_jobs], state.capacity
-    times = *capacity.replan_times, *replan_times(jobs, capacity.settings)
-    return min((at - capacity.now for at in times if at > capacity.now), default=None)
+    return next_change(state) - state.capacity.now if next_change(state) < math.inf else None
 
 
 @pytest.mark.parametrize(("size", "taken_back", "wait"), [(1, 0, 1800), (3, 0, 180), (3, 2, 960), (126, 0, 180)])
@@ -90,7 +88,7 @@ def test_no_growth_becomes_possible_before_the_next_plan_is_due(policy, seed):
 def test_only_a_shrink_soon_after_a_growth_counts_as_taking_it_back(grown, resized, expected):
     donor = sized("x", 4, resized, takenBack=1, growth={"from": 3, "to": 4, "at": NOW - grown})
     (planned,) = result_of(gpus(4), donor, pod("notebook", gpu=1)).state.jobs
-    assert (planned.target, after_resize(planned, 3, 0)[0].taken_back) == (3, expected)
+    assert (planned.target, stored_after(planned, 3).record.taken_back) == (3, expected)
 
 
 @POLICIES

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from autoscaler.model.times import format_time
-from autoscaler.planning.evidence.estimator import Estimator
 from autoscaler.sources.speed.formats import KNOWN
 from autoscaler.sources.speed.lines import MOST_LINES, LogReader
+from autoscaler.speed.estimator import Estimator
 
 START, PIECE, INTERVAL = 1_800_000_000, 16384, 15
 

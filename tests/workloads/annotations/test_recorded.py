@@ -3,14 +3,15 @@ import json
 import pytest
 
 from autoscaler.model.errors import InputError
-from autoscaler.model.observed.record import Probation, Record
+from autoscaler.model.observed.record import Record, Stored
 from autoscaler.model.settings import Settings
 from autoscaler.sources.config.settings import with_setting
 from autoscaler.sources.decode import Decoder, collect
+from autoscaler.sources.kube.client import connect
 from autoscaler.sources.overlay.workload import reapply
 from autoscaler.workloads import annotation_patch, find_jobs, is_outdated
 from autoscaler.workloads.annotations.options import RECORD, options_of
-from autoscaler.workloads.annotations.recorded import read_recorded, record_text
+from autoscaler.workloads.annotations.recorded import read_recorded, stored_as
 from tests.support.builders import job
 from tests.support.controlplane.client import ApiError
 
@@ -44,10 +45,18 @@ def test_no_rule_can_give_them(key):
 
 
 def test_each_part_keeps_its_own_record():
-    gpu, tpu = Record("gpu", Probation(1, 2, 10)), Record("tpu", Probation(3, 4, 20))
-    both = {RECORD: record_text({RECORD: record_text({}, gpu)}, tpu)}
+    gpu, tpu = Record("gpu", "Binding", 1, 2), Record("tpu", "Probation", 3, 4)
+    both = stored_as(stored_as({}, Stored(gpu)), Stored(tpu))
     assert [read_recorded(both, part).record for part in ("gpu", "tpu")] == [gpu, tpu]
-    assert record_text({RECORD: record_text(both, Record("gpu"))}, Record("tpu")) is None
+    assert stored_as(stored_as(both, Stored(Record("gpu"))), Stored(Record("tpu"))) == {RECORD: None}
+
+
+def test_a_guard_holds_for_any_text(live):
+    history = {"autoscale/history": 'a < b && c > "d" \\ é … \u2028\t\x01'}
+    cluster = collect([live.create(job("bert", max=8, annotations=history))], Settings())
+    patch = annotation_patch(cluster, Settings(), find_jobs(cluster, Settings())[0][0].key, {RECORD: "[]"})
+    connect(live.kubeconfig, None).request("patch", "PATCH", patch.path, None, patch.body, patch.content_type)
+    assert live.get("Job", "bert")["metadata"]["annotations"][RECORD] == "[]"
 
 
 def test_a_patch_adds_and_removes_them_unless_one_has_changed_since(live):

@@ -1,0 +1,159 @@
+"""Which of a plan's resizes to make now.
+
+The scheduler spreads pods and knows nothing of our packing, so a correct plan made all at once strands its large pods.
+Shrinks go first. Then come the hardest pods, with every job that can neither harm them nor be harmed. The rest wait
+for a later plan, which starts from where the scheduler really put them.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from autoscaler.control.contention import Contender, Contention
+from autoscaler.fit.node_state import NodeState
+from autoscaler.model.job import JobKey
+from autoscaler.model.plan import JobPlan
+from autoscaler.model.quantity import devices
+from autoscaler.model.reasons import listed
+from autoscaler.model.timing import Timing
+from autoscaler.planning.job_reasons import Receiver
+from autoscaler.planning.job_state import JobState
+from autoscaler.planning.pending.results import PendingPods
+from autoscaler.planning.result import PlanResult
+
+_WAVE_PODS = 1000
+"""Controllers create some 20 pods a second. A larger wave would outlast the time that its pods are given to bind."""
+
+
+class _PlannedGrowth(NamedTuple):
+    """A planned growth, the pods that it adds, and when the job was resized, if that was lately."""
+
+    plan: JobPlan
+    demands: list[tuple[Contender, int]]
+    resized: float
+
+    def order(self) -> tuple[bool, float, int, int, JobKey]:
+        """The pods with the fewest places first, and those without devices last, or they may strand some.
+
+        A job that has just been resized goes after those that have not. Otherwise it would nibble at their room, a
+        restart at a time, wherever the scheduler leaves a gap that the plan did not.
+        """
+        count, places = devices(self.plan.requests), min(int(contender.room.sum()) for contender, _ in self.demands)
+        return not count, self.resized, places, -count, self.plan.key
+
+    def has_room_on(self, nodes: Sequence[int]) -> bool:
+        return any(contender.room[nodes].any() for contender, _ in self.demands)
+
+
+def next_wave(
+    result: PlanResult, expected: Sequence[PendingPods], going: Collection[int], deferred: Collection[JobKey] = ()
+) -> list[JobPlan]:
+    """`expected` are the pending pods that should bind soon, and `going` the nodes of the pods that we removed.
+
+    The `deferred` jobs may not grow yet, and keep their room.
+    """
+    plan, _, state = result
+    if shrinks := [job for job in plan.jobs if job.action == "shrink"]:
+        return shrinks
+    growing = [job for job in plan.jobs if job.action == "grow"]
+    in_flight = sum(row.count for _, _, row, _ in expected if row.above_minimum)
+    if not growing or in_flight > _WAVE_PODS // 2:
+        return []
+
+    # Room is judged as it will be once the pods that are leaving have left, for a pod may bind before or after.
+    node_state = NodeState(state.capacity.cluster)
+    for pod, node in state.leaving:
+        node_state.add(pod, node, -1)
+    contention = Contention(node_state)
+    for room in state.capacity.reserves.active:
+        contention.keep_free(room.fit.pod, room.kept)
+    for _, pod, row, _ in expected:
+        contention.expect(contention.contender(pod, growth=False, planned=row.placements), row.count)
+
+    states = {planned.job.key: planned for planned in state.jobs if planned.target > planned.job.size}
+
+    def growth(job: JobPlan) -> _PlannedGrowth:
+        steps = states[job.key].pod_sets_between(job.current, job.target)
+        demands = [(contention.contender(fit.pod, growth=True), pods) for fit, pods in steps]
+        return _PlannedGrowth(job, demands, _resized_lately(states[job.key]))
+
+    growths = sorted(map(growth, growing), key=_PlannedGrowth.order)
+
+    # A job that took room as it came free, pod by pod, would restart once for each.
+    emptying = sorted(set(going))
+    waiting = {g.plan.key for g in growths if g.plan.target != g.plan.max and g.has_room_on(emptying)} | {*deferred}
+
+    wave = []
+    for job, demands, _ in growths:
+        if job.key not in waiting and contention.safe(demands):
+            wave.append(job)
+            for contender, count in demands:
+                contention.expect(contender, count)
+                in_flight += count
+            if in_flight >= _WAVE_PODS:
+                break
+        else:
+            for contender, count in demands:
+                contender.wanted += count
+    return wave
+
+
+def _resized_lately(planned: JobState) -> float:
+    """When, if that was within the time that a wave has to bind. Otherwise 0."""
+    at = planned.job.last_resize or 0
+    return at if planned.capacity.now < at + planned.capacity.moment.timing.bind_timeout else 0
+
+
+WITHDRAWAL_DELAY = 2.0
+"""Seconds for which a withdrawal must stay in the plan. A quota may count a new pod before its watch shows the pod."""
+
+
+class Waves:
+    """What the next wave waits for."""
+
+    def __init__(self, timing: Timing) -> None:
+        self.awaited = ""
+        """In words. Empty when all is done."""
+        self._timing = timing
+        self._withdrawals: dict[JobKey, float] = {}
+        self._helped: set[Receiver] = set()
+        self._leaving_until: list[float] = []
+
+    def deadlines(self) -> list[float]:
+        return [*self._withdrawals.values(), *self._leaving_until]
+
+    def choose(
+        self, result: PlanResult, expected: Sequence[PendingPods], deferred: Collection[JobKey]
+    ) -> list[JobPlan]:
+        now = result.state.capacity.now
+        going = self._going(result, now)
+        self._helped &= {pods.key for pods in expected}
+        self._helped |= {pods.key for pods in expected if pods.row.helped_by}
+        self.awaited = self._describe_wait(result, expected, bool(going))
+
+        wave = next_wave(result, expected, going, deferred)
+        withdrawn = (job.key for job in wave if job.reason == "withdrawn")
+        self._withdrawals = {key: self._withdrawals.get(key, now + WITHDRAWAL_DELAY) for key in withdrawn}
+        return [job for job in wave if self._withdrawals.get(job.key, now) <= now]
+
+    def _going(self, result: PlanResult, now: float) -> list[int]:
+        """The node of each pod that a recent shrink is removing."""
+        timeout, jobs = self._timing.leave_timeout, (planned.job for planned in result.state.all_jobs)
+        recent = [
+            (job, end) for job in jobs if job.last_resize is not None and now < (end := job.last_resize + timeout)
+        ]
+        owners = {pod.owner for job, _ in recent for replica in job.replicas for pod in replica.pods if pod.owner}
+        surplus = {pod.key for job, _ in recent for pod in job.surplus}
+        going = [node for pod, node in result.state.leaving if pod.owner in owners or pod.key in surplus]
+        self._leaving_until = [end for _, end in recent if going]
+        return going
+
+    def _describe_wait(self, result: PlanResult, expected: Sequence[PendingPods], going: bool) -> str:
+        jobs, states = result.plan.jobs, result.state.jobs
+        if binding := [str(planned) for planned in states if planned.job.record.phase == "Binding"]:
+            return f"the new workers of {listed(binding)} to bind"
+        if going and (any(map(_resized_lately, states)) or any(job.reason == "terminating-pods" for job in jobs)):
+            return "the pods that were removed to end"
+        unfinished = any(job.current != job.target for job in jobs)
+        if keys := self._helped or {pods.key for pods in expected if unfinished}:
+            return f"{listed(sorted(map(str, keys)))} to bind"
+        return "the next wave" if unfinished else ""

@@ -1,0 +1,162 @@
+"""The limits on amounts, beside the room on nodes: the ceiling, ResourceQuota, a team's limit and Kueue's quota.
+
+Each says how far a request would take it over, and which jobs could lessen that by a shrink.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from autoscaler.model.quantity import Resources, format_amount
+from autoscaler.model.reasons import Reason
+from autoscaler.planning.capacity import Capacity, PodSet, uncreated
+from autoscaler.planning.job_state import JobState, StepCheck
+from autoscaler.planning.kueue.growth import may_move_quota, refusal, shortfall
+
+Excess = Mapping[Any, int]
+"""By how much each amount is over."""
+
+
+class Request(NamedTuple):
+    """Pods that need room. Those that are not Pending already also add `replicas` times `each` to the load."""
+
+    pod_sets: Sequence[PodSet] = ()
+    each: Resources = {}
+    replicas: int = 1
+    job: JobState | None = None
+    """The job that grows, if one does."""
+
+    @classmethod
+    def to_grow(cls, planned: JobState, size: int) -> "Request":
+        return cls(planned.step_to(size), planned.requests, size - planned.target, planned)
+
+
+class Quota(ABC):
+    """One limit, as it bears on one request. It reads the plan as that changes, and changes nothing."""
+
+    def __init__(self, capacity: Capacity, request: Request) -> None:
+        self.capacity, (self.pod_sets, self.each, self.replicas, self.job) = capacity, request
+
+    @staticmethod
+    @abstractmethod
+    def binds(planned: JobState) -> bool:
+        """Whether it can ever stop this job's growth."""
+
+    @abstractmethod
+    def excess(self) -> Excess:
+        """Empty if the request is within it."""
+
+    @abstractmethod
+    def reasons(self) -> Iterator[Reason]:
+        """Why the request is refused, if it is."""
+
+    @abstractmethod
+    def charges(self, donor: JobState, excess: Excess) -> bool:
+        """Whether this job's workers count towards the excess, and may be taken for it."""
+
+    def passes_on(self, excess: Excess) -> bool:
+        """Whether the request would get what others gave up for this excess."""
+        return True
+
+    @classmethod
+    def check(cls, planned: JobState) -> StepCheck | None:
+        if not cls.binds(planned):
+            return None
+        return lambda size: cls(planned.capacity, Request.to_grow(planned, size)).reasons()
+
+
+class ResourceQuotas(Quota):
+    """The ResourceQuotas of the pods' namespace. Only these bind Pending pods too."""
+
+    @staticmethod
+    def binds(planned: JobState) -> bool:
+        return planned.job.key.namespace in planned.capacity.quotas.by_namespace
+
+    def excess(self) -> Excess:
+        return self.capacity.quotas.excess(uncreated(self.pod_sets))
+
+    def reasons(self) -> Iterator[Reason]:
+        return filter(None, [self.capacity.over_quota(self.pod_sets)])
+
+    def charges(self, donor: JobState, excess: Excess) -> bool:
+        return donor.job.key.namespace == self.pod_sets[0].fit.pod.namespace
+
+
+class LoadCeiling(Quota):
+    """`max_load_desired`."""
+
+    @staticmethod
+    def binds(planned: JobState) -> bool:
+        return True
+
+    def excess(self) -> Excess:
+        return self.capacity.ceiling.excess(self.each, self.replicas)
+
+    def reasons(self) -> Iterator[Reason]:
+        nodes = self.capacity.node_state
+        for name in self.excess():
+            # Load above 100% is only another way of saying that no node has room.
+            if nodes.used[name] + (extra := self.each[name] * self.replicas) <= nodes.total[name]:
+                more, load = "one" if self.replicas == 1 else self.replicas, self.capacity.ceiling.describe(name, extra)
+                yield Reason("max-load", f"{more} more would bring {name} to {load}")
+
+    def charges(self, donor: JobState, excess: Excess) -> bool:
+        return bool(excess.keys() & donor.requests)
+
+
+class TeamLimit(Quota):
+    """The `limit` of the job's team."""
+
+    @staticmethod
+    def binds(planned: JobState) -> bool:
+        return bool(planned.team and planned.team.share.limit)
+
+    def excess(self) -> Excess:
+        return self.job.team.excess(self.each, self.replicas) if self.job and self.job.team else {}
+
+    def reasons(self) -> Iterator[Reason]:
+        if self.job and (team := self.job.team):
+            for name in self.excess():
+                used, limit = format_amount(name, team.use[name]), format_amount(name, team.share.limit[name])
+                yield Reason("team-limit", f"team {team.name} has {used} of its limit of {limit} {name}")
+
+    def charges(self, donor: JobState, excess: Excess) -> bool:
+        return bool(self.job and donor.team is self.job.team)
+
+
+class KueueQuota(Quota):
+    """What the job's ClusterQueue would admit now."""
+
+    def __init__(self, capacity: Capacity, request: Request) -> None:
+        super().__init__(capacity, request)
+        self._accounts, self._account = capacity.kueue, self.job.account if self.job else None
+        self._borrowing = capacity.settings.kueue_borrowing
+
+    @staticmethod
+    def binds(planned: JobState) -> bool:
+        return bool(planned.account and not planned.account.hold)
+
+    def excess(self) -> Excess:
+        if not (self._accounts and self._account):
+            return {}
+        return shortfall(self._accounts, self._account, self.replicas, self._borrowing)
+
+    def reasons(self) -> Iterator[Reason]:
+        accounts, account = self._accounts, self._account
+        if accounts and account and (message := refusal(accounts, account, self.replicas, self._borrowing)):
+            yield Reason("kueue-quota", message)
+
+    def charges(self, donor: JobState, excess: Excess) -> bool:
+        own = self._account
+        return bool(own and own.queue and donor.account and donor.account.gives_to(own.queue, own.priority, excess))
+
+    def passes_on(self, excess: Excess) -> bool:
+        if not (self._accounts and (account := self._account) and account.queue):
+            return True
+        # A queue that has borrowed more than it may would see the donors take the difference again.
+        within = all(lack <= account.cost[key] * self.replicas for key, lack in excess.items())
+        return within and may_move_quota(self._accounts, account.queue)
+
+
+QUOTAS: tuple[type[Quota], ...] = (ResourceQuotas, LoadCeiling, TeamLimit, KueueQuota)
+"""In the order in which jobs shrink for them."""

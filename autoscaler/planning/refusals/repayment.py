@@ -1,0 +1,80 @@
+"""A growth must repay its restart: before the job ends, and before it is likely to be resized again."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import le
+
+from autoscaler.model.reasons import Reason, Refusal
+from autoscaler.model.times import format_duration
+from autoscaler.planning.job_state import JobState
+from autoscaler.speed.curve import Curve, expected_speed
+
+_MARGIN = 2
+"""The time saved before the end must be this many restarts, since both the speeds and the cost are estimates."""
+_PAYBACKS = (4, 6, 10, 16, 32)
+"""In restart costs: about as long as the job has kept its size. In steps, so that plans do not change by the second."""
+
+
+def before_end(planned: JobState) -> Refusal | None:
+    job = planned.job
+    ends = job.ends_in(planned.capacity.now)
+    if ends is None or not job.minimum <= job.size < job.maximum:
+        return None
+    left, cause = ends
+    speed = expected_speed(job.throughput, job.size)
+    soon = f"it ends in {format_duration(left)}, by {cause}: too soon for a growth"
+    cost = f"to repay a restart of {format_duration(job.restart_cost)}"
+    least_size = partial(_least_size, job.sizes, job.throughput, job.size)
+    if least := least_size(lambda faster: left * (1 - speed / max(faster, 1e-300)) > _MARGIN * job.restart_cost):
+        return Refusal(Reason("small-gain", f"{soon} to less than {least} {cost}"), range(job.size + 1, least))
+    # Where no size is faster, its end is not the cause, and the policy has the say.
+    if left > _MARGIN * job.restart_cost and not least_size(lambda faster: faster > speed):
+        return None
+    return planned.no_growth(Reason("small-gain", f"{soon} {cost}"))
+
+
+def before_next_resize(planned: JobState) -> Refusal | None:
+    """The time allowed halves with each growth that was soon taken back."""
+    job, capacity, taken_back = planned.job, planned.capacity, planned.job.record.taken_back
+    if job.last_resize is None or not job.restart_cost or not job.minimum <= job.size < job.maximum:
+        return None
+    if capacity.now >= job.settled_at or (planned.policy.charges_restarts and not taken_back):
+        return None
+    if planned.team_score < 0:  # Its team's guarantee comes back, however little one job gains by it.
+        return None
+    least_sizes = job.memo.call(_least_sizes, job.sizes, job.throughput, job.size, taken_back)
+    ends = [*(job.last_resize + n * job.restart_cost for n in _PAYBACKS[1:]), job.settled_at]
+    payback = min(bisect_right(ends, max(capacity.now, job.last_resize + job.cooldown)), len(_PAYBACKS) - 1)
+    least, *later = least_sizes[payback:]
+    if least == job.size_above(job.size):
+        return None
+    # Longer times allow sizes that are no larger, and only a smaller one is worth a plan.
+    until = ends[payback + later.count(least)]
+    restarts = _PAYBACKS[payback] / (1 << taken_back)
+    lately = "its last growth was soon taken back" if taken_back else "it was resized lately"
+    cost = f"repay a restart of {format_duration(job.restart_cost)} in {format_duration(restarts * job.restart_cost)}"
+    if least:
+        reason = Reason("small-gain", f"{lately}, and it takes {least} workers to {cost}")
+        return Refusal(reason, range(job.size + 1, least), until)
+    return Refusal.above(
+        job.size, Reason("small-gain", f"{lately}, and no size up to {job.maximum} would {cost}"), until
+    )
+
+
+def _least_sizes(sizes: Sequence[int], curve: Curve, size: int, taken_back: int) -> list[int | None]:
+    """The least size that repays a restart within each of `_PAYBACKS`."""
+    needed = (expected_speed(curve, size) * (1 + 1 / (payback / (1 << taken_back))) for payback in _PAYBACKS)
+    return [_least_size(sizes, curve, size, partial(le, speed)) for speed in needed]
+
+
+def _least_size(sizes: Sequence[int], curve: Curve, size: int, enough: Callable[[float], bool]) -> int | None:
+    """The least of `sizes` above `size` whose speed is enough. Between a curve's points, speed only rises or falls."""
+
+    def suffices(larger: int) -> bool:
+        return enough(expected_speed(curve, larger))
+
+    start, beyond = bisect_right(sizes, size), [bisect_right(sizes, point) for point, _ in curve]
+    turns = sorted({len(sizes) - 1, *beyond, *(i - 1 for i in beyond)})
+    end = next((i for i in turns if start <= i < len(sizes) and suffices(sizes[i])), None)
+    return None if end is None else sizes[bisect_left(sizes, True, start, end, key=suffices)]

@@ -1,0 +1,50 @@
+"""What a job's measured speed, or the lack of one, says against a growth."""
+
+from autoscaler.lifecycle.health import ready_at
+from autoscaler.model.reasons import Reason, Refusal
+from autoscaler.planning.job_state import JobState
+from autoscaler.speed import scaling
+
+_FIRST_SPEED = Reason("measuring", "its speed at this size is measured before it grows")
+_LONGEST_MEASURING = 1800
+"""Seconds beyond `settle` that a job waits for its first speed. Its source may have gone, or be too noisy."""
+
+
+def first_speed(planned: JobState) -> Refusal | None:
+    """Without a speed from before a growth, there is nothing to judge it by."""
+    job, capacity = planned.job, planned.capacity
+    if not (speed := capacity.settings.speed) or job.observed_throughput or job.size < job.minimum:
+        return None
+    if job.record.measuring:
+        until = job.record.measuring.since + speed.settle + _LONGEST_MEASURING
+    elif job.last_resize is not None and job.last_resize >= (job.created or 0) + speed.settle:
+        return None  # It was silent when it was last resized.
+    elif (ready := ready_at(job)) is not None:
+        until = ready + speed.settle + 2 * speed.interval  # It may yet turn out to report one.
+    else:
+        until = (job.created or 0) + _LONGEST_MEASURING
+    if capacity.now >= until:
+        return None
+    most = scaling.head_start(job, capacity.settings, capacity.now) if planned.policy.uses_speed else 0
+    return Refusal.above(max(most, job.size), _FIRST_SPEED, until)
+
+
+def peak(planned: JobState) -> Refusal | None:
+    job = planned.job
+    if not job.observed_throughput or not job.size:
+        return None
+    best = max(scaling.peak(job.throughput, job.sizes), job.size)
+    return Refusal.above(best, Reason("peak", f"by its measured speeds, more than {best} would be no faster"))
+
+
+def unmeasured(planned: JobState) -> Refusal | None:
+    job = planned.job
+    if not job.observed_throughput or not job.size:
+        return None
+    largest = job.observed_throughput[-1][0]
+    most = max(2 * largest, job.size_above(largest) or 0, job.minimum)
+    # While a size beyond those measured is on trial, the estimates that led to it are no reason to go further.
+    if largest < job.size and job.record.before is not None and job.minimum <= job.record.before < job.size:
+        most = max(min(most, job.size), job.minimum)
+    message = f"its speed is measured up to {largest}, and it grows further once {most} is too"
+    return Refusal.above(max(most, job.size), Reason("measuring", message))
