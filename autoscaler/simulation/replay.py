@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from queue import SimpleQueue
 
+from msgspec import structs
+
 from autoscaler.cluster import Cluster
 from autoscaler.control.observation.observer import Observer
 from autoscaler.control.observation.sampler import LogCursor, LogLines, QueryResults
@@ -130,13 +132,15 @@ def _job(number: int, given: TraceJob, size: int, gpu: str, settings: Settings) 
         requests[gpu] = str(given.gpu)
     # GPU nodes often carry a taint of the resource's name, which admission makes every pod that asks for it tolerate.
     tolerations = (Toleration(key=gpu, operator="Exists"),) if given.gpu else ()
-    container = Container(resources=ResourceRequirements(requests=requests))
+    spec = given.spec or PodSpec()
+    containers = spec.containers or (Container(resources=ResourceRequirements(requests=requests)),)
+    spec = structs.replace(spec, containers=containers, tolerations=(*spec.tolerations, *tolerations))
     return Job(
         # The planner breaks ties by name, which thus means by arrival.
         key=JobKey(_NAMESPACE, f"job-{number:09}", "Job", "batch"),
         size=size,
         sizes=range(given.minimum, given.maximum + 1),
-        templates=(PodTemplate(spec=PodSpec(containers=(container,), tolerations=tolerations)),),
+        templates=(PodTemplate(spec=spec),),
         submitted=size,
         cooldown=settings.cooldown,
         created=given.submit,

@@ -10,6 +10,7 @@ from typing import TypeVar
 from unicodedata import normalize
 
 from autoscaler.model.errors import InputError
+from autoscaler.model.kube.pods.spec import PodSpec
 from autoscaler.model.quantity import thousandths
 from autoscaler.sources.config.suggest import nearest
 from autoscaler.sources.files.encoding import StrPath, name_of, read_text
@@ -47,6 +48,8 @@ class TraceJob:
     gpu: int
     throughput: tuple[tuple[int, float], ...]
     team: str = ""
+    spec: PodSpec | None = None
+    """From a recording: its workers' selectors and tolerations. Containers here take the place of the requests."""
 
 
 def read_trace(path: StrPath) -> list[TraceJob]:
