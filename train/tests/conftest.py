@@ -1,0 +1,19 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.jobs")
+
+from tests.jobs import Job  # noqa: E402
+
+
+@pytest.fixture
+def job(tmp_path):
+    """Makes jobs, each in a folder of its own, and ends their workers afterwards."""
+    made = []
+
+    def make(script, **options):
+        made.append(Job(tmp_path / f"job-{len(made)}", script, **options))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.kill()

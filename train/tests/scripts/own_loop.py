@@ -1,0 +1,41 @@
+"""A loop that uses the library, under DDP or FSDP2."""
+
+import autoscale_train
+import torch
+from common import FOLDER, LOSS, OPTIONS, Net, dataset, publish, trace
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+device = autoscale_train.init()
+torch.manual_seed(0)
+model = Net().to(device)
+if OPTIONS.get("fsdp"):
+    mesh = init_device_mesh(device.type, (torch.distributed.get_world_size(),))
+    for part in (model.hidden, model):
+        fully_shard(part, mesh=mesh)
+optimizer = torch.optim.AdamW(model.parameters(), lr=OPTIONS.get("lr", 0.01))
+scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 / (1 + step / 10))
+dtype = OPTIONS.get("dtype")
+scaler = torch.amp.GradScaler(device.type, growth_interval=3, init_scale=16, enabled=dtype == "float16")
+
+training = autoscale_train.Training(FOLDER, model, optimizer, scheduler=scheduler, scaler=scaler, save_every=4)
+for step in training.steps(
+    dataset(),
+    global_batch=16,
+    batch_size=3,
+    epochs=OPTIONS.get("epochs", 3),
+    count=(lambda batch: (batch["labels"] != -100).sum()) if LOSS == "tokens" else None,
+    num_workers=OPTIONS.get("loaders", 0),
+):
+    for batch in step:
+        with torch.autocast(device.type, getattr(torch, dtype or "bfloat16"), enabled=bool(dtype)):
+            loss = step.model(**{name: value.to(device) for name, value in batch.items()})
+        step.backward(loss)
+    scaler.unscale_(optimizer)
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 0.3)
+    scaler.step(optimizer)
+    scaler.update()
+    optimizer.zero_grad()
+    scheduler.step()
+    trace(step.number, [scheduler.get_last_lr()[0], scaler.get_scale()])
+publish(model)
