@@ -7,7 +7,7 @@ import numpy as np
 
 from autoscaler.fit import unjudged
 from autoscaler.fit.check import Check
-from autoscaler.fit.eligible import eligible
+from autoscaler.fit.eligible import Eligible, NodeSubset, eligible
 from autoscaler.fit.filters import (
     declared_features,
     dynamic_resources,
@@ -32,6 +32,7 @@ from autoscaler.fit.packing_order import PackingOrder
 from autoscaler.model.kube.known_fields import not_modelled
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.shape import MOST_BROAD_RULES, MOST_RULES
+from autoscaler.model.quantity import is_gpu
 from autoscaler.model.reasons import Reason, listed
 
 Filter = Callable[[NodeState, Pod], Iterable[Check]]
@@ -216,10 +217,22 @@ class Fit:
         return +counts
 
     def refusal(self, what: str = "") -> str:
-        """Such as `0/3 nodes fit one more: 3 Insufficient nvidia.com/gpu`."""
-        reasons = sorted([(-count, reason) for reason, count in self.tally().items()])
-        head = f"0/{len(self.node_state.index)} nodes fit {what}".rstrip()
-        return f"{head}: {', '.join([f'{-count} {reason}' for count, reason in reasons])}" if reasons else head
+        """Such as `0/3 nodes fit one more: 3 Insufficient nvidia.com/gpu`, and then the nodes that it cannot use."""
+        gpu = next(filter(is_gpu, self._resources), "")
+        known = self.node_state.shared(_pools)
+        if (key := (self.eligible, gpu)) not in known:
+            known[key] = _pool(self.node_state, *key)
+        usable, models = known[key]
+        nodes, others = usable.nodes, len(self.node_state.index) - len(usable.nodes)
+        if not len(nodes):
+            return f"0/{others} nodes fit {what}".rstrip() + _listing(usable.ruled_out)
+        own = Counter(self.tally()) - usable.ruled_out if usable is self.eligible else self.tally_of(nodes)
+        if models and self.node_state.free_array[gpu][nodes].max() <= 0:
+            head = f"the {models} nodes are full, so 0/{len(nodes)} nodes"
+        else:
+            head = f"0/{len(nodes)} {models + ' ' if models else ''}nodes"
+        rest = f"; it cannot use the other {others}{_listing(usable.ruled_out)}" if others else ""
+        return f"{head} fit {what}".rstrip() + _listing(own) + rest
 
     def guaranteed(self, wanted: int, *, new_volumes: bool = True) -> tuple[int, Reason] | None:
         """How many more such pods are sure to run whichever nodes the scheduler picks, and why no more.
@@ -247,6 +260,26 @@ class Fit:
                 if not len(self.feasible()):
                     return count, Reason("no-node-fits", self.refusal("one more"))
         return count, reason
+
+
+def _pool(node_state: NodeState, nodes: Eligible, gpu: str) -> tuple[Eligible, str]:
+    """Those of the nodes that have the GPU at all, and their GPU models in words, if each names one."""
+    if not gpu:
+        return nodes, ""
+    has = np.array(node_state.allocatable[gpu], dtype=np.bool_)
+    if 0 < np.count_nonzero(has[nodes.nodes]) < len(nodes.nodes):
+        nodes = nodes.within(NodeSubset(has, f"had no {node_state.label(gpu)}"))
+    models = {node_state.index.gpu_models[node] for node in nodes.nodes.tolist()}
+    return nodes, listed(sorted(models)) if models and all(models) and has[nodes.nodes].all() else ""
+
+
+def _pools(node_state: NodeState) -> dict[tuple[Eligible, str], tuple[Eligible, str]]:
+    return {}
+
+
+def _listing(tally: Mapping[str, int]) -> str:
+    reasons = sorted((-count, reason) for reason, count in tally.items())
+    return f": {', '.join(f'{-count} {reason}' for count, reason in reasons)}" if reasons else ""
 
 
 def _blocked(pod: Pod) -> Reason | None:

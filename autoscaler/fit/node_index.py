@@ -1,6 +1,7 @@
 """The nodes of one plan, numbered in name order so that a filter can judge many at once."""
 
 from collections.abc import Container, Iterable
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,6 +49,10 @@ class NodeIndex:
 
     def __len__(self) -> int:
         return len(self.nodes)
+
+    @cached_property
+    def gpu_models(self) -> list[str]:
+        return [node.gpu_model for node in self.nodes]
 
     def by_label(self, key: str) -> dict[str, list[int]]:
         """The nodes that have each value of a label."""

@@ -43,6 +43,8 @@ class NodePlan(msgspec.Struct, frozen=True):
     """Why it is no capacity, beside a cordon or readiness, such as `is being deleted`."""
     reserved: Resources = {}
     """What is kept for reserves, of the room that is free after the plan."""
+    gpu_model: str = ""
+    """By its labels, or by its DRA devices. Empty if neither names one."""
 
 
 class Gpus(msgspec.Struct, frozen=True):
@@ -114,6 +116,8 @@ class JobPlan(msgspec.Struct, frozen=True):
     """Its live size, where a manifest of `--with` sets another, which is then `current`."""
     phase: Phase = "Steady"
     """How far its last resize has come."""
+    dangers: list[str] = []
+    """Those of its warnings which say that a resize can fail the job, or change its training."""
 
     @property
     def key(self) -> JobKey:

@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from itertools import compress
 from operator import not_
 
+from autoscaler.model.kube.node import GPU_MODEL_LABELS
 from autoscaler.model.plan import NodePlan
 from autoscaler.model.quantity import Resources, resource_order
 from autoscaler.planning.reserve.summary import reserved_by_node
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.stranded import stranded
+from autoscaler.planning.together.labels import node_label
 
 
 class NodePlans:
@@ -27,6 +29,10 @@ class NodePlans:
             for i in compress(range(len(index)), map(not_, node_state.allocatable[name])):
                 if not amounts[i] and name not in index.nodes[i].allocatable:
                     del free[i][name], sizes[i][name], after[i][name]
+        models = [""] * len(index)
+        for label in (node_label(node_state, key) for key in reversed(GPU_MODEL_LABELS)):
+            for i in label.number_of.nonzero()[0].tolist():
+                models[i] = label.values[label.number_of[i]] or ""
         return [
             NodePlan(
                 node.name,
@@ -38,6 +44,7 @@ class NodePlans:
                 "ready" if usable else node.state,
                 "" if usable else node.cause,
                 dict(reserved[i]) if i in reserved else {},
+                models[i],
             )
             for i, (node, usable) in enumerate(zip(index.nodes, index.usable, strict=True))
         ]

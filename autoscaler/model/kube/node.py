@@ -14,6 +14,15 @@ NodeStateName = Literal[
     "ready", "cordoned", "not-ready", "deleting", "marked-for-removal", "virtual", "unhealthy", "refusing-pods"
 ]
 
+GPU_MODEL_LABELS = (
+    "nvidia.com/gpu.product",
+    "amd.com/gpu.product-name",
+    "cloud.google.com/gke-accelerator",
+    "eks.amazonaws.com/instance-gpu-name",
+    "k8s.amazonaws.com/accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+    "karpenter.azure.com/sku-gpu-name",
+)
 _REMOVAL_TAINTS = (
     "ToBeDeletedByClusterAutoscaler",
     "karpenter.sh/disrupted",
@@ -68,6 +77,11 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     @property
     def usable(self) -> bool:
         return self.state == "ready"
+
+    @property
+    def gpu_model(self) -> str:
+        """Empty if no label names one."""
+        return next(filter(None, map(self.labels.get, GPU_MODEL_LABELS)), "")
 
     @property
     def leaving(self) -> bool:
