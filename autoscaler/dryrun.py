@@ -19,6 +19,7 @@ from autoscaler.model.times import parse_time
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.pending.queue import PendingQueue
 from autoscaler.planning.policies.policy import policy_named
+from autoscaler.planning.refusals.rented_nodes import LEFT_FOR
 from autoscaler.planning.reserve.step import keep_reserves
 from autoscaler.planning.result import PlanResult, ResultBuilder
 from autoscaler.planning.state import PlanState
@@ -89,5 +90,6 @@ def next_change(state: PlanState) -> float:
     for planned in state.all_jobs:
         job = planned.observed
         times += (job.cooldown_ends, *planned.changes_at(), *changes_at(job, capacity.moment))
+        times += (since + LEFT_FOR for since in job.record.releasable.values())
         times += (*policy.replan_times(job), *[job.settled_at] * bool(capacity.teams))
     return min((time for time in times if time > capacity.now), default=math.inf)

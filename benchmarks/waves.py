@@ -23,6 +23,7 @@ from autoscaler.sources.decode import collect
 from autoscaler.sources.kube.client import connect
 from autoscaler.sources.kube.list_once import read_cluster
 from autoscaler.workloads import resize_patch
+from tests.control.running import resizes as resized
 from tests.support import alibaba
 from tests.support.builders import GPU, Manifest
 from tests.support.controlplane import ControlPlane
@@ -71,7 +72,7 @@ def measure(live: ControlPlane, manifests: list[Manifest], scale: Callable[[Cont
     return Result(
         sum("nodeName" not in pod["spec"] and pod["metadata"]["uid"] not in before for pod in pods),
         used / sum(int(node["status"]["allocatable"].get(GPU, 0)) for node in live.list("Node")),
-        sum(write.resource == "jobs" and write.status == 200 for write in live.audit.writes()) / len(live.list("Job")),
+        len(resized(live)) / len(live.list("Job")),
         seconds,
     )
 

@@ -29,6 +29,7 @@ from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.timing import Timing
+from autoscaler.planning.refusals.rented_nodes import seen_releasable
 from autoscaler.planning.result import PlanResult
 
 _BACK_OFF_EVENTS = {"taken-back": "GrowthTakenBack", "reverted": "ResizeReverted"}
@@ -78,7 +79,7 @@ class Reconciler:
         until = self._backend.now() + self.limits.timing.bind_timeout
         for job in list(self.statuses):
             if job.record.phase == "Binding":
-                self.statuses.set(job.with_stored(job.stored._replace(record=replace(job.record, until=until))))
+                self.statuses.set(job.with_record(replace(job.record, until=until)))
 
     @no_garbage_collection()
     def _plan_and_resize(self, now: float) -> list[JobPlan]:
@@ -89,8 +90,7 @@ class Reconciler:
         self.plans += 1
         self.planning_seconds += time.monotonic() - started
         with closing(result.state):
-            for planned in result.state.all_jobs:
-                self.statuses.set(planned.observed)
+            self._note_statuses(result)
             self.on_plan(result)
             wave = self._next_wave(result, now) if self._apply else []
             # Compared with the time that the plan was made for, so that a timer which ran out since then still fires.
@@ -102,6 +102,16 @@ class Reconciler:
             return []
         self._plan_at = now
         return list(self._resize(wave, now))
+
+    def _note_statuses(self, result: PlanResult) -> None:
+        """As the plan has advanced them, and with the rented nodes that it found in a job's way."""
+        held = {job.key for job in result.plan.jobs if job.reason == "rented-node"}
+        for planned in result.state.all_jobs:
+            job = planned.observed
+            if job.key in held or job.record.releasable:
+                nodes = seen_releasable(planned, held=job.key in held)
+                planned.observed = job = job.with_record(replace(job.record, releasable=nodes))
+            self.statuses.set(job)
 
     def _next_wave(self, result: PlanResult, now: float) -> list[Resize]:
         expected = self.pending_pods.expected(result.pending, now)
@@ -120,7 +130,7 @@ class Reconciler:
                 self.failures[job.key] = outcome.message
                 refused = plan.target if outcome.size_refused else None
                 status = write_failed(job, refused, outcome.message, self.limits.timing, self._backend.now())
-                self.statuses.set(job.with_stored(job.stored._replace(record=status)))
+                self.statuses.set(job.with_record(status))
                 continue
             self.failures.pop(job.key, None)
             self.resizes[plan.action, plan.reason] += 1

@@ -41,16 +41,16 @@ def advance(job: Job, at: Moment) -> Job:
     """The job with the status that it should have now. The same object, if it has that already."""
     if job.record.since and job.created is not None and job.created > job.record.since + _SKEW:
         # A copy of an object has the annotations of the original.
-        job = _with(job, Record(job.record.part, before=job.size, after=job.size, since=job.created))
+        job = job.with_record(Record(job.record.part, before=job.size, after=job.size, since=job.created))
     if job.record.after not in (None, job.size):
-        job = _with(job, resized_by_hand(job, at))
+        job = job.with_record(resized_by_hand(job, at))
     while (status := _NEXT[job.record.phase](job, at)).phase != job.record.phase:
-        job = _with(job, status)
+        job = job.with_record(status)
     if not job.skip and (status.hold or job.hold_until is not None):
         status = replace(status, hold=granted(job, at.settings.max_hold, at.now))
     if not job.skip and job.finishes_at not in (None, status.finishes_at):
         status = replace(status, due=latest_finish(job, at.now))
-    return _with(job, status)
+    return job.with_record(status)
 
 
 def refusals(job: Job, at: Moment) -> Iterator[Refusal]:
@@ -90,7 +90,8 @@ def after_resize(job: Job, target: int, cause: Reason, at: Moment) -> Stored:
         status = replace(status, phase="Binding", until=at.now + at.timing.bind_timeout, unbound=target - job.size)
     else:
         status = replace(status, shrinks=old.shrinks + 1)
-        if old.phase == "Binding" and (cause.code == "withdrawn" or at.now >= (old.until or 0)):
+        stuck = old.phase == "Binding" and (cause.code == "withdrawn" or at.now >= (old.until or 0))
+        if stuck or cause.code == "taken-back":
             status = back_offs.taken_back(status, job.size, target, cause.message, at.timing, now)
         if (before := grown_from(job, probation, now)) is not None:
             undone, on_probation = rollback(job, probation, at.now), now < old.since + probation
@@ -184,7 +185,3 @@ def _taken_back(job: Job, target: int, now: float) -> int:
     status = job.record
     just_grown = (status.before or 0) < (status.after or 0) and abs(status.since - (job.last_resize or 0)) <= 1
     return min(status.taken_back + (just_grown and target < job.size), MOST_TAKEN_BACK)
-
-
-def _with(job: Job, status: Record) -> Job:
-    return job if status is job.record else job.with_stored(job.stored._replace(record=status))

@@ -135,8 +135,6 @@ class Job:
     """As its owner asks. Less may be granted."""
     size_writer: str = ""
     """Who else has set its size, by its managed fields."""
-    marks: tuple[str, ...] = ()
-    """Those of its workers."""
     record: Record = NO_RECORD
     troubled: tuple[Pod, ...] = ()
     """The workers that may be unhealthy, with those that have failed."""
@@ -185,6 +183,9 @@ class Job:
         if stored == self.stored:
             return self
         return replace(self, record=record, observed_throughput=speeds, finishes_at=finishes_at)
+
+    def with_record(self, record: Record) -> "Job":
+        return self if record is self.record else self.with_stored(self.stored._replace(record=record))
 
     @property
     def cooldown_ends(self) -> float:

@@ -13,7 +13,8 @@ GrowthLimit = Literal[
     "held", "mixed-nodes", "paused", "reserved", "set-by-hand", "disruption-budget", "rented-node", "not-planned",
 ]
 ShrinkCause = Literal[
-    "above-max", "make-room", "max-load", "rebalance", "regressed", "reserved", "taken-back", "withdrawn",
+    "above-max", "make-room", "max-load", "rebalance", "regressed", "rented-node", "reserved", "taken-back",
+    "withdrawn",
 ]
 Code = Literal[
     GrowthLimit, ShrinkCause,

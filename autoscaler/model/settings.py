@@ -17,6 +17,16 @@ from autoscaler.model.kube.pods.spec import Toleration
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
 
+NVIDIA_PRODUCT = "nvidia.com/gpu.product"
+GPU_MODEL_LABELS = (
+    NVIDIA_PRODUCT,
+    "amd.com/gpu.product-name",
+    "cloud.google.com/gke-accelerator",
+    "eks.amazonaws.com/instance-gpu-name",
+    "k8s.amazonaws.com/accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+    "karpenter.azure.com/sku-gpu-name",
+)
 _MOST_RESERVED = 10_000
 
 
@@ -212,8 +222,8 @@ class Settings:
     """The most that autoscale/hold-until can ask for. 0s turns that annotation off."""
     reserve: Annotated[tuple[Reserve, ...], Meta(title="entry")] = ()
     """Room that growth leaves free."""
-    keep_together: Annotated[tuple[str, ...], written_as("label-keys")] = ()
-    """Node labels on which a job's workers must agree, such as nvidia.com/gpu.product."""
+    keep_together: Annotated[tuple[str, ...], written_as("label-keys")] = GPU_MODEL_LABELS
+    """Node labels on which a job's workers must agree. By default, those that name a GPU's model; [] turns it off."""
     fixed_nodes: Annotated[LabelSelector | None, written_as("label-selector")] = None
     """The nodes that are paid for anyway, whatever node autoscaler owns them."""
     speed: SpeedSettings | None = None

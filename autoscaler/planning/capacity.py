@@ -1,7 +1,7 @@
 """What a new pod needs: room on a node, and within each quota."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from autoscaler.cluster import Cluster
 from autoscaler.fit.admission.quota import Quotas
@@ -18,6 +18,8 @@ from autoscaler.planning.ceiling import Ceiling
 from autoscaler.planning.kueue.accounts import Accounts
 from autoscaler.planning.reserve.room import Reserves
 from autoscaler.planning.teams.accounts import Teams
+
+T = TypeVar("T")
 
 
 class PodSet(NamedTuple):
@@ -46,7 +48,8 @@ class Capacity:
     def __init__(self, cluster: Cluster, moment: Moment, jobs: Sequence[Job] = ()) -> None:
         now, settings, _ = self.moment = moment
         self.cluster, self.settings, self.now = cluster, settings, now
-        self.pauses = pauses_in(cluster, now)
+        self.jobs, self.pauses = jobs, pauses_in(cluster, now)
+        self._shared: dict[object, Any] = {}
         self.node_state = NodeState(cluster, now)
         self.undo = self.node_state.undo
         self.quotas = Quotas(self.node_state)
@@ -58,6 +61,13 @@ class Capacity:
         """When something that a step went by runs out."""
         self.resized: list[JobKey] = []
         """Each job whose target changes is appended. A reader keeps its own place in the list."""
+
+    def shared(self, make: Callable[["Capacity"], T]) -> T:
+        """What a function works out from the cluster and its jobs, once for each plan."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        found: T = self._shared[make]
+        return found
 
     def place(self, pod_sets: Sequence[PodSet]) -> list[list[int]] | None:
         """Put all the pods on nodes, or none. Returns, for each pod set, the node of each pod."""

@@ -15,7 +15,8 @@ from autoscaler.model.kube.pods.requests import total
 from autoscaler.model.quantity import PODS, Resources, gpus
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import Capacity, PodSet, size_key
-from autoscaler.planning.together.agreement import agreement_of
+from autoscaler.planning.together.agreement import Agreement, agreement_of
+from autoscaler.planning.together.labels import kept_together
 
 
 class _ReplicaTotals(NamedTuple):
@@ -43,9 +44,12 @@ class JobPods:
         self.job, self.capacity = job, capacity
         self.admitted = admit_replica(capacity.cluster, job)
         self.priority, self.requests, self.gpus, self._kinds = job.memo.call(_replica_of, self.admitted)
-        self.agreements = [agreement_of(capacity.node_state, job, key) for key in capacity.settings.keep_together]
-        """One for each label of `keep_together`."""
         self._pod_sets_at: dict[int, list[PodSet]] = {}
+
+    @cached_property
+    def agreements(self) -> list[Agreement]:
+        """One for each label of `keep_together`."""
+        return [agreement_of(self.capacity.node_state, self.job, key) for key in self.capacity.shared(kept_together)]
 
     @cached_property
     def pod_sets(self) -> list[PodSet]:

@@ -22,7 +22,7 @@ from autoscaler.planning.state import PlanState
 from autoscaler.planning.teams.summary import team_plans
 from autoscaler.planning.together.mixing import missing_label_warnings
 from autoscaler.planning.unreadable import unreadable_warnings
-from autoscaler.planning.warnings import job_warnings, unseen
+from autoscaler.planning.warnings import job_warnings
 from autoscaler.speed.scaling import change, estimate, thinned
 
 _AFTER_SHRINKS = Reason("terminating-pods", "more may fit once this plan's shrinks have happened")
@@ -64,9 +64,8 @@ class ResultBuilder:
                 *cluster.warnings,
                 *unreadable_warnings(cluster),
                 *([gap] if gap else []),
-                *unseen(cluster, shrinks=any(planned.shrunk for planned in state.jobs)),
                 *reserve_warnings(state.capacity.reserves),
-                *missing_label_warnings(state.capacity.node_state, state.capacity.settings.keep_together),
+                *missing_label_warnings(state.capacity),
                 *_node_warnings(state.capacity.node_state),
             ],
         )

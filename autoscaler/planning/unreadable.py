@@ -11,18 +11,23 @@ from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.pause import CLUSTER_NAMESPACE
 from autoscaler.workloads.other_controllers import HPA, KUEUE_WORKLOAD
 
+_GUARDS = {
+    KUEUE_WORKLOAD.kind: "Kueue sets its size",
+    HPA.kind: "an HPA sets its size",
+    "Namespace": "it is paused",
+    "PodDisruptionBudget": "a budget covers its pods",
+}
+
 
 def unread(cluster: Cluster, job: Job) -> str | None:
     """Why the job is left alone, if something that we cannot see could bear on it."""
     for _, obj in sorted(cluster.unreadable.items()):
         if obj.namespace in ("", job.key.namespace) and _bears_on(cluster, obj, job):
             return f"{obj} cannot be read, and could change what a resize does"
-    for kind, owner in ((KUEUE_WORKLOAD.kind, "Kueue"), (HPA.kind, "an HPA")):
-        # Few files hold these kinds, and a file is never acted on. An HPA needs a scale subresource, which Jobs lack.
-        if (cause := cluster.unread.get(kind, NOT_SAVED)) != NOT_SAVED and (
-            job.key.group != "batch" if kind == HPA.kind else _has_kueue_label(cluster, job)
-        ):
-            return f"{cause}, so there is no telling whether {owner} sets its size"
+    for kind, question in _GUARDS.items() if cluster.unread else ():
+        # Few files hold these kinds, and a file is never acted on.
+        if (cause := cluster.unread.get(kind, NOT_SAVED)) != NOT_SAVED and _may_guard(cluster, kind, job):
+            return f"{cause}, so there is no telling whether {question}"
     return None
 
 
@@ -30,6 +35,12 @@ def unreadable_warnings(cluster: Cluster) -> Iterator[str]:
     for _, obj in sorted(cluster.unreadable.items()):
         node = f"No room on node {obj.node} is counted on, and any" if obj.node else "Any"
         yield f"{obj} cannot be read: {obj.problem.rstrip('.')}. {node} job that it bears on is left alone."
+
+
+def _may_guard(cluster: Cluster, kind: str, job: Job) -> bool:
+    if kind == HPA.kind:
+        return job.key.group != "batch"  # A Job has no scale subresource.
+    return kind != KUEUE_WORKLOAD.kind or _has_kueue_label(cluster, job)
 
 
 def _bears_on(cluster: Cluster, obj: UnreadableObject, job: Job) -> bool:
@@ -51,7 +62,7 @@ def _bears_on(cluster: Cluster, obj: UnreadableObject, job: Job) -> bool:
             return among(pod.node for pod in _pods(job))
         case "Namespace":
             return among([job.key.namespace, CLUSTER_NAMESPACE])
-        case "ResourceQuota" | "LimitRange":
+        case "ResourceQuota" | "LimitRange" | "PodDisruptionBudget":
             return True
         case "PriorityClass":
             # One that names no class gets the default, which this may be.

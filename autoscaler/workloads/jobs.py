@@ -163,7 +163,6 @@ def _job(
         live["replicas"], live["surplus"] = kind.rank(part, workers)
         live["templates"] = kind.next_templates(part, workers)
         live["troubled"] = (*(pod for pod in workers if pod.trouble and pod.node), *failed)
-        live["marks"] = tuple(sorted({mark for pod in workers for mark in pod.marks}))
         due: list[PodTemplate] = []
         for (_, template, expected), found in zip(part.fixed, fixed, strict=True):
             if template and part.replenished:

@@ -143,7 +143,7 @@ def test_a_refused_write_is_exit_3_and_the_other_jobs_are_still_resized(live):
 
 def test_a_job_that_an_unseen_hpa_could_control_is_left_alone(live):
     given(live, node("a"), job("bert", 1, max=2), deployment("web", 1, max=2))
-    rules = [{"apiGroups": ["", "batch", "apps"], "resources": ["*"], "verbs": ["*"]}]
+    rules = [{"apiGroups": ["", "batch", "apps", "policy"], "resources": ["*"], "verbs": ["*"]}]
     _, _, stderr = apply(live.kubeconfig_for(rules), status=3)
     assert "default/web was left alone: no permission to list horizontalpodautoscalers.autoscaling" in stderr
     assert resizes(live) == [("bert", 2)]

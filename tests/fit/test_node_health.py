@@ -61,7 +61,8 @@ def test_its_room_is_not_counted_and_it_is_named(bad, state, held):
     found = plan.jobs[0]
     assert (plan.nodes[0].state, plan.nodes[0].usable, plan.load[GPU].allocatable) == (state, False, 4)
     assert f"bad {plan.nodes[0].cause})" in to_html(Report(plan))
-    assert (found.reason, found.placements) == (("failing-node", {}) if held else ("no-node-fits", {"good": 2}))
+    stopped = "rented-node" if "DeletionCandidate" in str(bad) else "failing-node" * held
+    assert (found.reason, found.placements) == ((stopped, {}) if stopped else ("no-node-fits", {"good": 2}))
     assert ("cordon bad, and narrow the pod's tolerations" in found.message) == held
 
 

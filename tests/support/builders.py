@@ -251,9 +251,13 @@ def _template(labels: Strings, spec: Manifest) -> Manifest:
 
 
 def _bounds(low: int | str | None, high: int | str | None, annotations: Strings) -> dict[str, str]:
-    """With a maximum, it can be resized from 1 up to that. An annotation given as None is left out."""
+    """With a maximum, it can be resized from 1 up to that, and loses no work. An annotation given as None is left out."""
     given = _amounts({"autoscale/min-replicas": low, "autoscale/max-replicas": high}) | dict(annotations or {})
-    usual = {"autoscale/min-replicas": "1", "autoscale/resize": "in-place"} if "autoscale/max-replicas" in given else {}
+    usual = (
+        {"autoscale/min-replicas": "1", "autoscale/resize": "in-place", "autoscale/checkpoint-interval": "0s"}
+        if "autoscale/max-replicas" in given
+        else {}
+    )
     return _amounts(usual | given)
 
 

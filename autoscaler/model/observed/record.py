@@ -10,7 +10,7 @@ Curve = tuple[tuple[int, float], ...]
 Phase = Literal["Steady", "Binding", "Probation", "BackingOff"]
 BackOffCause = Literal["regressed", "reverted", "taken-back", "write-failed"]
 
-MOST_TAKEN_BACK = 4
+MOST_TAKEN_BACK, MOST_NODES = 4, 100
 LATEST = 2**33 - 1
 
 Size = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
@@ -86,6 +86,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """When we saw that somebody else had resized it. It does not grow until `autoscale resume` removes this."""
     log: Log | None = None
     """None until its log has been read."""
+    releasable: Annotated[dict[str, Time], msgspec.Meta(max_length=MOST_NODES)] = {}
+    """The rented nodes that have stopped its growth, and since when a node autoscaler could have released each."""
     shrinks: Size = 0
     """How often we have shrunk it. Each may have used up one of its launcher's restarts."""
 

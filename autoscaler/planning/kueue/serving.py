@@ -177,7 +177,11 @@ class _Server:
         demand = queued.demand(wanted)
         for _, level in sorted(levels.items()):
             constraints = self._constraints(demand, max(demand.priority, *(planned.priority for planned in level)))
-            gave += self._reclaimer.reduce_excess(constraints, partial(queue.shortfall, usage), partial(gives, level))
+            gave += self._reclaimer.reduce_excess(
+                self._reclaimer.for_pods(demand.pod_sets, constraints),
+                partial(queue.shortfall, usage),
+                partial(gives, level),
+            )
         # One job's large step may have made some of another's shrink needless.
         for planned in () if queue.shortfall(usage) else reversed(gave):
             while (start := planned.target) < before[planned]:

@@ -118,7 +118,8 @@ class Candidates:
 
     def allowed(self, rows: Rows, constraints: Constraints) -> Rows:
         rows = rows[self.size[rows] > 0]
-        if constraints.restarts and constraints.min_donor_score == -math.inf and not constraints.teams:
+        plain = constraints.restarts and constraints.submitted is None and not constraints.teams
+        if plain and constraints.min_donor_score == -math.inf:
             return rows
         columns = self.size, self.priority, self._after, self._restarts
         return rows[constraints.allows(self.donor[rows], *(column[rows] for column in columns))]

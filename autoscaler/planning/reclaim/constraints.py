@@ -40,6 +40,8 @@ class Constraints(NamedTuple):
     team_rule: TeamRule | None = None
     teams: TeamFloors | None = None
     """The reclaimer works these out, where there are teams. Scores of jobs are compared only within a team."""
+    submitted: Column | None = None
+    """Each donor's submitted size, where only borrowed workers may be taken."""
 
     @classmethod
     def for_minimum(cls, planned: JobState) -> "Constraints":
@@ -61,7 +63,7 @@ class Constraints(NamedTuple):
         job = donor.job
         if donor.donor_priority > self.priority or donor is self.receiver:
             return donor.target
-        floor, foreign = donor.floor, False
+        floor, foreign = donor.floor if self.submitted is None else max(donor.floor, job.submitted), False
         if self.teams:
             number = self.teams.numbers[donor]
             floor, foreign = max(floor, int(min(self.teams.floor[number], donor.target))), self.teams.foreign[number]
@@ -74,6 +76,8 @@ class Constraints(NamedTuple):
         """`floor`, for many shrinks at once. `donor` has the number of each one's job."""
         fair = score_after >= self.min_donor_score
         mask: Mask = np.ones(len(size), dtype=np.bool_) if self.restarts else restarts == 0
+        if self.submitted is not None:
+            mask &= size >= self.submitted[donor]
         if self.teams:
             fair |= self.teams.foreign[donor]
             mask &= size >= self.teams.floor[donor]

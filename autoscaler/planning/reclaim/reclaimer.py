@@ -88,7 +88,7 @@ class Reclaimer:
         Call it in a trial, and keep that only if the pods then go in.
         """
         pod_sets = request.pod_sets
-        capacity, constraints = self._capacity, self._with_teams(constraints)
+        capacity, constraints = self._capacity, self._with_teams(self.for_pods(pod_sets, constraints))
         if not self._able_donors(constraints).any():
             return []
         with capacity.undo.trial():
@@ -108,9 +108,15 @@ class Reclaimer:
             return []
         return list(dict.fromkeys(gave))
 
+    def for_pods(self, pod_sets: Sequence[PodSet], constraints: Constraints) -> Constraints:
+        """A pod that has asked not to preempt others gets only borrowed workers."""
+        if not any(fit.pod.shape.spec.preemption_policy == "Never" for fit, _ in pod_sets):
+            return constraints
+        return constraints._replace(submitted=np.array([donor.job.submitted for donor in self._jobs], dtype=np.float64))
+
     def extend_to_identical(self, gave: Sequence[JobState], pod_set: PodSet, constraints: Constraints) -> None:
         """Jobs that have just made room for one pod make room for more like it, while none costs more than it did."""
-        fit, pods = pod_set
+        (fit, pods), constraints = pod_set, self.for_pods([pod_set], constraints)
         # Evening out goes by turns, unless there is nobody to take turns with.
         if pods <= _MANY_PODS or fit.rules:
             return

@@ -10,7 +10,7 @@ from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_state import GrowthCheck, JobState, StepCheck
 from autoscaler.planning.quotas import KueueQuota, LoadCeiling, ResourceQuotas, TeamLimit
-from autoscaler.planning.refusals import repayment, reserved, room, speed, unjudged, volumes
+from autoscaler.planning.refusals import rented_nodes, repayment, reserved, room, speed, unjudged, volumes
 from autoscaler.planning.together.mixing import can_ever_mix, disagreeing, mixed_nodes_reason
 
 
@@ -74,6 +74,7 @@ GROWTH_CHECKS: tuple[GrowthCheck, ...] = (
     speed.peak,
     speed.unmeasured,
     repayment.before_end,
+    repayment.in_time,
     repayment.before_next_resize,
     room.pods_at_once,
     volumes.left_over_claims,
@@ -81,6 +82,7 @@ GROWTH_CHECKS: tuple[GrowthCheck, ...] = (
     kueue_admission,
     KueueQuota.check,
     mixed_nodes,
+    rented_nodes.keep_off_nodes,
     reserved.reserved,
     room.node_fit,
     room.shared_claims,

@@ -12,6 +12,7 @@ from autoscaler.speed.curve import Curve, expected_speed
 
 _MARGIN = 2
 """The time saved before the end must be this many restarts, since both the speeds and the cost are estimates."""
+_LONGEST_PAYBACK = 4 * 3600
 _PAYBACKS = (4, 6, 10, 16, 32)
 """In restart costs: about as long as the job has kept its size. In steps, so that plans do not change by the second."""
 
@@ -32,6 +33,21 @@ def before_end(planned: JobState) -> Refusal | None:
     if left > _MARGIN * job.restart_cost and not least_size(lambda faster: faster > speed):
         return None
     return planned.no_growth(Reason("small-gain", f"{soon} {cost}"))
+
+
+def in_time(planned: JobState) -> Refusal | None:
+    """With no end in sight, a growth must still repay its restart within some hours."""
+    job = planned.job
+    if planned.policy.charges_restarts or not job.minimum <= job.size < job.maximum or planned.team_score < 0:
+        return None
+    if not job.restart_cost or job.time_left(planned.capacity.now) is not None:
+        return None
+    needed = expected_speed(job.throughput, job.size) * (1 + job.restart_cost / _LONGEST_PAYBACK)
+    least = job.memo.call(_least_faster, job.sizes, job.throughput, job.size, needed)
+    cost = f"repay a restart of {format_duration(job.restart_cost)} in {format_duration(_LONGEST_PAYBACK)}"
+    if least:
+        return Refusal(Reason("small-gain", f"it takes {least} workers to {cost}"), range(job.size + 1, least))
+    return planned.no_growth(Reason("small-gain", f"no size up to {job.maximum} would {cost}"))
 
 
 def before_next_resize(planned: JobState) -> Refusal | None:
@@ -65,7 +81,11 @@ def before_next_resize(planned: JobState) -> Refusal | None:
 def _least_sizes(sizes: Sequence[int], curve: Curve, size: int, taken_back: int) -> list[int | None]:
     """The least size that repays a restart within each of `_PAYBACKS`."""
     needed = (expected_speed(curve, size) * (1 + 1 / (payback / (1 << taken_back))) for payback in _PAYBACKS)
-    return [_least_size(sizes, curve, size, partial(le, speed)) for speed in needed]
+    return [_least_faster(sizes, curve, size, speed) for speed in needed]
+
+
+def _least_faster(sizes: Sequence[int], curve: Curve, size: int, speed: float) -> int | None:
+    return _least_size(sizes, curve, size, partial(le, speed))
 
 
 def _least_size(sizes: Sequence[int], curve: Curve, size: int, enough: Callable[[float], bool]) -> int | None:

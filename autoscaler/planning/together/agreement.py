@@ -6,7 +6,8 @@ from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import devices
-from autoscaler.planning.together.labels import GPU_MODEL_LABELS, NodeLabel, node_label
+from autoscaler.model.settings import GPU_MODEL_LABELS
+from autoscaler.planning.together.labels import NodeLabel, node_label
 
 
 class Agreement(NamedTuple):

@@ -7,17 +7,9 @@ import numpy as np
 from autoscaler.fit.eligible import NodeSubset
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
+from autoscaler.model.settings import GPU_MODEL_LABELS, NVIDIA_PRODUCT
+from autoscaler.planning.capacity import Capacity
 
-NVIDIA_PRODUCT = "nvidia.com/gpu.product"
-GPU_MODEL_LABELS = (
-    NVIDIA_PRODUCT,
-    "amd.com/gpu.product-name",
-    "cloud.google.com/gke-accelerator",
-    "eks.amazonaws.com/instance-gpu-name",
-    "k8s.amazonaws.com/accelerator",
-    "karpenter.k8s.aws/instance-gpu-name",
-    "karpenter.azure.com/sku-gpu-name",
-)
 _NVIDIA_DRIVER = "gpu.nvidia.com"
 
 
@@ -47,6 +39,19 @@ def node_label(node_state: NodeState, key: str) -> NodeLabel:
     if key not in known:
         known[key] = NodeLabel(node_state, key)
     return known[key]
+
+
+def kept_together(capacity: Capacity) -> list[str]:
+    """The keys of `keep_together`, less any label of GPU models that tells of no node beyond those before it."""
+    keys, told = [], np.zeros(len(capacity.node_state.index), dtype=np.bool_)
+    for key in capacity.settings.keep_together:
+        if key in GPU_MODEL_LABELS:
+            labelled = node_label(capacity.node_state, key).number_of > 0
+            if not (labelled & ~told).any():
+                continue
+            told |= labelled
+        keys.append(key)
+    return keys
 
 
 def no_node_has(node_state: NodeState, key: str) -> str:

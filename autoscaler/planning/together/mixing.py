@@ -9,9 +9,11 @@ from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import Reason, listed
+from autoscaler.model.settings import GPU_MODEL_LABELS
+from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.together.agreement import Agreement, agreement_of
-from autoscaler.planning.together.labels import GPU_MODEL_LABELS, NodeLabel, no_node_has, node_label
+from autoscaler.planning.together.labels import NodeLabel, no_node_has, node_label
 from autoscaler.planning.together.open_nodes import OpenNodes
 
 _NOWHERE: Positions = np.zeros(0, dtype=np.intp)
@@ -88,8 +90,9 @@ def mixed_models_warning(planned: JobState) -> Iterator[str]:
                 return
 
 
-def missing_label_warnings(node_state: NodeState, keys: Iterable[str]) -> Iterator[str]:
-    for key in keys:
+def missing_label_warnings(capacity: Capacity) -> Iterator[str]:
+    node_state, keys = capacity.node_state, capacity.settings.keep_together
+    for key in keys if keys != GPU_MODEL_LABELS else ():
         if len(node_state.index) and len(node_label(node_state, key).values) == 1:
             yield f"keep_together has no effect for {key}: {no_node_has(node_state, key)}"
 

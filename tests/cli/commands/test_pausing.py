@@ -17,7 +17,14 @@ def source(save, autoscale):
     train = running(job("train", 2, 1, 8, gpu=1), "aa")
     train[1]["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"] = "false"
     paused = namespace("kube-system", cluster_pause={"reason": "<b>INC-412", "growthOnly": True})
-    save("dump.json", NODE, paused, *train, pod("nb", gpu=1), budget("guard", {}))
+    save(
+        "dump.json",
+        NODE,
+        paused,
+        *train,
+        pod("nb", gpu=1),
+        budget("guard", {}) | {"spec": {"selector": {}, "minAvailable": 2}},
+    )
     autoscale("snapshot saved.json --snapshot dump.json")
     Path("config.yaml").write_text("reserve: [{name: notebooks, count: 2, requests: {nvidia.com/gpu: 1}}]")
     return "--snapshot saved.json --config config.yaml"
@@ -36,7 +43,7 @@ def test_the_page_and_the_json_have_them_too(autoscale, source):
     plan = json.loads(autoscale(f"plan -o json {source}").stdout)
     assert plan["pauses"] == [{"namespace": None, "until": None, "reason": "<b>INC-412", "growth_only": True}]
     assert plan["reserves"][0]["placements"] == {"a": 2}
-    assert "PodDisruptionBudget guard and cluster-autoscaler" in plan["jobs"][0]["warnings"][0]
+    assert "PodDisruptionBudget guard lets none of its workers go" in plan["jobs"][0]["warnings"][0]
 
 
 def test_explain_names_each_pause_that_has_to_end(autoscale, source):

@@ -63,20 +63,6 @@ def budget(name, selector, namespace="default"):
     return {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": meta, "spec": {"selector": selector}}
 
 
-def test_what_a_shrink_bypasses_is_a_warning():
-    workload, *pods = train(8, labels={"app": "saving"})
-    pods[0]["metadata"]["annotations"]["karpenter.sh/do-not-disrupt"] = "true"
-    pods[1]["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"] = "true"
-    own = [budget("own", {"matchLabels": {"app": "saving"}}), budget("all", {})]
-    others = [budget("web", {"matchLabels": {"app": "web"}}), budget("none", None), budget("far", {}, "nlp")]
-    shrunk = entry(plan_of(NODE, workload, pods, own, others, pod("nb", gpu=1)), "train")
-    assert shrunk.target == 7
-    assert shrunk.warnings == [
-        "a shrink bypasses PodDisruptionBudget all, PodDisruptionBudget own and karpenter.sh/do-not-disrupt on its "
-        "pods; to guard a checkpoint, set autoscale/hold-until on the Job"
-    ]
-
-
 def test_no_annotation_overrides_a_rules_pause():
     rule = JobRule(annotations={"paused": "true"})
     paused = entry(plan_of(NODE, train(2, annotations={"autoscale/paused": "false"}), jobs=(rule,)), "train")

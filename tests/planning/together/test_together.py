@@ -135,9 +135,9 @@ def test_the_model_of_a_node_without_the_label_is_that_of_its_devices():
     ("others", "fields", "warned"),
     [([], {}, True), ([pod("p", "b", gpu=1)], {}, False), ([], {"nodeSelector": {"pool": "new"}}, False)],
 )
-def test_with_no_setting_a_growth_that_could_mix_models_is_warned_of(key, others, fields, warned):
+def test_with_the_setting_off_a_growth_that_could_mix_models_is_warned_of(key, others, fields, warned):
     nodes = [node("a", gpu=16, labels={key: "H100", "pool": "new"}), node("b", gpu=8, labels={key: "V100"})]
-    grown = entry(plan_of(nodes, node("bare", gpu=8), others, llama("a", most=2, **fields)), "llama")
+    grown = entry(plan_of(nodes, node("bare", gpu=8), others, llama("a", most=2, **fields), keep_together=()), "llama")
     assert (grown.target, [f"keep_together: [{key}]" in text for text in grown.warnings]) == (2, [True] * warned)
 
 
