@@ -117,7 +117,7 @@ class Folder:
             token.unlink()
         if not shared:
             return f"not every worker can see the folder {self.path.parent}"
-        if any(ranks.gather(_ends_with_the_pod(self.path))):
+        if any(ranks.gather(ends_with_the_pod(self.path))):
             return f"the folder {self.path.parent} is in the container or an emptyDir, where a new pod cannot see it"
         return None
 
@@ -146,7 +146,7 @@ def _remove(checkpoint: Path) -> None:
         shutil.rmtree(checkpoint)
 
 
-def _ends_with_the_pod(folder: Path) -> bool:
+def ends_with_the_pod(folder: Path) -> bool:
     """A job of one pod has no other worker to ask, so the folder's mount has to tell."""
     if "KUBERNETES_SERVICE_HOST" not in os.environ:
         return False

@@ -135,7 +135,10 @@ class Job:
         }
 
     def start(self, size, signals=None, die_at=None, per_pod=1, environment=lambda rank: {}):
-        """The last rank sends itself `signals`, by step. Rank 0 dies at its change number `die_at` to the folder."""
+        """The last rank sends itself `signals`, by step, where "+2" is this start's second.
+
+        Rank 0 dies at its change number `die_at` to the folder.
+        """
         self.starts += 1
         shared = self.environment() | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
         shared |= {"WORLD_SIZE": str(size), "LOCAL_WORLD_SIZE": str(per_pod), "TORCHELASTIC_RUN_ID": "test"}

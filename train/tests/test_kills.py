@@ -8,11 +8,14 @@ import pytest
 from tests.jobs import assert_same
 
 SCRIPTS = {
-    "ddp": ("own_loop.py", {"loss": "tokens"}),
-    "fsdp": ("own_loop.py", {"loss": "tokens", "fsdp": True}),
-    "trainer": ("trainer.py", {"loss": "tokens", "arguments": {"save_total_limit": 1}}),
-    "trainer with its own resume": ("trainer.py", {"model": "llama", "loss": "tokens", "resume": "latest"}),
-    "lightning": ("lightning_fit.py", {"loss": "tokens", "samples": 79}),
+    "ddp": ("own_loop.py", {"loss": "tokens", "epochs": 10}),
+    "fsdp": ("own_loop.py", {"loss": "tokens", "epochs": 10, "fsdp": True}),
+    "trainer": ("trainer.py", {"loss": "tokens", "arguments": {"save_total_limit": 1, "num_train_epochs": 7}}),
+    "trainer with its own resume": (
+        "trainer.py",
+        {"model": "llama", "loss": "tokens", "resume": "latest", "arguments": {"num_train_epochs": 7}},
+    ),
+    "lightning": ("lightning_fit.py", {"loss": "tokens", "samples": 79, "arguments": {"max_epochs": 7}}),
 }
 QUICK = {("ddp", 0), ("trainer", 0)}
 
@@ -30,7 +33,7 @@ def test_kills_at_seeded_moments(job, kind, seed):
     draw, killed = random.Random(f"{kind} {seed}"), job(script, **options)
     saved, kills = 0, 0
     for number, size in enumerate([2, *draw.sample([1, 2, 3, 4], 4), *draw.sample([1, 2, 3], 2)]):
-        before, ahead = len(killed.steps_done()), saved + draw.randint(1, 3)
+        before, ahead = len(killed.steps_done()), f"+{draw.randint(1, 3)}"
         if number % 3 == 0:
             killed.start(size, {ahead: "SIGKILL"})
         else:  # In the script's own save, or in the one that SIGTERM brings about. A start itself makes 4 changes.

@@ -1,5 +1,6 @@
 """What the training scripts share: their options, data and models, and the trace that the tests compare."""
 
+import itertools
 import json
 import os
 import signal
@@ -17,6 +18,7 @@ SAMPLES = OPTIONS.get("samples", 75)
 LOSS = OPTIONS.get("loss", "samples")
 TOKENS, LENGTH = 11, 6
 seen = []
+steps_of_this_start = itertools.count(1)
 
 
 def sample(number):
@@ -77,7 +79,8 @@ def trace(step, rate):
         with Path(folder, f"trace-{os.getpid()}.jsonl").open("a") as file:
             file.write(json.dumps(line | {"rank": RANK, "time": time.time()}) + "\n")
     seen.clear()
-    if name := json.loads(os.environ.get("SIGNALS", "{}")).get(str(step)):
+    signals = json.loads(os.environ.get("SIGNALS", "{}"))
+    if name := signals.get(str(step)) or signals.get(f"+{next(steps_of_this_start)}"):
         os.killpg(0, signal.Signals[name])  # As torchrun does, to the loader processes too.
     if OPTIONS.get("pace") and not Path(folder, "hurry").exists():
         time.sleep(OPTIONS["pace"])

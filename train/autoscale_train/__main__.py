@@ -1,0 +1,3 @@
+from autoscale_train.cli import main
+
+main()
