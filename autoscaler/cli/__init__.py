@@ -13,6 +13,7 @@ from autoscaler.cli.commands.nodes import nodes
 from autoscaler.cli.commands.pause import pause, resume
 from autoscaler.cli.commands.plan import plan
 from autoscaler.cli.commands.report import report
+from autoscaler.cli.commands.restore import restore
 from autoscaler.cli.commands.simulate import simulate
 from autoscaler.cli.commands.snapshot import snapshot
 from autoscaler.cli.commands.watch import watch
@@ -34,7 +35,7 @@ def main() -> None:
     \b
     Exit status:
       0  done
-      1  a --fail-on gate tripped
+      1  a --fail-on gate tripped, or restore left a job as it was
       2  bad usage or input
       3  the cluster could not be read or written
     """
@@ -47,6 +48,7 @@ main.add_command(explain)
 main.add_command(history)
 main.add_command(pause)
 main.add_command(resume)
+main.add_command(restore)
 main.add_command(snapshot)
 main.add_command(report)
 main.add_command(simulate)

@@ -108,6 +108,13 @@ def write(outputs: Sequence[Output], renderers: Mapping[str, Callable[[], "Rende
         write_atomically(output.path, result.encode())
 
 
+def write_answer(outputs: Sequence[Output], value: object, table: Callable[[], "RenderableType"]) -> None:
+    """For a command whose formats are a table, JSON and YAML."""
+    from autoscaler.reports.data import to_json, to_yaml
+
+    write(outputs, {"table": table, "json": lambda: to_json(value), "yaml": lambda: to_yaml(value)})
+
+
 def show(result: "RenderableType") -> None:
     """Print to stdout. Finished text is always UTF-8; a table follows the terminal."""
     from autoscaler.sources.files.atomic import write_stdout

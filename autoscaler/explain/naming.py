@@ -41,7 +41,7 @@ def find_workload(cluster: Cluster, settings: Settings, jobs: Sequence[Job], typ
     found = [w for w in found if w.namespace in settings.namespaces] or found
     found = [w for w in found if w.key in managed] or found
     if len(found) > 1:
-        raise _ambiguous(typed, _names(found))
+        raise ambiguous(typed, _names(found))
     return found[0]
 
 
@@ -53,7 +53,7 @@ def find_part(jobs: Sequence[Job], typed: str) -> Job:
         return found[0]
     choices = [f"{name}:{job.key.part}".removesuffix(":") for job in jobs]
     if found:
-        raise _ambiguous(typed, choices)
+        raise ambiguous(typed, choices)
     raise InputError(f"{name} has no managed part named {part!r}; name one of:{_listing(choices)}")
 
 
@@ -94,7 +94,7 @@ def _advice(cluster: Cluster, name: str, named: list[Workload], known: list[Work
     return f"{said}, and none has opted in. A snapshot must hold the workloads as well as their pods"
 
 
-def _ambiguous(typed: str, choices: Sequence[str]) -> InputError:
+def ambiguous(typed: str, choices: Sequence[str]) -> InputError:
     return InputError(f"{typed!r} could be {len(choices)} jobs; name one in full:{_listing(choices)}")
 
 

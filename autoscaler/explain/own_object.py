@@ -48,9 +48,13 @@ class PartialExplanation(msgspec.Struct, frozen=True, kw_only=True):
     warnings: list[str]
 
 
-def job_history(cluster: Cluster, settings: Settings, typed: str) -> History:
+def named_workload(cluster: Cluster, settings: Settings, typed: str) -> Workload:
     """`typed` is `[KIND/][NAMESPACE/]NAME[:PART]`. Raises InputError unless it names one workload."""
-    workload = find_workload(cluster, settings, find_jobs(cluster, settings)[0], typed)
+    return find_workload(cluster, settings, find_jobs(cluster, settings)[0], typed)
+
+
+def job_history(cluster: Cluster, settings: Settings, typed: str) -> History:
+    workload = named_workload(cluster, settings, typed)
     part, whole = typed.partition(":")[2], _history(cluster, settings, workload, "")
     kind = Catalog(settings.kinds).kind(workload.resource.group, workload.resource.kind)
     assert kind is not None

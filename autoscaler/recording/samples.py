@@ -26,6 +26,10 @@ class JobFacts(NamedTuple):
     """This and the next are curves, in the form of `autoscale/throughput`."""
     measured: str = ""
 
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}:{self.part}".removesuffix(":")
+
 
 class Holding(NamedTuple):
     """A job's size, and what its workers hold."""

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from autoscaler.cli.output import Output, output_option, write
+from autoscaler.cli.output import Output, output_option, write_answer
 from autoscaler.cli.progress import reading
 from autoscaler.cli.settings import settings_options
 from autoscaler.cli.source import Source, read_source, source_options
@@ -34,7 +34,6 @@ def explain(job: str, source: Source, settings: "Settings", outputs: list[Output
     from autoscaler.explain import explain as explain_job
     from autoscaler.explain.pod.explanation import explain_pod
     from autoscaler.explain.pod.naming import names_a_pod
-    from autoscaler.reports.data import to_json, to_yaml
     from autoscaler.reports.terminal.explanation import explanation_table
     from autoscaler.reports.terminal.pod import pod_table
 
@@ -47,24 +46,16 @@ def explain(job: str, source: Source, settings: "Settings", outputs: list[Output
         return
     if names_a_pod(cluster, job):
         pod = explain_pod(cluster, settings, cluster.planning_time(), job)
-        write(outputs, {"table": lambda: pod_table(pod), "json": lambda: to_json(pod), "yaml": lambda: to_yaml(pod)})
+        write_answer(outputs, pod, lambda: pod_table(pod))
         return
     with reading("Planning each change"):
         answer = explain_job(cluster, settings, cluster.planning_time(), job)
-    write(
-        outputs,
-        {
-            "table": lambda: explanation_table(answer),
-            "json": lambda: to_json(answer),
-            "yaml": lambda: to_yaml(answer),
-        },
-    )
+    write_answer(outputs, answer, lambda: explanation_table(answer))
 
 
 def _explain_partly(typed: str, source: Source, settings: "Settings", outputs: list[Output], refusal: str) -> None:
     from autoscaler.explain.naming import split_name
-    from autoscaler.explain.own_object import explain_partly
-    from autoscaler.reports.data import to_json, to_yaml
+    from autoscaler.explain.own_object import explain_partly, named_workload
     from autoscaler.reports.terminal.explanation import partial_table
     from autoscaler.sources.kube.one_job import add_pods, read_job, scheduling_of
 
@@ -76,10 +67,9 @@ def _explain_partly(typed: str, source: Source, settings: "Settings", outputs: l
         unseen = f"No plan was made, so who holds its room is not known: {refusal}"
         lines = plain(f"Pod {namespace}/{name} {state}") + f"\nWarning: {plain(unseen)}\n"
         pod = {"schema_version": 1, "partial": True, "namespace": namespace, "name": name}
-        pod |= {"node": node, "scheduler_message": said, "warnings": [unseen]}
-        write(outputs, {"table": lambda: lines, "json": lambda: to_json(pod), "yaml": lambda: to_yaml(pod)})
+        write_answer(outputs, pod | {"node": node, "scheduler_message": said, "warnings": [unseen]}, lambda: lines)
         return
     cluster = read_job(api, settings, typed)
-    listed = [add_pods(api, settings, cluster, namespace) for namespace in {key.namespace for key in cluster.workloads}]
-    part = explain_partly(cluster, settings, cluster.planning_time(), typed, refusal, with_pods=all(listed))
-    write(outputs, {"table": lambda: partial_table(part), "json": lambda: to_json(part), "yaml": lambda: to_yaml(part)})
+    with_pods = add_pods(api, settings, cluster, named_workload(cluster, settings, typed).namespace)
+    part = explain_partly(cluster, settings, cluster.planning_time(), typed, refusal, with_pods=with_pods)
+    write_answer(outputs, part, lambda: partial_table(part))

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from autoscaler.cli.output import Output, all_option, output_option, spare, write
+from autoscaler.cli.output import Output, all_option, output_option, spare, write_answer
 from autoscaler.cli.settings import settings_options
 from autoscaler.cli.source import Source, read_source, source_options
 from autoscaler.model.errors import InputError
@@ -26,7 +26,6 @@ def nodes(key: str | None, source: Source, settings: "Settings", outputs: list[O
     """
     from autoscaler.dryrun import plan_jobs
     from autoscaler.planning.together.labels import no_node_has, node_label
-    from autoscaler.reports.data import to_json, to_yaml
     from autoscaler.reports.node_groups import node_groups
     from autoscaler.reports.terminal.nodes import groups_table, nodes_data, nodes_table
     from autoscaler.workloads import find_jobs
@@ -43,11 +42,6 @@ def nodes(key: str | None, source: Source, settings: "Settings", outputs: list[O
         data |= {"by": key, "groups": groups}
         if len(label.values) == 1:
             plan.warnings.append(f"--by {key}: {no_node_has(state.capacity.node_state, key)}")
-    write(
-        outputs,
-        {
-            "table": lambda: groups_table(plan, key, groups, everything) if key else nodes_table(plan, everything),
-            "json": lambda: to_json(data),
-            "yaml": lambda: to_yaml(data),
-        },
+    write_answer(
+        outputs, data, lambda: groups_table(plan, key, groups, everything) if key else nodes_table(plan, everything)
     )

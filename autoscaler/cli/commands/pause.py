@@ -14,7 +14,13 @@ from autoscaler.reports.text import plain
 from autoscaler.sources.config.suggest import error_context
 
 if TYPE_CHECKING:
+    from autoscaler.cluster import Cluster
+    from autoscaler.control.restore import Scope
+    from autoscaler.model.settings import Settings
     from autoscaler.sources.kube.client import Api
+
+_TRIES = 5
+"""At a patch that a running `watch` may outdate."""
 
 _namespace_option = click.option(
     "-n", "--namespace", "namespaces", multiple=True, metavar="NAME", help="Repeatable.  [default: the whole cluster]"
@@ -54,24 +60,78 @@ def pause(duration: str | None, reason: str, growth_only: bool, namespaces: Sequ
     for namespace in scopes:
         store_pause(api, made := Pause(namespace, until, reason, growth_only))
         click.echo(f"Paused: {made.message}")
+    if not growth_only:
+        note("No job gives back borrowed workers now, so pods may wait for them. With --growth-only, jobs still do.")
     _tell_of_others(api, scopes, "Also")
 
 
 @click.command()
+@click.argument("jobs", metavar="[[NAMESPACE/]JOB]...", nargs=-1)
 @_namespace_option
 @cluster_options
-def resume(namespaces: Sequence[str], source: Source) -> None:
-    """End the pause of the cluster or of a namespace.
+@click.option(
+    "--config", type=click.Path(readable=False), metavar="FILE", help="Needed only for a job of a custom kind."
+)
+def resume(jobs: Sequence[str], namespaces: Sequence[str], source: Source, config: str | None) -> None:
+    """End a pause, or let a job grow again after a resize by hand or a restore.
 
-    Each is ended by itself: resuming the cluster leaves a paused namespace paused.
+    With no JOB, end the pause of the cluster, or of a namespace. Resuming the cluster leaves a paused namespace paused.
+
+    With a JOB, -n says where it is. A size that was set by hand becomes the job's submitted size.
     """
-    from autoscaler.sources.kube.pauses import remove_pause
+    from autoscaler.model.settings import Settings
+    from autoscaler.sources.config.settings import load_settings
+    from autoscaler.sources.kube.pauses import read_pauses, remove_pause
 
     scopes, api = _scopes(namespaces), source.connect()
+    if jobs:
+        kinds = load_settings(config).kinds if config else ()
+        for job in jobs:
+            _resume_job(api, Settings(kinds=kinds, namespaces=tuple(filter(None, scopes))), job)
+        return
+    before = read_pauses(api, time.time())
     for namespace in scopes:
         remove_pause(api, namespace)
-        click.echo(f"Resumed: {f'namespace {namespace}' if namespace else 'the cluster'} has no pause of its own.")
+        name = f"namespace {namespace}" if namespace else "the cluster"
+        if before is None or namespace in before.by_namespace:
+            click.echo(f"Resumed: the pause of {name} has ended.")
+        else:
+            click.echo(f"Nothing to resume: {name} had no pause of its own.")
     _tell_of_others(api, scopes, "Still")
+
+
+def named_job(api: "Api", settings: "Settings", typed: str) -> "tuple[Cluster, Scope]":
+    """For a command that writes. Unlike `explain`, it never settles for a job outside the namespaces that are named."""
+    from autoscaler.control.restore import Scope
+    from autoscaler.explain.own_object import job_history, named_workload
+    from autoscaler.sources.kube.one_job import read_job
+
+    cluster = read_job(api, settings, typed)
+    workload = named_workload(cluster, settings, typed)
+    job_history(cluster, settings, typed)  # It refuses a part that the job does not have.
+    if settings.namespaces and workload.namespace not in settings.namespaces:
+        raise InputError(f"{typed!r} is in namespace {workload.namespace}, and not in {', '.join(settings.namespaces)}")
+    return cluster, Scope((workload.namespace,), workload.key, typed.partition(":")[2])
+
+
+def _resume_job(api: "Api", settings: "Settings", typed: str) -> None:
+    from autoscaler.control import restore
+    from autoscaler.sources.kube.errors import ApiError
+    from autoscaler.workloads import is_outdated
+
+    for tries_left in reversed(range(_TRIES)):
+        cluster, scope = named_job(api, settings, typed)
+        try:
+            resumed = restore.resume(api, cluster, settings, scope, time.time())
+            break
+        except ApiError as error:
+            if not (tries_left and is_outdated(error.status, error.body)):
+                raise
+    for key, submitted in resumed.items():
+        click.echo(plain(f"Resumed: {key.kind} {key} may grow again. Its submitted size is {submitted}."))
+    if not resumed:
+        click.echo(plain(f"Nothing to resume: {typed} was neither resized by hand nor restored."))
+    _tell_of_others(api, [], "Still", scope.namespaces[0])
 
 
 def _scopes(namespaces: Sequence[str]) -> Sequence[str | None]:
@@ -81,10 +141,11 @@ def _scopes(namespaces: Sequence[str]) -> Sequence[str | None]:
         return PARSERS["namespaces"](namespaces) or [None]
 
 
-def _tell_of_others(api: "Api", scopes: Sequence[str | None], word: str) -> None:
+def _tell_of_others(api: "Api", scopes: Sequence[str | None], word: str, namespace: str | None = None) -> None:
+    """Of the other pauses that bear on the scopes, or on one job's namespace."""
     from autoscaler.sources.kube.pauses import read_pauses
 
     pauses = read_pauses(api, time.time())
     for other in pauses.all if pauses else ():
-        if other.namespace not in scopes and (None in scopes or other.namespace is None):
+        if other.namespace not in scopes and (None in scopes or other.namespace in (None, namespace)):
             note(f"{word} in force: {plain(other.message)}")

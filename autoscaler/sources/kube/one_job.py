@@ -20,7 +20,10 @@ from autoscaler.workloads.fields.paths import items, text
 
 
 def read_job(api: Api, settings: Settings, typed: str) -> Cluster:
-    """A cluster of the workloads that the name may mean. With no namespace, it is that of `-n` or of the context."""
+    """A cluster of the workloads that the name may mean: all of each kind that the user may list in every namespace.
+
+    The other kinds are asked for by name. With no namespace, that is in the one of `-n` or of the context.
+    """
     decoder, cluster = Decoder(settings), Cluster()
     qualifiers, name = split_name(typed)
     kinds = [r for r in served_resources(api, decoder.catalog.resources) if decoder.catalog.kind(r.group, r.kind)]
@@ -46,10 +49,12 @@ def read_job(api: Api, settings: Settings, typed: str) -> Cluster:
             raise InputError(f"{found} cannot be read: {found.problem}")
         cluster.add(found)
 
+    whole = {resource for resource in kinds if _add_all(api, decoder, cluster, resource, name)}
+    places = [place for place in places if place[0] not in whole]
     for resource, namespace in places:
         get(resource, namespace, name)
-    if not cluster.workloads:
-        if refused and len(refused) == len(places):
+    if len(whole) < len(kinds) and not any(key.name == name for key in cluster.workloads):
+        if refused and len(refused) == len(places) and not whole:
             raise refused[0]
         where = f" in namespace {listed(sorted({namespace for _, namespace in places}))}" if places else ""
         among = ", among the kinds that you may get" if refused else ""
@@ -57,11 +62,27 @@ def read_job(api: Api, settings: Settings, typed: str) -> Cluster:
     refused.clear()
     for workload in list(cluster.workloads.values()):
         kind = decoder.catalog.kind(workload.resource.group, workload.resource.kind)
-        if kind and (child := kind.resized_object(workload)) not in cluster.workloads:
+        if kind and workload.name == name and (child := kind.resized_object(workload)) not in cluster.workloads:
             get(next(r for r in kinds if (r.group, r.kind) == child[:2]), child.namespace, child.name)
     if refused:
         raise refused[0]
     return cluster
+
+
+def _add_all(api: Api, decoder: Decoder, cluster: Cluster, resource: ApiResource, wanted: str) -> bool:
+    """Returns whether the kind could be listed."""
+    try:
+        objects = [decoder.read(resource, item) for page in api.pages(resource) for item in page.items]
+    except ApiError as error:
+        if error.status == 403 or error.status >= 500:
+            return False
+        raise
+    for found in objects:
+        if not isinstance(found, UnreadableObject):
+            cluster.add(found)
+        elif found.name == wanted:
+            raise InputError(f"{found} cannot be read: {found.problem}")
+    return True
 
 
 def add_pods(api: Api, settings: Settings, cluster: Cluster, namespace: str) -> bool:

@@ -65,6 +65,10 @@ def test_a_user_who_may_get_just_the_job_learns_why_it_shrank(autoscale, live):
     autoscale(f"plan --apply --kubeconfig {live.kubeconfig}")
     assert len([write for write in live.audit.writes() if write.verb == "patch"]) == 2
 
+    admin = f"--kubeconfig {live.kubeconfig}"
+    assert autoscale(f"history bert {admin}").stdout.startswith("Job ml/bert was submitted with 1 worker")
+    assert "did you mean ml/bert?" in autoscale(f"history bret {admin}", 2).stderr
+
     rule = {"apiGroups": ["batch"], "resources": ["jobs"], "resourceNames": ["bert"], "verbs": ["get"]}
     owner = f"--kubeconfig {live.kubeconfig_for([rule])}"
     for name in ("ml/bert", "bert -n ml", "job/ml/bert", "job/bert -n ml"):

@@ -1,0 +1,56 @@
+"""One job's resizes, from a recording."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from autoscaler.explain.naming import ambiguous, split_name
+from autoscaler.model.errors import InputError
+from autoscaler.model.observed.history import History, Resize
+from autoscaler.model.plan import Gpus
+from autoscaler.model.reasons import listed
+from autoscaler.model.times import format_time
+from autoscaler.recording.file import reading_recording
+from autoscaler.recording.report import read_jobs
+from autoscaler.recording.samples import JobFacts
+
+
+def recorded_history(path: str, typed: str, namespaces: Sequence[str] = ()) -> History:
+    """`typed` is `[KIND/][NAMESPACE/]NAME[:PART]`. Jobs that had that name one after another are shown as one."""
+    with reading_recording(path) as db:
+        jobs, resizes = _named(read_jobs(db), typed, namespaces, path), []
+        rows = db.execute("SELECT job, time, before, after, reason, message FROM resizes ORDER BY time, rowid")
+        for job, time, before, after, reason, message in (row for row in rows if row[0] in jobs):
+            gpus = Gpus(before * each, after * each) if (each := jobs[job].gpus) else None
+            resizes.append(
+                Resize(format_time(time), int(before), int(after), str(reason), str(message), jobs[job].part, gpus)
+            )
+        in_order = sorted(jobs.values(), key=lambda job: job.created)
+        created = list(dict.fromkeys(format_time(job.created) for job in in_order))
+    return History(
+        kind=in_order[-1].kind,
+        namespace=in_order[-1].namespace,
+        name=in_order[-1].name,
+        submitted_replicas={job.part: job.submitted for job in in_order},
+        resizes=resizes,
+        warnings=[f"{len(created)} jobs have had this name, created at {listed(created)}"] if created[1:] else [],
+    )
+
+
+def _named(jobs: dict[int, JobFacts], typed: str, namespaces: Sequence[str], path: str) -> dict[int, JobFacts]:
+    """By the rules of `find_workload`."""
+    (qualifiers, name), part = split_name(typed), typed.partition(":")[2].lower()
+    found = named = {n: job for n, job in jobs.items() if job.name == name and part in ("", job.part.lower())}
+    if qualifiers:
+        kind = qualifiers[0].lower().partition(".")[0].removesuffix("s")
+        of_kind = {n: job for n, job in named.items() if job.kind.lower() == kind}
+        found = {n: job for n, job in (of_kind if qualifiers[1:] else named).items() if job.namespace == qualifiers[-1]}
+        found = found or ({} if qualifiers[1:] else of_kind)
+    found = {n: job for n, job in found.items() if job.namespace in namespaces} or found
+    if not found:
+        close = get_close_matches(name, {job.name for job in jobs.values()})
+        near = sorted({job.full_name for job in jobs.values() if job.name in close})
+        advice = f"did you mean {listed(near)}?" if near else "`autoscale report` lists those that it has"
+        raise InputError(f"{path}: has no job named {typed!r}; {advice}")
+    if len(choices := sorted({f"{job.kind.lower()}/{job.namespace}/{name}" for job in found.values()})) > 1:
+        raise ambiguous(typed, choices)
+    return found
