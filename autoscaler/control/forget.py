@@ -73,13 +73,13 @@ def written(
             yield Written(holder.resource, holder.namespace, holder.name, names)
     if scope.workload:
         return
-    whole, paused = not (scope.namespaces or left), {key.namespace for key in left}
+    whole, paused = not (scope.named or left), {key.namespace for key in left}
     for (_, name), namespace in sorted(cluster.all(Namespace).items()):
-        if (pauses := namespace.metadata.annotations) and name in (scope.namespaces or (name,)):
-            own = (PAUSE,) * bool(pauses.pause and name not in paused)
+        if pauses := namespace.metadata.annotations:
+            own = (PAUSE,) * bool(pauses.pause and name in (scope.namespaces or (name,)) and name not in paused)
             if names := own + (CLUSTER_PAUSE,) * bool(pauses.cluster_pause and whole):
                 yield Written(NAMESPACES, "", name, names)
-    if not scope.namespaces:
+    if not scope.named:
         yield from (Written(LEASES, *key) for key in _leases(api))
 
 

@@ -41,9 +41,11 @@ _MARKING_TIME = 5
 
 
 class Scope(NamedTuple):
-    """The jobs that the user named: one, those of some namespaces, or else all."""
+    """The jobs that a command covers: one, those of some namespaces, or else all."""
 
     namespaces: Sequence[str] = ()
+    named: bool = False
+    """The user typed the namespaces or the job, and did not just give settings that list some."""
     workload: WorkloadKey | None = None
     part: str = ""
 
@@ -205,7 +207,7 @@ def _drop_pauses(cluster: Cluster, scope: Scope) -> bool:
     changed = False
     for (_, name), namespace in list(cluster.all(Namespace).items()):
         if pauses := namespace.metadata.annotations:
-            kept = None if name in scope.namespaces else replace(pauses, cluster_pause="")
+            kept = None if scope.named and name in scope.namespaces else replace(pauses, cluster_pause="")
             changed |= cluster.add(replace(namespace, metadata=replace(namespace.metadata, annotations=kept)))
     return changed
 

@@ -9,6 +9,8 @@ from tests.control.running import events, given, planned, resizes, set_size, siz
 from tests.support.builders import job, node, pod
 from tests.support.controlplane import wait_until
 
+MERGE = {"Content-Type": "application/merge-patch+json"}
+
 
 @pytest.fixture
 def autoscale(live):
@@ -34,8 +36,7 @@ def sizes(live):
 
 
 def annotate(live, name, annotations, kind="Job", namespace="default"):
-    body, merge = {"metadata": {"annotations": annotations}}, {"Content-Type": "application/merge-patch+json"}
-    live.request("PATCH", live.path(kind, namespace, name), body, merge)
+    live.request("PATCH", live.path(kind, namespace, name), {"metadata": {"annotations": annotations}}, MERGE)
 
 
 def ours(live, name, namespace="default"):
@@ -110,6 +111,23 @@ def test_a_job_that_cannot_go_back_is_named_and_not_forgotten(live, autoscale, g
     assert "autoscale/submitted-replicas" in ours(live, "bert") - ours(live, "llama", "ml")
 
 
+def test_a_disruption_budget_is_a_floor(live, autoscale, grown):
+    spec = {"minAvailable": 2, "selector": {"matchLabels": {"job-name": "bert"}}}
+    given(live, {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "guard"}, "spec": spec})
+    # This control plane runs no disruption controller.
+    allowed = {"disruptionsAllowed": 2, "currentHealthy": 4, "desiredHealthy": 2, "expectedPods": 4}
+    live.request("PATCH", live.path("PodDisruptionBudget", "default", "guard") + "/status", {"status": allowed}, MERGE)
+    assert "(disruption-budget)" in problems(autoscale("restore --apply -o json", 1))["bert"]
+    assert sizes(live) == (2, 2)
+    assert "Its submitted size is 1" in autoscale("resume bert")
+
+
+def test_a_job_with_no_failure_to_spare_is_not_shrunk(live, autoscale, grown):
+    live.request("PATCH", live.path("Job", "default", "bert"), {"spec": {"backoffLimit": 0}}, MERGE)
+    assert "(unsafe)" in problems(autoscale("restore --apply -o json", 1))["bert"]
+    assert sizes(live) == (4, 2)
+
+
 def test_a_refused_write_is_named(live, autoscale, grown):
     read = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}
     patch = {"apiGroups": ["batch"], "resources": ["jobs"], "resourceNames": ["llama"], "verbs": ["patch"]}
@@ -118,11 +136,13 @@ def test_a_refused_write_is_named(live, autoscale, grown):
     assert (found, sizes(live)) == ({}, (4, 2))
 
 
-def test_the_pause_of_a_namespace_holds_until_it_is_named_and_that_of_the_cluster_does_not(live, autoscale, grown):
+def test_only_the_pause_of_a_namespace_that_is_not_named_holds(live, autoscale, grown, tmp_path):
     try:
         autoscale("pause")
         autoscale("pause -n ml")
         assert "restore -n ml" in problems(autoscale("restore --apply --forget -o json", 1))["llama"]
+        (config := tmp_path / "config.yaml").write_text("namespaces: [ml]")
+        autoscale(f"restore --apply --config {config}", 1)
         assert sizes(live) == (1, 5)
         assert len(json.loads(autoscale("plan -o json"))["pauses"]) == 2
         autoscale("restore -n ml --apply")
@@ -167,7 +187,7 @@ def test_forget_leaves_only_what_the_owners_wrote(live, autoscale, grown, run):
     autoscale("pause")
     autoscale("pause -n ml --growth-only")
     autoscale("restore --apply --forget")
-    given_by_owner = {"autoscale/min-replicas", "autoscale/max-replicas", "autoscale/resize"}
+    given_by_owner = set(job("bert", max=4)["metadata"]["annotations"])
     assert sizes(live) == (1, 2)
     assert (ours(live, "bert"), ours(live, "llama", "ml")) == (
         given_by_owner | {"autoscale/finishes-at"},

@@ -111,7 +111,7 @@ def named_job(api: "Api", settings: "Settings", typed: str) -> "tuple[Cluster, S
     job_history(cluster, settings, typed)  # It refuses a part that the job does not have.
     if settings.namespaces and workload.namespace not in settings.namespaces:
         raise InputError(f"{typed!r} is in namespace {workload.namespace}, and not in {', '.join(settings.namespaces)}")
-    return cluster, Scope((workload.namespace,), workload.key, typed.partition(":")[2])
+    return cluster, Scope((workload.namespace,), True, workload.key, typed.partition(":")[2])
 
 
 def _resume_job(api: "Api", settings: "Settings", typed: str) -> None:

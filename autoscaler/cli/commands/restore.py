@@ -45,8 +45,8 @@ def restore(
     from autoscaler.control.forget import running_controller, written
     from autoscaler.reports.terminal.restore import Restoration, restoration_table
 
-    api = source.connect()
-    scope = restoring.Scope(settings.namespaces) if job is None else named_job(api, settings, job)[1]
+    api, named = source.connect(), bool(click.get_current_context().params["namespaces"])
+    scope = restoring.Scope(settings.namespaces, named) if job is None else named_job(api, settings, job)[1]
     settings = replace(settings, namespaces=tuple(scope.namespaces))
     # Before any write, since it needs a right that the rest does not.
     controller = running_controller(api) if forget else ""

@@ -63,7 +63,9 @@ def test_a_user_who_may_get_just_the_job_learns_why_it_shrank(autoscale, live):
     autoscale(f"plan --apply --kubeconfig {live.kubeconfig}")
     given(live, pod("notebook", gpu=1), pod("huge", gpu=9))
     autoscale(f"plan --apply --kubeconfig {live.kubeconfig}")
-    assert len([write for write in live.audit.writes() if write.verb == "patch"]) == 2
+    patches = [write.body for write in live.audit.writes() if write.verb == "patch"]
+    written = [{step["path"] for step in steps if step["op"] == "add"} for steps in patches]
+    assert ["/spec/parallelism" in paths for paths in written if any("history" in p for p in paths)] == [True, True]
 
     admin = f"--kubeconfig {live.kubeconfig}"
     assert autoscale(f"history bert {admin}").stdout.startswith("Job ml/bert was submitted with 1 worker")
