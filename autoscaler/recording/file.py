@@ -11,8 +11,8 @@ from pathlib import Path
 
 from autoscaler.model.errors import InputError
 
-FORMAT_VERSION = 1
-"""Raised only for a change that an older release would misread. A new table or column is none."""
+FORMAT_VERSION = 2
+"""Raised only for a change that an older release would misread."""
 _APPLICATION_ID = int.from_bytes(b"ascl")
 _MAGIC = b"SQLite format 3\0"
 _BUSY_TIMEOUT = 30
@@ -34,6 +34,8 @@ load (since REAL PRIMARY KEY, until REAL, gpus INTEGER, allocatable_gpus INTEGER
     extra_gpus INTEGER, planned_gpus INTEGER) WITHOUT ROWID;
 nodes (hour INTEGER PRIMARY KEY, free_gpus INTEGER, groups BLOB)
 """
+_ADDED_IN_2 = {"jobs": ("selectors", "warnings"), "nodes": ("label_keys",)}
+"""Columns of text, which are empty in what format 1 recorded. The groups of `nodes` gained labels and taints too."""
 
 
 def is_sqlite(path: str) -> bool:
@@ -48,7 +50,7 @@ def is_sqlite(path: str) -> bool:
 
 
 def open_for_writing(path: str, busy_timeout: float) -> sqlite3.Connection:
-    """Makes the file if it is missing or empty. Raises InputError if it is something else, or sqlite3.Error."""
+    """Makes the file, or upgrades its format. Raises InputError if it is no recording, or sqlite3.Error."""
     if Path(path).exists() and not Path(path).is_file():
         raise InputError(f"{path}: is not a regular file")
     if Path(path).exists() and Path(path).stat().st_size == 1:
@@ -58,11 +60,15 @@ def open_for_writing(path: str, busy_timeout: float) -> sqlite3.Connection:
         with _damage_as_input_error(path), db:
             db.execute("BEGIN")
             if Path(path).stat().st_size and db.execute("PRAGMA page_count").fetchone()[0]:
-                _check(db, path)
+                version = _check(db, path)
             else:
+                version = 1
                 for table in _TABLES.split(";"):
                     db.execute(f"CREATE TABLE {table}")
                 db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            if version < FORMAT_VERSION:
+                for table, column in ((table, name) for table, names in _ADDED_IN_2.items() for name in names):
+                    db.execute(f"ALTER TABLE {table} ADD COLUMN {column} TEXT DEFAULT ''")
                 db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
     except BaseException:
         db.close()
@@ -81,7 +87,10 @@ def reading_recording(path: str) -> Iterator[sqlite3.Connection]:
         with _damage_as_input_error(path), closing(_connect(path, "rw", _BUSY_TIMEOUT)) as db:
             db.execute("PRAGMA temp_store = MEMORY")  # The chart's pod has no folder for temporary files.
             db.execute("BEGIN")
-            _check(db, path)
+            if _check(db, path) < FORMAT_VERSION:  # Views, since a reader leaves the file as it is.
+                for table, columns in _ADDED_IN_2.items():
+                    added = ", ".join(f"'' AS {column}" for column in columns)
+                    db.execute(f"CREATE TEMP VIEW {table} AS SELECT *, {added} FROM main.{table}")
             yield db
     except sqlite3.Error as error:
         raise InputError(f"{path}: cannot be read: {error}") from None
@@ -94,7 +103,8 @@ def _connect(path: str, mode: str, timeout: float) -> sqlite3.Connection:
     return sqlite3.connect(uri, timeout, uri=True, isolation_level=None, check_same_thread=False)
 
 
-def _check(db: sqlite3.Connection, path: str) -> None:
+def _check(db: sqlite3.Connection, path: str) -> int:
+    """Returns its format version."""
     application, version, pages, page_size = (
         db.execute(f"PRAGMA {name}").fetchone()[0]
         for name in ("application_id", "user_version", "page_count", "page_size")
@@ -107,6 +117,7 @@ def _check(db: sqlite3.Connection, path: str) -> None:
         )
     if Path(path).stat().st_size < pages * page_size:
         raise _cut(path)
+    return int(version)
 
 
 @contextmanager

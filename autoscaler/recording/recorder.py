@@ -60,6 +60,8 @@ class Recorder:
         self._allowance = min(self._allowance + (now - self._now) * _DECISIONS_A_SECOND, _DECISIONS_AT_ONCE)
         self._now = now
         if sample is not self._sample:
+            if self._sample and sample.label_keys != self._sample.label_keys:
+                self._due.pop("nodes", None)
             self._sample = sample
             self._compare_jobs(sample)
             self._compare_waiting(sample)
@@ -129,7 +131,8 @@ class Recorder:
             groups = sample.nodes()
             free = sum(group.nodes * (group.gpus - group.held_gpus) for group in groups)
             packed = zlib.compress(msgspec.json.encode(groups))
-            self._add("INSERT OR REPLACE INTO nodes VALUES (?, ?, ?)", int(self._now // 3600), free, packed)
+            keys = msgspec.json.encode(sorted(sample.label_keys)).decode()
+            self._add("INSERT OR REPLACE INTO nodes VALUES (?, ?, ?, ?)", int(self._now // 3600), free, packed, keys)
 
     def _send(self) -> None:
         self._add("UPDATE sessions SET until = ? WHERE id = (SELECT max(id) FROM sessions)", self._now)

@@ -1,8 +1,6 @@
 """What a recording adds up to. These structs are `report -o json`, field for field."""
 
 import sqlite3
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -12,6 +10,7 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.times import format_time
 from autoscaler.recording.samples import JobFacts, parse_curve
+from autoscaler.recording.totals import Ledger, Totals
 from autoscaler.speed.scaling import change
 
 
@@ -34,6 +33,8 @@ class Gains(msgspec.Struct, frozen=True, kw_only=True):
     waited_pods: int
     mean_wait_s: float | None
     longest_wait_s: float | None
+    planned_resizes: int
+    """How often the plans of a dry run changed a job's size. Each would have restarted it."""
 
 
 class JobGains(Gains, frozen=True, kw_only=True):
@@ -49,6 +50,8 @@ class JobGains(Gains, frozen=True, kw_only=True):
     largest: int
     main_reason: str
     """The plan's reason that it had for longest."""
+    warnings: list[str]
+    """Those that it last had, the dangers first."""
 
 
 class Gap(msgspec.Struct, frozen=True):
@@ -111,28 +114,16 @@ def read_jobs(db: sqlite3.Connection) -> dict[int, JobFacts]:
     return msgspec.convert({number: facts for number, *facts in rows}, dict[int, JobFacts])
 
 
-class _Sums:
-    """The figures of one row of the report, while they are added up."""
-
-    def __init__(self) -> None:
-        self.of: dict[str, float] = defaultdict(float)
-        self.longest_wait = 0.0
-
-    def add(self, longest_wait: float = 0, **amounts: float) -> None:
-        self.longest_wait = max(self.longest_wait, longest_wait)
-        for name, amount in amounts.items():
-            self.of[name] += amount
-
-    def figures(self) -> dict[str, Any]:
-        of, pods = self.of, int(self.of["pods"])
-        hours = {f"{name}_hours": round(of[name] / 3600, 6) for name in _GPU_TIMES}
-        return hours | {
-            "resizes": int(of["resizes"]),
-            "speedup": round(of["gain"] / of["measured"], 4) if of["measured"] else None,
-            "waited_pods": pods,
-            "mean_wait_s": round(of["waited"] / pods, 1) if pods else None,
-            "longest_wait_s": round(self.longest_wait, 1) if pods else None,
-        }
+def _figures(of: Totals) -> dict[str, Any]:
+    pods = of.waited_pods
+    return {f"{name}_hours": round(getattr(of, f"{name}_seconds") / 3600, 6) for name in _GPU_TIMES} | {
+        "resizes": of.resizes,
+        "planned_resizes": of.planned_resizes,
+        "speedup": round(of.speedup_seconds / of.measured_seconds, 4) if of.measured_seconds else None,
+        "waited_pods": pods,
+        "mean_wait_s": round(of.wait_seconds / pods, 1) if pods else None,
+        "longest_wait_s": round(of.longest_wait, 1) if pods else None,
+    }
 
 
 _GPU_TIMES = ("gpu", "extra_gpu", "yielded_gpu", "planned_gpu", "lost_gpu")
@@ -145,6 +136,12 @@ SELECT reason, min(size), max(size), total(t * gpus), total(t * extra_gpus), tot
 FROM (SELECT reason, size, gpus, extra_gpus, yielded_gpus, planned_gpus, {OVERLAP} AS t FROM {_ROWS} LIMIT -1 OFFSET 0)
 GROUP BY reason ORDER BY total(t) DESC, reason"""
 _BY_SIZE = f"SELECT size, total({OVERLAP}) FROM {_ROWS} AND workers = size GROUP BY size"
+# A job that is resized by somebody else, while the plan only follows, does not count.
+_PLANNED_RESIZES = f"""
+SELECT count(*) FROM (SELECT since, size, target, lag(target, 1, size) OVER rows AS last_target,
+    lag(size, 1, size) OVER rows AS last_size FROM {_ROWS} WINDOW rows AS (ORDER BY since)) AS row
+WHERE target != last_target AND (target != size OR size = last_size)
+    AND EXISTS (SELECT 1 FROM sessions WHERE NOT applied AND row.since BETWEEN since AND until)"""
 _RESIZES = "SELECT job, count(*), total(lost_gpu_seconds) FROM resizes WHERE time >= :since GROUP BY job"
 # A pod that waited across a gap has several rows.
 _WAITS = f"""
@@ -155,14 +152,8 @@ FROM (SELECT team, job, total({OVERLAP}) AS t FROM waits WHERE {WITHIN} GROUP BY
 @no_garbage_collection()
 def summarize_recording(db: sqlite3.Connection, period: Period) -> tuple[GainReport, list[int]]:
     """Also gives the id of each of the report's jobs."""
-    facts, total = read_jobs(db), _Sums()
-    jobs, teams = defaultdict[int, _Sums](_Sums), defaultdict[str, _Sums](_Sums)
+    facts, ledger = read_jobs(db), Ledger[str]()
     sizes, reasons = dict[int, tuple[int, int]](), dict[int, str]()
-
-    def add(job: int | None, team: str, **amounts: float) -> None:
-        for sums in (total, teams[team], *([] if job is None else [jobs[job]])):
-            sums.add(**amounts)
-
     for job, known in facts.items():
         bounds = period.bounds | {"job": job}
         if not (by_reason := db.execute(_BY_REASON, bounds).fetchall()):
@@ -172,14 +163,18 @@ def summarize_recording(db: sqlite3.Connection, period: Period) -> tuple[GainRep
         curve = parse_curve(known.measured)
         by_size = db.execute(_BY_SIZE, bounds) if len(curve) > 1 else ()
         gains = [(gain, t) for size, t in by_size if (gain := change(curve, known.submitted, size)) is not None]
-        amounts = dict(zip(_GPU_TIMES, map(sum, times), strict=False))
-        add(job, known.team, **amounts, gain=sum(gain * t for gain, t in gains), measured=sum(t for _, t in gains))
-    for job, count, lost in _of_known(db.execute(_RESIZES, period.bounds), facts):
-        add(job, facts[job].team, resizes=count, lost_gpu=lost)
+        amounts = {f"{name}_seconds": sum(column) for name, column in zip(_GPU_TIMES, times, strict=False)}
+        if not all(applied for _, _, applied in period.sessions):
+            amounts["planned_resizes"] = db.execute(_PLANNED_RESIZES, bounds).fetchone()[0]
+        amounts |= {"speedup_seconds": sum(g * t for g, t in gains), "measured_seconds": sum(t for _, t in gains)}
+        ledger.add(job, known.team, **amounts)
+    for job, count, lost in db.execute(_RESIZES, period.bounds):
+        if job in facts:
+            ledger.add(job, facts[job].team, resizes=count, lost_gpu_seconds=lost)
     for team, job, count, waited, longest in db.execute(_WAITS, period.bounds):
-        add(job, facts[job].team if job in facts else str(team), pods=count, waited=waited, longest_wait=longest)
+        ledger.add(job, facts[job].team if job in facts else str(team), longest, waited_pods=count, wait_seconds=waited)
 
-    rows = [(_job(facts[job], jobs[job], sizes[job], reasons[job]), job) for job in sizes]
+    rows = [(_job(facts[job], ledger.jobs[job], sizes[job], reasons[job]), job) for job in sizes]
     rows.sort(key=lambda row: (_order(row[0]), row[0].namespace, row[0].part, row[0].created))
     report = GainReport(
         since=format_time(period.since),
@@ -187,25 +182,22 @@ def summarize_recording(db: sqlite3.Connection, period: Period) -> tuple[GainRep
         recorded_s=round(sum(until - since for since, until, _ in period.sessions), 1),
         dry_run_s=round(sum((until - since) * (not applied) for since, until, applied in period.sessions), 1),
         gaps=[Gap(format_time(since), format_time(until), round(until - since, 1)) for since, until in period.gaps()],
-        total=Gains(name="total", **total.figures()),
-        teams=sorted((Gains(name=name, **sums.figures()) for name, sums in teams.items()), key=_order),
+        total=Gains(name="total", **_figures(ledger.all)),
+        teams=sorted((Gains(name=name, **_figures(sums)) for name, sums in ledger.teams.items()), key=_order),
         jobs=[job for job, _ in rows],
     )
     return report, [number for _, number in rows]
 
 
-def _of_known(rows: sqlite3.Cursor, facts: dict[int, JobFacts]) -> Iterator[Sequence[Any]]:
-    return (row for row in rows if row[0] in facts)
-
-
-def _job(facts: JobFacts, sums: _Sums, sizes: tuple[int, int], reason: str) -> JobGains:
+def _job(facts: JobFacts, sums: Totals, sizes: tuple[int, int], reason: str) -> JobGains:
     return JobGains(
         **{field: getattr(facts, field) for field in ("name", "namespace", "kind", "part", "team", "submitted")},
-        **sums.figures(),
+        **_figures(sums),
         created=format_time(facts.created),
         smallest=min(sizes),
         largest=max(sizes),
         main_reason=reason,
+        warnings=facts.warnings.splitlines(),
     )
 
 

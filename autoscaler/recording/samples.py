@@ -1,8 +1,10 @@
-"""What is recorded of a cluster at one moment. Nothing here comes from a pod's command, environment or volumes."""
+"""What is recorded of a cluster at one moment. It has no command or environment, but for what a warning quotes."""
 
 from collections.abc import Callable, Mapping
 from hashlib import blake2b
 from typing import NamedTuple
+
+from autoscaler.model.kube.pods.spec import Affinity, PodSpec, Taint
 
 
 class JobFacts(NamedTuple):
@@ -25,6 +27,10 @@ class JobFacts(NamedTuple):
     declared: str = ""
     """This and the next are curves, in the form of `autoscale/throughput`."""
     measured: str = ""
+    selectors: str = ""
+    """The JSON of a PodSpec with only a worker's selectors and tolerations. Empty if they were not recorded."""
+    warnings: str = ""
+    """One a line, the dangers first."""
 
     @property
     def full_name(self) -> str:
@@ -91,7 +97,7 @@ class LoadSample(NamedTuple):
 
 
 class NodeGroupSample(NamedTuple):
-    """Usable nodes that are alike in size, and in what pods other than the jobs' workers hold there."""
+    """Usable nodes that are alike in size, labels and taints, and in what pods other than the jobs' workers hold."""
 
     nodes: int
     millicores: int
@@ -101,6 +107,9 @@ class NodeGroupSample(NamedTuple):
     held_millicores: int
     held_memory: int
     held_gpus: int
+    labels: tuple[tuple[str, str], ...] = ()
+    """Those of the sample's `label_keys`."""
+    taints: tuple[Taint, ...] = ()
 
 
 class ClusterSample(NamedTuple):
@@ -111,6 +120,29 @@ class ClusterSample(NamedTuple):
     load: LoadSample
     nodes: Callable[[], list[NodeGroupSample]]
     """Worked out only when it is stored."""
+    label_keys: frozenset[str] = frozenset()
+    """The node labels that are recorded: those that any job so far has selected by, and those of GPU models."""
+
+
+NODE_NAME = "metadata.name"
+"""Among the labels, it stands for the node's name, which a node affinity can match too."""
+
+
+def selectors_of(spec: PodSpec) -> PodSpec:
+    """Only its nodeSelector, required node affinity and tolerations."""
+    nodes = spec.affinity and spec.affinity.node_affinity
+    affinity = Affinity(nodes) if nodes and nodes.required else None
+    return PodSpec(node_selector=spec.node_selector, affinity=affinity, tolerations=spec.tolerations)
+
+
+def selected_keys(spec: PodSpec) -> set[str]:
+    """The node labels that its selectors read."""
+    nodes = spec.affinity and spec.affinity.node_affinity
+    terms = nodes.required.node_selector_terms if nodes and nodes.required else ()
+    return {
+        *spec.node_selector,
+        *(rule.key for term in terms for rule in (*term.match_expressions, *term.match_fields)),
+    }
 
 
 def row_id(*names: str) -> int:

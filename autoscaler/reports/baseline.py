@@ -8,7 +8,7 @@ import msgspec
 
 from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.quantity import CPU, Resources, format_amount, resource_order
-from autoscaler.reports.sections.summary import bounds, is_stuck, warnings
+from autoscaler.reports.summary import bounds, is_stuck, warnings
 from autoscaler.reports.text import change, counted, percent, signed
 
 

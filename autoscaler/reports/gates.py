@@ -8,7 +8,7 @@ import msgspec
 from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.times import format_duration
 from autoscaler.reports.baseline import unplaceable
-from autoscaler.reports.sections.summary import below_minimum, gpus_aside, is_stuck, warnings
+from autoscaler.reports.summary import below_minimum, dangers, gpus_aside, is_stuck, warnings
 from autoscaler.reports.text import counted, percent
 
 _UNSAFE = ("unsafe", "unproven")
@@ -143,8 +143,8 @@ def _unresizable(plan: Plan, baseline: Plan | None) -> _Findings:
 
 
 def _warnings(plan: Plan, baseline: Plan | None) -> _Findings:
-    old = set(warnings(baseline)) if baseline else set()
-    return ((text, text in old) for text in warnings(plan))
+    old = {*dangers(baseline), *warnings(baseline)} if baseline else set()
+    return ((text, text in old) for text in (*dangers(plan), *warnings(plan)))
 
 
 _GATES: dict[str, Callable[[Plan, Plan | None], _Findings]] = {

@@ -2,8 +2,8 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from autoscaler.reports import summary
 from autoscaler.reports.report import Report
-from autoscaler.reports.sections import summary
 from autoscaler.reports.text import change, plain
 
 
@@ -31,7 +31,7 @@ def to_junit(report: Report) -> str:
             *(f"Warning: {text}" for text in job.warnings),
         )
     SubElement(suite, "system-out").text = _lines(
-        *reversed(report.verdicts), summary.scope(plan), *(f"Warning: {text}" for text in plan.warnings)
+        *reversed(report.headlines), summary.scope(plan), *(f"Warning: {text}" for text in plan.warnings)
     )
 
     for element in (*root, root):

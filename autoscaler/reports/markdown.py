@@ -1,28 +1,30 @@
-"""Markdown for a pull-request comment or a step summary: the verdict first, and the detail folded."""
+"""Markdown for a pull-request comment or a step summary: the headline first, and the detail folded."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from autoscaler.model.plan import JobPlan
 from autoscaler.model.quantity import format_resources
+from autoscaler.reports import summary
 from autoscaler.reports.report import Report
-from autoscaler.reports.sections import queues, reserves, summary, teams
-from autoscaler.reports.text import change, counted, percent, plain
+from autoscaler.reports.sections import difference_table, job_table, queue_table, reserve_table, team_table
+from autoscaler.reports.table import Table
+from autoscaler.reports.text import counted, percent, plain
 
 # Bytes for each part's rows. Together, with every gate, they leave 4,000 for headings under GitHub's limit of 65,536.
 _ROOM = {
     "gate": 1200,
     "differences": 10_000,
-    "changes": 13_000,
+    "changes": 11_000,
     "commands": 3500,
     "load": 2500,
     "waiting": 6000,
     "rest": 6500,
-    "teams": 2500,
-    "queues": 1500,
+    "team": 2500,
+    "queue": 1500,
     "pauses": 1000,
-    "reserves": 1500,
-    "notes": 4000,
+    "reserve": 1500,
+    "notes": 2000,
 }
 _LONGEST = 500
 """Characters of one name or message."""
@@ -54,29 +56,30 @@ def _blocks(report: Report) -> Iterator[str]:
     mark = "❌ " if report.tripped else "✅ " if report.gates else ""
     if pauses := summary.pauses(plan):
         yield "**⏸️ PAUSED**\n\n" + _list(pauses, _ROOM["pauses"])
-    yield f"### {mark}autoscale · {report.verdicts[0]}"
-    yield " ".join([*report.verdicts[1:], escape(summary.scope(plan))])
+    yield f"### {mark}autoscale · {report.headlines[0]}"
+    yield " ".join([*report.headlines[1:], escape(summary.scope(plan))])
     for gate in report.gates:
         yield f"**Gate `{gate.name}` {gate.outcome}**"
         yield _list(gate.findings, _ROOM["gate"])
 
     # A typo that leaves a job out of the plan would otherwise pass review under a green mark.
-    if warnings := summary.warnings(plan):
-        texts = _list(warnings, _ROOM["notes"] // 2)
-        yield _folded(f"⚠️ {counted(len(warnings), 'warning')}", texts, len(warnings) <= _OPEN_ROWS)
+    for mark, noun, texts in (("🛑", "danger", summary.dangers(plan)), ("⚠️", "warning", summary.warnings(plan))):
+        if texts:
+            yield _folded(f"{mark} {counted(len(texts), noun)}", _list(texts, _ROOM["notes"]), len(texts) <= _OPEN_ROWS)
 
     if differences := report.differences:
-        rows = ([found.label, found.figures, found.message] for found in differences)
-        table = _table(["Differs", "Baseline → plan", "How"], rows, len(differences), _ROOM["differences"])
+        table = markdown_table(difference_table(differences), _ROOM["differences"])
         yield _folded(counted(len(differences), "difference"), table, len(differences) <= _OPEN_ROWS)
 
     jobs = summary.changes_first(plan.jobs)
     changes = [job for job in jobs if job.target != job.current]
     if changes:
         unfolded = differences is None and len(changes) <= _OPEN_ROWS
-        yield _folded(f"{counted(len(changes), 'job')} resized", _jobs(changes, _ROOM["changes"]), unfolded)
+        yield _folded(
+            f"{counted(len(changes), 'job')} resized", markdown_table(job_table(changes), _ROOM["changes"]), unfolded
+        )
     if rest := [job for job in jobs if job.target == job.current]:
-        yield _folded(f"{counted(len(rest), 'job')} not resized", _jobs(rest, _ROOM["rest"]))
+        yield _folded(f"{counted(len(rest), 'job')} not resized", markdown_table(job_table(rest), _ROOM["rest"]))
     if not jobs:
         yield report.no_jobs
     if commands := report.commands:
@@ -84,65 +87,44 @@ def _blocks(report: Report) -> Iterator[str]:
         lines = _within(map(plain, commands), len(commands), _ROOM["commands"]).partition("\n\n")
         yield f"{summary.TO_OPT_IN}\n\n```sh\n{lines[0]}\n```{lines[1]}{lines[2]}"
 
-    if shares := teams.rows(plan.teams):
-        table = _table(teams.HEADINGS, shares, len(shares), _ROOM["teams"])
-        yield _folded(counted(len({row[0] for row in shares}), "team"), table)
-
-    if kept := reserves.rows(plan.reserves):
-        yield _folded(counted(len(kept), "reserve"), _table(reserves.HEADINGS, kept, len(kept), _ROOM["reserves"]))
-
-    if quotas := queues.rows(plan.queues):
-        table = _table(queues.HEADINGS, quotas, len(quotas), _ROOM["queues"])
-        yield _folded(counted(len(plan.queues), "queue"), table)
+    for noun, shared in (
+        ("team", team_table(plan.teams)),
+        ("reserve", reserve_table(plan.reserves)),
+        ("queue", queue_table(plan.queues)),
+    ):
+        if shared.rows:
+            yield _folded(counted(len({row[0].text for row in shared.rows}), noun), markdown_table(shared, _ROOM[noun]))
 
     if waiting := summary.stuck_first(plan.waiting):
-        rows = (
-            [
-                f"{w.namespace}/{w.name}",
-                str(w.count),
-                format_resources(w.requests),
-                summary.WAITING_STATUS[w.status],
-                w.message,
-            ]
-            for w in waiting
-        )
-        table = _table(["Waiting", "Pods", "Each", "Outcome", "Why"], rows, len(waiting), _ROOM["waiting"])
-        stuck = sum(pods.count for pods in waiting if summary.is_stuck(pods))
-        title = counted(sum(pods.count for pods in waiting), "waiting pod")
-        yield _folded(title + (f", {stuck:,} with no room" if stuck else ""), table)
+        pods = Table("Waiting", "Pods", "Each", "Outcome", prose="Why")
+        for row in waiting:
+            each, outcome = format_resources(row.requests), summary.WAITING_STATUS[row.status]
+            pods.add(f"{row.namespace}/{row.name}", str(row.count), each, outcome, row.message)
+        stuck = sum(row.count for row in waiting if summary.is_stuck(row))
+        title = counted(sum(row.count for row in waiting), "waiting pod")
+        yield _folded(title + (f", {stuck:,} with no room" if stuck else ""), markdown_table(pods, _ROOM["waiting"]))
 
-    loads = summary.main_loads(plan.load)
-    rows = (
-        [name, percent(load.before), percent(load.after) + (" (over)" if load.over else ""), percent(load.max)]
-        for name, load in loads.items()
-    )
-    title = "Load, over a ceiling" if any(load.over for load in loads.values()) else "Load"
-    yield _folded(title, _table(["Resource", "Before", "After", "Ceiling"], rows, len(loads), _ROOM["load"]))
+    loads = Table("Resource", "Before", "After", "Ceiling")
+    for name, load, of_model in summary.loads(plan):
+        after = percent(load.after) + " (over)" * load.over
+        loads.add("↳ " * of_model + name, percent(load.before), after, percent(load.max) * (not of_model))
+    title = "Load, over a ceiling" if any(load.over for load in plan.load.values()) else "Load"
+    yield _folded(title, markdown_table(loads, _ROOM["load"]))
 
     if plan.hints:
-        yield _folded(counted(len(plan.hints), "hint"), _list(plan.hints, _ROOM["notes"] // 2), not jobs)
-
-
-def _jobs(jobs: Sequence[JobPlan], room: int) -> str:
-    gpus = summary.has_gpus(jobs)
-    rows = (
-        [
-            *(str(job.key), job.kind, job.action, change(job.current, job.target)),
-            *[summary.gpus(job)] * gpus,
-            *(summary.bounds(job), summary.why(job)),
-        ]
-        for job in jobs
-    )
-    return _table(["Job", "Kind", "Action", "Workers", *["GPUs"] * gpus, "Min–max", "Why"], rows, len(jobs), room)
+        yield _folded(counted(len(plan.hints), "hint"), _list(plan.hints, _ROOM["notes"]), not jobs)
 
 
 def _folded(title: str, body: str, unfolded: bool = False) -> str:
     return f"<details{' open' if unfolded else ''}><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], count: int, room: int) -> str:
-    lines = (f"| {' | '.join(map(escape, row))} |" for row in rows)
-    return f"| {' | '.join(headings)} |\n|{' --- |' * len(headings)}\n{_within(lines, count, room)}"
+def markdown_table(table: Table, room: float = math.inf) -> str:
+    """With as many rows as fit in `room` bytes."""
+    lines = (f"| {' | '.join(escape(str(cell.text)) for cell in row)} |" for row in table.rows)
+    return (
+        f"| {' | '.join(table.headings)} |\n|{' --- |' * len(table.headings)}\n{_within(lines, len(table.rows), room)}"
+    )
 
 
 def _list(texts: Sequence[str], room: int) -> str:
@@ -151,7 +133,7 @@ def _list(texts: Sequence[str], room: int) -> str:
     return _within(lines, len(texts), room)
 
 
-def _within(lines: Iterable[str], count: int, room: int) -> str:
+def _within(lines: Iterable[str], count: int, room: float) -> str:
     kept: list[str] = []
     for line in lines:
         room -= len(line.encode()) + 1

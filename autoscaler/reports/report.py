@@ -10,7 +10,7 @@ from autoscaler.explain.opting_in import OptIn
 from autoscaler.model.plan import Plan
 from autoscaler.reports.baseline import Difference, compare
 from autoscaler.reports.gates import Gate, judge
-from autoscaler.reports.sections.summary import NO_JOBS, NONE_ELASTIC, verdict
+from autoscaler.reports.summary import NO_JOBS, NONE_ELASTIC, headline
 from autoscaler.reports.text import counted, signed
 
 
@@ -31,11 +31,11 @@ class Report:
         return [gate for gate in self.gates if gate.tripped]
 
     @property
-    def verdict(self) -> str:
-        return verdict(self.plan, self.applied)
+    def headline(self) -> str:
+        return headline(self.plan, self.applied)
 
     @property
-    def opt_in_verdict(self) -> str:
+    def opt_in_headline(self) -> str:
         """Empty without `--assume-opted-in`."""
         if self.opt_in is None:
             return ""
@@ -55,9 +55,9 @@ class Report:
         return f"Opted in, the {counted(count, 'job')} that look{'s' * (count == 1)} elastic would {outcome}.{rest}"
 
     @property
-    def verdicts(self) -> list[str]:
+    def headlines(self) -> list[str]:
         """The one that answers what was asked comes first."""
-        return [text for text in (self.baseline_verdict, self.opt_in_verdict, self.verdict) if text]
+        return [text for text in (self.baseline_headline, self.opt_in_headline, self.headline) if text]
 
     @property
     def no_jobs(self) -> str:
@@ -69,7 +69,7 @@ class Report:
         return self.opt_in.commands if self.opt_in else []
 
     @property
-    def baseline_verdict(self) -> str:
+    def baseline_headline(self) -> str:
         """Empty without a baseline."""
         if not self.differences:
             return "" if self.differences is None else "Nothing differs from the baseline."

@@ -3,6 +3,8 @@
 import re
 from typing import TYPE_CHECKING
 
+from autoscaler.model.times import format_duration
+
 if TYPE_CHECKING:  # `--help` imports this file.
     from autoscaler.model.plan import LastGrowth
 
@@ -55,3 +57,12 @@ def growth_outcome(growth: "LastGrowth") -> str:
     if growth.probation_ends:
         said.append(f"on probation until {growth.probation_ends}")
     return ", ".join(said)
+
+
+def span(seconds: float) -> str:
+    """To the minute from an hour up."""
+    return format_duration(seconds if seconds < 3600 else round(seconds / 60) * 60)
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:,.2f}×"

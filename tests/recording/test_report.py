@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import re
 import shutil
 import sqlite3
@@ -11,7 +12,7 @@ import pytest
 
 from autoscaler.model.errors import InputError
 from autoscaler.recording.file import reading_recording
-from autoscaler.recording.samples import ResizeSample, WaitingPod, row_id
+from autoscaler.recording.samples import Decision, ResizeSample, WaitingPod, row_id
 from tests.recording.recordings import DAY, HOUR, START, cluster, job_at, recorder, report_of, run, wait_for_writes
 
 FORMAT_1 = Path(__file__).with_name("format-1.db")
@@ -68,6 +69,53 @@ def test_a_recording_of_format_1_can_be_added_to(tmp_path):
         for hour in (6, 7):
             writer.record(START + hour * HOUR, cluster(job_at("bert", 4)))
     assert report_of(path)["total"]["extra_gpu_hours"] == 12
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+    assert "ml/bert and ml/vit were not recorded" in " ".join(run("simulate", path).stdout.split())
+
+
+def test_every_command_reads_format_1_and_leaves_it_as_it_is(tmp_path):
+    path = Path(shutil.copy(FORMAT_1, tmp_path))
+    assert "selectors and tolerations of ml/bert and ml/vit were not recorded" in run("simulate", path).stdout
+    assert "6 → 1" in run("history", "bert", "--record", path).stdout
+    assert "ml/vit" in run("report", path, "-o", "html").stdout
+    assert path.read_bytes() == FORMAT_1.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["bert", "ml/bert", "job/bert", "Jobs.batch/ml/bert"])
+def test_history_has_the_resizes_of_a_job_that_is_gone(morning, name):
+    found = json.loads(run("history", name, "--record", morning, "-o", "json").stdout)
+    assert (found["namespace"], found["submitted_replicas"]) == ("ml", {"": 2})
+    assert [(r["time"][11:16], r["from"], r["to"], r["message"]) for r in found["resizes"]] == [
+        ("01:00", 2, 6, "gives way"),
+        ("02:00", 6, 1, "gives way"),
+    ]
+
+
+def test_history_says_what_it_cannot_find_or_tell_apart(tmp_path):
+    sample = cluster(bert := job_at("bert", 2))
+    sample.jobs[1] = bert._replace(facts=bert.facts._replace(namespace="cv"))
+    with closing(recorder(path := tmp_path / "twins.db")) as writer:
+        writer.record(START, sample)
+    assert "job/cv/bert" in run("history", "bert", "--record", path, status=2).stderr
+    assert "Job cv/bert" in run("history", "bert", "-n", "cv", "--record", path).stdout
+    assert "did you mean cv/bert and ml/bert?" in run("history", "bret", "--record", path, status=2).stderr
+    assert "no other source" in run("history", "bert", "--record", path, "--demo", status=2).stderr
+
+
+@pytest.mark.parametrize(("applied", "restarts"), [(False, 3), (True, 0)])
+def test_a_dry_run_shows_the_restarts_and_the_warnings(tmp_path, applied, restarts):
+    with closing(recorder(path := tmp_path / "dry.db", applied=applied)) as writer:
+        # The last is a resize by hand.
+        for hour, (size, target) in enumerate([(2, 6), (2, 6), (2, 4), (2, 2), (3, 3)]):
+            bert = job_at("bert", size, warnings="it may crash\nits minimum is 2")
+            writer.record(START + hour * HOUR, cluster(bert._replace(decision=Decision("grow", target, str(hour), 1))))
+    (found,) = report_of(path)["jobs"]
+    assert (found["planned_resizes"], found["warnings"]) == (restarts, ["it may crash", "its minimum is 2"])
+    for name in ("table", "markdown", "html"):
+        text = run("report", path, "-o", name).stdout
+        assert "ml/bert: it may crash" in text
+        assert ("with 3 restarts" in text) != applied
 
 
 @pytest.mark.parametrize("since", ["210m", "2026-01-01T01:30:00Z"])
@@ -110,7 +158,7 @@ DAMAGE = {
     "text": (lambda path: path.write_text("name,submit_s\n" * 100), "it is not SQLite"),
     "one byte": (lambda path: path.write_text("\n"), "is not a recording"),
     "foreign": (lambda path: execute(path, "PRAGMA application_id = 0"), "another program's"),
-    "newer": (lambda path: execute(path, "PRAGMA user_version = 2"), "Upgrade autoscale"),
+    "newer": (lambda path: execute(path, "PRAGMA user_version = 3"), "Upgrade autoscale"),
 }
 
 

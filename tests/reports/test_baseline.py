@@ -10,7 +10,7 @@ def differences(baseline, new):
 
 def test_a_plan_does_not_differ_from_itself():
     report = review(saying("x"), baseline=saying("x"))
-    assert (report.differences, report.baseline_verdict) == ([], "Nothing differs from the baseline.")
+    assert (report.differences, report.baseline_headline) == ([], "Nothing differs from the baseline.")
 
 
 def test_a_reworded_message_is_no_difference():
@@ -33,7 +33,7 @@ def test_losses_come_first_and_say_what_changed():
         ("job", "ml/gone", "2 → none", "no longer in the plan"),
         ("job", "ml/wider", "2", "bounds 1–16 → 1–32"),
     ]
-    assert review(new, baseline=baseline).baseline_verdict == (
+    assert review(new, baseline=baseline).baseline_headline == (
         "Against the baseline: 1 job loses 3 workers, 1 job gains 1 worker, 1 job added, 1 job removed."
     )
 

@@ -86,7 +86,7 @@ def test_json_and_yaml_hold_the_same_exact_strings():
     assert json.loads(to_json(data)) == yaml.safe_load(to_yaml(data)) == msgspec.to_builtins(data)
 
 
-def test_markdown_leads_with_the_verdict_and_folds_the_detail():
+def test_markdown_leads_with_the_headline_and_folds_the_detail():
     text = to_markdown(review(plan(job("a", 6, 2), job("b"), taken_at="2025-06-02T09:30:00Z"), ["shrink"]))
     assert text.startswith("### ❌ autoscale · Plan: 1 to shrink (−4 workers), 1 unchanged.\n")
     shown = Page(rendered(re.sub(r"<details>.*?</details>", "", text, flags=re.S))).text

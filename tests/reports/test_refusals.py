@@ -26,5 +26,7 @@ def test_the_pool_of_the_job_comes_before_the_larger_one(taken, head):
 
 
 def test_a_node_without_gpus_is_not_called_full():
-    (planned,) = plan_of(*POOLS[:2], POOLS[-1], *running(job("train", 2, 1, 8, gpu=2), ["a0", "a1"])).jobs
+    (planned,) = plan_of(
+        *POOLS[:2], POOLS[-1], *running(job("train", 2, 1, 8, gpu=2), ["a0", "a1"]), keep_together=()
+    ).jobs
     assert planned.message.endswith("2 Insufficient nvidia.com/gpu; it cannot use the other 1: 1 had no nvidia.com/gpu")

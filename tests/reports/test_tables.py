@@ -1,16 +1,19 @@
 import io
+from types import SimpleNamespace
 
 import pytest
 from rich.cells import cell_len
 
 from autoscaler.cli.commands.plan import GATES
 from autoscaler.model.plan import Load
+from autoscaler.reports.html.plan import to_html
+from autoscaler.reports.markdown import to_markdown
 from autoscaler.reports.report import Report, review
-from autoscaler.reports.sections import queues
-from autoscaler.reports.terminal.console import Rows, for_stream, to_text
+from autoscaler.reports.sections import queue_table
+from autoscaler.reports.simulation import team_table
+from autoscaler.reports.terminal.console import for_stream, to_text
 from autoscaler.reports.terminal.nodes import nodes_table
 from autoscaler.reports.terminal.plan import load_bar, plan_table
-from autoscaler.reports.terminal.simulation import TEAM_HEADINGS
 from autoscaler.reports.text import percent
 from tests.reports.plans import job, large, node, plan, waiting
 from tests.support.builders import GPU
@@ -30,10 +33,10 @@ def test_at_80_columns_a_reason_goes_under_its_job():
     assert text.endswith("Plan: 1 to grow (+4 workers), 1 to shrink (−4 workers), 1 unchanged.\n")
 
 
-def test_the_verdict_tells_of_what_the_plan_cannot_mend():
+def test_the_headline_tells_of_what_the_plan_cannot_mend():
     pods = [waiting("p", 3), waiting("q", above_minimum=True), waiting("r", 1, "fits")]
     stuck = plan(job("a"), waiting=pods, load={"cpu": Load(1, 1, 0.9, over=True)})
-    assert Report(stuck).verdict == (
+    assert Report(stuck).headline == (
         "Plan: no changes, 1 unchanged; no room for 3 waiting pods; load ends over a ceiling."
     )
 
@@ -113,8 +116,8 @@ def test_a_stream_that_is_not_unicode_gets_ascii(encoding):
 
 
 def test_columns_that_are_too_wide_become_a_list():
-    rows = Rows(*map(str.upper, queues.HEADINGS))
-    rows.add(["research", "university", "default-flavor", GPU, "12 → 40", "32", "8", "0", "1"])
+    rows = queue_table([])
+    rows.add("research", "university", "default-flavor", GPU, "12 → 40", "32", "8", "0", "1")
     assert len(to_text(rows, 140).splitlines()) == 2
     assert to_text(rows, 80).splitlines() == [
         "QUEUE",
@@ -125,6 +128,31 @@ def test_columns_that_are_too_wide_become_a_list():
 
 
 def test_the_teams_of_a_simulation_fit_80_columns():
-    rows = Rows(*map(str.upper, TEAM_HEADINGS))
-    rows.add(["research", "throughput", "120", "12h30m", "0.55×", "1,200.5", "3.5"])
+    rows = team_table(SimpleNamespace(policies={}))
+    rows.add("research", "throughput", "120", "12h30m", "0.55×", "1,200.5", "3.5")
     assert len(to_text(rows, 80).splitlines()) == 2
+
+
+def test_load_is_shown_for_each_gpu_model_in_every_format():
+    nodes = [node("a", 0, gpu_model="A100"), node("h", 8, 4, gpu_model="H100"), node("x", 8, state="cordoned")]
+    report = Report(plan(nodes=nodes))
+    rows = {line.split()[0]: line.split()[2:] for line in to_text(plan_table(report), 80).splitlines()[1:5]}
+    assert (rows["A100"], rows["H100"]) == (["100%"], ["0%", "→", "50%"])
+    assert "| ↳ H100 | 0% | 50% |  |" in to_markdown(report)
+    assert '<span class="name">A100</span>' in to_html(report)
+    assert f"{GPU} (A100)" in to_text(plan_table(Report(plan(nodes=nodes[:1]))))
+
+
+def test_a_danger_is_not_lost_among_warnings():
+    jobs = [job(f"j{i:02}", warnings=["its minimum is 2, not 1"]) for i in range(20)]
+    report = review(plan(*jobs, job("z", warnings=["it may crash"], dangers=["it may crash"])), ["warnings"])
+    text = to_text(plan_table(Report(report.plan)))
+    assert text.index("UNSAFE: ml/z: it may crash") < text.index("Warning: ml/j00")
+    assert all("1 danger" in render(report) for render in (to_markdown, to_html))
+    assert len(report.gates[0].findings) == 21
+
+
+def test_a_phase_is_shown_only_while_some_job_is_not_steady():
+    assert "PHASE" not in to_text(plan_table(Report(plan(job("a")))))
+    report = Report(plan(job("a"), job("b", phase="Probation")))
+    assert all("Probation" in text for text in (to_text(plan_table(report)), to_markdown(report), to_html(report)))

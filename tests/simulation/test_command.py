@@ -39,10 +39,10 @@ def test_the_table(simulate):
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     assert lines[:2] == ["POLICY static fair throughput", "Mean completion time 3m55s 3m40s 3m40s"]
     assert "Warning: wide can never fit, and is left out of static, fair and throughput: 0/1 nodes" in result.stdout
-    assert (
-        lines[-1] == "Simulated: jobs take 6% less time under fair and 6% less time under throughput than under static."
+    assert lines[-2] == (
+        "Under fair, jobs take 6% less time than under static in the mean, 1.27× as long at worst, "
+        "and use 0.4 GPU-hours (static: 0.4)."
     )
-    assert "Replayed 3 of 3 jobs under fair." in result.stderr
 
 
 def test_one_policy_is_still_measured_against_static(simulate):

@@ -6,14 +6,19 @@ from functools import cache
 
 import pytest
 
+from autoscaler.control.gains.accounts import GainAccounts
 from autoscaler.model.quantity import thousandths
 from autoscaler.model.settings import Settings
+from autoscaler.recording.file import reading_recording
 from autoscaler.recording.samples import Decision, Holding, JobFacts, JobSample
 from autoscaler.simulation.compare import compare
 from autoscaler.simulation.demo import demo_cluster, demo_trace
+from autoscaler.simulation.recorded.nodes import recorded_nodes
 from autoscaler.workloads.annotations.recorded import curve_text
+from tests.planning.world import result_of, running
 from tests.recording.recordings import HOUR, START, cluster, job_at, recorder, run
-from tests.support.builders import job, node, workers
+from tests.support.builders import job, node, pod, workers
+from tests.support.clock import StoppedClock
 
 
 def simulate(path, *flags):
@@ -94,3 +99,64 @@ def test_on_a_named_source_a_job_that_still_runs_is_there_once(week, tmp_path):
 
 def test_a_recording_is_not_written_over_by_its_own_simulation(week):
     assert "would overwrite an input" in run("simulate", week, "-o", f"html={week}", status=2).stderr
+
+
+def record_cluster(path, *manifests):
+    """An hour of a dry run on a cluster that does not change."""
+    clock = StoppedClock()
+    with closing(recorder(path, applied=False)) as writer:
+        accounts = GainAccounts(Settings(), clock, writer, applied=False)
+        accounts.planned(result_of(*manifests))
+        for _ in range(12):
+            clock.advance(300)
+            accounts.went_on()
+    return path
+
+
+def largest(found):
+    assert not any(result["never_fit"] for result in found["policies"].values())
+    return max(size for _, size in found["policies"]["fair"]["jobs"][0]["sizes"])
+
+
+def requiring(**term):
+    return {"affinity": {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}}
+
+
+def tainted(name, key, **fields):
+    return node(name, 64, **fields) | {"spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}}
+
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+TOLERATES = {"tolerations": [{"key": "ours", "operator": "Exists"}]}
+
+
+@pytest.mark.parametrize(
+    ("rules", "room"),
+    [
+        ({"nodeSelector": {"pool": "a"}}, 2),
+        (requiring(matchExpressions=[{"key": "pool", "operator": "NotIn", "values": ["b"]}]), 2),
+        (requiring(matchFields=[{"key": "metadata.name", "operator": "In", "values": ["a"]}]), 2),
+        ({}, 6),
+    ],
+)
+def test_a_replay_grows_a_job_only_onto_nodes_that_it_may_use(tmp_path, rules, room):
+    nodes = tainted("a", "ours", gpu=2, labels={"pool": "a"}), node("b", gpu=4, labels={"pool": "b", "rack": "secret"})
+    train = running(job("train", 2, 2, 16, gpu=1, **TOLERATES, **rules), "aa")
+    path = record_cluster(tmp_path / "week.db", *nodes, tainted("c", "theirs", gpu=8), train)
+    found = simulate(path, "--policy=fair")
+    assert largest(found) == room
+    assert not any("not recorded" in warning for warning in found["warnings"])
+    with reading_recording(str(path)) as db:
+        assert "secret" not in str(recorded_nodes(db, set()))
+
+
+@pytest.mark.parametrize("gpu", ["nvidia.com/gpu", "amd.com/gpu"])
+def test_a_job_that_runs_in_the_snapshot_fits_there_though_its_selectors_were_not_recorded(tmp_path, gpu):
+    with closing(recorder(path := tmp_path / "old.db", applied=False)) as writer:
+        for hour, present in enumerate(([], [job_at("train", 2)], [])):
+            writer.record(START + hour * HOUR, cluster(*present))
+    train = running(job("train", 2, 1, 8, gpu=1, namespace="ml", nodeSelector={"pool": "a"}, **TOLERATES), "aa")
+    own = [tainted("a", "ours", gpu=2, labels={"pool": "a"}), *train, pod("waits", gpu=2, **TOLERATES)]
+    items = [*json.loads(json.dumps(own).replace("nvidia.com/gpu", gpu)), node("b", gpu=1)]
+    (snapshot := tmp_path / "cluster.json").write_text(json.dumps({"kind": "List", "items": items}))
+    assert largest(simulate(path, "--snapshot", snapshot)) == 2

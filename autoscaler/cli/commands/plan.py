@@ -15,7 +15,7 @@ from autoscaler.cli.output import Output, all_option, note, output_option, spare
 from autoscaler.cli.settings import settings_options
 from autoscaler.cli.source import Source, read_source, source_options
 from autoscaler.model.errors import ClusterError
-from autoscaler.model.times import parse_age
+from autoscaler.model.times import format_time, parse_age
 from autoscaler.model.timing import Timing
 from autoscaler.reports.text import plain
 from autoscaler.sources.config.suggest import unknown
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from autoscaler.explain.opting_in import OptIn
     from autoscaler.model.plan import Plan
     from autoscaler.model.settings import Settings
-    from autoscaler.reports.html.occupants import Occupants
+    from autoscaler.reports.html.plan import Occupants
     from autoscaler.reports.report import Report
 
 FORMATS = ("table", "json", "yaml", "markdown", "html", "junit")
@@ -112,29 +112,30 @@ def plan(
     from autoscaler.sources.files.baseline import load_baseline
 
     earlier = None if baseline is None else load_baseline(baseline)
-    api = source.connect() if apply else None
+    api = source.connect() if source.live else None
     failures: list[str] = []
     # Applying makes its own plans, so it needs one beforehand only for the gates and the page's nodes.
     page = any(output.format == "html" for output in outputs)
     running = planned = None
-    if api is None or fail_on or page:
+    if not apply or fail_on or page:
         cluster = read_source(source, settings, api)
         planned, opt_in = _plan(cluster, source, settings, assume_opted_in)
         report = replace(review(planned, fail_on, earlier), opt_in=opt_in)
         if max_age is not None:
             report.gates.append(judge_age(None if cluster.undated else time.time() - cluster.planning_time(), max_age))
         if page:
-            from autoscaler.reports.html.occupants import occupants
+            from autoscaler.reports.html.plan import occupants
 
             running = occupants(cluster, settings)
-    if api is not None and not (fail_on and report.tripped):
+    if api and apply and not (fail_on and report.tripped):
         from autoscaler.control.apply import carry_out
 
         with logging_to(progress_handler()):
             done, failures = carry_out(api, settings, Timing(bind_timeout=bind_timeout), planned)
         report = review(done, fail_on, earlier, applied=True)
 
-    write(outputs, {name: partial(_render, report, name, everything, running) for name in FORMATS})
+    where = f"Cluster {api.context or api.server}, at {format_time(time.time())}." if api else ""
+    write(outputs, {name: partial(_render, report, name, everything, running, where) for name in FORMATS})
     for gate in report.tripped:
         more = f" (and {len(gate.findings) - 1:,} more)" if gate.findings[1:] else ""
         flag = f"--fail-on {gate.name}" if gate.name in GATES else f"--{gate.name}"
@@ -156,7 +157,9 @@ def _plan(cluster: "Cluster", source: Source, settings: "Settings", assume: bool
     return dryrun.plan(cluster, settings, cluster.planning_time()), None
 
 
-def _render(report: "Report", name: str, everything: bool, running: "dict[str, Occupants] | None") -> "RenderableType":
+def _render(
+    report: "Report", name: str, everything: bool, running: "dict[str, Occupants] | None", where: str
+) -> "RenderableType":
     match name:
         case "table":
             from autoscaler.reports.terminal.plan import plan_table
@@ -169,7 +172,7 @@ def _render(report: "Report", name: str, everything: bool, running: "dict[str, O
         case "html":
             from autoscaler.reports.html.plan import to_html
 
-            return to_html(report, running)
+            return to_html(report, running, where)
         case "junit":
             from autoscaler.reports.junit import to_junit
 

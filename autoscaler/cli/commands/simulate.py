@@ -20,9 +20,7 @@ from autoscaler.sources.config.suggest import unknown
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-    from autoscaler.cluster import Cluster
     from autoscaler.model.settings import Settings
-    from autoscaler.simulation.recorded.comparison import Recording
     from autoscaler.simulation.results import Simulation
     from autoscaler.simulation.trace import TraceJob
 
@@ -94,6 +92,7 @@ def simulate(
     from autoscaler.simulation.compare import compare
     from autoscaler.simulation.demo import demo_cluster, demo_trace
     from autoscaler.simulation.recorded.comparison import compare_recorded, read_recording
+    from autoscaler.simulation.recorded.nodes import cluster_of, moved_to
     from autoscaler.simulation.trace import read_trace
 
     def replayed(jobs: Sequence["TraceJob"]) -> "Simulation":
@@ -103,25 +102,17 @@ def simulate(
     spare([trace] if trace else [], outputs)
     if trace and is_sqlite(trace):
         recording = read_recording(trace, settings)
-        cluster = _cluster_for(recording, source, settings)
-        simulation: Simulation = compare_recorded(recording, settings, replayed)
+        if source.live and not (source.kubeconfig or source.context):
+            cluster = read_source(replace(source, demo=True), settings, demo=partial(cluster_of, recording.nodes))
+        else:
+            cluster = read_source(source, settings, demo=demo_cluster)
+        cluster, moved = moved_to(cluster, settings, recording.jobs)
+        simulation: Simulation = compare_recorded(recording._replace(jobs=moved), settings, replayed)
     else:
         jobs = demo_trace() if trace is None else read_trace(trace)
         cluster = read_source(source, settings, demo=demo_cluster)
         simulation = replayed(jobs)
     write(outputs, {name: partial(_render, simulation, name, everything) for name in FORMATS})
-
-
-def _cluster_for(recording: "Recording", source: Source, settings: "Settings") -> "Cluster":
-    """The recording's own nodes, unless the user names a source."""
-    from autoscaler.simulation.demo import demo_cluster
-    from autoscaler.simulation.recorded.nodes import cluster_of, remove_workers
-
-    if source.live and not (source.kubeconfig or source.context):
-        return read_source(replace(source, demo=True), settings, demo=partial(cluster_of, recording.nodes))
-    cluster = read_source(source, settings, demo=demo_cluster)
-    remove_workers(cluster, settings, [job.facts for job in recording.jobs])
-    return cluster
 
 
 @contextmanager
@@ -153,7 +144,7 @@ def _progress(jobs: int) -> Iterator[Callable[[str], None]]:
 
 def _render(simulation: "Simulation", name: str, everything: bool) -> "RenderableType":
     if name == "table":
-        from autoscaler.reports.terminal.simulation import simulation_table
+        from autoscaler.reports.simulation import simulation_table
 
         return simulation_table(simulation, everything)
     if name == "html":

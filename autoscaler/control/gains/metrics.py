@@ -27,7 +27,8 @@ class MetricSeries(NamedTuple):
 
 def gain_series(accounts: GainAccounts) -> Iterator[MetricSeries]:
     """Runs on another thread, so it copies each dict in one step."""
-    sample, teams, totals, since = accounts.sample, dict(accounts.teams), accounts.jobs, accounts.waiting_since
+    sample, since = accounts.sample, accounts.waiting_since
+    teams, totals = dict(accounts.ledger.teams), dict(accounts.ledger.jobs)
     for field, text in (
         *_BY_JOB_TOO.items(),
         ("waited_pods", "Pods that have had to wait for room."),

@@ -3,10 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice
+from weakref import WeakKeyDictionary
+
+import msgspec
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.job import Job, JobKey
+from autoscaler.model.kube.node import GPU_MODEL_LABELS, Node
 from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.shape import Shape
 from autoscaler.model.plan import JobPlan, NodePlan, Plan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, gpus, is_gpu
 from autoscaler.model.settings import Settings
@@ -14,6 +20,7 @@ from autoscaler.planning.job_state import JobState
 from autoscaler.planning.result import PlanResult
 from autoscaler.planning.teams.membership import Membership
 from autoscaler.recording.samples import (
+    NODE_NAME,
     ClusterSample,
     Decision,
     Holding,
@@ -24,6 +31,8 @@ from autoscaler.recording.samples import (
     ResizeSample,
     WaitingPod,
     row_id,
+    selected_keys,
+    selectors_of,
 )
 from autoscaler.sources.kube.events import uid_of
 from autoscaler.speed.scaling import thinned
@@ -33,16 +42,19 @@ from autoscaler.workloads.annotations.recorded import curve_text
 
 # An owner can write any figure, and one that SQLite cannot hold would stop the recording of every job.
 _MOST_GPUS, _MOST_BYTES, _LONGEST_RESTART = 2**24, 2**60, 86400
+_LONGEST_SELECTORS, _MOST_KEYS, _LONGEST_WARNING, _MOST_WARNINGS = 16384, 1000, 500, 10
 _LACKS_ROOM = ("no-node-fits", "terminating-pods")
 
 
 class PlanSampler:
-    """What the last plan showed: each job's id and restart cost, and the pods that have lacked room."""
+    """What the last plan showed: each job's id and restart cost, the pods that lack room, and the labels in use."""
 
     def __init__(self, settings: Settings, *, applied: bool) -> None:
         self._settings, self._catalog, self._applied = settings, Catalog(settings.kinds), applied
         self._jobs: dict[JobKey, tuple[int, Job]] = {}
         self._waiting: dict[str, tuple[int, WaitingPod]] = {}
+        self._label_keys = frozenset((*GPU_MODEL_LABELS, *settings.keep_together))
+        self._selectors = WeakKeyDictionary[Shape, str]()
 
     def sample(self, result: PlanResult) -> tuple[ClusterSample, list[ResizeSample]]:
         """In a dry run, also the resizes that another autoscale has made since the last plan."""
@@ -65,8 +77,9 @@ class PlanSampler:
                     if (entry.before, entry.after) == (old.size, job.size):
                         cause = entry.reason[:40], entry.message
                         resizes.append(self._resize(key, old.size, job.size, listed.gpus.current, *cause))
-        nodes = partial(_node_groups, plan.nodes, [job for _, job in self._jobs.values()])
-        return ClusterSample(jobs, self._waiting_pods(result), _load(plan), nodes), resizes
+        nodes, sampled = result.state.capacity.node_state.index.nodes, [job for _, job in self._jobs.values()]
+        groups = partial(_node_groups, plan.nodes, nodes, sampled, self._label_keys)
+        return ClusterSample(jobs, self._waiting_pods(result), _load(plan), groups, self._label_keys), resizes
 
     def resize(self, made: JobPlan) -> ResizeSample:
         return self._resize(made.key, made.current, made.target, made.gpus.target, made.reason, made.message)
@@ -91,12 +104,23 @@ class PlanSampler:
             *(job.created or 0, submitted, listed.min or submitted, listed.max or submitted, len(job.templates)),
             *(min(listed.requests.get(CPU, 0), _MOST_BYTES), min(listed.requests.get(MEMORY, 0), _MOST_BYTES), each),
             *(curve_text(thinned(planned.declared_throughput)), curve_text(job.observed_throughput)),
+            *(self._selectors_of(planned), _warnings(listed)),
         )
         extra = held * (workers - submitted) // workers if workers > submitted else 0
         yielded = min(max(submitted - job.size, 0) * each, _MOST_GPUS) if workers else 0
         change = 0 if self._applied else max(min(listed.gpus.target - listed.gpus.current, _MOST_GPUS), -_MOST_GPUS)
         decision = Decision(listed.action, listed.target, listed.reason, change)
         return JobSample(facts, Holding(job.size, workers, held, extra, yielded), decision)
+
+    def _selectors_of(self, planned: JobState) -> str:
+        """Those of a replica's last pod, which is a worker where it has a leader, as admission would leave them."""
+        if not planned.admitted:
+            return ""
+        if (shape := planned.admitted[-1].pod.shape) not in self._selectors:
+            text, keys = msgspec.json.encode(selectors_of(shape.spec)), self._label_keys | selected_keys(shape.spec)
+            kept = len(text) <= _LONGEST_SELECTORS and len(keys) <= _MOST_KEYS
+            self._selectors[shape], self._label_keys = (text.decode(), keys) if kept else ("", self._label_keys)
+        return self._selectors[shape]
 
     def _waiting_pods(self, result: PlanResult) -> dict[int, WaitingPod]:
         """A pod counts from the plan that finds it short of room until it has a node or is gone."""
@@ -127,14 +151,23 @@ def _load(plan: Plan) -> LoadSample:
     return LoadSample(min(used, _MOST_BYTES), min(total, _MOST_BYTES), cpu, memory)
 
 
-def _node_groups(nodes: Sequence[NodePlan], jobs: Sequence[Job]) -> list[NodeGroupSample]:
+def _warnings(listed: JobPlan) -> str:
+    texts = dict.fromkeys([*listed.dangers, *listed.warnings])
+    return "\n".join(" ".join(text[:_LONGEST_WARNING].split()) for text in islice(texts, _MOST_WARNINGS))
+
+
+def _node_groups(
+    plans: Sequence[NodePlan], nodes: Sequence[Node], jobs: Sequence[Job], keys: frozenset[str]
+) -> list[NodeGroupSample]:
     workers: dict[str, Counter[str]] = {}
     for pod in (pod for job in jobs for pod in job.workers):
         workers.setdefault(pod.node, Counter()).update(pod.requests)
-    groups = Counter[tuple[int, ...]]()
-    for node in (node for node in nodes if node.usable):
-        size, own = node.allocatable, workers.get(node.name, Counter())
-        held = {name: min(max(amount - node.free[name] - own[name], 0), amount) for name, amount in size.items()}
+    groups = Counter[NodeGroupSample]()
+    for plan, node in ((plan, node) for plan, node in zip(plans, nodes, strict=True) if plan.usable):
+        size, own = plan.allocatable, workers.get(node.name, Counter())
+        held = {name: min(max(amount - plan.free[name] - own[name], 0), amount) for name, amount in size.items()}
+        labels = node.labels | {NODE_NAME: node.name}
         sizes = size.get(CPU, 0), size.get(MEMORY, 0), gpus(size), size.get(PODS, 0)
-        groups[*sizes, held.get(CPU, 0), held.get(MEMORY, 0), gpus(held)] += 1
-    return [NodeGroupSample(count, *group) for group, count in groups.items()]
+        kept = tuple((key, labels[key]) for key in sorted(labels.keys() & keys))
+        groups[NodeGroupSample(0, *sizes, held.get(CPU, 0), held.get(MEMORY, 0), gpus(held), kept, node.taints)] += 1
+    return [group._replace(nodes=count) for group, count in groups.items()]

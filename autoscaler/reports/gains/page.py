@@ -3,16 +3,16 @@
 import math
 import sqlite3
 from collections.abc import Sequence
-from itertools import count, groupby
+from itertools import groupby
 from typing import NamedTuple
 
 from autoscaler.model.times import format_time
 from autoscaler.recording.report import GainReport, Period
 from autoscaler.recording.series import POINTS, LoadSeries, SizeSeries, Values, in_dry_runs, load_series, size_series
 from autoscaler.reports.gains import words
-from autoscaler.reports.html.page import render
+from autoscaler.reports.html.page import render, tick_step
 
-_MOST_JOBS, _MOST_ROWS, _TICKS = 24, 1000, 8
+_MOST_JOBS, _MOST_ROWS = 24, 1000
 
 
 class Charts(NamedTuple):
@@ -64,9 +64,7 @@ class _Axes:
         return list(dict.fromkeys((left, max(right - left, 1)) for left, right in spans))
 
     def ticks(self) -> list[tuple[float, str]]:
-        short = (*(n * unit for unit in (1, 60) for n in (1, 2, 5, 10, 15, 30)), *(n * 3600 for n in (1, 2, 3, 6, 12)))
-        steps = (step for some in (short, (86400 * 2**n for n in count())) for step in some)
-        step = next(step for step in steps if step * _TICKS >= self._length)
+        step = tick_step(self._length)
         times = range(math.ceil(self._period.since / step) * step, math.ceil(self._period.until), step)
         label = slice(11, 19) if step < 60 else slice(11, 16)
         return [

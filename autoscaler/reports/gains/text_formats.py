@@ -2,60 +2,56 @@
 
 import csv
 import io
-from collections.abc import Iterator
 
 from rich.console import RenderableType
 
 from autoscaler.recording.report import GainReport, JobGains
 from autoscaler.reports.gains import words
-from autoscaler.reports.markdown import escape
-from autoscaler.reports.terminal.console import Labelled, Rows, left_out, sections, styled
-from autoscaler.reports.terminal.plan import notes
-from autoscaler.reports.text import counted, plain
+from autoscaler.reports.markdown import escape, markdown_table
+from autoscaler.reports.terminal.console import notes, sections, styled
+from autoscaler.reports.terminal.plan import first_rows
+from autoscaler.reports.text import plain
 
 _MOST_ROWS, _MOST_GAPS, _MOST_IN_MARKDOWN = 20, 5, 100
 
 
 def gains_table(report: GainReport, everything: bool = False) -> RenderableType:
-    def lines(table: words.Table) -> Iterator[RenderableType]:
-        first = table.title if table.title.startswith("Waits") else table.headings[0]
-        rows = Rows(*map(str.upper, (first, *table.headings[1:])), right=range(1, len(table.headings)))
-        for row in table.rows[: None if everything else _MOST_ROWS]:
-            rows.add(row)
-        yield rows
-        count = len(report.jobs if table.title == "Jobs" else table.rows)
-        if not everything and count > _MOST_ROWS:
-            yield left_out(counted(count - _MOST_ROWS, f"more {table.headings[0].lower()}"))
-
-    advice = words.advice(report)
+    most = None if everything else _MOST_ROWS
+    tables, advice = words.tables(report, wide=False), words.advice(report)
+    first, *others = words.headlines(report)
     return sections(
         [styled(words.scope(report), "dim")],
-        *map(lines, words.tables(report, wide=False, most=None if everything else _MOST_ROWS)),
-        [styled(words.legend(words.columns(report)), "dim")] if report.jobs else [],
+        *(first_rows(table, most, "job" if title == "Jobs" else "team") for title, table in tables.items()),
+        [styled(words.legend(report), "dim")] if report.jobs else [],
         notes("Gap", "yellow", words.gaps(report), None if everything else _MOST_GAPS),
-        [styled(words.verdict(report), "bold"), *([Labelled("Hint: ", advice, "cyan")] if advice else [])],
+        notes("Warning", "yellow", words.warnings(report), most),
+        [styled(first, "bold"), *map(styled, others), *notes("Hint", "cyan", [advice] * bool(advice))],
     )
 
 
 def gains_markdown(report: GainReport, everything: bool = False) -> str:
     most = None if everything else _MOST_IN_MARKDOWN
-    blocks = [f"### {words.verdict(report)}", f"{words.scope(report)} {words.advice(report)}".strip()]
-    gaps = words.gaps(report)
-    blocks += ["\n".join(f"- Gap: {gap}." for gap in gaps[:most]), _rest(len(gaps), most)]
-    for table in words.tables(report):
-        rows = [table.headings, ["---"] * len(table.headings), *([*map(escape, row)] for row in table.rows[:most])]
-        body = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-        blocks += [f"#### {table.title}", body, _rest(len(table.rows), most)]
-    return "\n\n".join(filter(None, [*blocks, words.legend(words.columns(report))])) + "\n"
+    first, *others = words.headlines(report)
+    blocks = [f"### {first}", " ".join([*others, words.scope(report), words.advice(report)]).strip()]
+    for label, texts in (("Gap", words.gaps(report)), ("Warning", words.warnings(report))):
+        blocks += [
+            "\n".join(f"- {label}: {escape(text)}." for text in texts[:most]),
+            _rest(len(texts[most:]) if most else 0),
+        ]
+    for title, table in words.tables(report).items():
+        rest = table.keep(most)
+        blocks += [f"#### {title}", markdown_table(table), _rest(rest)]
+    return "\n\n".join(filter(None, [*blocks, words.legend(report)])) + "\n"
 
 
-def _rest(count: int, most: int | None) -> str:
-    return f"… and {count - most:,} more, which `--all` lists." if most and count > most else ""
+def _rest(count: int) -> str:
+    return f"… and {count:,} more, which `--all` lists." if count else ""
 
 
 def gains_csv(report: GainReport) -> str:
     """A row for each team and then for each job, with the fields of the JSON."""
-    fields, text = JobGains.__struct_fields__, io.StringIO()
+    # A column that is added goes last, so that a sheet which reads them by position goes on working.
+    fields, text = sorted(JobGains.__struct_fields__, key=lambda field: field == "planned_resizes"), io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(("type", *fields))
     for kind, rows in (("team", report.teams), ("job", report.jobs)):
@@ -65,6 +61,7 @@ def gains_csv(report: GainReport) -> str:
 
 def _cell(value: object) -> object:
     """A spreadsheet would run text that begins like a formula."""
+    value = "; ".join(value) if isinstance(value, list) else value
     if not isinstance(value, str):
         return value
     return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + plain(value)

@@ -4,20 +4,21 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from autoscaler.recording.report import GainReport, Gains, JobGains
-from autoscaler.reports.terminal.simulation import span
-from autoscaler.reports.text import counted
+from autoscaler.reports.table import Cell, Table
+from autoscaler.reports.text import counted, span
 
 
-class Column(NamedTuple):
-    """A figure of teams and jobs."""
+class Figure(NamedTuple):
+    """One column of figures, in the tables of teams and jobs."""
 
     heading: str
     field: str
     show: Callable[[Any], str]
     meaning: str = ""
 
-    def text(self, row: Gains) -> str:
-        return "–" if (value := getattr(row, self.field)) is None else self.show(value)
+    def cell(self, row: Gains) -> Cell:
+        value = getattr(row, self.field)
+        return Cell("–" if value is None else self.show(value), order=value or 0)
 
 
 def hours(value: float) -> str:
@@ -31,51 +32,55 @@ def length(seconds: float) -> str:
     return span(seconds) if days < 2 else f"{days}d" + f"{rest}h" * bool(rest)
 
 
-def columns(report: GainReport) -> list[Column]:
+def figures_of(report: GainReport) -> list[Figure]:
     """Those that say nothing of any row are left out."""
     total, applied = report.total, report.dry_run_s < report.recorded_s or bool(report.total.resizes)
     shown = {
-        Column("Held", "gpu_hours", hours, "is all that the jobs' workers held"): True,
-        Column("Extra", "extra_gpu_hours", hours, "is the part above the submitted size"): applied
+        Figure("Held", "gpu_hours", hours, "is all that the jobs' workers held"): True,
+        Figure("Extra", "extra_gpu_hours", hours, "is the part above the submitted size"): applied
         or total.extra_gpu_hours,
-        Column("Would add", "planned_gpu_hours", hours, "is what a dry run planned to add"): report.dry_run_s,
-        Column("Yielded", "yielded_gpu_hours", hours, "was given up below that size"): total.yielded_gpu_hours,
-        Column("Lost", "lost_gpu_hours", hours, "is each resize's restart cost times the job's GPUs"): applied,
-        Column("Resizes", "resizes", "{:,}".format): applied,
-        Column("Speed-up", "speedup", "{:+.0%}".format): total.speedup is not None,
+        Figure("Would add", "planned_gpu_hours", hours, "is what a dry run planned to add"): report.dry_run_s,
+        Figure("Yielded", "yielded_gpu_hours", hours, "was given up below that size"): total.yielded_gpu_hours,
+        Figure("Lost", "lost_gpu_hours", hours, "is each resize's restart cost times the job's GPUs"): applied,
+        Figure("Resizes", "resizes", "{:,}".format): applied,
+        Figure("Would restart", "planned_resizes", "{:,}".format): report.dry_run_s,
+        Figure("Speed-up", "speedup", "{:+.0%}".format): total.speedup is not None,
     }
     return [column for column, wanted in shown.items() if wanted]
 
 
-WAITS = (
-    Column("Pods", "waited_pods", "{:,}".format),
-    Column("Mean wait", "mean_wait_s", span),
-    Column("Longest", "longest_wait_s", span),
+_WAITS = (
+    Figure("Pods", "waited_pods", "{:,}".format),
+    Figure("Mean wait", "mean_wait_s", span),
+    Figure("Longest", "longest_wait_s", span),
 )
 
 
-def legend(shown: Sequence[Column]) -> str:
+def legend(report: GainReport) -> str:
+    shown = figures_of(report)
     meanings = "; ".join(f"{column.heading} {column.meaning}" for column in shown if column.meaning)
     measured = any(column.field == "speedup" for column in shown)
     speed = "Speed-up is measured, against the submitted size." if measured else "No speed-up was measured."
     return f"In GPU-hours: {meanings}. {speed}"
 
 
-def verdict(report: GainReport) -> str:
+def headlines(report: GainReport) -> list[str]:
+    """The first is of what took most of the time: a dry run, or resizing."""
     total, said = report.total, []
     if total.extra_gpu_hours or total.resizes or not report.dry_run_s:
-        said.append(
-            f"Jobs had {hours(total.extra_gpu_hours)} GPU-hours above their submitted sizes, "
-            f"and {counted(total.resizes, 'resize')} cost about {hours(total.lost_gpu_hours)}."
-        )
+        said.append(f"Jobs had {hours(total.extra_gpu_hours)} GPU-hours above their submitted sizes.")
+        said.append(f"{counted(total.resizes, 'resize')} cost about {hours(total.lost_gpu_hours)} GPU-hours.")
     if report.dry_run_s:
-        change = f"{'added' if total.planned_gpu_hours >= 0 else 'taken'} {hours(abs(total.planned_gpu_hours))}"
-        said.append(f"In {length(report.dry_run_s)} of a dry run, the plans would have {change} GPU-hours.")
-    return " ".join(said)
+        change = f"{hours(abs(total.planned_gpu_hours))} {'more' if total.planned_gpu_hours >= 0 else 'fewer'}"
+        dry = f"With --apply, jobs would have had {change} GPU-hours, with {counted(total.planned_resizes, 'restart')}."
+        said.insert(0 if 2 * report.dry_run_s > report.recorded_s else len(said), dry)
+    return said
 
 
 def scope(report: GainReport) -> str:
-    recorded = f"{length(report.recorded_s)} recorded"
+    recorded = f"{length(report.recorded_s)} recorded" + f" ({length(report.dry_run_s)} in a dry run)" * bool(
+        report.dry_run_s
+    )
     return f"{report.since} to {report.until}: {recorded}, {counted(len(report.jobs), 'job')}."
 
 
@@ -97,44 +102,29 @@ def job_name(job: JobGains) -> str:
     return f"{job.namespace}/{job.name}:{job.part}".removesuffix(":")
 
 
-def sizes(job: JobGains) -> str:
-    return f"{job.smallest:,}" + f"–{job.largest:,}" * (job.largest != job.smallest)
+def warnings(report: GainReport) -> list[str]:
+    return [f"{job_name(job)}: {text}" for job in report.jobs for text in job.warnings]
 
 
-class Table(NamedTuple):
-    """One of the report's tables: each row's name, other texts, and figures."""
+def tables(report: GainReport, *, wide: bool = True, most: int | None = None) -> dict[str, Table]:
+    """By title: the teams, the waits and the `most` first jobs, as far as they have rows."""
 
-    title: str
-    headings: list[str]
-    rows: list[list[str]]
-    orders: list[list[float | None]]
-    """What each cell sorts by, where that is not its text."""
+    def table(first: Sequence[str], figures: Sequence[Figure], last: Sequence[str] = ()) -> Table:
+        headings = *first, *(figure.heading for figure in figures), *last
+        return Table(*headings, right=range(1, len(headings)))
 
-
-def tables(report: GainReport, *, wide: bool = True, most: int | None = None) -> list[Table]:
-    """The teams, the waits and the `most` first jobs, as far as they have rows."""
-
-    def table(title: str, first: str, rows: Sequence[Gains], figures: Sequence[Column]) -> Table:
-        return Table(
-            title,
-            [first, *(column.heading for column in figures)],
-            [
-                [job_name(row) if isinstance(row, JobGains) else row.name, *(column.text(row) for column in figures)]
-                for row in rows
-            ],
-            [[None, *(getattr(row, column.field) or 0 for column in figures)] for row in rows],
-        )
-
-    shown = columns(report)
-    jobs = table("Jobs", "Job", report.jobs[:most], [Column("Submitted", "submitted", "{:,}".format), *shown])
-    jobs.headings.insert(2, "Sizes")
-    jobs.headings.extend(("Team", "Main reason") * wide)
-    for job, row, orders in zip(report.jobs[:most], jobs.rows, jobs.orders, strict=True):
-        row.insert(2, sizes(job))
-        row.extend((job.team, job.main_reason) * wide)
-        orders.insert(2, job.largest)
-        orders.extend((None, None) * wide)
-    with_jobs = {job.team for job in report.jobs}
-    waits = table("Waits for room", "Team", [team for team in report.teams if team.waited_pods], WAITS)
-    teams = table("Teams", "Team", [team for team in report.teams if team.name in with_jobs], shown)
-    return [found for found in (teams, waits, jobs) if found.rows]
+    shown, with_jobs = figures_of(report), {job.team for job in report.jobs}
+    teams, waits = table(["Team"], shown), table(["Team" if wide else "Waits for room"], _WAITS)
+    for team in report.teams:
+        if team.name in with_jobs:
+            teams.add(team.name, *(figure.cell(team) for figure in shown))
+        if team.waited_pods:
+            waits.add(team.name, *(figure.cell(team) for figure in _WAITS))
+    jobs = table(["Job", "Submitted", "Sizes"], shown, ("Team", "Main reason") * wide)
+    for job in report.jobs[:most]:
+        sizes = f"{job.smallest:,}" + f"–{job.largest:,}" * (job.largest != job.smallest)
+        first = job_name(job), Cell(f"{job.submitted:,}", order=job.submitted), Cell(sizes, order=job.largest)
+        jobs.add(*first, *(figure.cell(job) for figure in shown), *(job.team, job.main_reason) * wide)
+    return {
+        title: found for title, found in (("Teams", teams), ("Waits for room", waits), ("Jobs", jobs)) if found.rows
+    }

@@ -2,14 +2,10 @@
 
 import math
 from collections import Counter
-from itertools import count
 
-from autoscaler.reports.gains import curves
-from autoscaler.reports.html.page import render
-from autoscaler.reports.terminal import simulation as words
+from autoscaler.reports import simulation as words
+from autoscaler.reports.html.page import render, tick_step
 from autoscaler.simulation.results import PolicyResult, Simulation
-
-_TICKS = 8
 
 
 def simulation_page(simulation: Simulation) -> str:
@@ -20,7 +16,6 @@ def simulation_page(simulation: Simulation) -> str:
         "simulation.html",
         simulation=simulation,
         words=words,
-        curves=curves,
         results=results,
         arrivals=arrivals,
         timeline=timeline,
@@ -46,9 +41,7 @@ class _Timeline:
         return 0.3 + 0.7 * math.log(size) / math.log(max(self._largest, 2))
 
     def ticks(self) -> range:
-        short = (n * unit for unit in (1, 60) for n in (1, 2, 5, 10, 15, 30))
-        steps = (step for some in (short, (3600 * 2**n for n in count())) for step in some)
-        return range(0, math.ceil(self.length * 0.97), next(s for s in steps if s * _TICKS >= self.length))
+        return range(0, math.ceil(self.length * 0.97), tick_step(self.length))
 
     def gpu_steps(self, result: PolicyResult) -> str:
         """The GPUs in use, as the steps of an SVG path."""

@@ -11,9 +11,10 @@ from rich.text import Text
 
 from autoscaler.control.loop import Loop
 from autoscaler.model.plan import Plan
-from autoscaler.reports.sections import summary
+from autoscaler.reports import summary
+from autoscaler.reports.sections import job_table
 from autoscaler.reports.terminal.console import styled
-from autoscaler.reports.terminal.plan import job_rows, load_rows
+from autoscaler.reports.terminal.plan import load_table
 from autoscaler.reports.text import counted
 
 _LEAST_RECENT, _MOST_PAUSES = 5, 3
@@ -45,7 +46,7 @@ class Dashboard(logging.Handler):
         if plan and self._loop.state != "standby":
             for text in summary.pauses(plan)[:_MOST_PAUSES]:
                 lines += console.render_lines(_cut(styled(f"PAUSED: {text}", "bold red")), unbounded)
-            lines += [[], *console.render_lines(load_rows(summary.main_loads(plan.load)), unbounded)]
+            lines += [[], *console.render_lines(load_table(plan), unbounded)]
             lines += [*console.render_lines(_waiting(plan), unbounded), []]
             room = max(height - len(lines) - _LEAST_RECENT - 2, 3)
             table = console.render_lines(_jobs(plan, room, full=True), unbounded)
@@ -76,7 +77,7 @@ def _jobs(plan: Plan, room: int, *, full: bool) -> RenderableType:
     shown = jobs if len(jobs) < room else jobs[: room - 2]
     if not jobs:
         return styled(summary.NO_JOBS)
-    rows = job_rows(shown, codes=not full)
+    rows = job_table(shown, marks=True, codes=not full)
     rest = jobs[len(shown) :]
     return (
         Group(rows, _cut(styled(f"… {counted(len(rest), 'more job')}: {summary.tally(rest)}", "dim"))) if rest else rows

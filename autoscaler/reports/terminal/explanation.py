@@ -9,10 +9,11 @@ from autoscaler.explain.result import Cost, Explanation, Loss, Miss, Nodes, Sugg
 from autoscaler.model.quantity import CPU, PODS, format_amount, format_resources, resource_order
 from autoscaler.model.reasons import listed
 from autoscaler.planning.policies.policy import policy_named
-from autoscaler.reports.sections import queues, reserves, summary, teams
-from autoscaler.reports.terminal.console import Labelled, Rows, sections, styled
+from autoscaler.reports import summary
+from autoscaler.reports.sections import queue_sentence, reserve_sentence, team_sentence
+from autoscaler.reports.table import Cell, Table
+from autoscaler.reports.terminal.console import Labelled, notes, sections, styled
 from autoscaler.reports.terminal.history import last_resizes
-from autoscaler.reports.terminal.plan import notes
 from autoscaler.reports.text import change, counted, faster, growth_outcome
 
 _LABEL = 12
@@ -31,7 +32,8 @@ def explanation_table(answer: Explanation) -> RenderableType:
         _decision(answer, several),
         last_resizes(answer.history),
         *parts,
-        notes("Warning", "yellow", answer.warnings, 10),
+        notes("UNSAFE", "bold red", answer.job.dangers),
+        notes("Warning", "yellow", [text for text in answer.warnings if text not in answer.job.dangers], 10),
         _changes(answer),
     )
 
@@ -77,11 +79,13 @@ def _decision(answer: Explanation, several: bool) -> Iterator[RenderableType]:
     if job.min is not None:
         allowed = f"{job.min:,} to {job.max:,}" + (f" in steps of {answer.step}" if answer.step > 1 else "")
         yield labelled_line("Bounds", f"{', '.join(map(str, answer.sizes)) or allowed}, from {answer.bounds_from}")
+    if job.phase != "Steady":
+        yield labelled_line("Phase", job.phase)
     if answer.team:
-        yield labelled_line("Team", teams.sentence(answer.team))
-    yield from (labelled_line("Reserve", reserves.sentence(reserve)) for reserve in answer.reserves if reserve.active)
+        yield labelled_line("Team", team_sentence(answer.team))
+    yield from (labelled_line("Reserve", reserve_sentence(reserve)) for reserve in answer.reserves if reserve.active)
     if answer.queue:
-        yield labelled_line("Queue", queues.sentence(answer.queue))
+        yield labelled_line("Queue", queue_sentence(answer.queue))
     if job.priority:
         yield labelled_line("Priority", str(job.priority))
     if several:
@@ -113,14 +117,12 @@ def _decision(answer: Explanation, several: bool) -> Iterator[RenderableType]:
 def _cost(pod: WorkerPod, name: str) -> Iterator[RenderableType]:
     resources = sorted({*pod.requests, *(name for term in pod.cost for name in term.requests)}, key=resource_order)
     heading = f"COST OF {name.upper()} (×{pod.count})" if name else "COST OF A WORKER"
-    rows = Rows(heading, *("CPU" if r == CPU else r for r in resources), right=range(1, len(resources) + 1))
+    rows = Table(heading, *("CPU" if r == CPU else r for r in resources), right=range(1, len(resources) + 1))
     for term in pod.cost:
         amounts = [format_amount(r, term.requests[r]) if r in term.requests else "-" for r in resources]
-        rows.add([_term(term), *amounts], styled(term.note, "dim") if term.note else "")
+        rows.add(_term(term), *amounts, Cell(term.note, "dim"))
     if len(pod.cost) > 1:
-        rows.add(
-            [styled(text, "bold") for text in ("total", *(format_amount(r, pod.requests.get(r, 0)) for r in resources))]
-        )
+        rows.add("total", *(format_amount(r, pod.requests.get(r, 0)) for r in resources), style="bold")
     yield rows
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from rich.console import RenderableType
 
 from autoscaler.model.observed.history import History, Resize
-from autoscaler.reports.terminal.console import Rows, sections, styled
-from autoscaler.reports.terminal.plan import notes
+from autoscaler.reports.table import Cell, Table
+from autoscaler.reports.terminal.console import notes, sections, styled
 from autoscaler.reports.text import change, counted
 
 _IN_EXPLAIN = 3
@@ -33,17 +33,15 @@ def last_resizes(resizes: Sequence[Resize]) -> Iterator[RenderableType]:
 def _rows(heading: str, resizes: Sequence[Resize]) -> Iterator[RenderableType]:
     parts = any(resize.part for resize in resizes)
     gpus = any(resize.gpus for resize in resizes)
-    rows = Rows(heading, *["PART"] * parts, "CHANGE", "WORKERS", *["GPUS"] * gpus, sentences="WHY")
+    rows = Table(heading, *["PART"] * parts, "CHANGE", "WORKERS", *["GPUS"] * gpus, prose="WHY")
     for resize in resizes:
         grew = resize.after > resize.before
         rows.add(
-            [
-                resize.time,
-                *[resize.part] * parts,
-                styled(*(("grew", "green") if grew else ("shrank", "yellow"))),
-                change(resize.before, resize.after),
-                *[change(resize.gpus.current, resize.gpus.target) if resize.gpus else "-"] * gpus,
-            ],
+            resize.time,
+            *[resize.part] * parts,
+            Cell("grew", "green") if grew else Cell("shrank", "yellow"),
+            change(resize.before, resize.after),
+            *[change(resize.gpus.current, resize.gpus.target) if resize.gpus else "-"] * gpus,
             f"{'there was room; stopped by: ' * grew}{resize.message} ({resize.reason})",
         )
     if resizes:

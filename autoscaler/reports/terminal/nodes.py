@@ -17,14 +17,16 @@ from autoscaler.model.quantity import (
     format_resources,
     is_extended,
 )
+from autoscaler.reports import summary
 from autoscaler.reports.node_groups import NodeGroup
-from autoscaler.reports.sections import summary
-from autoscaler.reports.terminal.console import Labelled, Rows, left_out, sections, styled
-from autoscaler.reports.terminal.plan import notes, reserve_rows
+from autoscaler.reports.sections import reserve_table
+from autoscaler.reports.table import Cell, Table
+from autoscaler.reports.terminal.console import Labelled, left_out, notes, sections, styled
+from autoscaler.reports.terminal.plan import first_rows
 from autoscaler.reports.text import counted, percent
 
 _MOST_NODES = 40
-_FIELDS = ("name", "usable", "state", "cause", "allocatable", "free", "stranded", "reserved")
+_FIELDS = ("name", "usable", "state", "cause", "gpu_model", "allocatable", "free", "stranded", "reserved")
 
 
 def nodes_data(plan: Plan) -> dict[str, Any]:
@@ -56,11 +58,11 @@ def nodes_table(plan: Plan, everything: bool = False) -> RenderableType:
         shown, rest = ordered[:_MOST_NODES], ordered[_MOST_NODES:]
 
     headings = (_heading(name, others) for name in columns)
-    rows = Rows("NODE", *headings, right=range(1, len(columns) + 1), sentences="NOTES")
+    rows = Table("NODE", *headings, right=range(1, len(columns) + 1), prose="NOTES")
     for node in shown:
         cells = [node.name, *(_share(name, node.free, node.allocatable) for name in columns)]
-        remarks = styled("; ".join(_remarks(node, others)), "yellow" if node.stranded else "")
-        rows.add([styled(cell, "" if node.usable else "dim") for cell in cells], remarks)
+        remarks = Cell("; ".join(_remarks(node, others)), "yellow" if node.stranded else "")
+        rows.add(*cells, remarks, style="" if node.usable else "dim")
     totals = ", ".join(_shares([CPU, MEMORY, *kinds], free, allocatable)) or "nothing"
     table = [styled("Free/allocatable on each node:", "dim"), rows, *([left_out(_tally(rest))] if rest else [])]
     return _with_notes(plan, table, [Labelled("Free on usable nodes: ", totals + ".", "bold")], everything)
@@ -74,7 +76,7 @@ def groups_table(plan: Plan, key: str, groups: Sequence[NodeGroup], everything: 
         shown = sorted(groups, key=lambda group: (-devices(group.free), -group.free.get(CPU, 0)))[:_MOST_NODES]
     others = [name for name in kinds if name not in columns]
     headings = [_heading(key), "NODES", *(heading for name in columns for heading in (_heading(name, others), "LOAD"))]
-    rows = Rows(*headings, right=range(1, len(headings)), sentences="NOTES")
+    rows = Table(*headings, right=range(1, len(headings)), prose="NOTES")
     for group in shown:
         loads = [
             cell
@@ -86,7 +88,7 @@ def groups_table(plan: Plan, key: str, groups: Sequence[NodeGroup], everything: 
         ]
         value = "(no label)" if group.value is None else group.value or '""'
         remarks = "; ".join(_group_remarks(group, columns[2:], others))
-        rows.add([styled(cell) for cell in (value, f"{group.nodes:,}", *loads)], styled(remarks))
+        rows.add(value, f"{group.nodes:,}", *loads, remarks)
     rest = [left_out(counted(len(groups) - len(shown), "more value"))] if shown is not groups else []
     heading = styled(f"Free/allocatable and load on usable nodes, by {key}:", "dim")
     return _with_notes(plan, [heading, rows, *rest], [], everything)
@@ -98,7 +100,7 @@ def _with_notes(
     return sections(
         notes("PAUSED", "bold red", summary.pauses(plan), None if everything else _MOST_NODES),
         table,
-        reserve_rows(plan.reserves),
+        first_rows(reserve_table(plan.reserves)),
         notes("Warning", "yellow", plan.warnings, None if everything else _MOST_NODES),
         [*totals, styled(summary.scope(plan), "bold")],
     )

@@ -1,52 +1,57 @@
 """The plan, for a terminal."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 from rich.text import Text
 
-from autoscaler.model.plan import JobPlan, Load, QueuePlan, ReservePlan, TeamPlan, Waiting
-from autoscaler.model.quantity import format_resources, resource_order
+from autoscaler.model.plan import JobPlan, Load, Plan, Waiting
+from autoscaler.model.quantity import format_resources
+from autoscaler.reports import summary
 from autoscaler.reports.baseline import Difference
 from autoscaler.reports.gates import Gate
 from autoscaler.reports.report import Report
-from autoscaler.reports.sections import queues, reserves, summary, teams
-from autoscaler.reports.terminal.console import Labelled, Rows, left_out, sections, styled, unwrapped
+from autoscaler.reports.sections import difference_table, job_table, queue_table, reserve_table, team_table
+from autoscaler.reports.table import Cell, Table
+from autoscaler.reports.terminal.console import Labelled, left_out, notes, sections, styled, unwrapped
 from autoscaler.reports.text import change, counted, percent
 
 _MOST_JOBS, _MOST_OTHERS = 30, 10
-_BAR = 30
-_MARKS = {"grow": ("▲", "green"), "shrink": ("▼", "yellow"), "hold": ("·", ""), "skip": ("·", "dim")}
+_BAR, _SHORT_BAR = 30, 16
 
 
 def plan_table(report: Report, everything: bool = False) -> RenderableType:
-    """The verdict comes last, where it is still on the screen after a long table."""
+    """The headline comes last, where it is still on the screen after a long table."""
     plan = report.plan
     most_jobs, most = (None, None) if everything else (_MOST_JOBS, _MOST_OTHERS)
     return sections(
         notes("PAUSED", "bold red", summary.pauses(plan), most),
-        [load_rows(plan.load if everything else summary.main_loads(plan.load)), styled(summary.scope(plan), "dim")],
-        _teams(plan.teams, most),
-        _queues(plan.queues, most),
-        reserve_rows(plan.reserves),
+        [load_table(plan, everything), styled(summary.scope(plan), "dim")],
+        first_rows(team_table(plan.teams), most),
+        first_rows(queue_table(plan.queues), most),
+        first_rows(reserve_table(plan.reserves)),
         _jobs(plan.jobs, most_jobs) if plan.jobs else [styled(report.no_jobs)],
         _waiting(plan.waiting, most),
         _differences(report.differences or [], most_jobs),
+        notes("UNSAFE", "bold red", summary.dangers(plan), most_jobs),
         [*notes("Warning", "yellow", summary.warnings(plan), most), *notes("Hint", "cyan", plan.hints, most)],
         _commands(report.commands, most_jobs),
         [line for gate in report.gates for line in _gate(gate, most)],
-        [styled(text, "bold") for text in reversed(report.verdicts)],
+        [styled(text, "bold") for text in reversed(report.headlines)],
     )
 
 
-def load_rows(loads: Mapping[str, Load]) -> Rows:
-    rows = Rows("RESOURCE", "", "LOAD", "CEILING", right=[3])
-    for name in sorted(loads, key=resource_order):
-        load = loads[name]
-        amount = change(percent(load.before), percent(load.after)) + (" over" if load.over else "")
-        rows.add([name, load_bar(load), styled(amount, "red" if load.over else ""), percent(load.max)])
-    return rows
+def load_table(plan: Plan, everything: bool = False) -> Table:
+    table, rows = Table("Resource", "", "Load", "Ceiling", right=[3]), summary.loads(plan, everything)
+    width = _BAR if all(len(row.name) < 20 for row in rows) else _SHORT_BAR  # So that a row fits 80 columns.
+    for name, load, of_model in rows:
+        amount = Cell(change(percent(load.before), percent(load.after)) + " over" * load.over, "red" * load.over)
+        bar = load_bar(load, width)
+        table.add(
+            "  " * of_model + name, Cell(bar[:width] if of_model else bar), amount, percent(load.max) * (not of_model)
+        )
+    return table
 
 
 def load_bar(load: Load, width: int = _BAR) -> Text:
@@ -61,54 +66,15 @@ def load_bar(load: Load, width: int = _BAR) -> Text:
     return Text.assemble(bar[:ceiling], ("│", "bold"), bar[ceiling:])
 
 
-def job_rows(jobs: Iterable[JobPlan], *, codes: bool = False) -> Rows:
-    jobs = list(jobs)
-    gpus = summary.has_gpus(jobs)
-    rows = Rows("  JOB", "KIND", "ACTION", "WORKERS", *["GPUS"] * gpus, "MIN–MAX", sentences="WHY")
-    for job in jobs:
-        mark, style = _MARKS[job.action]
-        cells = [f"{mark} {job.key}", job.kind, job.action, change(job.current, job.target)]
-        cells += [*[summary.gpus(job)] * gpus, summary.bounds(job)]
-        why = job.reason if codes else summary.why(job)
-        rows.add([styled(cell, style) for cell in cells], styled(why, "dim" if job.action == "skip" else ""))
-    return rows
-
-
-def reserve_rows(listed: Sequence[ReservePlan]) -> Iterator[RenderableType]:
-    *headings, last = map(str.upper, reserves.HEADINGS)
-    rows = Rows(*headings, sentences=last)
-    for *cells, state in reserves.rows(listed):
-        rows.add(cells, state)
-    if listed:
-        yield rows
-
-
-def notes(label: str, style: str, texts: Sequence[str], most: int | None) -> Iterator[RenderableType]:
-    for text in texts[:most]:
-        yield Labelled(f"{label}: ", text, style)
-    if rest := _rest(texts, most):
-        yield left_out(counted(rest, f"more {label.lower().replace('paused', 'pause')}"))
+def first_rows(table: Table, most: int | None = None, noun: str = "row") -> Iterator[RenderableType]:
+    rest = table.keep(most)
+    yield from [table] * bool(table.rows)
+    if rest:
+        yield left_out(counted(rest, f"more {noun}"))
 
 
 def _rest(items: Sequence[object], most: int | None) -> int:
     return 0 if most is None else max(len(items) - most, 0)
-
-
-def _teams(all_teams: Sequence[TeamPlan], most: int | None) -> Iterator[RenderableType]:
-    return _first_rows(Rows(*map(str.upper, teams.HEADINGS), right=(1, 3, 4, 5, 6, 7)), teams.rows(all_teams), most)
-
-
-def _queues(all_queues: Sequence[QueuePlan], most: int | None) -> Iterator[RenderableType]:
-    return _first_rows(Rows(*map(str.upper, queues.HEADINGS), right=range(4, 9)), queues.rows(all_queues), most)
-
-
-def _first_rows(rows: Rows, found: Sequence[Sequence[str]], most: int | None) -> Iterator[RenderableType]:
-    for row in found[:most]:
-        rows.add(row)
-    if found:
-        yield rows
-    if rest := _rest(found, most):
-        yield left_out(counted(rest, "more row"))
 
 
 def _jobs(jobs: Sequence[JobPlan], most: int | None) -> Iterator[RenderableType]:
@@ -118,7 +84,7 @@ def _jobs(jobs: Sequence[JobPlan], most: int | None) -> Iterator[RenderableType]
         notable = sum(bool(job.target != job.current or job.warnings or summary.below_minimum(job)) for job in jobs)
         most = min(notable, _MOST_JOBS)
     if ordered[:most]:
-        yield job_rows(ordered[:most])
+        yield job_table(ordered[:most], marks=True)
     if rest := _rest(ordered, most):
         yield left_out(f"{counted(rest, 'more job' if most else 'job')}: {summary.tally(ordered[most:])}")
 
@@ -133,11 +99,11 @@ def _commands(commands: Sequence[str], most: int | None) -> Iterator[RenderableT
 
 def _waiting(waiting: Sequence[Waiting], most: int | None) -> Iterator[RenderableType]:
     ordered = summary.stuck_first(waiting)
-    rows = Rows("  WAITING", "PODS", "OUTCOME", right=[1], sentences="WHY")
+    rows = Table("  WAITING", "PODS", "OUTCOME", right=[1], prose="WHY")
     for pods in ordered[:most]:
         mark, style = ("!", "red") if summary.is_stuck(pods) else ("·", "")
         cells = [f"{mark} {pods.namespace}/{pods.name}", f"{pods.count:,}", summary.WAITING_STATUS[pods.status]]
-        rows.add([styled(cell, style) for cell in cells], f"{pods.message} (each {format_resources(pods.requests)})")
+        rows.add(*cells, Cell(f"{pods.message} (each {format_resources(pods.requests)})"), style=style)
     if ordered:
         yield rows
     if _rest(ordered, most):
@@ -148,12 +114,8 @@ def _waiting(waiting: Sequence[Waiting], most: int | None) -> Iterator[Renderabl
 
 
 def _differences(differences: Sequence[Difference], most: int | None) -> Iterator[RenderableType]:
-    rows = Rows("DIFFERS", "BASELINE → PLAN", sentences="HOW")
-    for found in differences[:most]:
-        style = "yellow" if found.gain < 0 else "green" if found.gain else ""
-        rows.add([styled(found.label, style), styled(found.figures, style)], found.message)
     if differences:
-        yield rows
+        yield difference_table(differences[:most])
     if rest := _rest(differences, most):
         counts = Counter(found.subject for found in differences[most:])
         yield left_out(f"{counted(rest, 'more difference')}: {', '.join(f'{n:,} {s}' for s, n in counts.items())}")

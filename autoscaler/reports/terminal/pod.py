@@ -8,10 +8,10 @@ from autoscaler.explain.pod.result import PodExplanation
 from autoscaler.model.plan import Waiting
 from autoscaler.model.quantity import format_resources
 from autoscaler.model.reasons import listed
-from autoscaler.reports.sections import reserves, summary
-from autoscaler.reports.terminal.console import Labelled, sections, styled
+from autoscaler.reports import summary
+from autoscaler.reports.sections import reserve_sentence
+from autoscaler.reports.terminal.console import Labelled, notes, sections, styled
 from autoscaler.reports.terminal.explanation import labelled_line, losses, node_tally
-from autoscaler.reports.terminal.plan import notes
 from autoscaler.reports.text import counted
 
 _MOST_HOLDERS = 8
@@ -53,7 +53,7 @@ def _summary(answer: PodExplanation) -> Iterator[RenderableType]:
         yield labelled_line("Why" if row.status == "unplaceable" else "Plan", f"{share}{row.message} ({row.reason})")
         if row.placements:
             yield labelled_line("Room on", _places(row))
-    yield from (labelled_line("Reserve", reserves.sentence(reserve)) for reserve in answer.reserves)
+    yield from (labelled_line("Reserve", reserve_sentence(reserve)) for reserve in answer.reserves)
     if answer.shrinks:
         yield labelled_line("Shrinks", losses(answer.shrinks))
     elif answer.waiting and all(row.status == "unplaceable" for row in answer.waiting):

@@ -4,7 +4,8 @@ import msgspec
 from rich.console import RenderableType
 
 from autoscaler.control.restore import RestoredJob
-from autoscaler.reports.terminal.console import Labelled, Rows, sections, styled
+from autoscaler.reports.table import Cell, Table
+from autoscaler.reports.terminal.console import Labelled, sections, styled
 from autoscaler.reports.text import change, counted
 
 
@@ -21,13 +22,13 @@ class Restoration(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def restoration_table(done: Restoration, forget: bool) -> RenderableType:
-    rows = Rows("JOB", "KIND", "SUBMITTED", "WORKERS", "GPUS", right=[2], sentences="NOTE")
+    rows = Table("JOB", "KIND", "SUBMITTED", "WORKERS", "GPUS", right=[2], prose="NOTE")
     shown = [job for job in done.jobs if job.problem or job.current != job.submitted]
     for job in sorted(shown, key=lambda job: bool(job.problem)):
         gpus = change(job.gpus.current, job.gpus.target) if job.gpus.current else "-"
         cells = str(job.key), job.kind, f"{job.submitted:,}", change(job.current, job.target), gpus
         below = "it has given way, and a restore only shrinks" * (job.target < job.submitted)
-        rows.add([styled(cell, "red" if job.problem else "") for cell in cells], job.problem or below)
+        rows.add(*cells, Cell(job.problem or below), style="red" * bool(job.problem))
     forgotten = [Labelled("Removed " if done.applied else "Would remove ", text) for text in done.forgotten]
     forgotten += [Labelled("Nothing is forgotten: ", done.not_forgotten, "red")] if done.not_forgotten else []
 

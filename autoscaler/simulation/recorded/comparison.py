@@ -6,11 +6,12 @@ from typing import NamedTuple, get_args
 import msgspec
 
 from autoscaler.model.errors import InputError
+from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration
 from autoscaler.recording.file import reading_recording
 from autoscaler.recording.report import period_of
-from autoscaler.recording.samples import NodeGroupSample
+from autoscaler.recording.samples import NodeGroupSample, selected_keys
 from autoscaler.simulation.recorded.jobs import CurveSource, RecordedJob, recorded_jobs
 from autoscaler.simulation.recorded.nodes import recorded_nodes
 from autoscaler.simulation.results import Simulation
@@ -63,7 +64,16 @@ def read_recording(path: str, settings: Settings) -> Recording:
         if not jobs:
             raise InputError(f"{path}: has no job that opted in and ran, so there is nothing to replay")
 
+        keys = {job.name: selected_keys(job.spec) for job in jobs if job.spec}
+        nodes, recorded = recorded_nodes(db, set[str]().union(*keys.values()))
+        jobs = [job if keys.get(job.name, recorded) <= recorded else job._replace(spec=None) for job in jobs]
+
         def warnings() -> Iterator[str]:
+            if unknown := [job.name for job in jobs if job.spec is None]:
+                yield (
+                    f"The selectors and tolerations of {listed(unknown)} were not recorded, so the replay may grow "
+                    "a job onto nodes that it cannot use."
+                )
             if cut := sum(job.cut for job in jobs):
                 yield f"Jobs that began before the recording or outlasted it have only their recorded work: {cut:,}."
             if never_ran:
@@ -74,7 +84,7 @@ def read_recording(path: str, settings: Settings) -> Recording:
                 flags = f"--cooldown {format_duration(cooldown)} --restart-cost {format_duration(restart_cost)}"
                 yield f"It was recorded with other settings ({flags}); give the same --config to replay with those."
 
-        return Recording(jobs, recorded_nodes(db), list(warnings()))
+        return Recording(jobs, nodes, list(warnings()))
 
 
 def compare_recorded(

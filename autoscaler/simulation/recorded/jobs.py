@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from autoscaler.model.kube.pods.spec import PodSpec
 from autoscaler.model.observed.record import Curve
 from autoscaler.recording.report import WITHIN, Period, read_jobs
 from autoscaler.recording.samples import JobFacts, parse_curve
@@ -41,17 +42,20 @@ class RecordedJob(NamedTuple):
     source: CurveSource
     cut: bool
     """It began before the recording or outlasted it, so only a part of its work is known."""
+    spec: PodSpec | None
+    """Its workers' selectors and tolerations, if they are known."""
 
     def trace_job(self, exponent: float, *, with_team: bool) -> TraceJob:
         """A trace's worker is one pod. Where the curve is assumed, speed is size to the power of `exponent`."""
         facts, pods = self.facts, max(self.facts.pods, 1)
-        low, high = (max(self.seconds),) * 2 if self.source == "fixed" else (facts.minimum, facts.maximum)
+        most = max(self.seconds)  # It is not made to wait for more workers than it ever had.
+        low, high = (most, most) if self.source == "fixed" else (min(facts.minimum, most), facts.maximum)
         curve = self._curve(max(high, *self.seconds), exponent)
         return TraceJob(
             name=self.name,
             submit=self.submit,
             work=sum(seconds * expected_speed(curve, workers) for workers, seconds in self.seconds.items()),
-            replicas=min(max(facts.submitted, low), high) * pods,
+            replicas=min(max(min(facts.submitted, most), low), high) * pods,
             minimum=low * pods,
             maximum=high * pods,
             cpu=f"{facts.millicores // pods}m",
@@ -59,6 +63,7 @@ class RecordedJob(NamedTuple):
             gpu=-(-facts.gpus // pods),
             throughput=tuple((size * pods, speed) for size, speed in curve),
             team=facts.team if with_team else "",
+            spec=self.spec,
         )
 
     def _curve(self, most: int, exponent: float) -> Curve:
@@ -87,8 +92,9 @@ def recorded_jobs(db: sqlite3.Connection, period: Period, restart_cost: float) -
         # It was not asking for room while it was suspended or queued.
         first = next(row for row in rows if row.workers or not row.skipped)
         cut = job not in ended or (first.since <= period.since and first.workers > 0)
-        name = f"{known.namespace}/{known.name}:{known.part}".removesuffix(":")
-        found.append(RecordedJob(name, known, first.since - period.since, seconds, _source(known, rows), cut))
+        spec = msgspec.json.decode(known.selectors, type=PodSpec) if known.selectors else None
+        submit = first.since - period.since
+        found.append(RecordedJob(known.full_name, known, submit, seconds, _source(known, rows), cut, spec))
     found.sort(key=lambda job: (job.submit, job.facts.created, job.name))
     return list(_named_apart(found)), never_ran
 

@@ -1,10 +1,11 @@
 """What every format says about a plan, and in which order."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from autoscaler.model.plan import JobPlan, Load, NodePlan, Plan, Waiting
-from autoscaler.model.quantity import CPU, MEMORY, Resources, format_resources, is_extended, resource_order
+from autoscaler.model.quantity import CPU, MEMORY, Resources, format_resources, is_extended, is_gpu, resource_order
 from autoscaler.model.reasons import listed
 from autoscaler.reports.text import change, counted, signed
 
@@ -20,7 +21,7 @@ TO_OPT_IN = "These opt in the jobs that can be resized. Nothing is resized witho
 WAITING_STATUS = {"unplaceable": "no room", "helped": "gets room", "fits": "fits"}
 
 
-def verdict(plan: Plan, applied: bool = False) -> str:
+def headline(plan: Plan, applied: bool = False) -> str:
     """Such as `Plan: 2 to grow (+12 workers, +96 GPUs), 3 unchanged.`"""
     jobs = Counter[str](job.action for job in plan.jobs)
     parts = []
@@ -68,13 +69,39 @@ def stranded(nodes: Iterable[NodePlan]) -> Resources:
     return dict(+total)
 
 
-def main_loads(loads: Mapping[str, Load]) -> dict[str, Load]:
-    """In order, less the likes of pod slots and huge pages while they are far from mattering."""
-    return {
-        name: load
-        for name in sorted(loads, key=resource_order)
-        if max((load := loads[name]).before, load.after) >= load.max / 2 or name in (CPU, MEMORY) or is_extended(name)
-    }
+class LoadRow(NamedTuple):
+    """The load of a resource, or of the part of it that one GPU model has. A model has no ceiling of its own."""
+
+    name: str
+    load: Load
+    of_model: bool = False
+
+
+def loads(plan: Plan, everything: bool = False) -> list[LoadRow]:
+    """Unless `everything`, less the likes of pod slots and huge pages while they are far from mattering."""
+    rows = []
+    for name in sorted(plan.load, key=resource_order):
+        load, models = plan.load[name], _model_loads(plan.nodes, name) if is_gpu(name) else []
+        if len(models) == 1:
+            rows.append(LoadRow(f"{name} ({models[0].name})", load))
+        elif everything or max(load.before, load.after) >= load.max / 2 or name in (CPU, MEMORY) or is_extended(name):
+            rows += [LoadRow(name, load), *models]
+    return rows
+
+
+def _model_loads(nodes: Iterable[NodePlan], gpu: str) -> list[LoadRow]:
+    """Empty if no node names its model."""
+    total, before, after = Counter[str](), Counter[str](), Counter[str]()
+    for node in nodes:
+        if node.usable and (size := node.allocatable.get(gpu)):
+            total[node.gpu_model] += size
+            before[node.gpu_model] += size - max(node.free[gpu], 0)
+            after[node.gpu_model] += size - max((node.free_after or node.free)[gpu], 0)
+    return [
+        LoadRow(model or "unlabelled", Load(before[model] / size, after[model] / size, 1, size), of_model=True)
+        for model, size in sorted(total.items())
+        if any(total)
+    ]
 
 
 def changes_first(jobs: Iterable[JobPlan]) -> list[JobPlan]:
@@ -111,6 +138,10 @@ def has_gpus(jobs: Iterable[JobPlan]) -> bool:
     return any(job.gpus.current or job.gpus.target for job in jobs)
 
 
+def has_phases(jobs: Iterable[JobPlan]) -> bool:
+    return any(job.phase != "Steady" for job in jobs)
+
+
 def why(job: JobPlan) -> str:
     """Its reason, after anything that `--with` did to its size."""
     if job.replaces is None:
@@ -132,7 +163,17 @@ def is_stuck(pods: Waiting) -> bool:
     return pods.status == "unplaceable" and not pods.above_minimum
 
 
+def dangers(plan: Plan) -> list[str]:
+    """The warnings that a resize can fail a job. Those of jobs that may be resized all the same come first."""
+    jobs = sorted(plan.jobs, key=lambda job: job.action == "skip")
+    return list(dict.fromkeys(_naming(job, text) for job in jobs for text in job.dangers))
+
+
 def warnings(plan: Plan) -> list[str]:
-    """The cluster's, then each job's, which name the job."""
-    named = [t if str(job.key) in t else f"{job.key}: {t}" for job in plan.jobs for t in job.warnings]
+    """All the others: the cluster's, then each job's."""
+    named = (_naming(job, text) for job in plan.jobs for text in job.warnings if text not in job.dangers)
     return list(dict.fromkeys([*plan.warnings, *named]))
+
+
+def _naming(job: JobPlan, text: str) -> str:
+    return text if str(job.key) in text else f"{job.key}: {text}"

@@ -1,1 +1,0 @@
-"""The sections of a plan's report, in the words that every format shares."""
