@@ -43,6 +43,7 @@ def test_the_table(simulate):
         "Under fair, jobs take 6% less time than under static in the mean, 1.27× as long at worst, "
         "and use 0.4 GPU-hours (static: 0.4)."
     )
+    assert "Replayed 3 of 3 jobs under fair." in result.stderr
 
 
 def test_one_policy_is_still_measured_against_static(simulate):
