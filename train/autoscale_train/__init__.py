@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from autoscale_train.hooks import attach
     from autoscale_train.loop import Step, Training, init
 
+__version__ = "0.2.0"
 __all__ = ["Step", "Training", "attach", "init"]
 
 

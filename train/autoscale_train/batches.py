@@ -97,8 +97,10 @@ class Sharding:
         for step in chunks(rounds, self.layout.accumulation):
             yield [micro_batch for batches in step for micro_batch in batches]
 
-    def length(self, samples: int) -> int:
-        """The batches of one process in an epoch."""
+    def length(self, samples: int | None) -> int | None:
+        """The batches of one process in an epoch, if that is known."""
+        if samples is None:
+            return self.limit
         whole, rest = divmod(samples, self.layout.processes * self.layout.batch_size)
         batches = whole + (self._padded(rest) > 0)
         return batches if self.limit is None else min(batches, self.limit)
@@ -123,10 +125,13 @@ class Sharding:
             yield [batch[rank::processes] for rank in range(processes)] if self.strided else split(batch, processes)
 
 
-def deal_evenly(samples: list[Any], rank: int, processes: int, largest: int) -> list[Piece]:
+def deal_evenly(samples: list[Any], rank: int, processes: int, largest: int, smallest: int = 1) -> list[Piece]:
     """One process's pieces of a step whose samples may be grouped in any way."""
-    parts = split(samples, processes * ceil(len(samples) / (processes * largest)))
-    return [Piece(part or samples[:largest], len(part) / len(samples)) for part in parts[rank::processes]]
+    passes = ceil(len(samples) / largest)
+    count = processes * ceil(passes / processes)
+    parts = split(samples, min(count, max(passes, len(samples) // smallest)))
+    pieces = [Piece(part, len(part) / len(samples)) for part in parts] + [Piece(parts[0], 0)] * (count - len(parts))
+    return pieces[rank::processes]
 
 
 def useful_sizes(global_batch: int, per_worker: int) -> list[int]:

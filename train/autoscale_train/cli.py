@@ -3,9 +3,8 @@
 import argparse
 import shutil
 import sys
-from importlib.metadata import version
 
-from autoscale_train import launcher, rehearsal
+from autoscale_train import __version__, launcher, rehearsal
 
 
 def _positive(text: str) -> int:
@@ -25,7 +24,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="autoscale-train", description="Makes a resized training job end with the same model as an unresized one."
     )
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version('autoscale-train')}")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="action", required=True)
     about = "Run a command, and make each Trainer of transformers or Lightning in it resizable."
     run = commands.add_parser("run", help=about, description=about)

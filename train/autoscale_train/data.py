@@ -17,6 +17,8 @@ from autoscale_train.draws import generator_states, seed_cpu, seed_for, seeded
 
 Order = Callable[[int], list[Any]]
 Loaded = list[tuple[Piece, Any]]
+# How many samples are loaded at each start, to see that the data is the same.
+CHECKED = 8
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,10 @@ class Fingerprint:
             for item in value:
                 self = self.add(item)
             return self
-        if isinstance(value, torch.Tensor) and value.is_floating_point():
-            return self.add(value.double().nan_to_num(0, 0, 0).abs().sum().item())
+        if "float" in str(getattr(value, "dtype", "")):
+            return self.add(torch.as_tensor(value).double().nan_to_num(0, 0, 0).abs().sum().item())
         if hasattr(value, "tolist"):
-            return self.add(value.tolist())
+            return self.add(repr(value.tolist()))
         if isinstance(value, float):
             return replace(self, floats=self.floats + (abs(value) if math.isfinite(value) else 0))
         if isinstance(value, int | str | bytes):
@@ -91,14 +93,14 @@ class Data:
     def fingerprint(self) -> Fingerprint | None:
         """A digest of how the data begins, or None for a stream that begins differently each time."""
         if self.order is None:
-            once, twice = (Fingerprint().add(self.first(self._read_size)) for _ in range(2))
+            once, twice = (Fingerprint().add(self.first(CHECKED)) for _ in range(2))
             return once if once.matches(twice) else None
         indices = self.order(0)[:64]
         digests = []
         for _ in range(2):
             with seeded(self._seed):
                 before = generator_states()
-                digests.append(Fingerprint().add([self.dataset[index] for index in indices[:8]]))
+                digests.append(Fingerprint().add([self.dataset[index] for index in indices[:CHECKED]]))
                 self._draws = generator_states() != before
         # A dataset that augments with a generator of its own can be known only by its order.
         return (digests[0] if digests[0].matches(digests[1]) else Fingerprint()).add(indices)

@@ -11,9 +11,8 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 from autoscale_train import loss
 from autoscale_train.batches import Layout, Sharding
 from autoscale_train.data import Data, Loaded
-from autoscale_train.private import BatchNorm
 from autoscale_train.protocol import CannotTrain
-from autoscale_train.run import Run
+from autoscale_train.run import Run, smallest_batch
 
 
 def why_not_plain(loader: Any) -> str | None:
@@ -51,17 +50,19 @@ class Feed:
     def __init__(self, run: Run, data: Data, sharding: Sharding, model: torch.nn.Module) -> None:
         self.run, self.data, self.sharding, self.layout = run, data, sharding, sharding.layout
         self.passes = self.layout.passes(run.ranks.count)
-        self._batch_norm = any(isinstance(module, BatchNorm) for module in model.modules())
+        self._least = smallest_batch(model)
+        run.mention_batch_norm(model)
 
     @property
     def steps_per_epoch(self) -> int | None:
-        if self.data.length is None:
-            return None
-        return ceil(self.sharding.length(self.data.length) / self.layout.accumulation)
+        batches = self.sharding.length(self.data.length)
+        return batches and ceil(batches / self.layout.accumulation)
 
-    def passes_per_epoch(self) -> int:
-        assert self.data.length is not None
-        steps, rest = divmod(self.sharding.length(self.data.length), self.layout.accumulation)
+    @property
+    def passes_per_epoch(self) -> int | None:
+        if (batches := self.sharding.length(self.data.length)) is None:
+            return None
+        steps, rest = divmod(batches, self.layout.accumulation)
         return steps * self.passes + ceil(rest * self.layout.processes / self.layout.per_pass(self.run.ranks.count))
 
     def steps(self, epoch: int, skip: int) -> Iterator[Loaded]:
@@ -113,8 +114,6 @@ class Feed:
                     f"batches of {self.layout.batch_size}, and {cause}."
                 )
             ranks.note(f"never lowering the batch of a device, since {cause}. To let the job grow, accumulate more.")
-        elif self._batch_norm:
-            ranks.note("BatchNorm's statistics will differ at other sizes, as will the batches that it normalizes over")
 
     def sizes(self) -> list[int]:
         return self.layout.sizes(self.run.ranks.per_worker, self._smallest_piece())
@@ -122,4 +121,4 @@ class Feed:
     def _smallest_piece(self) -> int:
         if self.run.record.reduction == loss.WHOLE:
             return self.layout.batch_size
-        return min(2, self.layout.batch_size) if self._batch_norm else 1  # BatchNorm cannot train on one sample.
+        return min(self._least, self.layout.batch_size)

@@ -151,8 +151,8 @@ class Resizing:
         interval = trainer.val_check_interval
         if isinstance(interval, int):
             interval = max(1, round(interval * self.feed.passes / run.record.script_batch[1]))
-            if self.feed.data.length and trainer.check_val_every_n_epoch:
-                interval = min(interval, self.feed.passes_per_epoch())
+            if trainer.check_val_every_n_epoch:
+                interval = min(interval, self.feed.passes_per_epoch or interval)
         counts = {
             "accumulate_grad_batches": self.feed.passes,
             "limit_train_batches": 1.0,
@@ -160,7 +160,7 @@ class Resizing:
         }
         self.stack.enter_context(overriding(trainer, **counts))
         self._place(self._loaded)
-        self._loader = (Batches if self.feed.data.length is None else SizedBatches)(self, loader)
+        self._loader = (Batches if self.feed.passes_per_epoch is None else SizedBatches)(self, loader)
         return self._loader
 
     def _make_feed(self, loader: Any) -> str | None:
@@ -185,8 +185,8 @@ class Resizing:
         sharding = Sharding(layout, loader.batch_sampler.drop_last, strided=not stream)
         if isinstance(limit, int):
             sharding = replace(sharding, limit=math.ceil(limit * layout.accumulation / record.script_batch[1]))
-        elif data.length:
-            sharding = replace(sharding, limit=int(sharding.length(data.length) * limit))
+        elif batches := sharding.length(data.length):
+            sharding = replace(sharding, limit=int(batches * limit))
         self.feed = Feed(run, data, sharding, trainer.lightning_module)
         return None
 
@@ -206,7 +206,7 @@ class Resizing:
         """Lightning steps, validates and ends an epoch by its counts of batches, which change with the size."""
         assert self.feed
         feed, record = self.feed, self.run.record
-        done, per_epoch = record.steps_in_epoch * feed.passes, feed.data.length and feed.passes_per_epoch()
+        done, per_epoch = record.steps_in_epoch * feed.passes, feed.passes_per_epoch
         total = record.epoch * per_epoch + done if per_epoch else checkpoint["global_step"] * feed.passes
         private.put_between_steps(checkpoint, record.epoch, done, total)
 
@@ -236,6 +236,8 @@ class Resizing:
         self._started = True
         if any(config.interval == "step" and config.frequency != 1 for config in trainer.lr_scheduler_configs):
             run.fix("a scheduler's frequency counts batches")
+        if self._loader is None:
+            run.fix("Lightning had made its loader before fit was called")
         if feed:
             feed.check_loss(trainer.lightning_module, self._loss, not str(trainer.precision).startswith(("32", "64")))
         if run.resumed:
@@ -309,7 +311,7 @@ class Batches:
 class SizedBatches(Batches):
     def __len__(self) -> int:
         assert self._callback.feed
-        return self._callback.feed.passes_per_epoch()
+        return self._callback.feed.passes_per_epoch or 0
 
 
 def _order(sampler: Any, record: Record, processes: int) -> tuple[Order, int]:

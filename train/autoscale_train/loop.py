@@ -14,7 +14,8 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict, set_optimizer_state_dict
-from torch.distributed.fsdp import FSDPModule
+from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel
+from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, IterableDataset
 
@@ -23,7 +24,7 @@ from autoscale_train.checkpoints import Folder
 from autoscale_train.data import Data, Loaded, shuffled
 from autoscale_train.draws import seed_all, seed_for
 from autoscale_train.protocol import CannotTrain
-from autoscale_train.run import Run, job_folder, model_settings, optimizer_settings
+from autoscale_train.run import Run, job_folder, model_settings, optimizer_settings, smallest_batch
 
 STATE_FILE = "state.pt"
 
@@ -101,6 +102,8 @@ class Training:
         self._model = model.module if isinstance(model, DistributedDataParallel) else model
         self._optimizer, self._state = optimizer, state
         self._sharded = any(isinstance(module, FSDPModule) for module in model.modules())
+        if not _is_data_parallel(model, self._sharded):
+            raise CannotTrain("the model is under FSDP1 or tensor parallelism, and only DDP and FSDP2 can be resized")
         self._parallel = model if self._sharded or model is not self._model else DistributedDataParallel(model)
 
     def steps(
@@ -133,14 +136,16 @@ class Training:
         data = Data(DataLoader(dataset, **loader), None if stream else order, seed, global_batch)
         settings = {"global_batch": global_batch, "epochs": epochs, "max_steps": max_steps, "shuffle": shuffle}
         run = self._resume(data, settings | {"drop_last": drop_last, "seed": seed})
-        record, ranks = run.record, run.ranks
+        record, ranks, smallest = run.record, run.ranks, smallest_batch(self._model)
 
         def load(epoch: int, skip: int) -> Iterator[Loaded]:
             steps = (
                 step for step in chunks(data.epoch(epoch), global_batch) if len(step) == global_batch or not drop_last
             )
             largest = batch_size or global_batch
-            dealt = (deal_evenly(step, ranks.rank, ranks.count, largest) for step in islice(steps, skip, None))
+            dealt = (
+                deal_evenly(step, ranks.rank, ranks.count, largest, smallest) for step in islice(steps, skip, None)
+            )
             return data.load(dealt, epoch, (skip, ranks.rank))
 
         total = max_steps
@@ -150,7 +155,11 @@ class Training:
         save = partial(self._save, run)
         if record.step:
             seed_all(seed_for(seed, record.step, ranks.rank))  # Or every start would repeat the first one's draws.
-        run.start(record.step, total, global_batch, useful_sizes(global_batch, ranks.per_worker))
+        run.mention_batch_norm(self._model)
+        sizes = useful_sizes(global_batch, ranks.per_worker)
+        run.start(
+            record.step, total, global_batch, [n for n in sizes if n * ranks.per_worker * smallest <= global_batch]
+        )
         try:
             for loaded in islice(_epochs(run, load, epochs), max_steps and max_steps - record.step):
                 run.job.between_steps(record.step, save)
@@ -172,8 +181,6 @@ class Training:
         run = Run(self._folder, int(os.environ.get("LOCAL_RANK", "0")), newest, newest)
         if cause := run.why_data_differs(data):
             raise CannotTrain(f"{cause}. The library deals out the samples, so give every rank the whole dataset.")
-        if hasattr(self._optimizer, "consolidate_state_dict"):
-            raise CannotTrain("ZeroRedundancyOptimizer cannot be resized. Shard the model with FSDP2 instead.")
         run.expect(settings | model_settings(self._model) | optimizer_settings([self._optimizer]))
         run.expect({"the state": sorted(self._state), "FSDP2": self._sharded})
         if newest:
@@ -184,7 +191,10 @@ class Training:
         def write(folder: Path) -> None:
             state = {name: value.state_dict() for name, value in self._state.items()}
             if not self._sharded:
-                state |= {"model": self._model.state_dict(), "optimizer": self._optimizer.state_dict()}
+                if hasattr(self._optimizer, "consolidate_state_dict"):  # ZeroRedundancyOptimizer
+                    self._optimizer.consolidate_state_dict()
+                if run.ranks.rank == 0:
+                    state |= {"model": self._model.state_dict(), "optimizer": self._optimizer.state_dict()}
             elif run.record.step:
                 dcp.save(self._shards(), checkpoint_id=folder, process_group=run.ranks.group)
             else:  # Asking a new optimizer for its state makes it take a step.
@@ -215,6 +225,17 @@ class Training:
         if not self._optimizer.state:
             self._optimizer.zero_grad()  # PyTorch makes the state to load into only if there are no gradients.
         return {"model": self._model.state_dict(), "optimizer": get_optimizer_state_dict(self._model, self._optimizer)}
+
+
+def _is_data_parallel(model: torch.nn.Module, fsdp2: bool) -> bool:
+    """Whether each process is meant to train on samples of its own."""
+    for parameter in model.parameters():
+        if isinstance(parameter, DTensor):
+            # FSDP2 shards along the mesh's last dimension, and HSDP replicates along the one before.
+            whole = parameter.device_mesh.size() == dist.get_world_size()
+            if not (fsdp2 and whole and all(placement.is_replicate() for placement in parameter.placements[:-1])):
+                return False
+    return not any(isinstance(module, FullyShardedDataParallel) for module in model.modules())
 
 
 def _epochs(run: Run, load: Callable[[int, int], Iterator[Loaded]], epochs: int | None) -> Iterator[Loaded]:

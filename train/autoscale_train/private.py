@@ -33,6 +33,9 @@ def missing_in_transformers(trainer: Any) -> str | None:
             inspect.signature(getattr(trainer, name)).bind(*[None] * arguments)
         except (AttributeError, TypeError):
             return f"Trainer.{name}"
+    # A subclass with a loop of its own need not call those hooks.
+    if not getattr(trainer, "_inner_training_loop", trainer.train).__module__.startswith("transformers."):
+        return "the training loop"
     return None
 
 

@@ -171,7 +171,7 @@ def _compare(unresized: Stage, resized: Stage, sizes: list[int] | None, steps: i
         print(f"Resized: size {size}, after step {len(trained)}", flush=True)
         start = resized.start(size, len(plain.steps) + 1 if last and ended else steps, last)
         if start.failure or not start.steps:
-            raise Verdict(DIFFER if trained else CANNOT_TELL, f"at size {size}, {start.failure or 'it took no step.'}")
+            raise Verdict(DIFFER, f"at size {size}, {start.failure or 'it took no step.'}")
         kept = _resumed_after(trained, start, plain)
         redone = max(redone, len(trained) - kept)
         trained[kept:] = start.steps

@@ -14,6 +14,7 @@ from autoscale_train.checkpoints import RECORD, Checkpoint, Folder, Record, read
 from autoscale_train.data import Data
 from autoscale_train.hooks import REHEARSAL_FOLDER
 from autoscale_train.job import Job
+from autoscale_train.private import BatchNorm
 from autoscale_train.protocol import CannotTrain
 from autoscale_train.ranks import Ranks
 
@@ -89,6 +90,10 @@ class Run:
         self.record.data = first
         return None
 
+    def mention_batch_norm(self, model: torch.nn.Module) -> None:
+        if smallest_batch(model) > 1 and not self.record.fixed:
+            self.ranks.note("BatchNorm's statistics will differ where a size lowers the batch of a device")
+
     def start(self, step: int, total_steps: int | None, global_batch: int, sizes: Iterable[int]) -> None:
         self.record.processes = self.ranks.count
         allowed = sorted({self.ranks.workers, *([] if self.record.fixed else sizes)})
@@ -123,6 +128,11 @@ def job_folder(folder: str | os.PathLike[str]) -> Path:
     path = Path(folder).expanduser().resolve()
     scratch = os.environ.get(REHEARSAL_FOLDER)
     return Path(scratch, path.name) if scratch else path
+
+
+def smallest_batch(model: torch.nn.Module) -> int:
+    """BatchNorm cannot train on one sample."""
+    return 2 if any(isinstance(module, BatchNorm) for module in model.modules()) else 1
 
 
 def model_settings(model: torch.nn.Module) -> dict[str, Any]:

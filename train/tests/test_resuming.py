@@ -123,9 +123,16 @@ def test_what_cannot_be_exact_is_said_before_the_first_step_and_keeps_its_size(j
     assert fixed.finish(2).steps_done()[:4] == [1, 2, 3, 4]
 
 
-def test_a_trainer_that_saves_no_optimizer_is_left_alone(job):
-    alone = job("trainer.py", arguments={"save_only_model": True}).finish(2)
-    assert "neither saving nor resuming, since save_only_model" in alone.output()
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"arguments": {"save_only_model": True}}, "save_only_model"),
+        ({"model": "own loop"}, "the training loop is not as the library knows it"),
+    ],
+)
+def test_a_trainer_that_cannot_be_resumed_is_left_alone(job, options, cause):
+    alone = job("trainer.py", **options).finish(2)
+    assert f"neither saving nor resuming, since {cause}" in alone.output()
     assert alone.statuses() == [{"workers": 2, "sizes": [2], "takes_requests": False}]
 
 
@@ -147,3 +154,14 @@ def test_a_job_moves_with_its_folder(job):
     stopped, moved = job("own_loop.py").stop_after(1, 6), job("own_loop.py")
     shutil.copytree(stopped.checkpoints, moved.checkpoints, dirs_exist_ok=True)
     assert moved.finish(2).steps_done() == list(range(7, 16))
+
+
+@e2e
+@pytest.mark.parametrize(
+    ("script", "sizes"),
+    [("own_loop.py", [1, 2, 3, 4, 6, 8]), ("trainer.py", [1, 2, 3, 4, 6]), ("lightning_fit.py", [1, 2, 3, 4, 6])],
+)
+def test_batch_norm_is_mentioned_and_never_given_one_sample(job, script, sizes):
+    resized = job(script, batch_norm=True, samples=67).resize([2, 4], [1])
+    assert "BatchNorm's statistics will differ" in resized.output()
+    assert resized.statuses()[0]["sizes"] == sizes

@@ -16,7 +16,7 @@ def cases(quick, slow):
 
 @cases(
     {"ddp": {"loss": "tokens"}, "fsdp": {"fsdp": True, "loss": "tokens"}},
-    {"samples": {}, "stream": {"stream": True}, "loader processes": {"loaders": 1}},
+    {"samples": {}, "zero": {"zero": True}, "stream": {"stream": True}, "loader processes": {"loaders": 1}},
 )
 def test_own_loop(job, options):
     # 75 samples make epochs of 5 steps, the last of 11 samples.
@@ -103,6 +103,12 @@ def test_trainer(job, options):
         "max_steps": {"arguments": {"max_steps": 17, "max_epochs": None}},
         "limit_train_batches": {"arguments": {"limit_train_batches": 4, "max_epochs": 3}},
         "loader processes": {"loaders": 1},
+        "stream with a limit": {
+            "stream": True,
+            "samples": 200,
+            "first": 1,
+            "arguments": {"limit_train_batches": 7, "num_nodes": 1},
+        },
         "scheduler by epoch": {"schedule": "epoch"},
         "plateau": {"schedule": "plateau", "arguments": {"max_epochs": 3}},
         "early stopping": {"patience": 3, "arguments": {"val_check_interval": 3, "max_epochs": 5}},
@@ -112,8 +118,9 @@ def test_trainer(job, options):
 )
 def test_lightning(job, options):
     options = {"samples": 79} | options
-    resized = job("lightning_fit.py", **options).resize([2, 3, 1, 4], [2, 7, 9])
-    assert_same(resized, job("lightning_fit.py", library=False, **options).finish(2))
+    first = options.get("first", 2)
+    resized = job("lightning_fit.py", **options).resize([first, 3, 3 - first, 4], [2, 7, 9])
+    assert_same(resized, job("lightning_fit.py", library=False, **options).finish(first))
 
 
 @e2e

@@ -59,11 +59,13 @@ class Net(nn.Module):
         self.embedding = nn.Embedding(TOKENS, 8)
         self.hidden = nn.Sequential(nn.Linear(8, 13), nn.Tanh(), nn.Dropout(OPTIONS.get("dropout", 0)))
         self.head = nn.Linear(13, TOKENS)
+        self.norm = nn.BatchNorm1d(LENGTH * 8) if OPTIONS.get("batch_norm") else nn.Identity()
 
     def forward(self, number, input_ids, labels):
         if self.training:
             seen.extend(number.tolist())
-        logits = self.head(self.hidden(self.embedding(input_ids))).float()
+        embedded = self.embedding(input_ids)
+        logits = self.head(self.hidden(self.norm(embedded.flatten(1)).view_as(embedded))).float()
         if LOSS == "contrastive":
             scores = logits[:, 0] @ logits[:, 1].T
             return functional.cross_entropy(scores, torch.arange(len(scores), device=scores.device))

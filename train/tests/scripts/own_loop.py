@@ -1,10 +1,13 @@
 """A loop that uses the library, under DDP or FSDP2."""
 
+from functools import partial
+
 import autoscale_train
 import torch
 from common import FOLDER, LOSS, OPTIONS, Net, dataset, publish, trace
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.optim import ZeroRedundancyOptimizer
 
 device = autoscale_train.init()
 torch.manual_seed(0)
@@ -13,12 +16,14 @@ if OPTIONS.get("fsdp"):
     mesh = init_device_mesh(device.type, (torch.distributed.get_world_size(),))
     for part in (model.hidden, model):
         fully_shard(part, mesh=mesh)
-optimizer = torch.optim.AdamW(model.parameters(), lr=OPTIONS.get("lr", 0.01))
+make = partial(ZeroRedundancyOptimizer, optimizer_class=torch.optim.AdamW) if OPTIONS.get("zero") else torch.optim.AdamW
+optimizer = make(model.parameters(), lr=OPTIONS.get("lr", 0.01))
 scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 / (1 + step / 10))
 dtype = OPTIONS.get("dtype")
 scaler = torch.amp.GradScaler(device.type, growth_interval=3, init_scale=16, enabled=dtype == "float16")
 
-training = autoscale_train.Training(FOLDER, model, optimizer, scheduler=scheduler, scaler=scaler, save_every=4)
+every = OPTIONS.get("save_steps", 4)
+training = autoscale_train.Training(FOLDER, model, optimizer, scheduler=scheduler, scaler=scaler, save_every=every)
 for step in training.steps(
     dataset(),
     global_batch=16,

@@ -30,6 +30,11 @@ class OwnLoss(transformers.Trainer):
         return model(**inputs)["loss"]
 
 
+class OtherHooks(transformers.Trainer):
+    def _inner_training_loop(self, *args, **kwargs):
+        return super()._inner_training_loop(*args, **kwargs)
+
+
 class Trace(transformers.TrainerCallback):
     def on_step_end(self, args, state, control, lr_scheduler, **_):
         trace(state.global_step, lr_scheduler.get_last_lr()[0])
@@ -58,7 +63,7 @@ arguments = {
 callbacks = [Trace()]
 if OPTIONS.get("patience"):
     callbacks.append(transformers.EarlyStoppingCallback(OPTIONS["patience"], early_stopping_threshold=100))
-trainer = (OwnLoss if kind == "own loss" else transformers.Trainer)(
+trainer = {"own loss": OwnLoss, "own loop": OtherHooks}.get(kind, transformers.Trainer)(
     model,
     transformers.TrainingArguments(str(FOLDER), **arguments),
     train_dataset=dataset(),
