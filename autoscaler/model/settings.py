@@ -236,6 +236,9 @@ class Settings:
     """Shares room among teams, and only then among a team's jobs."""
     kueue_borrowing: Literal["safe", "never", "always"] = "safe"
     """When a job in Kueue grows into its cohort's quota. `safe`: only where no queue could evict it for that."""
+    kueue_ready_timeout: Duration = 1800
+    """Kueue's waitForPodsReady.timeout, or its recoveryTimeout if that is shorter. Added workers that are not Ready in
+    half this time are taken back."""
     kinds: tuple[KindSpec, ...] = ()
     """Workload kinds of your own."""
 

@@ -13,7 +13,6 @@ from autoscaler.model.quantity import CPU, MEMORY, PODS, gpus, is_extended, reso
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_time
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.kueue.summary import queue_plans
 from autoscaler.planning.node_plans import NodePlans
 from autoscaler.planning.pending.results import PendingPods, PendingResult, merged
 from autoscaler.planning.replicas import PlannedReplica, split_tie
@@ -57,7 +56,7 @@ class ResultBuilder:
             nodes=self._nodes.build(),
             jobs=jobs,
             teams=_teams(state),
-            queues=queue_plans(state.capacity.kueue),
+            queues=state.capacity.kueue.queue_plans() if state.capacity.kueue else [],
             reserves=[reserve_plan(room) for room in state.capacity.reserves.all],
             waiting=[pods.row for pods in pending],
             warnings=[

@@ -1,6 +1,7 @@
 """Others who write a job's size, or would undo a resize: an HPA, Kueue, a parent object, a GitOps tool."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import msgspec
 
@@ -10,6 +11,7 @@ from autoscaler.model.kube.kueue.workload import KueueWorkload
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.workload import Workload
+from autoscaler.workloads.annotations.history import submitted_replicas
 from autoscaler.workloads.fields.metadata import (
     ARGO_TRACKING,
     KUEUE_ELASTIC,
@@ -19,7 +21,7 @@ from autoscaler.workloads.fields.metadata import (
 )
 from autoscaler.workloads.fields.paths import Body, get, items, text
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.part import Finding
+from autoscaler.workloads.part import Finding, Part
 
 HPA = ApiResource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 KUEUE_WORKLOAD = ApiResource("kueue.x-k8s.io/v1beta2", "Workload", "workloads")
@@ -97,6 +99,23 @@ def place_in_kueue(kind: Kind, workload: Workload, templates: Sequence[PodTempla
     if not (whole or queue):
         return None
     return InKueue(queue, kind.kueue == "per-pod" or not whole, (workload.resource.kind, workload.name))
+
+
+@contextmanager
+def resize_while_queued(kind: Kind, part: Part) -> Iterator[None]:
+    """Kueue suspends a job that it evicts, at its grown size. Such a job is planned for, so that it can be shrunk.
+
+    Within this block it is taken to run, so that any other reason to leave it alone is found.
+    """
+    annotations = part.body["metadata"].get("annotations", {})
+    grown = submitted_replicas(annotations).get(kind.listed_as(part), part.size) < part.size
+    by_kueue = get(part.body, "spec.suspend") is True and annotations.get(KUEUE_ELASTIC) == "true"
+    suspended = part.skip if grown and by_kueue and part.skip and part.skip.code == "suspended" else None
+    if suspended:
+        part.skip, part.running = None, True
+    yield
+    if suspended:
+        part.no_growth, part.replenished = suspended, False
 
 
 def has_kueue_gate(kind: Kind, body: Body) -> bool:

@@ -5,12 +5,12 @@ import re
 import shlex
 from pathlib import Path
 
-from tests.planning.kueue.conftest import real_kueue
+from tests.planning.kueue.conftest import kueue_release, real_kueue
 from tests.support import dra, kueue, storage
 from tests.support.builders import job, node, statefulset
 from tests.support.controlplane.provisioner import Provisioner
 
-__all__ = ["real_kueue"]
+__all__ = ["kueue_release", "real_kueue"]
 DOCS = (Path(__file__).parents[2] / "docs" / "snapshots.md").read_text()
 
 

@@ -46,6 +46,12 @@ def cohort(name: str, gpus: Gpus | None = None, **spec: Any) -> Manifest:
     return _object("Cohort", name, spec if gpus is None else {"resourceGroups": _groups(gpus, {}), **spec})
 
 
+def gpu_queue(name: str, gpus: int) -> list[Manifest]:
+    """A ClusterQueue with no quota of anything else, and its LocalQueue."""
+    spec = {"namespaceSelector": {}, "resourceGroups": _groups(gpus, {})}
+    return [_object("ClusterQueue", name, spec), local_queue(name)]
+
+
 def local_queue(name: str, namespace: str = "default", **spec: Any) -> Manifest:
     return _object("LocalQueue", name, {"clusterQueue": name, **spec}, namespace=namespace)
 
@@ -60,10 +66,12 @@ def priority_class(name: str, value: int) -> Manifest:
     return {key: item for key, item in manifest.items() if key != "spec"} | {"value": value}
 
 
-def queued_job(name: str, queue: str, size: int, gpu: int = 1, **options: Any) -> Manifest:
+def queued_job(name: str, queue: str, size: int, gpu: int = 1, priority_class: str = "", **options: Any) -> Manifest:
     """As it is submitted. With a maximum it is elastic, both to us and to Kueue."""
     manifest = job(name, size, gpu=gpu, **options)
     manifest["metadata"].setdefault("labels", {})[QUEUE_NAME] = queue
+    if priority_class:
+        manifest["metadata"]["labels"]["kueue.x-k8s.io/priority-class"] = priority_class
     if "max" in options:
         manifest["metadata"]["annotations"][ELASTIC] = "true"
     return manifest

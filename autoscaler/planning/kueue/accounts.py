@@ -10,10 +10,19 @@ from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.kueue.queues import ResourceFlavorSpec
 from autoscaler.model.kube.kueue.workload import KueueWorkload
 from autoscaler.model.kube.pods.spec import PodTemplate
+from autoscaler.model.plan import QueuePlan
 from autoscaler.model.quantity import PODS
 from autoscaler.planning.kueue.flavors import assign, choices, on_flavor, suits, unassignable
 from autoscaler.planning.kueue.queues import LeftWaiting, Queue, Queues, kueue_is_absent, unread_queues
-from autoscaler.planning.kueue.requests import KueueRequest, name_of, requests_of, unfinished_workloads, usage_of
+from autoscaler.planning.kueue.requests import (
+    KueueRequest,
+    job_name,
+    name_of,
+    of_workers,
+    requests_of,
+    unfinished_workloads,
+    usage_of,
+)
 from autoscaler.planning.kueue.tree import FlavorResource, QuotaHolder, Usage
 
 _NOT_CHECKED = (
@@ -62,7 +71,7 @@ class Account:
         own = self.queue
         if not own or self.priority > priority:
             return False
-        return any(key in self.cost and own.owes(queue, key) for key in short)
+        return any(key in self.cost and own.uses_quota_of(queue, key) for key in short)
 
 
 class Accounts:
@@ -73,35 +82,50 @@ class Accounts:
         self.of_job: dict[JobKey, Account] = {}
         self.warning = _NOT_CHECKED if cluster.unread.get("ClusterQueue") == NOT_SAVED else ""
         """For a source that shows nothing of Kueue, as the first release's snapshots do. No job has an account."""
-        self.kept_for: dict[tuple[QuotaHolder, FlavorResource], list[str]] = {}
+        self.reserved_for: dict[tuple[QuotaHolder, FlavorResource], list[str]] = {}
         """By root and resource: the queued jobs for which the plan has set quota aside."""
-        self.wanted: dict[tuple[QuotaHolder, FlavorResource], dict[Queue, LeftWaiting]] = {}
+        self.waiting_for: dict[tuple[QuotaHolder, FlavorResource], dict[Queue, LeftWaiting]] = {}
         """Likewise, for each queue, the last of the jobs that are left waiting for that quota."""
-        self.unmet: list[tuple[Queue, Usage]] = []
+        self.pending_usage: list[tuple[Queue, Usage]] = []
         """What would get each of those admitted."""
         unread = unread_queues(cluster)
         if not unread and kueue_is_absent(cluster):
             self.warning = _NO_KUEUE
         self.workloads = [] if unread else unfinished_workloads(cluster)
         self.queues = Queues(cluster, self.workloads, {pod.key for job in jobs for pod in job.surplus})
-        self.spoken_for: set[str] = set()
-        """The Workloads of the jobs with accounts. Nobody gives way for those: they are growth."""
+        self.of_running_jobs: set[str] = set()
+        """The names of those jobs' Workloads. Nobody gives way for one that waits, since it is a growth."""
         self._owned: dict[tuple[str, str, str], list[KueueWorkload]] = {}
         for workload in self.workloads:
             for owner in workload.metadata.owner_references:
                 self._owned.setdefault((workload.metadata.namespace, owner.kind, owner.name), []).append(workload)
         for job in jobs:
             if job.kueue and not job.skip and not self.warning:
-                self.of_job[job.key] = Account(f"Kueue's quota is not known: {unread}") if unread else self._open(job)
+                self.of_job[job.key] = (
+                    Account(f"Kueue's quota is not known: {unread}") if unread else self._account_of(job)
+                )
 
-    def _open(self, job: Job) -> Account:
+    def queue_plans(self) -> list[QueuePlan]:
+        """Of the queues that share quota with an elastic job."""
+        roots = {account.queue.root for account in self.of_job.values() if account.queue}
+        return [queue.plan() for queue in self.queues.by_name.values() if queue.root in roots]
+
+    def workloads_of(self, job: Job) -> dict[str, KueueWorkload]:
+        """By name."""
+        assert job.kueue
+        owners = [job.kueue.owner, *(("Pod", p.name) for r in job.replicas if job.kueue.per_pod for p in r.pods)]
+        return {name_of(w): w for kind, name in owners for w in self._owned.get((job.key.namespace, kind, name), ())}
+
+    def admitted(self, job: Job) -> list[KueueWorkload]:
+        """Its Workloads that hold quota, and are not being evicted."""
+        return [w for w in self.workloads_of(job).values() if w.status.admission and not w.condition("Evicted")]
+
+    def _account_of(self, job: Job) -> Account:
         assert job.kueue
         key, per_pod = job.key, job.kueue.per_pod
-        owners = [job.kueue.owner, *(("Pod", p.name) for r in job.replicas if per_pod for p in r.pods)]
-        own = {name_of(w): w for kind, name in owners for w in self._owned.get((key.namespace, kind, name), ())}
-        holding = [w for w in own.values() if w.status.admission and not w.condition("Evicted")]
+        own, holding = self.workloads_of(job), self.admitted(job)
         if len(holding) >= (job.minimum if per_pod else 1):
-            self.spoken_for.update(own)
+            self.of_running_jobs.update(own)
         elif own:
             return Account("Kueue has yet to admit it")
         proposed = self._cluster.workloads[key.workload].proposed
@@ -120,17 +144,18 @@ class Accounts:
         if holding:
             account.priority = max(workload.spec.priority for workload in holding)
         if account.queue:
-            self._settle(account, job, admitted, proposed)
+            self._charge_last_resize(account, job, admitted, proposed)
+        if holding and not account.hold and (other := queue.preemptor(account.priority, own)):
+            waits = f"{other.metadata.namespace}/{job_name(other)} waits in {queue}"
+            policy = queue.spec.preemption.within_cluster_queue
+            account.hold = f"{waits}, and could preempt the whole job after a growth (withinClusterQueue: {policy})"
         return account
 
     def _of_slice(self, job: Job, queue: Queue, workload: KueueWorkload) -> tuple[Account, int]:
         """An elastic job has one Workload, and stays in its flavors. Also returns the size that is admitted."""
-        requests = list(requests_of(self._cluster, workload))
-        named = [request for request in requests if request.name == job.key.part.lower()]
-        named = named or [request for request in requests if request.name != "head" and not job.key.part]
-        if len(named) != 1 or not named[0].flavors:
+        request, width = of_workers(requests_of(self._cluster, workload), job.key), len(job.templates)
+        if not request or not request.flavors:
             return Account(f"its Workload {workload.metadata.name} has no flavor for these workers"), 0
-        request, width = named[0], len(job.templates)
         account = Account("", queue, usage_of([request._replace(pods=width)]))
         names, spec = dict.fromkeys(request.flavors.values()), job.templates[0].spec
         if unfit := [name for name in names if name not in queue.flavors or not suits(queue.flavors[name], spec)]:
@@ -152,7 +177,7 @@ class Accounts:
         """Kueue chooses flavors anew for each replica of a Deployment or LeaderWorkerSet, and for a new job."""
         held = [list(requests_of(self._cluster, workload)) for workload in holding]
         requests = held[-1] if held else list(self._from_templates(job))
-        if problem := unassignable(queue, requests):
+        if problem := unassignable(queue, requests, self.queues.ignored_resources):
             return Account(problem)
         times = 1 if job.kueue and job.kueue.per_pod else job.size
         whole = [request._replace(pods=request.pods * times) for request in requests]
@@ -163,6 +188,8 @@ class Accounts:
         names = dict.fromkeys(name for request in requests for name in request.flavors.values())
         account = Account(queue.unjudged(requests) or "", queue, usage_of(requests))
         account.flavors = [queue.flavors[name] for name in names]
+        if queue.may_preempt_despite_room and len(list(choices(queue, whole))) > 1:
+            account.hold = account.hold or f"by the flavorFungibility of {queue}, a new worker may preempt another job"
         if any(usage_of(some) != account.cost for some in held):  # We cannot tell which flavor a shrink would free.
             account.least = min(job.size, len(held))
         return account
@@ -173,7 +200,7 @@ class Accounts:
             template, pod = pods[key]
             yield KueueRequest("", count, template, {name: n for name, n in pod.requests.items() if n} | {PODS: 1})
 
-    def _settle(self, account: Account, job: Job, admitted: int, proposed: bool) -> None:
+    def _charge_last_resize(self, account: Account, job: Job, admitted: int, proposed: bool) -> None:
         """Charges for a resize that Kueue has yet to answer."""
         queue, more = account.queue, job.size - admitted
         assert queue

@@ -1,7 +1,7 @@
 """Which flavors Kueue would give a Workload, and what those do to its pods."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import islice, product
 
 from msgspec.structs import replace
@@ -37,11 +37,15 @@ def on_flavor(template: PodTemplate, flavor: ResourceFlavorSpec) -> PodTemplate:
     return replace(template, spec=spec)
 
 
-def unassignable(queue: Queue, requests: Sequence[KueueRequest]) -> str | None:
-    """Why no amount of free quota would give these pods flavors."""
+def unassignable(queue: Queue, requests: Sequence[KueueRequest], ignored: Set[str]) -> str | None:
+    """Why no amount of free quota would give these pods flavors.
+
+    Kueue either refuses every resource that has no quota or, by its `quotaCheckStrategy`, none. The API does not say
+    which, but it is none if Kueue asks quota for a resource that it has `ignored` in another Workload.
+    """
     covered = {PODS, *(name for group in queue.spec.resource_groups for name in group.covered_resources)}
     for request in requests:
-        if missing := sorted(request.each.keys() - covered):
+        if (missing := sorted(request.each.keys() - covered)) and ignored.isdisjoint(missing):
             return f"{queue} has no quota of {missing[0]}"
         if not all(_suitable(queue, group, request) for group in _groups(queue, request)):
             return f"no flavor of {queue} suits its node selector, affinity and tolerations"

@@ -28,7 +28,7 @@ def shortfall(accounts: Accounts, account: Account, replicas: int, borrowing: st
 def refusal(accounts: Accounts, account: Account, replicas: int, borrowing: str) -> str | None:
     if not (queue := account.queue):
         return None
-    if queue.strict and (ahead := [other.name for other in queue.left_waiting if other.priority >= account.priority]):
+    if ahead := queue.ahead_of(account.priority):
         return f"{queue} is StrictFIFO, so a growth would wait behind {listed(ahead)}"
     for key, each in account.cost.items():
         for room, no_borrowing in _bounds(accounts, account, queue, key, borrowing):
@@ -36,7 +36,7 @@ def refusal(accounts: Accounts, account: Account, replicas: int, borrowing: str)
                 continue
             if no_borrowing:
                 return f"{queue} would have to borrow {key.resource}, {no_borrowing}"
-            kept = accounts.kept_for.get((queue.root, key))
+            kept = accounts.reserved_for.get((queue.root, key))
             who_needs = "one more worker needs" if replicas == 1 else f"{replicas} more workers need"
             lacks = queue.describe(key, each * replicas, who_needs)
             return lacks + (f"; quota is kept for {listed(kept)}" if kept else "")
@@ -54,7 +54,7 @@ def _bounds(
     if borrowing == "safe" and (safe := queue.safe_from_reclaim(key)):
         risk = f"and ClusterQueue {safe[1]} could then evict the whole job; kueue_borrowing: always allows that"
         yield _Bound(safe[0], risk)
-    for other, waiting in accounts.wanted.get((queue.root, key), {}).items():
+    for other, waiting in accounts.waiting_for.get((queue.root, key), {}).items():
         # Kueue holds quota back for the head of a strict queue. And a job gives nothing back to a lower priority.
         if other is not queue and (other.strict or waiting.priority < account.priority):
             yield _Bound(queue.unused(key), f"for which {waiting.name} waits in {other}")
@@ -63,6 +63,6 @@ def _bounds(
 def may_move_quota(accounts: Accounts, queue: Queue) -> bool:
     """Whether quota that one job gives up would stay free for another to grow into, and is not being freed already."""
     root, queues = queue.root, accounts.queues
-    if root in queues.unsettled or any(other.root is root for other, _ in queues.releasing):
+    if root in queues.out_of_date or any(other.root is root for other, _ in queues.releasing):
         return False
-    return all(other.shortfall(usage) for other, usage in accounts.unmet if other.root is root)
+    return all(other.shortfall(usage) for other, usage in accounts.pending_usage if other.root is root)

@@ -1,6 +1,7 @@
-"""A Workload that waits in its queue, and the pods that it would have."""
+"""Workloads that have no pods yet, because they wait in a queue or have just been admitted, and the pods they need."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,10 +12,13 @@ from autoscaler.model.kube.pods.pod import PodKey
 from autoscaler.model.kube.pods.shape import shape_of
 from autoscaler.model.times import parse_time
 from autoscaler.planning.capacity import Capacity, PodSet, size_key
-from autoscaler.planning.kueue.flavors import on_flavor, unassignable
+from autoscaler.planning.kueue.accounts import Accounts
+from autoscaler.planning.kueue.flavors import assign, on_flavor, unassignable
 from autoscaler.planning.kueue.queues import Queue
-from autoscaler.planning.kueue.requests import KueueRequest, job_name, name_of, requests_of
+from autoscaler.planning.kueue.requests import KueueRequest, job_name, name_of, requests_of, usage_of
+from autoscaler.planning.kueue.tree import QuotaHolder
 from autoscaler.planning.pending.demand import Demand
+from autoscaler.planning.state import PlanState
 
 # The reasons that Kueue gives a Workload which lacks more than quota.
 _NOT_FOR_QUOTA = ("AdmissionGated", "Inadmissible", "Misconfigured", "OnHold", "Waiting", "WaitingForPodsReady")
@@ -37,6 +41,10 @@ class Queued:
         return self.workload.spec.priority
 
     @property
+    def local_queue(self) -> tuple[str, str]:
+        return self.workload.metadata.namespace, self.workload.spec.queue_name
+
+    @property
     def since(self) -> float:
         """When it was given quota or, failing that, created."""
         reserved = self.workload.condition("QuotaReserved")
@@ -48,10 +56,10 @@ class Queued:
         return [request for request in requests_of(self.capacity.cluster, self.workload) if request.pods]
 
     @cached_property
-    def likeness(self) -> object:
+    def equivalence_key(self) -> object:
         """Equal for Workloads that would get the same answer."""
         pods = [(r.pods, shape_of(r.template.spec), r.needs_topology, *r.each.items()) for r in self.requests]
-        return self.queue, self.key.namespace, self.priority, self.refusal, *pods
+        return self.queue, self.local_queue, self.priority, self.refusal, *pods
 
     @cached_property
     def refusal(self) -> str | None:
@@ -61,7 +69,15 @@ class Queued:
             return f"Kueue holds it for another cause than quota ({tried.reason})"
         if backing_off := workload.condition("Requeued", "False"):
             return f"Kueue has yet to queue it again ({backing_off.reason})"
-        return unassignable(self.queue, self.requests)
+        assert self.capacity.kueue
+        return unassignable(self.queue, self.requests, self.capacity.kueue.queues.ignored_resources)
+
+    def is_displaced_by(self, other: "Queued", theirs: Sequence[KueueRequest]) -> bool:
+        """Whether it would lack quota once the other Workload had been admitted with these flavors."""
+        other.queue.charge(usage_of(theirs))
+        fits = assign(self.queue, self.requests)
+        other.queue.charge(usage_of(theirs), -1)
+        return not fits
 
     def demand(self, requests: Sequence[KueueRequest]) -> Demand:
         """The pods of these requests, on the nodes of their flavors."""
@@ -75,3 +91,35 @@ class Queued:
             pod_sets.append(PodSet(Fit(capacity.node_state, admitted.pod, growth=False), request.pods))
         pod_sets.sort(key=lambda pod_set: size_key(pod_set.fit.pod), reverse=True)
         return Demand(self.key, pod_sets, f"Workload/{name_of(self.workload)}", whole=True, refusal=refusal)
+
+
+def just_admitted(
+    state: PlanState, accounts: Accounts, roots: Collection[QuotaHolder]
+) -> Iterator[tuple[Queued, list[KueueRequest]]]:
+    """Each such Workload beneath these roots, and those of its pods that its controller has yet to make."""
+    capacity = state.capacity
+    due = {planned.job.key[:2] for planned in state.all_jobs if planned.job.workers or planned.job.lacks_nodes}
+    made: dict[str, Counter[str]] = {}
+    for workload in accounts.workloads:
+        admission = workload.status.admission
+        queue = accounts.queues.by_name.get(admission.cluster_queue) if admission else None
+        if not queue or queue.root not in roots or workload.condition("Evicted"):
+            continue
+        admitted = Queued(workload, queue, capacity)
+        (namespace, name), until = admitted.key, admitted.since + state.limits.timing.bind_timeout
+        of_pods = any(owner.kind == "Pod" for owner in workload.metadata.owner_references)
+        if until <= capacity.now or of_pods or admitted.key in due:
+            continue
+        if namespace not in made:
+            pods = capacity.cluster.pods.get(namespace, {}).values()
+            made[namespace] = Counter(p.owner.name for p in pods if p.owner and not p.shape.spec.scheduling_gates)
+        # What a controller makes in between, such as a JobSet's Job, is named after the job.
+        existing = sum(count for owner, count in made[namespace].items() if f"{owner}-".startswith(f"{name}-"))
+        missing = []
+        for request in admitted.requests:
+            if request.pods > existing:
+                missing.append(request._replace(pods=request.pods - existing))
+            existing = max(0, existing - request.pods)
+        if missing:
+            capacity.replan_times.append(until)
+            yield admitted, missing

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from autoscaler.cluster import NOT_SAVED, Cluster
@@ -9,8 +10,10 @@ from autoscaler.model.kube.admission import Namespace
 from autoscaler.model.kube.kueue import KUEUE_GROUP, QUEUE_KINDS
 from autoscaler.model.kube.kueue.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from autoscaler.model.kube.kueue.workload import KueueWorkload
+from autoscaler.model.kube.pods.shape import shape_of
+from autoscaler.model.plan import QueuePlan, QuotaPlan
 from autoscaler.model.quantity import format_amount
-from autoscaler.planning.kueue.requests import KueueRequest, requests_of, usage_of
+from autoscaler.planning.kueue.requests import KueueRequest, name_of, requests_of, usage_of
 from autoscaler.planning.kueue.tree import FlavorResource, QuotaHolder, Usage, units
 
 
@@ -28,6 +31,10 @@ class Queue(QuotaHolder):
         super().__init__(stored.metadata.name, stored.spec.resource_groups)
         self.spec, self.status = stored.spec, stored.status
         self.strict = self.spec.queueing_strategy == "StrictFIFO"
+        self.ordered_by_usage = self.spec.admission_scope.admission_mode != "NoAdmissionFairSharing"
+        """Its order then rests on weights in Kueue's config, which we cannot see."""
+        self.pending: list[KueueWorkload] = []
+        """Its active Workloads that hold no quota, or are losing it, highest priority first."""
         known = cluster.all(ResourceFlavor)
         names = [flavor.name for group in self.spec.resource_groups for flavor in group.flavors]
         self.flavors = {name: known["", name].spec for name in names if ("", name) in known}
@@ -49,8 +56,42 @@ class Queue(QuotaHolder):
     def __str__(self) -> str:
         return f"ClusterQueue {self.name}"
 
+    def plan(self) -> QueuePlan:
+        quotas = [
+            QuotaPlan(*key, nominal, self.before[key], self.use[key], max(0, self.available(key)))
+            for key, nominal in self.quota.items()
+        ]
+        return QueuePlan(self.name, self.spec.cohort_name or None, quotas, len(self.left_waiting))
+
+    def ahead_of(self, priority: int) -> list[str]:
+        """Those that are left waiting, and that Kueue may let no new Workload of this priority pass."""
+        waiting = self.left_waiting if self.strict else ()
+        return [other.name for other in waiting if other.priority >= priority or self.ordered_by_usage]
+
+    def preemptor(self, priority: int, own: Collection[str]) -> KueueWorkload | None:
+        """A waiting Workload that may preempt a job of this priority once it has grown. `own` names the job's.
+
+        A growth is a new Workload, so it is newer than all that wait, and among equals it is preempted first.
+        """
+        policy = self.spec.preemption.within_cluster_queue
+        first = next((workload for workload in self.pending if name_of(workload) not in own), None)
+        if not first or policy == "Never":
+            return None
+        return first if first.spec.priority >= priority + (policy == "LowerPriority") else None
+
+    @property
+    def may_preempt_despite_room(self) -> bool:
+        """Whether Kueue would preempt in one flavor, though a Workload fits in another."""
+        preemption, fungibility = self.spec.preemption, self.spec.flavor_fungibility
+        eager = fungibility.when_can_preempt != "TryNextFlavor" or fungibility.preference == "PreemptionOverBorrowing"
+        return eager and {preemption.within_cluster_queue, preemption.reclaim_within_cohort} != {"Never"}
+
     def shortfall(self, usage: Usage) -> Usage:
         return {key: lack for key, amount in usage.items() if (lack := amount - self.available(key)) > 0}
+
+    def reclaimable(self) -> dict[FlavorResource, str]:
+        """What it borrows that another queue may evict its Workloads for, and that queue."""
+        return {key: safe[1] for key in self.quota if (safe := self.safe_from_reclaim(key)) and safe[0] < 0}
 
     def would_borrow(self, usage: Usage) -> bool:
         return any(amount > self.unused(key) for key, amount in usage.items())
@@ -90,15 +131,19 @@ class Queues:
 
     def __init__(self, cluster: Cluster, workloads: Sequence[KueueWorkload], leaving: Collection[object]) -> None:
         """`leaving` has the keys of the pods that their controllers are about to delete."""
-        self._cluster = cluster
+        self._cluster, self._workloads = cluster, workloads
         self.by_name = {key[1]: Queue(stored, cluster) for key, stored in sorted(cluster.all(ClusterQueue).items())}
         self.releasing: list[tuple[Queue, Usage]] = []
         """Growth cannot count on it yet, and no job shrinks to free as much again."""
-        self.unsettled: set[QuotaHolder] = set()
+        self.out_of_date: set[QuotaHolder] = set()
         """The roots beneath which Kueue counts Workloads that we do not see, as just after one has ended."""
         self._join_cohorts()
         seen = Counter[Queue]()
         for workload in workloads:
+            if workload.spec.active and (not workload.status.admission or workload.condition("Evicted")):
+                local = cluster.all(LocalQueue).get((workload.metadata.namespace, workload.spec.queue_name))
+                if local and (queue := self.by_name.get(local.spec.cluster_queue)):
+                    queue.pending.append(workload)
             if (admission := workload.status.admission) and (queue := self.by_name.get(admission.cluster_queue)):
                 seen[queue] += 1
                 queue.charge(usage := usage_of(list(requests_of(cluster, workload))))
@@ -108,6 +153,18 @@ class Queues:
             if queue.status.reserving_workloads is None or queue.status.reserving_workloads > seen[queue]:
                 self._charge_unseen(queue)
             queue.before = Counter(queue.use)
+
+    @cached_property
+    def ignored_resources(self) -> set[str]:
+        """Those that some Workload asks for, and was admitted with no flavor for."""
+        ignored = set[str]()
+        for workload in self._workloads:
+            templates = {pod_set.name: pod_set.template for pod_set in workload.spec.pod_sets}
+            for given in workload.status.admission.pod_set_assignments if workload.status.admission else ():
+                if given.flavors and given.name in templates:
+                    requests = shape_of(templates[given.name].spec).requests
+                    ignored.update(name for name, amount in requests.items() if amount and name not in given.flavors)
+        return ignored
 
     def find(self, namespace: str, name: str) -> Queue | str:
         """The ClusterQueue behind a LocalQueue, or why nothing is admitted through it."""
@@ -166,7 +223,7 @@ class Queues:
                 if (unseen := units(reserved.name, reserved.total) - queue.use[key]) > 0:
                     queue.charge({key: unseen})
                     if not any(obj.group == KUEUE_GROUP for obj in self._cluster.unreadable.values()):
-                        self.unsettled.add(queue.root)
+                        self.out_of_date.add(queue.root)
 
 
 def unread_queues(cluster: Cluster) -> str | None:

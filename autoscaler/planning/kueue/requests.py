@@ -1,13 +1,14 @@
 """What a Workload asks of its queue, and what it holds."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from autoscaler.cluster import Cluster
 from autoscaler.fit.admission.template import admit
+from autoscaler.model.job import JobKey
 from autoscaler.model.kube.kueue import KUEUE_GROUP
 from autoscaler.model.kube.kueue.workload import KueueWorkload, TopologyRequest
 from autoscaler.model.kube.pods.spec import PodTemplate
@@ -16,6 +17,8 @@ from autoscaler.planning.kueue.tree import FlavorResource, Usage
 
 Flavors = Mapping[str, str]
 """For each resource of a pod set, its flavor."""
+_TO_THE_BACK = ("PodsReadyTimeout", "AdmissionCheck")
+"""The evictions after which a Workload is as new in its queue."""
 
 
 class KueueRequest(NamedTuple):
@@ -53,7 +56,9 @@ def job_name(workload: KueueWorkload) -> str:
 
 
 def queue_order(workload: KueueWorkload) -> tuple[int, str, str]:
-    return -workload.spec.priority, workload.metadata.creation_timestamp or "~", name_of(workload)
+    evicted = workload.condition("Evicted")
+    requeued = evicted.last_transition_time if evicted and evicted.reason in _TO_THE_BACK else ""
+    return -workload.spec.priority, requeued or workload.metadata.creation_timestamp or "~", name_of(workload)
 
 
 def requests_of(cluster: Cluster, workload: KueueWorkload) -> Iterator[KueueRequest]:
@@ -75,6 +80,12 @@ def requests_of(cluster: Cluster, workload: KueueWorkload) -> Iterator[KueueRequ
             each = admit(cluster, workload.metadata.namespace, pod_set.template).pod.requests
         each = {resource: amount for resource, amount in each.items() if amount} | {PODS: 1}
         yield KueueRequest(name, pods, pod_set.template, each, flavors, pod_set.topology_request != TopologyRequest())
+
+
+def of_workers(requests: Iterable[KueueRequest], key: JobKey) -> KueueRequest | None:
+    """The pod set that a resize of this job changes."""
+    found = [r for r in requests if (r.name == key.part.lower() if key.part else r.name != "head")]
+    return found[0] if len(found) == 1 else None
 
 
 def usage_of(requests: Sequence[KueueRequest]) -> Usage:

@@ -7,10 +7,9 @@ from autoscaler.model.reasons import Reason, listed
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.kueue.accounts import Accounts
 from autoscaler.planning.kueue.flavors import assign, choices
-from autoscaler.planning.kueue.queued import Queued
+from autoscaler.planning.kueue.queued import Queued, just_admitted
 from autoscaler.planning.kueue.queues import LeftWaiting, Queue
-from autoscaler.planning.kueue.requests import KueueRequest, name_of, queue_order, usage_of
-from autoscaler.planning.kueue.starting import starting
+from autoscaler.planning.kueue.requests import KueueRequest, name_of, of_workers, queue_order, requests_of, usage_of
 from autoscaler.planning.kueue.tree import QuotaHolder
 from autoscaler.planning.pending.demand import Demand
 from autoscaler.planning.pending.reservations import Placed, Reservations
@@ -32,12 +31,37 @@ def serve_queued(state: PlanState, reservations: Reservations) -> None:
     with state.after_terminations():
         for queue, usage in accounts.queues.releasing:
             queue.charge(usage, -1)
-        _Server(state, accounts, reservations).serve()
+        _WaitingWorkloads(state, accounts, reservations).serve()
+        if state.capacity.settings.kueue_borrowing != "always":
+            _stop_borrowing(state, accounts)
         for queue, usage in accounts.queues.releasing:
             queue.charge(usage)
 
 
-class _Server:
+def _stop_borrowing(state: PlanState, accounts: Accounts) -> None:
+    """A queue that growth has filled borrows for its next job. A lender may then evict either, so growth is undone."""
+    grown = [planned for planned in state.jobs if planned.account and planned.target > planned.job.submitted]
+    for queue in dict.fromkeys(planned.account.queue for planned in grown if planned.account):
+        if not queue or not (exposed := queue.reclaimable()) or queue.root in accounts.queues.out_of_date:
+            continue
+        jobs = [planned for planned in grown if planned.account and planned.account.queue is queue]
+        before = {planned: planned.target for planned in jobs}
+        with state.capacity.undo.trial() as trial:
+            for planned in sorted(jobs, key=JobState.growth_order, reverse=True):
+                assert planned.account
+                while queue.reclaimable().keys() & planned.account.cost.keys():
+                    if (size := planned.size_below(planned.job.submitted)) is None:
+                        break
+                    planned.resize(size)
+            if not queue.reclaimable():
+                trial.keep()
+        risk = f"{queue} borrows quota, for which ClusterQueue {min(exposed.values())} could evict its jobs"
+        for planned in jobs:
+            if planned.target < before[planned]:
+                planned.reasons.shrink(Reason("kueue-quota", risk))
+
+
+class _WaitingWorkloads:
     """The Workloads that still wait for quota which some elastic job shares, in Kueue's order."""
 
     def __init__(self, state: PlanState, accounts: Accounts, reservations: Reservations) -> None:
@@ -48,10 +72,10 @@ class _Server:
             if planned.account and planned.account.queue:
                 self._jobs.setdefault(planned.account.queue.root, []).append(planned)
         self._waiting = dict.fromkeys(self._gather())
-        self._had_rival = False
+        self._lost_its_turn = False
 
     def serve(self) -> None:
-        for admitted, missing in starting(self._state, self._accounts, self._jobs):
+        for admitted, missing in just_admitted(self._state, self._accounts, self._jobs):
             if placed := self._reservations.place(demand := admitted.demand(missing)):
                 self._record(demand, placed, f"Kueue has admitted it to {admitted.queue}, and its pods are due")
         # Kueue admits what fits without waiting for us, whatever is ahead of it, unless the queue is strict.
@@ -64,30 +88,31 @@ class _Server:
                 blocked.add(queued.queue)
         # One that had to let another go first gets a new turn, so that a job shrinks once for both.
         for _ in range(_TURNS):
-            count, self._had_rival = len(self._waiting), False
+            count, self._lost_its_turn = len(self._waiting), False
             refused = self._shrink_in_order()
-            if not self._had_rival or len(self._waiting) == count:
+            if not self._lost_its_turn or len(self._waiting) == count:
                 break
         for queued in self._waiting:
-            self._leave_waiting(queued, self._ahead(queued) or refused[queued.likeness])
+            self._leave_waiting(queued, self._ahead(queued) or refused[queued.equivalence_key])
 
     def _shrink_in_order(self) -> dict[object, str]:
-        """Returns, by their likeness, why those that are left are not admitted."""
+        """Returns, by their `equivalence_key`, why those that are left are not admitted."""
         refused: dict[object, str] = {}
         blocked: set[Queue] = set()
         for queued in list(self._waiting):
             if queued.queue in blocked or self._ahead(queued):
                 continue
-            if why := refused.get(queued.likeness) or self._shrink_for(queued):
-                refused[queued.likeness] = why
-                if queued.queue.strict:
+            if why := refused.get(queued.equivalence_key) or self._shrink_for(queued):
+                refused[queued.equivalence_key] = why
+                if queued.queue.strict and not queued.queue.ordered_by_usage:
                     blocked.add(queued.queue)
         return refused
 
     def _gather(self) -> Iterator[Queued]:
         accounts = self._accounts
+        passed_over = accounts.of_running_jobs | set(self._too_large())
         for workload in accounts.workloads:
-            if workload.status.admission or not workload.spec.active or name_of(workload) in accounts.spoken_for:
+            if workload.status.admission or not workload.spec.active or name_of(workload) in passed_over:
                 continue
             queue = accounts.queues.find(workload.metadata.namespace, workload.spec.queue_name)
             if isinstance(queue, Queue) and queue.root in self._jobs:
@@ -97,9 +122,19 @@ class _Server:
                 elif queued.requests:
                     yield queued
 
+    def _too_large(self) -> Iterator[str]:
+        """The Workloads that Kueue is about to make smaller, as their job is. Nobody shrinks for their old size."""
+        for planned in self._state.all_jobs:
+            job = planned.job
+            if job.kueue and not job.kueue.per_pod and job.templates and not job.assigned:
+                for name, workload in self._accounts.workloads_of(job).items():
+                    request = of_workers(requests_of(self._capacity.cluster, workload), job.key)
+                    if request and request.pods > planned.target * len(job.templates):
+                        yield name
+
     def _ahead(self, queued: Queued) -> str | None:
-        first = next((other for other in queued.queue.left_waiting if other.priority >= queued.priority), None)
-        return f"the queue is StrictFIFO, and {first.name} is ahead of it" if first and queued.queue.strict else None
+        ahead = queued.queue.ahead_of(queued.priority)
+        return f"the queue is StrictFIFO, and {ahead[0]} is ahead of it" if ahead else None
 
     def _await_admission(self, queued: Queued, requests: list[KueueRequest]) -> None:
         """Its room is kept only for a while, or an outage of Kueue would hold up the jobs outside it."""
@@ -122,7 +157,7 @@ class _Server:
         """Returns why not."""
         if queued.refusal:
             return queued.refusal
-        if queued.queue.root in self._accounts.queues.unsettled:
+        if queued.queue.root in self._accounts.queues.out_of_date:
             return "Kueue counts quota for Workloads that are not seen, so no job shrinks for it yet"
         refusals = []
         for requests in choices(queued.queue, queued.requests):
@@ -140,7 +175,11 @@ class _Server:
             gave = self._free_quota(queued, wanted) if lacks else []
             if not (requests := assign(queue, queued.requests)):
                 return f"{lacks}; no job of its priority or lower can shrink enough to help"
-            if why := queue.unjudged(requests) or (self._rival(queued, requests) if gave else None):
+            if why := queue.unjudged(requests):
+                return why
+            if gave and (
+                why := self._order_unknown(queued, requests, gave) or self._admitted_instead(queued, requests)
+            ):
                 return why
             demand = queued.demand(requests)
             if demand.refusal:
@@ -192,7 +231,7 @@ class _Server:
                     trial.keep()
         return [planned for planned in gave if planned.target < before[planned]]
 
-    def _rival(self, queued: Queued, requests: list[KueueRequest]) -> str | None:
+    def _admitted_instead(self, queued: Queued, requests: list[KueueRequest]) -> str | None:
         """A Workload that would get the freed quota instead. Among queues, those that need not borrow lead."""
         order, seen = (queued.queue.would_borrow(usage_of(requests)), queue_order(queued.workload)), set()
         sharing = {queue for queue in self._accounts.queues.by_name.values() if queue.root is queued.queue.root}
@@ -202,19 +241,37 @@ class _Server:
                 sharing = {queue for queue in sharing if order[0] and queue is not queued.queue}
                 if not sharing:
                     break
-            if other.queue not in sharing or other.likeness in seen:
+            if other.queue not in sharing or other.equivalence_key in seen:
                 continue
-            seen.add(other.likeness)
+            seen.add(other.equivalence_key)
             if other.refusal or not (theirs := assign(other.queue, other.requests)):
                 continue
             borrows = order[0] if other.queue is queued.queue else other.queue.would_borrow(usage_of(theirs))
-            if (borrows, queue_order(other.workload)) < order:
-                other.queue.charge(usage_of(theirs))
-                still_fits = assign(queued.queue, queued.requests)
-                other.queue.charge(usage_of(theirs), -1)
-                if not still_fits:
-                    self._had_rival = True
-                    return f"Kueue would give the quota that a shrink frees to {other.key}"
+            if (borrows, queue_order(other.workload)) < order and queued.is_displaced_by(other, theirs):
+                self._lost_its_turn = True
+                return f"Kueue would give the quota that a shrink frees to {other.key}"
+        return None
+
+    def _order_unknown(self, queued: Queued, requests: list[KueueRequest], gave: Sequence[JobState]) -> str | None:
+        """Fair sharing's order is not modelled, so a shrink must be right whichever Workload Kueue takes first."""
+        queue, seen = queued.queue, set()
+        by_share = queue.status.fair_sharing is not None and queue.would_borrow(usage_of(requests))
+        least = max(planned.account.priority for planned in gave if planned.account)
+        for other in self._waiting if by_share or queue.ordered_by_usage else ():
+            if other.queue is queue:
+                may_lead = queue.ordered_by_usage and other.local_queue != queued.local_queue
+            else:
+                may_lead = by_share and other.queue.root is queue.root
+            if not may_lead or other.equivalence_key in seen:
+                continue
+            seen.add(other.equivalence_key)
+            if theirs := None if other.refusal else assign(other.queue, other.requests):
+                wasted = other.priority < least and queued.is_displaced_by(other, theirs)
+            else:
+                wasted = other.queue is queue and queue.strict
+            if wasted:
+                self._lost_its_turn = True
+                return f"Kueue's fair sharing may put {other.key} first, so a shrink may not get it admitted"
         return None
 
     def _constraints(self, demand: Demand, priority: int) -> Constraints:
@@ -225,7 +282,7 @@ class _Server:
         del self._waiting[queued]
         queued.queue.charge(usage := usage_of(requests))
         for key in usage:
-            self._accounts.kept_for.setdefault((queued.queue.root, key), []).append(str(queued.key))
+            self._accounts.reserved_for.setdefault((queued.queue.root, key), []).append(str(queued.key))
 
     def _leave_waiting(self, queued: Queued, why: str) -> None:
         queue, left = queued.queue, LeftWaiting(str(queued.key), queued.priority)
@@ -234,9 +291,9 @@ class _Server:
             return
         self._list(queued.demand(queued.requests), f"it waits in Kueue: {why}")
         for requests in () if queued.refusal else choices(queue, queued.requests):
-            self._accounts.unmet.append((queue, usage := usage_of(requests)))
+            self._accounts.pending_usage.append((queue, usage := usage_of(requests)))
             for key in usage:
-                self._accounts.wanted.setdefault((queue.root, key), {})[queue] = left
+                self._accounts.waiting_for.setdefault((queue.root, key), {})[queue] = left
 
     def _record(self, demand: Demand, placed: Placed, message: str, gave: Sequence[JobState] = ()) -> None:
         results, start = self._reservations.results, len(self._reservations.results)

@@ -91,7 +91,7 @@ class QuotaHolder:
                 return most, next(name for name in around if name not in inside)
         return None
 
-    def owes(self, other: "QuotaHolder", key: FlavorResource) -> bool:
+    def uses_quota_of(self, other: "QuotaHolder", key: FlavorResource) -> bool:
         """Whether `other` has a claim on its use: they are one queue, or this one borrows what they share."""
         shared = set(other.path())
         return self.root in shared and all(holder in shared or holder.unused(key) < 0 for holder in self.path())

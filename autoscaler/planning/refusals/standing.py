@@ -12,6 +12,7 @@ from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.times import format_time
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import Standing
+from autoscaler.planning.kueue.evictions import evicted, pods_not_ready
 from autoscaler.planning.refusals.budgets import disruption_budgets
 from autoscaler.planning.refusals.rented_nodes import give_up_nodes
 from autoscaler.planning.unreadable import unread
@@ -44,5 +45,15 @@ def status(job: Job, capacity: Capacity) -> Iterator[Refusal]:
     return phases.refusals(job, capacity.moment)
 
 
-STANDING: tuple[Standing, ...] = (paused, held, unreadable, kind_or_health, status, disruption_budgets, give_up_nodes)
+STANDING: tuple[Standing, ...] = (
+    paused,
+    held,
+    unreadable,
+    evicted,
+    kind_or_health,
+    status,
+    pods_not_ready,
+    disruption_budgets,
+    give_up_nodes,
+)
 """In the order in which they are reported."""

@@ -9,6 +9,7 @@ from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, get, items, text
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.job_spec import JOB_SPEC_FIELDS, hostname_limit, read_job_spec
+from autoscaler.workloads.other_controllers import resize_while_queued
 from autoscaler.workloads.part import JOB_DEADLINE, START_TIME, Limit, Objects, Part
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
@@ -72,6 +73,10 @@ class BatchJob(Kind):
             super().on_success(part)
 
     def adjust(self, part: Part) -> None:
+        with resize_while_queued(self, part):
+            self._adjust(part)
+
+    def _adjust(self, part: Part) -> None:
         body = part.body
         part.check_managed_by("spec.managedBy", "kubernetes.io/job-controller")
         part.failures = count(body, "status.failed") or 0

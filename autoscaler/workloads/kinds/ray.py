@@ -8,6 +8,7 @@ from autoscaler.model.kinds import FixedPart, KindSpec
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, get, items, steps
 from autoscaler.workloads.kind import Kind
+from autoscaler.workloads.other_controllers import resize_while_queued
 from autoscaler.workloads.part import Finding, Objects, Part
 from autoscaler.workloads.pods import removal
 
@@ -45,7 +46,8 @@ class RayCluster(Kind):
 
     def adjust(self, part: Part) -> None:
         part.launch = None
-        part.check_managed_by("spec.managedBy", "ray.io/kuberay-operator")
+        with resize_while_queued(self, part):
+            part.check_managed_by("spec.managedBy", "ray.io/kuberay-operator")
         if get(part.body, "spec.enableInTreeAutoscaling") is True:
             part.needs("ray-autoscaler", "Ray's own autoscaler sets its size", "turn off enableInTreeAutoscaling")
 

@@ -42,14 +42,14 @@ def _case(seed):
     return queues, jobs, kueue.queued_job("later", rng.choice(names), 1, rng.randint(1, 7), namespace=name)
 
 
-def _plan(live):
+def plan_now(live):
     live.settle()
     settings = Settings(cooldown=0)
     cluster = read_cluster(connect(live.kubeconfig, None), settings)
     return dryrun.plan(cluster, settings, cluster.planning_time())
 
 
-def _resize(live, real, sizes):
+def resize(live, real, sizes):
     """Returns, for each namespace, whether Kueue admits its elastic job at that size."""
     for namespace, size in sizes.items():
         body, path = {"spec": {"parallelism": size, "completions": size}}, live.path("Job", namespace, "elastic")
@@ -69,27 +69,27 @@ def check(live, real, seeds):
     real.create_all([kueue.flavor(), *(m for part in (0, 1) for case in cases.values() for m in case[part])])
 
     # Kueue admits the size that we plan, and not one worker more.
-    grown = {job.namespace: job.target for job in _plan(live).jobs}
-    assert _resize(live, real, grown) == dict.fromkeys(cases, True)
-    plan = _plan(live)
+    grown = {job.namespace: job.target for job in plan_now(live).jobs}
+    assert resize(live, real, grown) == dict.fromkeys(cases, True)
+    plan = plan_now(live)
     assert {(job.action, job.reason) for job in plan.jobs} == {("hold", "kueue-quota")}
     seen["borrow"] = sum(any(q.after > q.nominal for q in queue.quotas) for queue in plan.queues)
-    assert _resize(live, real, {name: size + 1 for name, size in grown.items()}) == dict.fromkeys(cases, False)
-    _resize(live, real, grown)
+    assert resize(live, real, {name: size + 1 for name, size in grown.items()}) == dict.fromkeys(cases, False)
+    resize(live, real, grown)
     for name in cases:  # The refused Workload is made smaller, and has its old answer for a moment.
         live.wait_until(lambda name=name: real.decided("elastic", name), f"{name} to be admitted again")
 
     # A later job is admitted by the shrink that we plan, and not by one worker less.
     real.create_all(later for *_, later in cases.values())
     waiting = [name for name in cases if not real.admitted("later", name)]
-    shrunk = {job.namespace: job.target for job in _plan(live).jobs if job.target != job.current}
+    shrunk = {job.namespace: job.target for job in plan_now(live).jobs if job.target != job.current}
     assert all(name in waiting and size < grown[name] for name, size in shrunk.items())
-    _resize(live, real, {name: size + 1 for name, size in shrunk.items()})
+    resize(live, real, {name: size + 1 for name, size in shrunk.items()})
     assert [name for name in shrunk if not _stays_queued(real, name)] == []
-    _resize(live, real, shrunk)
+    resize(live, real, shrunk)
     for name in shrunk:
         live.wait_until(lambda name=name: real.admitted("later", name), f"the later job of {name} to be admitted")
-    assert [job.namespace for job in _plan(live).jobs if job.target < job.current] == []
+    assert [job.namespace for job in plan_now(live).jobs if job.target < job.current] == []
 
     # Where we plan none, giving back all that the job has borrowed, or all it can in its own queue, admits nothing.
     floors = {}
@@ -102,7 +102,7 @@ def check(live, real, seeds):
             floors[name] = 1
         elif not own["spec"]["cohortName"].endswith(("-left", "-right")):
             floors[name] = min(grown[name], nominal // each)
-    _resize(live, real, floors)
+    resize(live, real, floors)
     assert [name for name in floors if not _stays_queued(real, name)] == []
     assert real.evictions() == []
     outcomes = {"admitted at once": len(cases) - len(waiting), "admitted by a shrink": len(shrunk)}

@@ -4,7 +4,7 @@ from tests.control.conftest import spawn
 from tests.support.controlplane.kueue import Kueue
 
 __all__ = ["spawn"]
-pytest.register_assert_rewrite("tests.planning.kueue.cohorts")
+pytest.register_assert_rewrite("tests.planning.kueue.cohorts", "tests.planning.kueue.preemption")
 
 
 @pytest.fixture(scope="session")

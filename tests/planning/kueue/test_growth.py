@@ -139,3 +139,14 @@ def test_a_hold_says_what_is_borrowed_what_is_needed_and_what_is_left(lent, size
     manifest["metadata"]["annotations"]["autoscale/step"] = str(step)
     (found,) = planned(queues, manifest, rest).jobs
     assert found.message == "ClusterQueue q uses " + said.format(f"{GPU} in flavor any", "for this queue in cohort lab")
+
+
+@pytest.mark.parametrize(("when", "target"), [("TryNextFlavor", 4), ("MayStopSearch", 1)])
+def test_no_pod_is_added_that_kueue_might_preempt_for_in_another_flavor(when, target):
+    manifest, worker = running(deployment("serve", 1, 1, 4, gpu=1, labels={kueue.QUEUE_NAME: "q"}), ["a"])
+    worker["metadata"]["labels"][kueue.QUEUE_NAME] = "q"
+    workload = kueue.admit(kueue.workload(worker | {"spec": manifest["spec"]}, 1))
+    rules = {"preemption": {"withinClusterQueue": "LowerPriority"}, "flavorFungibility": {"whenCanPreempt": when}}
+    queue = kueue.queue("q", {"first": 1, "any": 4}, **rules)
+    low = kueue.running("low", "q", ["a"], "first", priority=-1)
+    assert targets(planned(kueue.flavor("first"), queue, low, manifest, worker, workload)) == {"serve": target}

@@ -7,7 +7,7 @@ from tests.explain.cases import explained
 from tests.planning.kueue.cases import NODE, planned, train
 from tests.planning.world import NOW, running, targets
 from tests.support import kueue
-from tests.support.builders import job, pod
+from tests.support.builders import GPU, job, pod
 
 QUEUE = kueue.queue("q", 6)
 JUST_RESIZED = {"autoscale/last-resize": format_time(NOW)}
@@ -85,3 +85,34 @@ def test_a_finished_or_deactivated_workload_is_no_demand():
 def test_explain_tells_a_queued_job_who_gives_way():
     answer = explained(NODE, kueue.flavor(), QUEUE, train(6), kueue.waiting("later", "q", 4), name="later")
     assert answer.obstacles[-1].message == "it waits in ClusterQueue q; default/train gives way"
+
+
+@pytest.mark.parametrize(("flavored", "target"), [([GPU], 4), ([GPU, "cpu", "memory"], 8)])
+def test_a_queue_with_only_a_gpu_quota_admits_what_kueue_has_shown_that_it_ignores(flavored, target):
+    manifest, workload, *pods = train(8)
+    workload["status"]["admission"]["podSetAssignments"][0]["flavors"] = dict.fromkeys(flavored, "any")
+    plan = planned(kueue.gpu_queue("q", 8), manifest, workload, pods, kueue.waiting("eval", "q", 4))
+    assert targets(plan) == {"train": target}
+
+
+BY_USAGE = {"admissionScope": {"admissionMode": "UsageBasedAdmissionFairSharing"}}
+STRICT = {"queueingStrategy": "StrictFIFO"}
+
+
+@pytest.mark.parametrize(
+    ("rules", "size", "priority", "target"),
+    [({}, 4, -1, 2), (BY_USAGE, 4, -1, 6), (BY_USAGE, 4, 0, 2), (STRICT, 9, -1, 2), (STRICT | BY_USAGE, 9, -1, 6)],
+)
+def test_in_a_queue_that_is_ordered_by_usage_a_shrink_must_be_right_in_any_order(rules, size, priority, target):
+    queues = [*kueue.queue("q", 6, **rules), kueue.local_queue("second", clusterQueue="q")]
+    waiting = kueue.waiting("first", "q", 4) + kueue.waiting("other", "second", size, priority)
+    assert targets(planned(queues, train(6), waiting)) == {"train": target}
+
+
+@pytest.mark.parametrize(("status", "target"), [({}, 2), ({"fairSharing": {"weightedShare": 0}}, 6)])
+def test_so_must_one_between_borrowers_under_fair_sharing(status, target):
+    queues = [kueue.cohort("lab", 6)]
+    for name in ("q", "one", "two"):
+        queues += [kueue.cluster_queue(name, 0, cohortName="lab") | {"status": status}, kueue.local_queue(name)]
+    waiting = kueue.waiting("first", "one", 4) + kueue.waiting("other", "two", 4, priority=-1)
+    assert targets(planned(queues, train(6), waiting)) == {"train": target}

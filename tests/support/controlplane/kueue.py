@@ -22,8 +22,9 @@ _HOOKS = ("job", "workload", "clusterqueue", "resourceflavor", "cohort")
 class Kueue:
     """A running Kueue."""
 
-    def __init__(self, live: ControlPlane, program: Path, manifests: Path) -> None:
-        """`manifests` is the folder with its CRDs and webhooks."""
+    def __init__(self, live: ControlPlane, program: Path, manifests: Path, **config: object) -> None:
+        """`manifests` is the folder with its CRDs and webhooks, and `config` has more keys of its Configuration."""
+        self._config = config
         self._live, self._program, self._manifests = live, program, manifests
         self._folder = live.servers.directory / "kueue"
         self._port, self._health_port = free_ports(2)
@@ -64,6 +65,7 @@ class Kueue:
             "clientConnection": {"qps": 1000, "burst": 1000},
             "integrations": {"frameworks": ["batch/job"]},
             "featureGates": {"VisibilityOnDemand": False},
+            **self._config,
         }
         (self._folder / "config.json").write_text(json.dumps(config))
         servers = self._live.servers
@@ -100,6 +102,9 @@ class Kueue:
         holding = [w for w in self.workloads(job, namespace) if _holds(w, "Admitted") and not _holds(w, "Finished")]
         return max((w["spec"]["podSets"][0]["count"] for w in holding), default=0)
 
+    def pods_ready(self, job: str, namespace: str = "default") -> bool:
+        return all(_holds(w, "PodsReady") for w in self.workloads(job, namespace) if not _holds(w, "Finished"))
+
     def decided(self, job: str, namespace: str = "default") -> bool:
         """Waits for Kueue's answer to the job's present size, and returns whether that is admitted."""
         size = self._live.get("Job", job, namespace)["spec"]["parallelism"]
@@ -122,8 +127,10 @@ class Kueue:
         )
 
     def evictions(self) -> list[str]:
+        """The jobs, as NAMESPACE/NAME."""
         workloads = self._live.list("Workload.kueue.x-k8s.io")
-        return [w["metadata"]["name"] for w in workloads if w.get("status", {}).get("schedulingStats")]
+        evicted = (w["metadata"] for w in workloads if w.get("status", {}).get("schedulingStats"))
+        return sorted({f"{meta['namespace']}/{meta['ownerReferences'][0]['name']}" for meta in evicted})
 
     def _serves(self) -> bool:
         try:

@@ -4,7 +4,7 @@ from msgspec import field
 from msgspec.structs import force_setattr
 
 from autoscaler.model.kube.meta import Fields, Int32, Labels, ObjectMeta
-from autoscaler.model.kube.pods.spec import Taint, Toleration
+from autoscaler.model.kube.pods.spec import Present, Taint, Toleration
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.quantity import Quantity, parse_list
 
@@ -37,15 +37,24 @@ class ResourceGroup(Fields, frozen=True):
 
 
 class QueuePreemption(Fields, frozen=True):
-    """Whether a queue's Workloads evict those that have borrowed its quota."""
+    """Which Workloads a queue's own may preempt: in the queue itself, and among those that borrow its quota."""
 
+    within_cluster_queue: str = "Never"
     reclaim_within_cohort: str = "Never"
 
 
 class FlavorFungibility(Fields, frozen=True):
-    """Whether Kueue looks on for a flavor in which a Workload need not borrow."""
+    """Whether Kueue looks on for a flavor in which a Workload need not borrow, or need not preempt."""
 
     when_can_borrow: str = ""
+    when_can_preempt: str = "TryNextFlavor"
+    preference: str = ""
+
+
+class AdmissionScope(Fields, frozen=True):
+    """Whether a queue's Workloads are ordered by their LocalQueues' past use, before their priority."""
+
+    admission_mode: str = "NoAdmissionFairSharing"
 
 
 class AdmissionCheckRule(Fields, frozen=True):
@@ -72,6 +81,7 @@ class ClusterQueueSpec(Fields, frozen=True):
     flavor_fungibility: FlavorFungibility = FlavorFungibility()
     preemption: QueuePreemption = QueuePreemption()
     admission_checks_strategy: AdmissionChecksStrategy = AdmissionChecksStrategy()
+    admission_scope: AdmissionScope = AdmissionScope()
     stop_policy: str = "None"
     cohort: str = ""
     admission_checks: tuple[str, ...] = ()
@@ -116,6 +126,8 @@ class ClusterQueueStatus(Fields, frozen=True):
     conditions: tuple[QueueCondition, ...] = ()
     flavors_reservation: tuple[FlavorReservation, ...] = ()
     reserving_workloads: Int32 | None = None
+    fair_sharing: Present | None = None
+    """Only where Kueue's config turns fair sharing on."""
 
 
 class ClusterQueue(Fields, frozen=True):
