@@ -18,6 +18,7 @@ from autoscaler.planning.ceiling import Ceiling
 from autoscaler.planning.kueue.accounts import Accounts
 from autoscaler.planning.reserve.room import Reserves
 from autoscaler.planning.teams.accounts import Teams
+from autoscaler.planning.volcano import VolcanoQueues
 
 T = TypeVar("T")
 
@@ -57,6 +58,7 @@ class Capacity:
         self.teams = Teams(settings.teams, self.node_state, jobs) if settings.teams else None
         self.reserves = Reserves(settings.reserve, self.node_state, now)
         self.kueue = Accounts(cluster, jobs) if any(job.kueue and not job.skip for job in jobs) else None
+        self.volcano = VolcanoQueues(self.node_state, jobs)
         self.replan_times: list[float] = []
         """When something that a step went by runs out."""
         self.resized: list[JobKey] = []
@@ -99,8 +101,11 @@ class Capacity:
         return None
 
     def over_quota(self, pod_sets: Sequence[PodSet]) -> Reason | None:
-        return self.quotas.refusal(uncreated(pod_sets))
+        in_queue = self.volcano.refusals((fit.pod, pods) for fit, pods in pod_sets)
+        return self.quotas.refusal(uncreated(pod_sets)) or next(in_queue, None)
 
     def charge(self, pod_sets: Sequence[PodSet], sign: int = 1) -> None:
         for pod, count in uncreated(pod_sets):
             self.quotas.charge(pod, sign * count)
+        for fit, count in pod_sets:
+            self.volcano.charge(fit.pod, sign * count)

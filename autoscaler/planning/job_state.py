@@ -208,6 +208,7 @@ class JobState(JobPods):
         for replica in replicas[min(size, self.target) : max(size, self.target)]:
             for pod, node in replica.held:
                 self.capacity.node_state.add(pod, node, sign)
+                self.capacity.volcano.charge(pod, sign)
                 if self.team:
                     self.team.charge(pod.requests, sign)
             for pod in replica.charged:

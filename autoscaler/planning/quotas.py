@@ -1,4 +1,4 @@
-"""The limits on amounts, beside the room on nodes: the ceiling, ResourceQuota, a team's limit and Kueue's quota.
+"""The limits on amounts, beside the room on nodes: the ceiling, ResourceQuota, a team's limit, and a queue's.
 
 Each says how far a request would take it over, and which jobs could lessen that by a shrink.
 """
@@ -66,7 +66,7 @@ class Quota(ABC):
 
 
 class ResourceQuotas(Quota):
-    """The ResourceQuotas of the pods' namespace. Only these bind Pending pods too."""
+    """The ResourceQuotas of the pods' namespace."""
 
     @staticmethod
     def binds(planned: JobState) -> bool:
@@ -76,7 +76,7 @@ class ResourceQuotas(Quota):
         return self.capacity.quotas.excess(uncreated(self.pod_sets))
 
     def reasons(self) -> Iterator[Reason]:
-        return filter(None, [self.capacity.over_quota(self.pod_sets)])
+        return filter(None, [self.capacity.quotas.refusal(uncreated(self.pod_sets))])
 
     def charges(self, donor: JobState, excess: Excess) -> bool:
         return donor.job.key.namespace == self.pod_sets[0].fit.pod.namespace
@@ -158,5 +158,26 @@ class KueueQuota(Quota):
         return within and may_move_quota(self._accounts, account.queue)
 
 
-QUOTAS: tuple[type[Quota], ...] = (ResourceQuotas, LoadCeiling, TeamLimit, KueueQuota)
+class VolcanoQuota(Quota):
+    """The limits of the pods' Queue in Volcano, and of those above it."""
+
+    @staticmethod
+    def binds(planned: JobState) -> bool:
+        return any(queue.limit for queue in planned.capacity.volcano.lineage(planned.admitted[0].pod))
+
+    def excess(self) -> Excess:
+        return self.capacity.volcano.excess([(fit.pod, pods) for fit, pods in self.pod_sets], growth=bool(self.job))
+
+    def reasons(self) -> Iterator[Reason]:
+        return self.capacity.volcano.refusals([(fit.pod, pods) for fit, pods in self.pod_sets], growth=bool(self.job))
+
+    def charges(self, donor: JobState, excess: Excess) -> bool:
+        own = self.capacity.volcano.lineage(donor.admitted[0].pod)
+        return any(queue in own and name in donor.requests for queue, name in excess)
+
+    def passes_on(self, excess: Excess) -> bool:
+        return not (self.job and any(queue.unseen[name] for queue, name in excess))
+
+
+QUOTAS: tuple[type[Quota], ...] = (ResourceQuotas, LoadCeiling, TeamLimit, KueueQuota, VolcanoQuota)
 """In the order in which jobs shrink for them."""

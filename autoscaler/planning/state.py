@@ -108,3 +108,4 @@ class PlanState:
         for pod, node in self.leaving:
             self.capacity.node_state.add(pod, node, sign)
             self.capacity.quotas.charge(pod, sign)
+            self.capacity.volcano.charge(pod, sign)

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from autoscaler.model.job import Job
+from autoscaler.model.kube.pods.groups import VolcanoPodGroup
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER
 from autoscaler.model.times import format_duration, parse_time
@@ -29,12 +30,16 @@ class Doubts:
         """`job` is the one that a pod which does not exist yet is due to."""
         if pod.key in self._limits.ignored_pods:
             return Doubt("it has had room and did not bind, so no job shrinks for it")
-        if pod.queued:
-            return Doubt("its scheduler holds it for a queue or a quota, so room would not start it")
+        volcano = self._capacity.volcano
         group = self.gangs.group(pod, job.key if job else None)
-        if group and (refusal := self.gangs.queue_refusal(group, pod)):
+        # Where a Queue's limit explains it, a shrink within that Queue would start it.
+        if pod.queued and not (group and volcano.excess([(pod, max(self.gangs.lacks(group), 1))])):
+            return Doubt("its scheduler holds it for a queue or a quota, so room would not start it")
+        if refusal := volcano.not_open(pod):
             return Doubt(f"{refusal}, so room would not start it")
-        if pod.seen_by_scheduler or (group and group.status.conditions):
+        if pod.seen_by_scheduler or (
+            group and (group.status.conditions or (isinstance(group, VolcanoPodGroup) and group.status.phase))
+        ):
             return None
         if pod.exists:
             return self._unseen(pod) if pod.created else None

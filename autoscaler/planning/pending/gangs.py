@@ -1,4 +1,4 @@
-"""Pods that a scheduler binds only together, and the queue that they wait in."""
+"""Pods that a scheduler binds only together."""
 
 from collections import Counter
 from functools import cached_property
@@ -6,9 +6,8 @@ from functools import cached_property
 from autoscaler.cluster import Cluster
 from autoscaler.model.job import JobKey
 from autoscaler.model.kube.meta import Key
-from autoscaler.model.kube.pods.groups import KaiPodGroup, PodGroup, VolcanoPodGroup, VolcanoQueue
+from autoscaler.model.kube.pods.groups import KaiPodGroup, PodGroup, VolcanoPodGroup
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.quantity import format_amount, parse_list, to_units
 
 _LABELS = ("scheduling.x-k8s.io/pod-group", "pod-group.scheduling.sigs.k8s.io", "pod-group.scheduling.sigs.k8s.io/name")
 
@@ -32,7 +31,10 @@ class Gangs:
 
     def group(self, pod: Pod, job: JobKey | None = None) -> PodGroup | None:
         """A pod that does not exist yet will be in the group that its job owns."""
-        return self._groups.get((pod.namespace, gang_of(pod))) or (job and self._owned.get(job[:2])) or None
+        return self._groups.get((pod.namespace, gang_of(pod))) or (self.owned_by(job) if job else None)
+
+    def owned_by(self, job: JobKey) -> PodGroup | None:
+        return self._owned.get(job[:2])
 
     def lacks(self, group: PodGroup) -> int:
         """How many more pods must bind at once."""
@@ -42,18 +44,14 @@ class Gangs:
             self._bound[namespace] = Counter(gang_of(pod) for pod in pods if pod.node and not pod.terminating)
         return max(group.spec.min_member - self._bound[namespace][group.metadata.name], 0)
 
-    def queue_refusal(self, group: PodGroup, pod: Pod) -> str | None:
-        """Why Volcano would not take the pod however much room there were."""
-        queue = self._cluster.all(VolcanoQueue).get(("", group.spec.queue or "default"))
-        if queue is None or not isinstance(group, VolcanoPodGroup):
-            return None
-        if queue.status.state != "Open":
-            return f"its queue {queue.metadata.name} is {queue.status.state}"
-        held = to_units(parse_list(queue.status.allocated, ""))
-        for name, most in to_units(parse_list(queue.spec.capability, "")).items():
-            if name in pod.requests and held.get(name, 0) + pod.requests[name] * max(self.lacks(group), 1) > most:
-                return f"its queue {queue.metadata.name} is capped at {format_amount(name, most)} {name}"
-        return None
+    def without_pods(self) -> list[VolcanoPodGroup]:
+        """Volcano's controller, and Kubeflow's, make a gang's pods only once the scheduler has enqueued it."""
+        groups = self._cluster.all(VolcanoPodGroup)
+        waiting = {key: group for key, group in groups.items() if group.status.phase in ("", "Pending", "Inqueue")}
+        for namespace in {namespace for namespace, _ in waiting}:
+            for pod in self._cluster.pods.get(namespace, {}).values():
+                waiting.pop((namespace, gang_of(pod)), None)
+        return [waiting[key] for key in sorted(waiting)]
 
     @cached_property
     def _owned(self) -> dict[Key, PodGroup]:

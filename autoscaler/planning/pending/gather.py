@@ -4,17 +4,23 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
+from msgspec import structs
+
+from autoscaler.cluster import Cluster
 from autoscaler.fit.admission.template import admit, with_priority
 from autoscaler.fit.fit import Fit
 from autoscaler.model.job import Job
+from autoscaler.model.kube.pods.groups import VolcanoPodGroup
 from autoscaler.model.kube.pods.pod import Pod, PodKey
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet, size_key
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.pending.demand import Demand, of_replicas
 from autoscaler.planning.pending.doubts import Doubts
+from autoscaler.planning.pending.gang_templates import gang_templates
 from autoscaler.planning.pending.gangs import Gangs, gang_of
 from autoscaler.planning.state import PlanState
+from autoscaler.workloads import Catalog
 
 
 def gather(state: PlanState) -> tuple[list[Demand], list[Demand]]:
@@ -28,8 +34,18 @@ def gather(state: PlanState) -> tuple[list[Demand], list[Demand]]:
     for pod in sorted(filter(fits.nominated, state.capacity.cluster.waiting.values()), key=lambda pod: pod.key):
         claimed.add(pod.key)
         nominated.append(Demand(pod.key, [PodSet(fits.own(pod), 1)], _owner(pod), pods=[pod]))
+    podless = {(group.metadata.namespace, group.metadata.name): group for group in fits.doubts.gangs.without_pods()}
     for planned in state.all_jobs:
-        demands += _of_job(planned, fits, claimed)
+        group = fits.doubts.gangs.owned_by(planned.job.key) if podless else None
+        name = (group.metadata.namespace, group.metadata.name) if group else ("", "")
+        # A job that we resize has its pods due. Any other waits as its PodGroup does.
+        if not (planned.job.skip and name in podless):
+            podless.pop(name, None)
+            demands += _of_job(planned, fits, claimed)
+    if podless:
+        catalog = Catalog(state.capacity.settings.kinds)
+        for group in podless.values():
+            demands += _of_pod_group(group, state.capacity.cluster, catalog, fits)
 
     gangs: dict[tuple[str, str], list[Pod]] = {}
     for key, pod in state.capacity.cluster.waiting.items():
@@ -46,7 +62,22 @@ def _of_pods(pods: list[Pod], fits: "_Fits") -> Iterator[Demand]:
         alike.setdefault(fits.likeness(pod), []).append(pod)
     for same in alike.values():
         first = min(same, key=lambda pod: pod.name)
-        yield Demand(first.key, [PodSet(fits.own(first), len(same))], _owner(first), pods=same)
+        if any(queue.limit for queue in fits.volcano.lineage(first)):  # Its Queue may have room for only some.
+            yield from (Demand(pod.key, [PodSet(fits.of(pod), 1)], _owner(pod), whole=True, pods=[pod]) for pod in same)
+        else:
+            yield Demand(first.key, [PodSet(fits.own(first), len(same))], _owner(first), pods=same)
+
+
+def _of_pod_group(group: VolcanoPodGroup, cluster: Cluster, catalog: Catalog, fits: "_Fits") -> Iterator[Demand]:
+    meta, pod_sets, refusal = group.metadata, [], None
+    for template, count in gang_templates(cluster, catalog, group):
+        admitted = admit(cluster, meta.namespace, template)
+        pod_sets.append(PodSet(fits.own(structs.replace(admitted.pod, group=meta.name)), count))
+        refusal = refusal or admitted.refusal
+    if pod_sets:
+        pod_sets.sort(key=lambda pod_set: size_key(pod_set.fit.pod), reverse=True)
+        key = PodKey(meta.namespace, meta.owner_references[0].name if meta.owner_references else meta.name)
+        yield Demand(key, pod_sets, f"PodGroup/{meta.name}", whole=True, refusal=refusal)
 
 
 def _of_gang(name: str, pods: list[Pod], fits: "_Fits") -> Iterator[Demand]:
@@ -136,6 +167,7 @@ class _Fits:
 
     def __init__(self, state: PlanState) -> None:
         self._node_state, self.doubts = state.capacity.node_state, Doubts(state)
+        self.volcano = state.capacity.volcano
         self.doubted: dict[Fit, str] = {}
         self._fits: dict[object, Fit] = {}
         cluster = state.capacity.cluster
@@ -155,6 +187,7 @@ class _Fits:
             pod.name if pod.shape.claim_templates else pod.exists,  # An ephemeral claim is named after its pod.
             pod.gpu_share,
             gang_of(pod),
+            *self.volcano.lineage(pod),
             self.doubts.of(pod, job),
         )
 

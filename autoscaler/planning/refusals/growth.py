@@ -9,7 +9,7 @@ from autoscaler.fit.fit import Fit
 from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_state import GrowthCheck, JobState, StepCheck
-from autoscaler.planning.quotas import KueueQuota, LoadCeiling, ResourceQuotas, TeamLimit
+from autoscaler.planning.quotas import KueueQuota, LoadCeiling, ResourceQuotas, TeamLimit, VolcanoQuota
 from autoscaler.planning.refusals import rented_nodes, repayment, reserved, room, speed, unjudged, volumes
 from autoscaler.planning.together.mixing import can_ever_mix, disagreeing, mixed_nodes_reason
 
@@ -50,6 +50,11 @@ def kueue_admission(planned: JobState) -> Refusal | None:
     return planned.no_growth(Reason("kueue-quota", hold) if hold else None)
 
 
+def volcano_queue_open(planned: JobState) -> Refusal | None:
+    message = planned.capacity.volcano.not_open(planned.admitted[0].pod)
+    return planned.no_growth(Reason("quota", message) if message else None)
+
+
 def mixed_nodes(planned: JobState) -> StepCheck | None:
     """New workers must be sure to land on nodes that agree with those of the running ones."""
     agreements = [agreement for agreement in planned.agreements if can_ever_mix(planned, agreement)]
@@ -81,6 +86,8 @@ GROWTH_CHECKS: tuple[GrowthCheck, ...] = (
     TeamLimit.check,
     kueue_admission,
     KueueQuota.check,
+    volcano_queue_open,
+    VolcanoQuota.check,
     mixed_nodes,
     rented_nodes.keep_off_nodes,
     reserved.reserved,

@@ -28,6 +28,7 @@ class VolcanoJob(Tasks):
     reads = (
         "spec.minAvailable",
         "spec.schedulerName",
+        "spec.queue",
         "spec.priorityClassName",
         "spec.networkTopology.mode",
         f"{_TASK}.partitionPolicy",

@@ -22,12 +22,19 @@ class PodGroupSpec(Fields, frozen=True):
 
     min_member: Int32 = 0
     queue: str = ""
+    min_task_member: dict[str, Int32] = {}
+    min_resources: ResourceList = {}
+    priority_class_name: str = ""
+
+    def __post_init__(self) -> None:
+        parse_list(self.min_resources, "minResources")
 
 
 class PodGroupStatus(Fields, frozen=True):
-    """A PodGroup's status. It has conditions once the scheduler has tried the gang."""
+    """A PodGroup's status. It has a phase or conditions once the scheduler has tried the gang."""
 
     conditions: tuple[Present, ...] = ()
+    phase: str = ""
 
 
 class PodGroup(Fields, frozen=True):
@@ -35,12 +42,16 @@ class PodGroup(Fields, frozen=True):
 
     kind: str = ""
     metadata: PodGroupMeta = PodGroupMeta()
-    spec: PodGroupSpec = PodGroupSpec()
+    spec: PodGroupSpec = field(default_factory=PodGroupSpec)
     status: PodGroupStatus = PodGroupStatus()
 
 
 class VolcanoPodGroup(PodGroup, frozen=True):
     """A gang of Volcano."""
+
+    @property
+    def queue(self) -> str:
+        return self.spec.queue or "default"
 
 
 class KaiPodGroup(PodGroup, frozen=True):
@@ -61,10 +72,21 @@ class NativePodGroup(Fields, frozen=True):
     spec: NativePodGroupSpec = NativePodGroupSpec()
 
 
+class QueueGuarantee(Fields, frozen=True):
+    """What no other queue may use, even while this one is idle."""
+
+    resource: ResourceList = {}
+
+    def __post_init__(self) -> None:
+        parse_list(self.resource, "resource")
+
+
 class QueueSpec(Fields, frozen=True):
-    """The most that a queue's pods may request together."""
+    """The most that a queue's pods may request together, what is kept for them, and the queue above it."""
 
     capability: ResourceList = {}
+    guarantee: QueueGuarantee = field(default_factory=QueueGuarantee)
+    parent: str = ""
 
     def __post_init__(self) -> None:
         parse_list(self.capability, "capability")
