@@ -96,9 +96,9 @@ def _pods(at: NextStep) -> Iterator[WorkerPod]:
 def _changes(at: NextStep, what_if: WhatIf, most_plans: int) -> tuple[list[Suggestion], bool]:
     planned, job = at.planned, at.planned.job
     stops = {refusal.reason.code for refusal in planned.refusals}
-    if job.skip or "paused" in stops:
+    if job.skip or stops & {"paused", "set-by-hand"}:
         return search(release(at), what_if, most_plans)
-    if at.blocked or job.no_growth or "set-by-hand" in stops:
+    if at.blocked or job.no_growth:
         return [], True
     if not planned.cooling or planned.shrunk or planned.reasons.held:
         return search(_bisections(at), what_if, most_plans)

@@ -3,7 +3,7 @@
 import pytest
 
 from autoscaler.model.times import format_time
-from tests.explain.cases import NOW, explained, running
+from tests.explain.cases import NOW, explained, gains, running
 from tests.support.builders import node, pod, statefulset, workers
 
 CLAIM = {
@@ -38,3 +38,11 @@ def test_a_job_does_not_take_what_a_namesake_of_another_kind_gets():
 def test_a_job_does_not_take_from_itself_for_a_pod_of_its_name():
     answer = explained(node("a", gpu=4), running(["a"] * 4, 1, 4, gpu=1), pod("w", gpu=1))
     assert (answer.job.action, answer.takes_from) == ("shrink", [])
+
+
+def test_a_job_that_was_resized_by_hand_is_told_to_resume():
+    answer = explained(
+        node("a", gpu=4),
+        running("aa", max=4, gpu=1, annotations={"autoscale/record": '[{"from": 1, "to": 3}]'}),
+    )
+    assert gains(answer) == [("run `autoscale resume default/w`", 2)]

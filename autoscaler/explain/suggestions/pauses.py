@@ -1,4 +1,4 @@
-"""What would have a skipped, paused or held job resized. All that stops it is lifted at once, or nothing is gained."""
+"""What would have a skipped, paused, held or hand-sized job resized. All that stops it is lifted at once."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,10 +26,15 @@ def release(at: NextStep) -> Iterator[Bisection[Change]]:
         objects.append(msgspec.structs.replace(namespace, metadata=resumed))
     if job.hold_until is not None and job.hold_until > capacity.now:
         steps.append(f"remove {HOLD_UNTIL}")
+    if job.record.by_hand is not None:
+        steps.append(f"run `autoscale resume {job.key}`")
     if steps:
         kind, settings = (own.kind, own.settings) if own else ("unpause", None)
-        yield single(Change(kind, ", and ".join(steps), objects, _without_hold, settings))
+        yield single(Change(kind, ", and ".join(steps), objects, _released, settings))
 
 
-def _without_hold(job: Job) -> Job:
-    return replace(job, hold_until=None)
+def _released(job: Job) -> Job:
+    back_offs = tuple(back_off for back_off in job.record.back_offs if back_off.cause != "reverted")
+    status = msgspec.structs.replace(job.record, by_hand=None, after=job.size, back_offs=back_offs)
+    by_hand = job.record.by_hand is not None or job.record.after not in (None, job.size)
+    return replace(job, hold_until=None, record=status if by_hand else job.record)
