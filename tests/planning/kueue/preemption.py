@@ -59,6 +59,8 @@ def check(live, real, seeds):
 
     for name in cases:
         live.delete("Job", "first", name)
+    for name in cases:
+        live.wait_until(lambda name=name: not real.workloads("first", name), f"the first job of {name} to end")
     for name in (job.namespace for job in plan.jobs if "could preempt" in job.message):
         live.wait_until(lambda name=name: real.admitted("waiting", name), f"the waiting job of {name} to be admitted")
     real.create_all(job for *_, later in cases.values() for job in later)

@@ -6,6 +6,7 @@ from autoscaler.model.times import format_time
 from tests.planning.kueue.cases import RECLAIMS, planned, train
 from tests.planning.world import NOW, entry, targets
 from tests.support import kueue
+from tests.workloads.samples import RAY, changed
 
 FROM_TWO = {"autoscale/submitted-replicas": "2"}
 NEWER = "LowerOrNewerEqualPriority"
@@ -116,3 +117,11 @@ def test_nobody_shrinks_for_the_size_that_an_evicted_job_had_grown_to(size, aske
     manifest, _ = evicted(size)
     plan = planned(kueue.queue("q", 8), manifest, kueue.workload(manifest, asked), train(8, "other"))
     assert (entry(plan, "train").target, entry(plan, "other").target) == (2, other)
+
+
+def test_an_evicted_ray_cluster_queues_again_at_its_submitted_size():
+    ray = changed(RAY, {"spec.suspend": True, "metadata.labels": {kueue.QUEUE_NAME: "q"}})
+    ray["metadata"]["annotations"] |= {kueue.ELASTIC: "true", "autoscale/submitted-replicas": "gpu=1"}
+    ray["spec"]["workerGroupSpecs"][1]["template"]["spec"]["schedulingGates"] = [{"name": kueue.ELASTIC}]
+    plan = planned(kueue.queue("q", 8), ray)
+    assert ([(found.part, found.current, found.target) for found in plan.jobs], plan.waiting) == ([("gpu", 2, 1)], [])
