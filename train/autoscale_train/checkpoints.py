@@ -46,7 +46,8 @@ class Record:
     script_batch: list[int] = field(default_factory=list)
     # A key of `loss.COUNTS`, or `loss.WHOLE`.
     reduction: str | None = None
-    # What transformers multiplied the loss by at the first size.
+    # What transformers did at the first size: whether it counted labels over all ranks, and its factor for the loss.
+    across_devices: bool = True
     loss_scale: float = 1.0
     # Whether Lightning put a DistributedSampler in at the first size.
     distributed_sampler: bool | None = None

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from accelerate.utils import send_to_device
 from torch.utils.data import DataLoader, IterableDataset
-from transformers import TrainerCallback
 
 from autoscale_train import loss, private
 from autoscale_train.batches import Sharding
@@ -60,7 +60,7 @@ def train(
         return original(run.resumed and str(run.resumed.path), trial, *rest, **options)
 
 
-class Resizing(TrainerCallback):  # type: ignore[misc]
+class Resizing(transformers.TrainerCallback):  # type: ignore[misc]
     """The callback, and what takes the place of the Trainer's methods that load and weigh a step's batches.
 
     With no `feed` the Trainer keeps its own batches, and the run has one size.
@@ -93,6 +93,8 @@ class Resizing(TrainerCallback):  # type: ignore[misc]
                 raise CannotTrain(f"the global batch cannot be set to {global_batch}, since {data}.")
             return
         self.feed = Feed(run, data, Sharding(layout, args.dataloader_drop_last, strided=False), trainer.model)
+        if self._at_first_size():  # Some versions turn the option off in a single process.
+            run.record.across_devices = args.average_tokens_across_devices
         stack.enter_context(overriding(args, gradient_accumulation_steps=self.feed.passes, ignore_data_skip=False))
         stack.enter_context(
             overriding(
@@ -204,7 +206,7 @@ class Resizing(TrainerCallback):  # type: ignore[misc]
 
     def _weigh(self, step: Loaded, device: Any) -> tuple[list[Any], Any]:
         assert self.feed
-        layout, args = self.feed.layout, self.trainer.args
+        layout = self.feed.layout
         shares = self.feed.shares(step)
         batches, counts = zip(*(self._count(batch, device) for _, batch in step), strict=True)
         totals = None if counts[0] is None else self.feed.totals(step, [float(count) for count in counts])
@@ -216,9 +218,7 @@ class Resizing(TrainerCallback):  # type: ignore[misc]
         for (piece, _), share in zip(step, shares, strict=True):
             if totals:
                 same_rank = totals[piece.micro_batch % layout.processes :: layout.processes]
-                labels = torch.tensor(
-                    int(sum(totals if args.average_tokens_across_devices else same_rank)), device=device
-                )
+                labels = torch.tensor(int(sum(totals if self.run.record.across_devices else same_rank)), device=device)
             self._passes.append((share * scale, labels, piece.micro_batches // layout.processes))
         return [*({} for _ in range(empty)), *batches], labels
 
@@ -314,7 +314,7 @@ class Resizing(TrainerCallback):  # type: ignore[misc]
         self.run.save(self.trainer.state.global_step, write)
 
 
-class _NoSave(TrainerCallback):  # type: ignore[misc]
+class _NoSave(transformers.TrainerCallback):  # type: ignore[misc]
     """The last callback of a run that was already finished. It keeps the last checkpoint from being written over."""
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -322,6 +322,9 @@ class _NoSave(TrainerCallback):  # type: ignore[misc]
 
 
 def _why_not_resumable(trainer: Any, trial: Any) -> str | None:
+    # Older ones count an epoch's short last step in other ways.
+    if tuple(map(int, transformers.__version__.split(".")[:2])) < (4, 55):
+        return "transformers is older than 4.55"
     if hook := private.missing_in_transformers(trainer):
         return f"{hook} is not as the library knows it"
     if trial is not None:

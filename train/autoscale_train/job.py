@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any, NoReturn
 
 from autoscale_train.protocol import Request, annotations_file, print_status, read_request
@@ -88,7 +89,7 @@ class Job:
             self._former_handler = None
 
     def _answer(self, seen_here: Request | None) -> None:
-        request = next(filter(None, self.ranks.gather(seen_here)))
+        request = Request(**next(filter(None, self.ranks.gather(asdict(seen_here) if seen_here else None))))
         self._answered.add(request)
         self._report(ready=request.id)
         self._hold_new_pods(False)

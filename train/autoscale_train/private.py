@@ -45,7 +45,13 @@ def save_trainer(trainer: Any) -> None:
 
 
 def missing_in_lightning(trainer: Any) -> str | None:
-    for name in ("_data_source.dataloader", "_restarting", "epoch_loop.batch_progress.current.ready"):
+    # Before 2.5, which brought `restarted_mid_epoch`, a resume validates twice.
+    for name in (
+        "_data_source.dataloader",
+        "_restarting",
+        "restarted_mid_epoch",
+        "epoch_loop.batch_progress.current.ready",
+    ):
         found = trainer.fit_loop
         for part in name.split("."):
             found = getattr(found, part, _ABSENT)

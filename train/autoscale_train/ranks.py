@@ -1,8 +1,9 @@
 """How the library's processes agree with one another."""
 
+import json
 import os
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -42,10 +43,15 @@ class Ranks:
         return totals.tolist()
 
     def gather(self, value: T) -> list[T]:
-        values: list[Any] = [value] * self.count
-        if self.group is not None:
-            dist.all_gather_object(values, value, group=self.group)
-        return values
+        """Each rank's value, which is small and plain JSON. Nothing from the network is unpickled."""
+        if self.group is None:
+            return [value]
+        text = json.dumps(value).encode()
+        lengths = self.sum([len(text) * (rank == self.rank) for rank in range(self.count)])
+        mine = torch.tensor(list(text.ljust(int(max(lengths)))), dtype=torch.uint8, device="cpu")
+        texts = [torch.empty_like(mine) for _ in range(self.count)]
+        dist.all_gather(texts, mine, group=self.group)
+        return [json.loads(bytes(each.tolist())) for each in texts]
 
     def barrier(self) -> None:
         self.sum([0])

@@ -4,14 +4,14 @@ import json
 import os
 import zlib
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from autoscale_train.checkpoints import RECORD, Checkpoint, Folder, Record, read_record, write_record
-from autoscale_train.data import Data
+from autoscale_train.data import Data, Fingerprint
 from autoscale_train.hooks import REHEARSAL_FOLDER
 from autoscale_train.job import Job
 from autoscale_train.private import BatchNorm
@@ -36,7 +36,10 @@ class Run:
         if len(set(self.ranks.gather(resumed and resumed.step))) > 1:
             raise CannotTrain(f"the workers find different checkpoints in {folder}. Put it on a volume that all share.")
 
-        earlier = resumed.record if resumed else self.ranks.gather(read_record(self.folder.path / RECORD))[0]
+        earlier = resumed.record if resumed else read_record(self.folder.path / RECORD)
+        if not resumed:  # Rank 0 has the last word, since the folder may not be shared.
+            stored = self.ranks.gather(asdict(earlier) if earlier and self.ranks.rank == 0 else None)[0]
+            earlier = Record.from_dict(stored) if stored else None
         self.record = replace(earlier) if earlier else Record()
         # With no checkpoint in the folder there is nothing to overwrite, and only the batch and the order carry over.
         self.bound = bool(newest and newest.record)
@@ -79,7 +82,10 @@ class Run:
 
     def why_data_differs(self, data: Data) -> str | None:
         """Why the data cannot be dealt out by the library, if it cannot. Stops if it is not the checkpoint's data."""
-        first, *others = self.ranks.gather(data.fingerprint())
+        mine = data.fingerprint()
+        first, *others = [
+            Fingerprint(**each) if each else None for each in self.ranks.gather(asdict(mine) if mine else None)
+        ]
         if first is None or None in others:
             return "the stream gives other samples each time that it is read"
         if not all(other and first.matches(other) for other in others):

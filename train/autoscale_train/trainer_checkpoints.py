@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from autoscale_train.checkpoints import Checkpoint, Folder, Record
 from autoscale_train.protocol import CannotTrain
 from autoscale_train.run import Run
@@ -15,6 +17,9 @@ from autoscale_train.trainers import choose
 
 # The record's key among the callbacks' states in trainer_state.json.
 STATE_KEY = "autoscale"
+
+# With several processes on CPUs, transformers 4 loads the optimizer onto "cpu:0", which torch.load does not know.
+torch.serialization.register_package(99, lambda _: None, lambda storage, device: storage if device == "cpu:0" else None)
 
 
 def open_run(folder: Path, asked: Any, local_rank: int) -> Run:
