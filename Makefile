@@ -13,6 +13,7 @@ demo: $(VENV)/.runtime-installed
 # own, which would otherwise spend a sixth of its time collecting garbage and looking for work.
 test: lint bytecode
 	GOGC=400 GOMAXPROCS=1 $(BIN)/pytest -n 3 --dist worksteal
+	$(MAKE) -C train test
 
 # As an installed package has it. Under PYTHONDONTWRITEBYTECODE, each process would compile the source again.
 bytecode: $(VENV)/.dev-installed
@@ -67,11 +68,7 @@ e2e-kueue: $(VENV)/.dev-installed
 e2e-prometheus: $(VENV)/.dev-installed
 	$(BIN)/pytest -s tests/control/observation/prometheus_search.py
 
-# Resizes real torchrun processes. PyTorch is large, so it has a venv of its own.
-e2e-torch: $(VENV)/.dev-installed $(VENV)-torch/.installed
-	TORCHRUN=$(abspath $(VENV)-torch)/bin/torchrun $(BIN)/pytest -s tests/e2e/torch_resize.py
-
-$(VENV)-torch/.installed:
-	$(PYTHON) -m venv $(VENV)-torch
-	$(VENV)-torch/bin/pip install --quiet --disable-pip-version-check torch==2.13.0 numpy
-	@touch $@
+# The training library's slow tests, and then `watch` with real training processes.
+e2e-torch: $(VENV)/.dev-installed
+	$(MAKE) -C train e2e
+	TRAINING_BIN=$(abspath train/.venv/bin) $(BIN)/pytest -s tests/e2e/torch_resize.py tests/e2e/library_resize.py

@@ -19,6 +19,7 @@ from autoscaler.model.times import parse_time
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.pending.queue import PendingQueue
 from autoscaler.planning.policies.policy import policy_named
+from autoscaler.planning.reclaim.constraints import waits_for_saves_until
 from autoscaler.planning.refusals.rented_nodes import LEFT_FOR
 from autoscaler.planning.reserve.step import keep_reserves
 from autoscaler.planning.result import PlanResult, ResultBuilder
@@ -87,9 +88,11 @@ def next_change(state: PlanState) -> float:
     capacity, policy = state.capacity, policy_named(state.capacity.settings.policy)
     times = [*capacity.replan_times, *(pod.stuck_at for pod in capacity.cluster.terminating.values())]
     times += (parse_time(pause.until) for pause in capacity.pauses.all if pause.until)
+    unsaved = any(planned.saves.next_in is not None for planned in state.jobs)
     for planned in state.all_jobs:
         job = planned.observed
         times += (job.cooldown_ends, *planned.changes_at(), *changes_at(job, capacity.moment))
+        times += [waits_for_saves_until(job, capacity.settings)] * unsaved
         times += (since + LEFT_FOR for since in job.record.releasable.values())
         times += (*policy.replan_times(job), *[job.settled_at] * bool(capacity.teams))
     return min((time for time in times if time > capacity.now), default=math.inf)

@@ -7,6 +7,7 @@ import math
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -22,7 +23,8 @@ from autoscaler.sources.decode import collect
 from autoscaler.sources.snapshot.read import read_snapshot
 from benchmarks.traces import drawn_trace, nodes
 
-SETTINGS = Settings(restart_cost=30, cooldown=60)
+SETTINGS = Settings(checkpoint_interval=0)
+MOST_WITH_SAVES = 1.2
 LOADS = (0.3, 0.6, 0.9, 1.2)
 
 
@@ -34,6 +36,8 @@ class Case(NamedTuple):
     of_static: float
     resizes: float = math.inf
     seconds: float = math.inf
+    saves: float = 0
+    """Seconds between each job's saves. With 0, as under the library, a resize loses no work."""
 
 
 STATIC = Case("static", "declared", 1)
@@ -42,6 +46,8 @@ CASES = (
     Case("fair", "declared", 0.57, 4, 20),
     Case("throughput", "declared", 0.487, 4, 20),
     Case("throughput", "observed", 0.48),
+    Case("fair", "declared", math.inf, 4, saves=1800),
+    Case("throughput", "declared", math.inf, 4, saves=1800),
 )
 
 
@@ -52,7 +58,8 @@ class Measured(NamedTuple):
 
 def measure(trace: Sequence[TraceJob], cluster: Cluster, case: Case) -> Measured:
     started = time.process_time()
-    result = compare(trace, cluster, SETTINGS, [case.policy], signals=case.signals).policies[case.policy]
+    settings = replace(SETTINGS, checkpoint_interval=case.saves)
+    result = compare(trace, cluster, settings, [case.policy], signals=case.signals).policies[case.policy]
     return Measured(result, time.process_time() - started)
 
 
@@ -70,11 +77,15 @@ def lines(name: str, measured: dict[Case, list[Measured]]) -> Iterator[str]:
         mean, p99 = fmean(r.mean_completion_s for r in results), fmean(r.p99_completion_s for r in results)
         resizes, seconds = fmean(r.resizes_per_job for r in results), max(seconds for _, seconds in runs)
         click.echo(
-            f"{name:<14}{case.policy:<11}{case.signals:<9}{mean:>7,.0f}{mean / static:>11.3f}{p99:>9,.0f}"
+            f"{name:<14}{case.policy:<11}{case.signals:<9}{case.saves:>7.0f}"
+            f"{mean:>7,.0f}{mean / static:>11.3f}{p99:>9,.0f}"
             f"{resizes:>15.2f}{max(r.worst_slowdown for r in results):>16.2f}{seconds:>7.1f}"
         )
         figures = round(mean / static, 3), resizes, seconds  # The target of 0.487 is itself a rounded measurement.
-        for what, figure, most in zip(("of static", "resizes a job", "s a workload"), figures, case[2:], strict=True):
+        free = next(runs for other, runs in measured.items() if other[:2] == case[:2] and not other.saves)
+        if (ratio := mean / fmean(result.mean_completion_s for result, _ in free)) > MOST_WITH_SAVES:
+            yield f"{case.policy} takes {ratio:.2f} times as long with saves, against {MOST_WITH_SAVES}"
+        for what, figure, most in zip(("of static", "resizes a job", "s a workload"), figures, case[2:5], strict=True):
             if figure > most:
                 yield f"{case.policy} with {case.signals} signals misses a target: {figure:.3g} {what}, against {most}"
 
@@ -84,7 +95,9 @@ def lines(name: str, measured: dict[Case, list[Measured]]) -> Iterator[str]:
 @click.option("--draws", default=3, show_default=True, type=click.IntRange(0), help="Drawn traces at each load.")
 @click.option("--seed", default=2001, show_default=True, help="Of the first draw.")
 def main(folder: Path | None, draws: int, seed: int) -> None:
-    click.echo("Trace         Policy     Signals   Mean s  Of static    p99 s  Resizes a job  Worst slowdown  CPU s")
+    click.echo(
+        "Trace         Policy     Signals  Saves s Mean s  Of static    p99 s  Resizes a job  Worst slowdown  CPU s"
+    )
     missed = []
     if folder:
         cluster = read_snapshot([folder / "nodes.yaml"], SETTINGS)

@@ -27,6 +27,7 @@ _FLAGS = {
     "policy": "--policy",
     "min_gain": "--min-gain",
     "restart_cost": "--restart-cost",
+    "checkpoint_interval": "--checkpoint-interval",
     "probation": "--probation",
     "namespaces": "--namespace",
 }
@@ -67,6 +68,11 @@ _OPTIONS: dict[str, Option] = {
     ),
     "restart_cost": click.option(
         "--restart-cost", metavar="DURATION", help="What a resize costs a job.  [default: 30s]"
+    ),
+    "checkpoint_interval": click.option(
+        "--checkpoint-interval",
+        metavar="DURATION",
+        help="How often a job saves, unless it says; with 0s a resize loses no work.  [default: 30m]",
     ),
     "probation": click.option(
         "--probation",

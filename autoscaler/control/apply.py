@@ -8,9 +8,11 @@ from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
+from autoscaler import dryrun
 from autoscaler.control.loop import Loop
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.job import Job, JobKey
+from autoscaler.model.limits import Limits
 from autoscaler.model.plan import Action, Gpus, JobPlan, Plan
 from autoscaler.model.reasons import Code, Reason, Refusal
 from autoscaler.model.settings import Settings
@@ -38,20 +40,26 @@ def carry_out(api: Api, settings: Settings, timing: Timing, first: Plan | None =
     loop = Loop(api, settings, timing, apply=True, measure=False)
     reconciler, failures = loop.reconciler, []
     resizes: dict[JobKey, list[JobPlan]] = defaultdict(list)
-    shown = {job.key: job for job in first.jobs} if first else {}
-    reconciler.limits = reconciler.limits._replace(
-        refusals=lambda job: _keep_to(shown.get(job.key), job) if first else ()
-    )
+
+    def begin() -> None:
+        nonlocal first
+        first = first or dryrun.plan(loop.informer.cluster, settings, loop.backend.now(), Limits(timing))
+        shown = {job.key: job for job in first.jobs}
+        reconciler.limits = reconciler.limits._replace(refusals=lambda job: _keep_to(shown.get(job.key), job))
+
+    loop.on_lead = begin
     readable = progressed = time.monotonic()
     with closing(loop.rounds()) as rounds:
         for made in rounds:
             now = time.monotonic()
-            if first is None and (first := reconciler.plan):
-                shown.update((job.key, job) for job in first.jobs)
             for job in made or ():
                 resizes[job.key].append(job)
             plan = reconciler.plan
-            if made or not plan or any(job.phase == "Binding" and job.action != "skip" for job in plan.jobs):
+            if (
+                made
+                or not plan
+                or any(job.phase in ("Binding", "Requested") and job.action != "skip" for job in plan.jobs)
+            ):
                 progressed = now
             if not loop.fault:
                 readable = now
@@ -78,7 +86,7 @@ def _keep_to(shown: JobPlan | None, job: Job) -> Iterator[Refusal]:
     target = shown.target if shown else job.size
     stopped = shown and shown.action in ("grow", "hold") and shown.reason != "workers-pending"
     limit = Reason(cast(Code, shown.reason), shown.message) if shown and stopped else _NOT_PLANNED
-    least = job.record.before or 0 if job.record.phase == "Binding" else job.size
+    least = job.record.before or 0 if job.record.phase in ("Binding", "Requested") else job.size
     yield Refusal.above(max(job.size, target), limit)
     yield Refusal.below(min(least, target), _NOT_PLANNED)
 

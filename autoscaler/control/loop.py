@@ -7,7 +7,7 @@ whatever happens between a decision and the next wait ends that wait at once.
 import logging
 import math
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Literal
 
 from autoscaler.control.decisions import DecisionLog
@@ -18,7 +18,7 @@ from autoscaler.control.reconciler import Reconciler
 from autoscaler.control.unjudged_pods import UnjudgedPods
 from autoscaler.control.writer import ApiBackend
 from autoscaler.model.plan import JobPlan
-from autoscaler.model.settings import Settings
+from autoscaler.model.settings import Settings, SpeedSettings
 from autoscaler.model.times import Clock
 from autoscaler.model.timing import Timing
 from autoscaler.planning.result import PlanResult
@@ -62,11 +62,13 @@ class Loop:
         self.state: State = "reading"
         self.informer = Informer(api, settings, timing.discovery_interval, clock)
         self.backend = ApiBackend(api, self.informer, settings, clock, self._may_write)
-        speed = settings.speed if apply and measure else None
-        self.sampler = ApiSampler(api, speed, clock, self.informer.wake) if speed else None
-        observer = Observer(self.sampler, speed, self.backend.uid) if self.sampler and speed else None
+        speed = settings.speed or SpeedSettings()
+        self.sampler = ApiSampler(api, speed, clock, self.informer.interrupt) if apply else None
+        observer = Observer(self.sampler, settings, self.backend.uid, speeds=measure) if self.sampler else None
         self.reconciler = Reconciler(self.backend, settings, timing, apply=apply, observer=observer)
         self.reconciler.on_plan = self._planned
+        self.on_lead: Callable[[], None] = lambda: None
+        """Called before the first plan that may be carried out."""
         self.gains = GainAccounts(settings, clock, recorder, applied=apply)
         self.unjudged, self._decisions = UnjudgedPods(self.backend), DecisionLog()
         self.lease = Lease(api, *lease, timing.lease_duration, self.informer.wake) if lease else None
@@ -144,6 +146,7 @@ class Loop:
     def _take_the_lead(self) -> None:
         """A job's status is on the job. What earlier processes told Pending pods is in their Events."""
         self.reconciler.statuses.forget()
+        self.on_lead()
         try:
             past = list(past_warnings(self._api, self._settings.namespaces))
         except ApiError as error:

@@ -21,18 +21,21 @@ from autoscaler.control.waves import Waves
 from autoscaler.dryrun import next_change, plan_jobs
 from autoscaler.lifecycle.back_offs import write_failed
 from autoscaler.lifecycle.phases import after_resize
+from autoscaler.lifecycle.requests import asked, must_ask, request_text, withdrawn
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.job import JobKey
 from autoscaler.model.limits import Limits
-from autoscaler.model.observed.record import Record
+from autoscaler.model.observed.record import Record, Stored
 from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.settings import Settings
+from autoscaler.model.times import format_duration
 from autoscaler.model.timing import Timing
 from autoscaler.planning.refusals.rented_nodes import seen_releasable
 from autoscaler.planning.result import PlanResult
 
 _BACK_OFF_EVENTS = {"taken-back": "GrowthTakenBack", "reverted": "ResizeReverted"}
+_BETWEEN_SAVES = 60
 _STORING_TIME = 0.1
 """Seconds of writing statuses after which the loop looks for events, so that a pending pod is not kept waiting."""
 
@@ -49,7 +52,7 @@ class Reconciler:
         """By action and reason."""
         self.failures: dict[JobKey, str] = {}
         """The jobs whose last resize was given up."""
-        self.limits = Limits(timing)
+        self.limits = Limits(timing, applied=apply)
         self.on_plan: Callable[[PlanResult], None] = lambda result: None
         self.statuses, self.waves, self.observer = Statuses(backend), Waves(timing), observer
         self.pending_pods = PendingPodExpectations(backend, timing)
@@ -71,7 +74,7 @@ class Reconciler:
             self.statuses.read()
             changed = True
         made = self._plan_and_resize(now) if changed else None
-        self._storing = self._apply and not made and self._store()
+        self._storing = self._apply and not made and (self._send_requests() or self._store())
         return made
 
     def renew_deadlines(self) -> None:
@@ -96,6 +99,8 @@ class Reconciler:
             # Compared with the time that the plan was made for, so that a timer which ran out since then still fires.
             times = (*self.waves.deadlines(), *self.pending_pods.deadlines(), self._backend.resume_at)
             self._plan_at = min([next_change(result.state), *(at for at in times if at > now)])
+            if any(self.statuses[p.job.key] is not p.observed for p in result.state.jobs):
+                self._plan_at = now  # A request has been made or withdrawn.
             if self.pending_pods.ignored(now) != self.limits.ignored_pods:
                 return self._plan_and_resize(now)  # Their room has just come free.
         if not wave or now < self._backend.resume_at:
@@ -115,13 +120,38 @@ class Reconciler:
 
     def _next_wave(self, result: PlanResult, now: float) -> list[Resize]:
         expected = self.pending_pods.expected(result.pending, now)
-        wave = self.waves.choose(result, expected, self.observer.unasked if self.observer else ())
         jobs, moment = {planned.job.key: planned.job for planned in result.state.jobs}, result.state.capacity.moment
+        unread = self.observer.defer(result.plan.jobs, now) if self.observer else set()
+        if self.observer:
+            self.observer.awaiting_save = {job.key for job in result.plan.jobs if job.reason == "checkpoint"}
+        saving = {job.key for job in result.plan.jobs if self._ask(job, now, may=job.key not in unread)}
+        wave = [self._unanswered(job) for job in self.waves.choose(result, expected, unread, saving)]
         causes = [Reason(cast(Code, job.reason), job.message) for job in wave]
         return [
             Resize(job, after_resize(jobs[job.key], job.target, cause, moment))
             for job, cause in zip(wave, causes, strict=True)
         ]
+
+    def _ask(self, plan: JobPlan, now: float, *, may: bool) -> bool:
+        """Returns whether its shrink waits for an answer. A request lasts only while each plan still needs it."""
+        job = self.statuses[plan.key]
+        if waits := may and must_ask(job, plan.target, now):
+            self.statuses.set(job.with_record(asked(job, plan.target, now)))
+        elif plan.target >= plan.current:
+            self.statuses.set(job.with_record(withdrawn(job)))
+        return waits
+
+    def _unanswered(self, plan: JobPlan) -> JobPlan:
+        job = self.statuses[plan.key]
+        if (
+            job.record.phase == "Requested"
+            and (request := job.record.request)
+            and request.size < job.size
+            and not request.ready
+        ):
+            late = f"it did not answer a request to save within {format_duration(job.save_timeout)}"
+            return replace(plan, message=f"{late}; {plan.message}")
+        return plan
 
     def _resize(self, wave: list[Resize], now: float) -> Iterator[JobPlan]:
         for outcome in self._backend.resize(wave, now):
@@ -145,23 +175,42 @@ class Reconciler:
             self.statuses.written(job.key, outcome.stored)
             yield plan
 
+    def _send_requests(self) -> bool:
+        """Brings each pod's annotation in line with its job's status. Returns whether it ran out of time."""
+        until = time.monotonic() + _STORING_TIME
+        for job in self.statuses:
+            if job.record.request or job.has_requests:
+                text = request_text(job)
+                for pod in (*job.fixed_pods, *reversed(job.workers)):
+                    if pod.request != text and time.monotonic() < until:
+                        self._backend.request(pod, text)
+        return time.monotonic() >= until
+
     def _store(self) -> bool:
         """Returns whether it ran out of time."""
         until = time.monotonic() + _STORING_TIME
         for job, stored in self.statuses.unwritten():
-            if not self._can_wait(stored.record, job.record) and self._backend.store(job.key, job.stored):
+            if not self._can_wait(stored, job.stored) and self._backend.store(job.key, job.stored):
                 self.statuses.written(job.key, job.stored)
                 self._tell_of_back_offs(job.key, stored.record, job.record)
+                if (log := job.record.log) and log.fault and not (stored.record.log and stored.record.log.fault):
+                    self._backend.event(job.key, "ResizesStopped", log.fault, warning=True)
                 if time.monotonic() > until:
                     return True
         return False
 
-    def _can_wait(self, stored: Record, status: Record) -> bool:
-        """Each pod that binds renews a deadline. That is worth a write only once the stored one comes near."""
-        far = (stored.until or 0) - self._backend.now() > self.limits.timing.bind_timeout / 2
-        return (
-            far and status.phase == "Binding" and replace(status, until=stored.until, unbound=stored.unbound) == stored
-        )
+    def _can_wait(self, old: Stored, new: Stored) -> bool:
+        """What changes with each pod that binds, or with each save, is written only once in a while."""
+        status, timeout = new.record, self.limits.timing.bind_timeout
+        if (
+            status.phase == old.record.phase == "Binding"
+            and (old.record.until or 0) - self._backend.now() > timeout / 2
+        ):
+            status = replace(status, until=old.record.until, unbound=old.record.unbound)
+        if status.log and (log := old.record.log):
+            status = replace(status, log=replace(status.log, saved_step=log.saved_step, interval=log.interval))
+        lately = (new.last_checkpoint or 0) - (old.last_checkpoint or 0) < _BETWEEN_SAVES
+        return lately and new._replace(record=status, last_checkpoint=old.last_checkpoint) == old
 
     def _tell_of_back_offs(self, key: JobKey, before: Record, after: Record) -> bool:
         """Leaves an Event for each that has just begun. Returns whether there was one."""

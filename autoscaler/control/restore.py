@@ -158,6 +158,8 @@ class _Restoring:
     @property
     def unfinished(self) -> bool:
         plan = self._loop.reconciler.plan
+        if self._loop.reconciler.observer and self._loop.reconciler.observer.unread:
+            return True
         return not (self._marked and plan) or any(job.action == "shrink" for job in plan.jobs)
 
     def prepare(self) -> bool:
@@ -275,12 +277,13 @@ def resume(api: Api, cluster: Cluster, settings: Settings, scope: Scope, now: fl
     resumed, changes = dict[JobKey, int](), dict[str, str | None]()
     for part in sized_parts(cluster, settings, scope):
         present = {name: text for name, text in {**part.annotations, **changes}.items() if text is not None}
-        old, speeds, finishes_at, _ = read_recorded(present, part.key.part)
+        old, speeds, finishes_at, *_ = read_recorded(present, part.key.part)
         back_offs = tuple(back_off for back_off in old.back_offs if back_off.cause != "reverted")
-        if old.by_hand is None and old.after in (None, part.size):
+        if old.by_hand is None and old.after in (None, part.size) and not (old.log and old.log.fault):
             continue
         status = replace(old, by_hand=None, back_offs=back_offs, phase="Steady", until=None, unbound=0)
         status = replace(status, before=part.size, after=part.size, cause="resumed", since=int(now))
+        status = replace(status, request=None, log=old.log and replace(old.log, fault=""))
         changes |= stored_as(present, Stored(status, speeds, finishes_at))
         resumed[part.key] = part.size if _owner_chose(old, part.size) else part.submitted
         if resumed[part.key] != part.submitted:

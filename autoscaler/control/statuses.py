@@ -9,6 +9,9 @@ from autoscaler.control.backend import Backend
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.observed.record import Stored
 
+_STILL_OURS = ("paused", "unproven", "unsafe", "not-elastic")
+"""The skips under which a job's status is kept up to date."""
+
 
 @dataclass(slots=True)
 class _Known:
@@ -52,7 +55,7 @@ class Statuses:
         self._unwritten = {
             key: known
             for key, known in self._unwritten.items()
-            if known.job.stored != known.stored and not known.seen.skip
+            if known.job.stored != known.stored and (not known.seen.skip or known.seen.skip.code in _STILL_OURS)
         }
         return [(known.job, known.stored) for known in self._unwritten.values()]
 

@@ -6,9 +6,11 @@ for a later plan, which starts from where the scheduler really put them.
 """
 
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 from autoscaler.control.contention import Contender, Contention
+from autoscaler.dryrun import initial_state
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import JobKey
 from autoscaler.model.plan import JobPlan
@@ -17,6 +19,7 @@ from autoscaler.model.reasons import listed
 from autoscaler.model.timing import Timing
 from autoscaler.planning.job_reasons import Receiver
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.pending.queue import PendingQueue
 from autoscaler.planning.pending.results import PendingPods
 from autoscaler.planning.result import PlanResult
 
@@ -49,11 +52,12 @@ def next_wave(
 ) -> list[JobPlan]:
     """`expected` are the pending pods that should bind soon, and `going` the nodes of the pods that we removed.
 
-    The `deferred` jobs may not grow yet, and keep their room.
+    The `deferred` jobs may not be resized yet. They keep their room, and hold up only the growths that need theirs.
     """
     plan, _, state = result
-    if shrinks := [job for job in plan.jobs if job.action == "shrink"]:
-        return shrinks
+    shrinks = [job for job in plan.jobs if job.action == "shrink"]
+    if ready := [job for job in shrinks if job.key not in deferred]:
+        return ready
     growing = [job for job in plan.jobs if job.action == "grow"]
     in_flight = sum(row.count for _, _, row, _ in expected if row.above_minimum)
     if not growing or in_flight > _WAVE_PODS // 2:
@@ -79,8 +83,12 @@ def next_wave(
     growths = sorted(map(growth, growing), key=_PlannedGrowth.order)
 
     # A job that took room as it came free, pod by pod, would restart once for each.
-    emptying = sorted(set(going))
+    freeing = (held for p in state.jobs if p.shrunk for replica in p.replicas[p.target :] for _, held in replica.held)
+    emptying = sorted({*going, *freeing})
     waiting = {g.plan.key for g in growths if g.plan.target != g.plan.max and g.has_room_on(emptying)} | {*deferred}
+
+    if shrinks:
+        waiting |= _need_shrinks(result, [g.plan for g in growths if g.plan.key not in waiting])
 
     wave = []
     for job, demands, _ in growths:
@@ -95,6 +103,17 @@ def next_wave(
             for contender, count in demands:
                 contender.wanted += count
     return wave
+
+
+def _need_shrinks(result: PlanResult, growths: Sequence[JobPlan]) -> set[JobKey]:
+    """Those of the growths that do not fit, on the nodes or within a quota, until the plan's shrinks are made."""
+    capacity = result.state.capacity
+    with closing(
+        initial_state(capacity.cluster, capacity.jobs, capacity.settings, capacity.now, result.state.limits)
+    ) as present:
+        PendingQueue(present).reserve_free_room()
+        jobs = {planned.job.key: planned for planned in present.jobs}
+        return {job.key for job in growths if not jobs[job.key].grow(job.target)}
 
 
 def _resized_lately(planned: JobState) -> float:
@@ -122,18 +141,29 @@ class Waves:
         return [*self._withdrawals.values(), *self._leaving_until]
 
     def choose(
-        self, result: PlanResult, expected: Sequence[PendingPods], deferred: Collection[JobKey]
+        self,
+        result: PlanResult,
+        expected: Sequence[PendingPods],
+        unread: Collection[JobKey] = (),
+        saving: Collection[JobKey] = (),
     ) -> list[JobPlan]:
+        """The logs of the `unread` jobs have yet to be read, and the `saving` ones have yet to answer a request."""
         now = result.state.capacity.now
         going = self._going(result, now)
         self._helped &= {pods.key for pods in expected}
         self._helped |= {pods.key for pods in expected if pods.row.helped_by}
-        self.awaited = self._describe_wait(result, expected, bool(going))
+        joining = (planned.job.key for planned in result.state.jobs if planned.job.record.phase == "Requested")
+        if asked := sorted(map(str, {*saving, *joining})):
+            self.awaited = f"{listed(asked)} to save"
+        elif unread:
+            self.awaited = f"the first report of {listed(sorted(map(str, unread)))}"
+        else:
+            self.awaited = self._describe_wait(result, expected, bool(going))
 
-        wave = next_wave(result, expected, going, deferred)
-        withdrawn = (job.key for job in wave if job.reason == "withdrawn")
+        withdrawn = (job.key for job in result.plan.jobs if job.reason == "withdrawn" and job.action == "shrink")
         self._withdrawals = {key: self._withdrawals.get(key, now + WITHDRAWAL_DELAY) for key in withdrawn}
-        return [job for job in wave if self._withdrawals.get(job.key, now) <= now]
+        early = (key for key, at in self._withdrawals.items() if now < at)
+        return next_wave(result, expected, going, {*unread, *saving, *early})
 
     def _going(self, result: PlanResult, now: float) -> list[int]:
         """The node of each pod that a recent shrink is removing."""

@@ -7,9 +7,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import msgspec
+
 from autoscaler.control.backend import Failure, Resize
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.objects import PODS
+from autoscaler.model.kube.pods.pod import REQUEST, Pod, PodKey
 from autoscaler.model.observed.record import Stored
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
@@ -53,6 +56,7 @@ class ApiBackend:
         """Parts whose common patch was refused. Each is tried by itself, to learn which is the cause."""
         self._tries: Counter[JobKey] = Counter()
         self._store_at: dict[JobKey, float] = {}
+        self._requested: dict[PodKey, tuple[str, float]] = {}
         self._event_error = 0
 
     def jobs(self) -> list[Job]:
@@ -114,13 +118,27 @@ class ApiBackend:
         self.stores["ok"] += 1
         return True
 
+    def request(self, pod: Pod, text: str) -> None:
+        self._requested = {key: last for key, last in self._requested.items() if time.monotonic() < last[1]}
+        # Until the watch brings the pod, it still looks as it did.
+        if self._requested.get(pod.key, (None,))[0] == text or not self._may_write():
+            return
+        self._requested[pod.key] = text, time.monotonic() + _STORING_TIMEOUT
+        body = msgspec.json.encode({"metadata": {"annotations": {REQUEST: text or None}}})
+        try:
+            what, path = f"{describe('patch', PODS)} {pod.key}", PODS.path(pod.namespace, pod.name)
+            self._api.request(what, "PATCH", path, None, body, "application/merge-patch+json", _STORING_TIMEOUT)
+        except ApiError as error:
+            if error.status != 404:
+                log.warning("A request to save did not reach its pod: %s", error)
+
     def event(self, about: JobKey | Pod, reason: str, message: str, *, warning: bool) -> None:
         """A failure is logged once, and stops nothing."""
         if isinstance(about, Pod):
             subject = ObjectReference("v1", "Pod", about.namespace, about.name, about.uid)
         else:
             subject = reference_to(self.cluster.workloads[about.workload], about.part)
-            if reason == "ResizeReverted":
+            if reason in ("ResizeReverted", "ResizesStopped"):
                 log.warning("%s: %s", about, message)
         try:
             post_event(self._api, subject, reason, message, self.now(), warning=warning)

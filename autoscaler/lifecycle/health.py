@@ -1,10 +1,10 @@
 """Whether a job's workers crash or stay unready. What a pod does not say counts as fine."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from autoscaler.model.job import Job
+from autoscaler.model.job import Job, Replica
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.observed.containers import CRASH_LOOP, Trouble
 from autoscaler.model.times import format_time, parse_time
@@ -50,10 +50,10 @@ def present(found: list[Symptom], now: float) -> list[Symptom]:
     return [symptom for symptom in found if symptom.start <= now < symptom.end]
 
 
-def ready_at(job: Job) -> float | None:
-    """When the last of its workers became Ready. None while one is missing, starting or unready."""
-    pods = [pod for replica in job.replicas for pod in replica.pods]
-    if not pods or any(replica.due for replica in job.replicas):
+def ready_at(replicas: Sequence[Replica]) -> float | None:
+    """When the last of these workers became Ready. None while one is missing, starting or unready."""
+    pods = [pod for replica in replicas for pod in replica.pods]
+    if not pods or any(replica.due for replica in replicas):
         return None
     if any(pod.phase != "Running" or (pod.trouble and pod.trouble.unready) for pod in pods):
         return None
@@ -89,7 +89,7 @@ def _failures(job: Job, resized: float, restarted: float) -> Iterator[Symptom]:
     ended, began, created, name = runs[-1]
     earlier = [end for end, *_ in runs[:-1] if created - _REPLACEMENT <= end <= created]
     if earlier and ended - began < _SHORT_RUN:
-        whole = ready_at(job) is not None
+        whole = ready_at(job.replicas) is not None
         if not (whole and resized <= ended < restarted):
             end = ended + (_RECOVERY if whole else _REPLACEMENT)
             start = restarted if resized <= earlier[0] else -math.inf

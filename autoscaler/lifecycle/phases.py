@@ -1,9 +1,9 @@
 """The phases of one resize. `after_resize` begins them, and `advance` carries them on.
 
-    Steady -> Binding -> Probation -> Steady
-                 |           |
-                 +-----------+-> BackingOff -> Steady
+    A shrink:  Steady -> (Requested) -> Steady
+    A growth:  Steady -> Binding -> (Requested) -> Probation -> Steady
 
+A job that takes requests is asked to save first. A growth that fails in any phase is undone, and goes to BackingOff.
 Both are pure, so `plan`, `explain`, `simulate` and every `watch` come to the same status. To add a phase, name it in
 `Phase`, give it a function in `_NEXT` that says when it ends, and have `refusals` say what it forbids meanwhile.
 """
@@ -17,6 +17,8 @@ from autoscaler.lifecycle import back_offs
 from autoscaler.lifecycle.finish_time import latest_finish, rescaled
 from autoscaler.lifecycle.hold import granted, next_hold_at
 from autoscaler.lifecycle.probation import JUDGED_LATE, grown_from, health_changes_at, rollback, unhealthy
+from autoscaler.lifecycle.requests import asked, is_joining, joins_on_request
+from autoscaler.lifecycle.saves import saves
 from autoscaler.model.job import OVERDUE, Job, Replica
 from autoscaler.model.observed.record import LATEST, MOST_TAKEN_BACK, Phase, Record, Stored
 from autoscaler.model.reasons import Reason, Refusal
@@ -27,6 +29,8 @@ from autoscaler.model.timing import Timing
 _SKEW = 60
 """Seconds by which our clock may be behind the API server's."""
 _BINDING = Reason("workers-pending", "the workers that were last added have yet to bind")
+
+_JOINING = Reason("workers-pending", "its new workers join once it has saved")
 
 
 class Moment(NamedTuple):
@@ -46,6 +50,8 @@ def advance(job: Job, at: Moment) -> Job:
         job = job.with_record(resized_by_hand(job, at))
     while (status := _NEXT[job.record.phase](job, at)).phase != job.record.phase:
         job = job.with_record(status)
+    if status.request and status.phase != "Requested" and at.now >= status.request.until:
+        status = replace(status, request=None)
     if not job.skip and (status.hold or job.hold_until is not None):
         status = replace(status, hold=granted(job, at.settings.max_hold, at.now))
     if not job.skip and job.finishes_at not in (None, status.finishes_at):
@@ -60,12 +66,21 @@ def refusals(job: Job, at: Moment) -> Iterator[Refusal]:
         yield Refusal.above(job.size, _BINDING)
         if at.now >= (status.until or 0):
             yield _take_back(job, at)
+    if is_joining(job):
+        yield Refusal.above(job.size, _JOINING)
+        if at.now >= (status.until or 0):
+            message = f"it did not answer a request to save within {format_duration(job.save_timeout)}"
+            yield Refusal.above(status.before or job.size, Reason("taken-back", message))
+    if status.log and status.log.fault and not job.vouched:
+        yield Refusal(Reason("unsafe", f"{status.log.fault}. Once that is mended, run `autoscale resume {job.key}`"))
     if undone := rollback(job, at.settings.probation, at.now):
         yield Refusal.above(undone.size, undone.reason)
     yield from back_offs.refusals(job, at.now)
     if status.by_hand is not None:
-        who = f"{job.size_writer or 'somebody else'} set its size, so it does not grow"
-        yield Refusal.above(job.size, Reason("set-by-hand", f"{who} until `autoscale resume {job.key}`"))
+        who = f"{job.size_writer} set its size" if job.size_writer else "its size was set by hand, or restored"
+        yield Refusal.above(
+            job.size, Reason("set-by-hand", f"{who}, so it does not grow until `autoscale resume {job.key}`")
+        )
 
 
 def changes_at(job: Job, at: Moment) -> Iterator[float]:
@@ -73,6 +88,10 @@ def changes_at(job: Job, at: Moment) -> Iterator[float]:
     status = job.record
     if status.until is not None:
         yield status.until
+    if status.request:
+        yield status.request.until
+    if job.last_checkpoint is None and (next_in := saves(job, at.now).next_in):
+        yield round(at.now + next_in, 3)
     if job.troubled:
         yield from health_changes_at(job, at.settings.probation)
     if job.finishes_at is not None:
@@ -85,7 +104,12 @@ def after_resize(job: Job, target: int, cause: Reason, at: Moment) -> Stored:
     """What to store with the new size."""
     old, now, probation = job.record, int(at.now), at.settings.probation
     status = replace(old, phase="Steady", before=job.size, after=target, cause=cause.code, since=now, until=None)
-    status = replace(status, unbound=0, taken_back=_taken_back(job, target, now))
+    answered = old.request if old.request and old.request.ready and old.request.size == target else None
+    known = job.last_checkpoint is not None and not answered
+    status = replace(status, request=answered, stall=None, lost=round(saves(job, at.now).unsaved) if known else None)
+    status = replace(
+        status, unbound=0, taken_back=_taken_back(job, target, now), log=old.log and replace(old.log, stalled=False)
+    )
     if target > job.size:
         status = replace(status, phase="Binding", until=at.now + at.timing.bind_timeout, unbound=target - job.size)
     else:
@@ -109,7 +133,10 @@ def after_resize(job: Job, target: int, cause: Reason, at: Moment) -> Stored:
         latest = rescaled(job, target, now, latest - now)
     ours = old.finishes_at is not None and old.finishes_at == job.finishes_at
     return Stored(
-        replace(status, due=latest, finishes_at=finishes_at if ours else None), job.observed_throughput, finishes_at
+        replace(status, due=latest, finishes_at=finishes_at if ours else None),
+        job.observed_throughput,
+        finishes_at,
+        job.last_checkpoint,
     )
 
 
@@ -117,6 +144,7 @@ def resized_by_hand(job: Job, at: Moment) -> Record:
     """The status of a job whose present size somebody else has set."""
     old, now = job.record, int(at.now)
     status = replace(old, before=job.size, after=job.size, cause="set-by-hand", since=now, by_hand=now)
+    status = replace(status, request=None, stall=None, lost=None)
     again = old.by_hand is not None and old.cause != "set-by-hand" and now < old.since + at.timing.longest_back_off
     return _at_rest(back_offs.reverted(status, job, at.timing, now) if again else status, at)
 
@@ -127,10 +155,24 @@ def _binding(job: Job, at: Moment) -> Record:
     until = status.since + at.timing.bind_timeout if status.until is None else status.until
     unbound = len(_unbound(job, until))
     if not unbound or at.now >= until + JUDGED_LATE or (at.now >= until and not job.skip and job.size <= job.minimum):
-        return replace(status, phase="Probation", unbound=0)
+        started = job.with_record(replace(status, unbound=0))
+        asks = joins_on_request(job) and not unbound and not job.skip and at.now < until + JUDGED_LATE
+        return asked(started, job.size, at.now) if asks else replace(started.record, phase="Probation")
+    if all(replica.bound for replica in job.replicas):  # They are pulling their image.
+        until = max(until, status.since + at.timing.leave_timeout)
     if unbound < status.unbound:
-        return replace(status, unbound=unbound, until=at.now + at.timing.bind_timeout)
+        return replace(status, unbound=unbound, until=max(until, at.now + at.timing.bind_timeout))
     return replace(status, until=until)
+
+
+def _requested(job: Job, at: Moment) -> Record:
+    """The controller ends a request for a shrink. One for a growth that is overdue stays until that is taken back."""
+    status, request = job.record, job.record.request
+    if request is None:
+        return replace(status, phase="Probation")
+    if (is_joining(job) and request.ready) or at.now >= request.until + (0 if job.skip else _SKEW):
+        return replace(status, phase="Steady" if request.then == "Requested" else request.then, until=None)
+    return status
 
 
 def _probation(job: Job, at: Moment) -> Record:
@@ -151,6 +193,7 @@ def _at_rest(status: Record, at: Moment) -> Record:
 
 _NEXT: dict[Phase, Callable[[Job, Moment], Record]] = {
     "Steady": lambda job, at: _at_rest(job.record, at),
+    "Requested": _requested,
     "Binding": _binding,
     "Probation": _probation,
     "BackingOff": lambda job, at: _at_rest(job.record, at),
@@ -159,12 +202,13 @@ _NEXT: dict[Phase, Callable[[Job, Moment], Record]] = {
 
 
 def _unbound(job: Job, until: float) -> dict[int, Replica]:
-    """The added replicas that lack a node, by how many must go for each to go. A later replacement is not ours."""
+    """The added replicas that have yet to start, by their place in the order of removal. Replacements are not ours."""
     added = job.replicas[: max(job.size - (job.record.before or 0), 0)]  # The last to come are the first to go.
+    must_run = joins_on_request(job)
     return {
         number: replica
         for number, replica in enumerate(added, 1)
-        if not replica.bound
+        if not (replica.bound and (not must_run or all(pod.phase == "Running" for pod in replica.pods)))
         and all(not pod.created or parse_time(pod.created) <= until + _SKEW for pod in replica.pods)
     }
 
@@ -176,6 +220,8 @@ def _take_back(job: Job, at: Moment) -> Refusal:
     if pod := max(pods, key=lambda pod: pod.unschedulable, default=None):
         trouble = f"the scheduler {'refused' if pod.unschedulable else 'did not take'} pod {pod.name}"
     message = f"no added worker bound for {format_duration(at.timing.bind_timeout)}: {trouble}"
+    if all(replica.bound for replica in unbound.values()):
+        message = f"its added workers did not start within {format_duration(at.timing.leave_timeout)}"
     return Refusal.above(job.size - max(unbound), Reason("taken-back", message))
 
 

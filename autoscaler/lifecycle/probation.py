@@ -1,4 +1,4 @@
-"""Whether a job's last growth did it harm, by its health and its measured speed."""
+"""Whether a job's last growth did it harm, by its health, its steps and its measured speed."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -38,6 +38,9 @@ def rollback(job: Job, probation: float, now: float) -> Rollback | None:
         if (symptom.onset or end) <= end:
             message = f"it is unhealthy {format_duration(probation)} after {grown}: {symptom.message}"
             return Rollback(size, Reason("regressed", message), slower=False)
+    if now >= end and job.record.log and job.record.log.stalled:
+        message = f"its steps have not advanced in the {format_duration(probation)} after {grown}"
+        return Rollback(size, Reason("regressed", message), slower=False)
     if is_slower(job.observed_throughput, before, job.size):
         loss = -(change(job.observed_throughput, before, job.size) or 0)
         return Rollback(size, Reason("regressed", f"it is {loss:.0%} slower after {grown}"), slower=True)

@@ -115,7 +115,7 @@ class Job:
     unconfirmed: Reason | None = None
     """Why it is not resized yet, though a plan that is not applied counts on it: it has yet to name its sizes."""
     vouched: bool = False
-    """`allow-unsafe` is set, so its log need not be read before its first resize."""
+    """`allow-unsafe` is set, so nothing in its log stops a resize."""
     submitted: int = 0
     """Its size before we first resized it. Workers beyond that are borrowed."""
     opted_in: bool = True
@@ -127,6 +127,12 @@ class Job:
     """Its speed as declared. In a plan's state, this is what is expected, with the measured speeds in it."""
     observed_throughput: Curve = ()
     restart_cost: float = 0
+    checkpoint_interval: float = 0
+    """How often it saves, until that is measured. With 0, a resize loses no work."""
+    last_checkpoint: float | None = None
+    save_timeout: float = 0
+    other_pods: int = 0
+    """Those of its fixed parts that train too, such as a master."""
     finishes_at: float | None = None
     """At its present size, by its owner's word or our measure. See `time_left`."""
     deadline: float | None = None
@@ -139,6 +145,8 @@ class Job:
     troubled: tuple[Pod, ...] = ()
     """The workers that may be unhealthy, with those that have failed."""
     warnings: tuple[str, ...] = ()
+    dangers: tuple[str, ...] = ()
+    """Those of the warnings which say that a resize could kill it, or change its training."""
     team: str = ""
     """Given by a trace. In a cluster it follows from the settings."""
     kueue: InKueue | None = None
@@ -165,6 +173,10 @@ class Job:
         return frozenset([pod.shape for pod in self.workers])
 
     @cached_property
+    def has_requests(self) -> bool:
+        return any(pod.request for pod in (*self.fixed_pods, *self.workers))
+
+    @cached_property
     def lacks_nodes(self) -> bool:
         """Whether some worker has no node, or has yet to be created."""
         return not all(pod.node for pod in self.workers) or any(replica.due for replica in self.replicas)
@@ -176,13 +188,13 @@ class Job:
 
     @property
     def stored(self) -> Stored:
-        return Stored(self.record, self.observed_throughput, self.finishes_at)
+        return Stored(self.record, self.observed_throughput, self.finishes_at, self.last_checkpoint)
 
     def with_stored(self, stored: Stored) -> "Job":
-        record, speeds, finishes_at = stored
+        record, speeds, finish, saved = stored
         if stored == self.stored:
             return self
-        return replace(self, record=record, observed_throughput=speeds, finishes_at=finishes_at)
+        return replace(self, record=record, observed_throughput=speeds, finishes_at=finish, last_checkpoint=saved)
 
     def with_record(self, record: Record) -> "Job":
         return self if record is self.record else self.with_stored(self.stored._replace(record=record))
@@ -218,6 +230,10 @@ class Job:
         if self.deadline is not None and now <= self.deadline + OVERDUE:
             ends.append((max(self.deadline - now, 0), "activeDeadlineSeconds"))
         return min(ends, default=None)
+
+    def training_pods(self, size: int) -> int:
+        """A size as status lines and requests give it."""
+        return size * len(self.templates) + self.other_pods
 
     def size_above(self, size: int) -> int | None:
         i = bisect_right(self.sizes, size)

@@ -17,6 +17,8 @@ class Limits(NamedTuple):
     """Pending pods that have had room for long, and did not bind. They keep no room, and no job shrinks for them."""
     refusals: Callable[[Job], Iterable[Refusal]] = lambda job: ()
     """`plan --apply` keeps each job to the plan that it showed."""
+    applied: bool = False
+    """The plan will be carried out, and so counts on nothing that a job has yet to confirm."""
 
 
 NO_LIMITS = Limits()

@@ -116,6 +116,10 @@ class JobPlan(msgspec.Struct, frozen=True):
     """Its live size, where a manifest of `--with` sets another, which is then `current`."""
     phase: Phase = "Steady"
     """How far its last resize has come."""
+    resize: str = "in-place"
+    """The method by which it is resized."""
+    unsaved_s: float = 0
+    """The seconds of work that a resize would lose now, known or estimated."""
     dangers: list[str] = []
     """Those of its warnings which say that a resize can fail the job, or change its training."""
 

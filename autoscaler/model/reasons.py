@@ -11,6 +11,7 @@ GrowthLimit = Literal[
     "small-gain", "failing-node", "team-limit", "terminating-pods", "volume", "workers-pending",
     "kueue-quota", "measuring", "regressed", "unhealthy",
     "held", "mixed-nodes", "paused", "reserved", "set-by-hand", "disruption-budget", "rented-node", "not-planned",
+    "checkpoint",
 ]
 ShrinkCause = Literal[
     "above-max", "make-room", "max-load", "rebalance", "regressed", "rented-node", "reserved", "taken-back",

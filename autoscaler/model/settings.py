@@ -13,20 +13,11 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from autoscaler.model.kinds import KindSpec
+from autoscaler.model.kube.node import GPU_MODEL_LABELS
 from autoscaler.model.kube.pods.spec import Toleration
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
 
-NVIDIA_PRODUCT = "nvidia.com/gpu.product"
-GPU_MODEL_LABELS = (
-    NVIDIA_PRODUCT,
-    "amd.com/gpu.product-name",
-    "cloud.google.com/gke-accelerator",
-    "eks.amazonaws.com/instance-gpu-name",
-    "k8s.amazonaws.com/accelerator",
-    "karpenter.k8s.aws/instance-gpu-name",
-    "karpenter.azure.com/sku-gpu-name",
-)
 _MOST_RESERVED = 10_000
 
 
@@ -183,8 +174,8 @@ class SpeedSettings:
 
     settle: Duration = 180
     """After a resize, samples count only from this long after all workers are Ready."""
-    logs: bool = False
-    """Read known progress lines from pod logs."""
+    logs: bool = True
+    """Read status lines and known progress lines from pod logs."""
     patterns: Annotated[tuple[LogPattern, ...], Meta(title="pattern")] = ()
     """Further progress lines, which are tried before the known ones."""
     prometheus: PrometheusSettings | None = None
@@ -192,8 +183,6 @@ class SpeedSettings:
     def __post_init__(self) -> None:
         if self.patterns and not self.logs:
             raise ValueError("patterns need `logs: true`")
-        if not self.logs and not self.prometheus:
-            raise ValueError("it needs `logs: true` or `prometheus`")
 
     @property
     def interval(self) -> float:
@@ -216,10 +205,14 @@ class Settings:
     """Running workers move to another job only if that job gains at least this share."""
     restart_cost: Duration = 30
     """What a resize costs a job that does not say."""
+    checkpoint_interval: Duration = 1800
+    """How often a job saves, if it does not say and until that is measured. With 0s, a resize loses no work."""
+    save_timeout: Duration = 120
+    """How long a job has to answer a request to save."""
     probation: Duration = 600
     """How long a growth has to prove itself. 0s turns that off."""
     max_hold: Duration = 1800
-    """The most that autoscale/hold-until can ask for. 0s turns that annotation off."""
+    """The most that autoscale/hold-until or save-timeout can ask for. 0s turns hold-until off."""
     reserve: Annotated[tuple[Reserve, ...], Meta(title="entry")] = ()
     """Room that growth leaves free."""
     keep_together: Annotated[tuple[str, ...], written_as("label-keys")] = GPU_MODEL_LABELS
@@ -227,7 +220,7 @@ class Settings:
     fixed_nodes: Annotated[LabelSelector | None, written_as("label-selector")] = None
     """The nodes that are paid for anyway, whatever node autoscaler owns them."""
     speed: SpeedSettings | None = None
-    """Off unless given."""
+    """Pod logs are read even without this. With it, a new job also waits to show whether it reports a speed."""
     namespaces: Annotated[tuple[str, ...], written_as("namespaces")] = ()
     """Where jobs are managed; everywhere, if there are none."""
     jobs: Annotated[tuple[Annotated[JobRule, written_as("rule")], ...], Meta(title="rule")] = ()

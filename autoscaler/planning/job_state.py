@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
+from autoscaler.lifecycle.saves import saves
 from autoscaler.model.job import Job
 from autoscaler.model.observed.record import Curve
 from autoscaler.model.quantity import CPU, MEMORY, devices
@@ -24,6 +25,7 @@ GrowthCheck = Callable[["JobState"], Refusal | StepCheck | None]
 """Asked once, of a job that could grow: sizes that it is refused, a check for each step, or None."""
 
 _SOON = 10  # In restart costs.
+_LEAST_COST = 2**-10
 
 
 def better_off(score: float, factor: float) -> float:
@@ -49,6 +51,9 @@ class JobState(JobPods):
         """The least size that it may shrink to."""
         for sizes in (refusal.sizes for refusal in refusals if not refusal.sizes.start and refusal.sizes != ANY_SIZE):
             self.floor = max(self.floor, min(job.size_above(sizes.stop - 1) or job.size, job.size))
+        self.saves = saves(self.observed, capacity.now)
+        self.resize_cost = job.restart_cost + self.saves.unsaved
+        """The seconds of training that a resize would cost it now."""
         self.unhealthy = any(refusal.reason.code == "unhealthy" for refusal in refusals)
         self.target = job.size
         self.cooling = capacity.now < job.cooldown_ends
@@ -230,6 +235,16 @@ class JobState(JobPods):
         if self.account:
             self.account.keep(len(grown))
         return grown
+
+    def shrink_cost(self, size: int) -> float:
+        """The GPU-seconds that a shrink to this size loses. 0 only if the job is not restarted, or is so anyway."""
+        if not size < self.job.size <= self.target:
+            return 0
+        if self.job.record.phase == "Requested":  # It is saving for a resize already.
+            return _LEAST_COST
+        # An owner's figures keep its job from giving way no more than a hold could.
+        seconds = min(self.resize_cost, self.capacity.settings.max_hold + self.capacity.settings.restart_cost)
+        return max(round(seconds), 1) * self.job.size * max(self.gpus, _LEAST_COST)
 
     def size_below(self, floor: int) -> int | None:
         size = self.job.size_at_most(self.target - 1)

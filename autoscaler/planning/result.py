@@ -128,7 +128,8 @@ def job_plan(planned: JobState) -> JobPlan:
         queue=planned.account.queue.name if planned.account and planned.account.queue else None,
         replaces=job.replaces,
         phase=job.record.phase,
-        dangers=[text for text in job.warnings if reason.code == "unsafe" and text in reason.message],
+        unsaved_s=round(planned.saves.unsaved),
+        dangers=list(job.dangers),
     )
 
 

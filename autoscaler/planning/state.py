@@ -98,6 +98,8 @@ class PlanState:
 
     def _refusals(self, job: Job) -> list[Refusal]:
         standing = [refusal for find in STANDING for refusal in find(job, self.capacity)]
+        if self.limits.applied and job.unconfirmed:
+            standing.append(Refusal(job.unconfirmed))
         return [*standing, *self.limits.refusals(job)]
 
     def _release_uncertain_room(self) -> None:

@@ -37,5 +37,6 @@ def compare(
         cooldown_s=settings.cooldown,
         policies={policy: summarize(runs[policy], runs[STATIC], world.gpus, world.busy_gpus) for policy in policies},
         warnings=warnings,
+        checkpoint_interval_s=settings.checkpoint_interval,
         signals=signals,
     )

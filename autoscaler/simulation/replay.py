@@ -1,4 +1,4 @@
-"""One trace under one policy. The real reconciler runs at each event: an arrival, a finish, a sample or a timer."""
+"""One trace under one policy. The real reconciler runs at each event: an arrival, a finish, a save, or a timer."""
 
 import math
 import random
@@ -64,8 +64,14 @@ def replay(
     world.on_workers = lambda job: runs[job.key].restart(world.time, job.assigned, settings.restart_cost)
     arrivals = deque[Job]()
     for number, given in enumerate(trace):
-        job = _job(number, given, given.replicas if policy == STATIC else given.minimum, background.gpu, settings)
-        runs[job.key] = Run(given, misfit=world.misfit(job, background.node_state))
+        job = _job(
+            number,
+            given,
+            given.replicas if policy == STATIC or given.running else given.minimum,
+            background.gpu,
+            settings,
+        )
+        runs[job.key] = Run(given, interval=job.checkpoint_interval, misfit=world.misfit(job, background.node_state))
         if runs[job.key].misfit:
             ended()
         else:
@@ -73,7 +79,7 @@ def replay(
     reconciler = None if policy == STATIC else _reconciler(world, runs, replace(settings, policy=policy), signals)
 
     while world.running or arrivals:
-        finishes = (runs[key].finish for key in world.running)
+        finishes = (min(runs[key].finish, runs[key].next_save if reconciler else math.inf) for key in world.running)
         timer = reconciler.wake_at if reconciler and world.running else math.inf
         world.time = max(min(timer, *finishes, runs[arrivals[0].key].job.submit if arrivals else math.inf), world.time)
         changed = False
@@ -81,6 +87,11 @@ def replay(
             world.finish(key)
             ended()
             changed = True
+        for key, job in world.running.items():
+            if reconciler and runs[key].next_save <= world.time:
+                world.store(key, job.stored._replace(last_checkpoint=world.time))
+                runs[key].next_save += runs[key].interval
+                changed = True
         while arrivals and runs[arrivals[0].key].job.submit <= world.time:
             world.submit(arrivals.popleft())
             changed = True
@@ -93,17 +104,19 @@ def settle(world: SimulatedCluster, reconciler: Reconciler | None, *, changed: b
     for _ in range(_ROUNDS):
         if changed:
             world.schedule()
-        if not (reconciler and (changed := bool(reconciler.reconcile(changed=changed)))):
+        changed = bool(reconciler and reconciler.reconcile(changed=changed)) | world.pods_changed()
+        if not (reconciler and (changed or reconciler.wake_at <= world.time)):
             return
 
 
 def _reconciler(world: SimulatedCluster, runs: Mapping[JobKey, Run], settings: Settings, signals: str) -> Reconciler:
-    speed = observer = None
+    speed = None
     if signals == "observed":
         settle = settings.speed.settle if settings.speed else SpeedSettings.settle
         speed = SpeedSettings(settle, logs=False, prometheus=PrometheusSettings("", "speed", "progress"))
-        observer = Observer(_Samples(world, runs), speed, world.uid)
-    return Reconciler(world, replace(settings, speed=speed), Timing(), apply=True, observer=observer)
+    settings = replace(settings, speed=speed)
+    observer = Observer(_Samples(world, runs), settings, world.uid) if speed else None
+    return Reconciler(world, settings, Timing(), apply=True, observer=observer)
 
 
 class _Samples:
@@ -122,7 +135,10 @@ class _Samples:
         self.results.put(QueryResults(now, speeds, progress))
 
     def read(self, key: JobKey, cursor: LogCursor, pod: Pod, since: float) -> None:
-        self.results.put(LogLines(key, cursor, self._world.time, []))
+        self.results.put(LogLines(key, cursor, self._world.time))
+
+    def hurry(self, cursor: LogCursor) -> None:
+        """Each read is answered at once."""
 
 
 def _job(number: int, given: TraceJob, size: int, gpu: str, settings: Settings) -> Job:
@@ -135,6 +151,7 @@ def _job(number: int, given: TraceJob, size: int, gpu: str, settings: Settings) 
     spec = given.spec or PodSpec()
     containers = spec.containers or (Container(resources=ResourceRequirements(requests=requests)),)
     spec = structs.replace(spec, containers=containers, tolerations=(*spec.tolerations, *tolerations))
+    interval = given.checkpoint_interval
     return Job(
         # The planner breaks ties by name, which thus means by arrival.
         key=JobKey(_NAMESPACE, f"job-{number:09}", "Job", "batch"),
@@ -147,4 +164,5 @@ def _job(number: int, given: TraceJob, size: int, gpu: str, settings: Settings) 
         throughput=given.throughput,
         team=given.team or NO_TEAM,
         restart_cost=settings.restart_cost,
+        checkpoint_interval=settings.checkpoint_interval if interval is None else interval,
     )

@@ -67,6 +67,8 @@ class PolicyResult(msgspec.Struct, frozen=True, kw_only=True):
     gpu_hours: float = 0
     resizes_per_job: float | None = None
     resize_lost_s: float = 0
+    lost_gpu_hours: float = 0
+    """Of work that resizes made jobs do again."""
     worst_slowdown: float | None = None
     never_fit: list[NeverFits]
     jobs: list[JobResult]
@@ -87,6 +89,7 @@ class Simulation(msgspec.Struct, frozen=True, kw_only=True):
     cooldown_s: float
     policies: dict[str, PolicyResult]
     warnings: list[str]
+    checkpoint_interval_s: float = 0
     signals: str = "declared"
     """What the planner was told of speed and progress: `declared`, `observed` or `none`."""
 
@@ -109,6 +112,7 @@ def summarize(runs: Sequence[Run], static: Sequence[Run], gpus: int, background_
         gpu_hours=gpu_seconds / 3600,
         resizes_per_job=fmean(len(job.sizes) - 1 for job in jobs),
         resize_lost_s=sum(job.resize_lost_s for job in jobs),
+        lost_gpu_hours=sum(run.lost_gpu_seconds for run, _ in pairs) / 3600,
         worst_slowdown=max((job.slowdown for job in jobs if job.slowdown is not None), default=None),
         never_fit=never_fit,
         jobs=jobs,

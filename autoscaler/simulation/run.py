@@ -18,21 +18,30 @@ class Run:
     """Until it comes, when it would come at the present size."""
     lost: float = 0
     """Seconds for which resizes paused it."""
+    lost_gpu_seconds: float = 0
+    """Of work that had to be done again."""
+    interval: float = 0
+    """Seconds of training between its saves. With 0, a resize loses no work."""
     misfit: str | None = None
     """Why it can never start."""
     _left: float = 0
     resumes: float = 0
     """When its last restart is over."""
+    next_save: float = math.inf
 
     def restart(self, now: float, size: int, cost: float) -> None:
-        curve = self.job.throughput
+        curve, cost = self.job.throughput, 0 if self.job.running and not self.sizes else cost
         if self.sizes:
-            self._left -= max(now - self.resumes, 0) * expected_speed(curve, self.sizes[-1][1])
+            trained = max(now - self.resumes, 0)
+            unsaved = round(trained, 6) % self.interval if self.interval else 0
+            self._left -= (trained - unsaved) * expected_speed(curve, self.sizes[-1][1])
+            self.lost_gpu_seconds += unsaved * self.sizes[-1][1] * self.job.gpu
             # A restart that cuts another short adds only the time since that one began.
             self.lost += now + cost - max(self.resumes, now)
         else:
             self._left = self.job.work
         self.resumes = now + cost
+        self.next_save = self.resumes + self.interval if self.interval else math.inf
         self.sizes.append((now, size))
         # Rounded, so that float error does not put a finish a hair after an arrival that it coincides with.
         self.finish = max(round(self.resumes + self._left / expected_speed(curve, size), 6), now)

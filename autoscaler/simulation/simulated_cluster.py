@@ -33,6 +33,7 @@ class SimulatedCluster:
         self.on_workers: Callable[[Job], None] = lambda job: None
         """Hears of each job whose number of workers with a node has changed."""
         self.events: deque[tuple[JobKey | Pod, str, str]] = deque(maxlen=1000)
+        self._annotated = False
         self._backlog: dict[Hashable, deque[Job]] = {}
         """The jobs that have yet to start, in a queue for each need of room."""
 
@@ -68,6 +69,16 @@ class SimulatedCluster:
             job = job if cost in (None, job.restart_cost) else dataclasses.replace(job, restart_cost=cost or 0)
             self.running[key] = job.with_stored(stored)
         return job is not None
+
+    def request(self, pod: Pod, text: str) -> None:
+        for job in [job for job in self.running.values() if pod in job.workers]:
+            self._annotated = self.cluster.add(asked := replace(pod, request=text))
+            self._show(job, [asked if old is pod else old for r in reversed(job.replicas) for old in r.pods])
+
+    def pods_changed(self) -> bool:
+        """Whether a watch would have brought a pod since this was last asked."""
+        changed, self._annotated = self._annotated, False
+        return changed
 
     def event(self, about: JobKey | Pod, reason: str, message: str, *, warning: bool) -> None:
         self.events.append((about, reason, message))

@@ -18,7 +18,8 @@ from autoscaler.speed.curve import expected_speed
 from autoscaler.workloads import ANNOTATIONS
 
 COLUMNS = ("name", "submit_s", "work", "replicas", "min_replicas", "max_replicas", "cpu", "memory", "gpu", "throughput")
-_KNOWN = (*COLUMNS, "team")
+_INTERVAL = "checkpoint_interval_s"
+_KNOWN = (*COLUMNS, "team", _INTERVAL)
 
 _LATEST, _LONGEST = 1e10, 1e8
 """Seconds: room for a Unix time, and for a job of three years. More than that is a wrong unit."""
@@ -50,6 +51,9 @@ class TraceJob:
     team: str = ""
     spec: PodSpec | None = None
     """From a recording: its workers' selectors and tolerations. Containers here take the place of the requests."""
+    checkpoint_interval: float | None = None
+    running: bool = False
+    """It was training already when the recording began."""
 
 
 def read_trace(path: StrPath) -> list[TraceJob]:
@@ -157,9 +161,12 @@ def _job(record: dict[str, str], place: str, decimal_mark: str) -> TraceJob:
         gpu=read("gpu", partial(whole, least=0)),
         throughput=read("throughput", partial(_curve, decimal_mark)),
         team=normalize("NFC", record.get("team", "")),
+        checkpoint_interval=read(_INTERVAL, number) if record.get(_INTERVAL) else None,
     )
     if job.submit > _LATEST:
         raise refuse("submit_s", f"{record['submit_s']!r} is over 300 years; give it in seconds")
+    if 0 < (job.checkpoint_interval or 0) < 1:
+        raise refuse(_INTERVAL, "must be at least 1, or 0 for a job that loses no work")
     if not job.work:
         raise refuse("work", "must be more than 0")
     if job.minimum > job.maximum:

@@ -34,6 +34,8 @@ class Estimator:
         self.restart_cost = restart_cost
         self.silent_when_idle = False
         """Whether a gap in the samples means that the job did no work, as in a log."""
+        self.loses_work = False
+        """Whether a resize sets it back to a save, so that its progress does not show the cost of the restart alone."""
         self._settle, self._speeds = settle, dict(curve)
         self._size, self._ready, self._resized = 0, math.inf, math.inf
         self._working = self._measured = self._rough = False
@@ -162,9 +164,9 @@ class Estimator:
         return (last, done, rate) if rate > 0 else None
 
     def _note_restart(self, speed: float) -> None:
-        """By its progress, which counts the work since the last checkpoint too. Or else by the pause in its speed."""
+        """By its progress, or else by the pause in its speed."""
         cost = None
-        if self._before_resize and (line := self._progress_line()):
+        if self._before_resize and not self.loses_work and (line := self._progress_line()):
             (then, done_then), (at, done, rate) = self._before_resize, line
             cost = at - (done - done_then) / rate - then
         elif len(self._since_resize) > 1:

@@ -22,7 +22,7 @@ from autoscaler.workloads.fields.paths import get
 from autoscaler.workloads.hints import elastic_parts, hints, misplaced
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.other_controllers import OtherControllers, other_controllers, other_writer, place_in_kueue
-from autoscaler.workloads.part import Objects, Part
+from autoscaler.workloads.part import Finding, Objects, Part
 from autoscaler.workloads.pods.finder import PodFinder
 
 _NOT_MANAGED = Reason("not-opted-in", "it has not opted in")
@@ -172,6 +172,7 @@ def _job(
 
     skip: Reason | None = part.skip if reading.managed else _NOT_MANAGED
     warnings: list[str] = []
+    findings: list[Finding] = []
     if reading.managed and part.running:
         findings = [
             *other_controllers(kind, part.workload, hpa, queued, reading.resizable),
@@ -186,7 +187,7 @@ def _job(
         warnings.append("it is skipped as invalid")
     recorded = read_recorded(part.body["metadata"].get("annotations", {}), kind.listed_as(part))
     costs = (recorded.record.restart_cost, options.restart_cost, settings.restart_cost)
-    resource = workload.resource
+    resource, interval, timeout = workload.resource, options.checkpoint_interval, options.save_timeout
     return Job(
         key=JobKey(workload.namespace, workload.name, resource.kind, resource.group, kind.listed_as(part)),
         size=part.size,
@@ -206,6 +207,12 @@ def _job(
         throughput=options.throughput,
         observed_throughput=recorded.observed_throughput,
         restart_cost=next(cost for cost in costs if cost is not None),
+        checkpoint_interval=settings.checkpoint_interval if interval is None else interval,
+        last_checkpoint=recorded.last_checkpoint,
+        save_timeout=settings.save_timeout
+        if timeout is None
+        else min(timeout, max(settings.max_hold, settings.save_timeout)),
+        other_pods=part.other_agents,
         finishes_at=recorded.finishes_at,
         deadline=part.deadline,
         hold_until=options.hold_until,
@@ -213,6 +220,7 @@ def _job(
         record=recorded.record,
         kueue=place_in_kueue(kind, part.workload, part.templates, queued),
         replaces=dict(workload.replaced_sizes).get(part.name),
+        dangers=tuple(str(finding) for finding in findings if finding.code == "unsafe"),
         warnings=(*warnings, *recorded.warnings),
         **live,
     )

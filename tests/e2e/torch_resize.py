@@ -3,15 +3,10 @@
 `make e2e-torch` runs it. It needs PyTorch and a few minutes, so its name keeps it out of the ordinary test run.
 """
 
-import os
 import re
-import signal
-import socket
 import subprocess
 import sys
-import threading
 import time
-from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -20,6 +15,7 @@ from typing import NamedTuple
 import pytest
 import yaml
 
+from tests.e2e.containers import Containers
 from tests.support.builders import node, pod
 from tests.support.speed import pod_logs
 
@@ -35,65 +31,26 @@ class Line(NamedTuple):
     workers: int
 
 
-class Containers:
-    """Runs each pod's own command, changed only as far as pods that share one host need."""
+class Workers(Containers):
+    """The example's workers, and the starts and saves that they have printed."""
 
-    def __init__(self, folder):
-        self.folder, self.running, self.lines, self.started = folder, {}, [], 0
-        self.logs = defaultdict(list)
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+    def __init__(self, live, folder):
+        self.lines = []
+        saving = lambda own: {"CHECKPOINT_DIR": str(own), "CHECKPOINT_EVERY": "20"}  # noqa: E731
+        super().__init__(live, folder, {"/script": EXAMPLES}, saving, self._note)
 
-    def start(self, manifest):
-        container, name = manifest["spec"]["containers"][0], manifest["metadata"]["name"]
-        if "command" not in container:
-            return
-        line = " ".join(container["command"][1:])
-        host = re.search(r"--rdzv-endpoint=([\w-]+)\S+", line)
-        line = line.replace(host[0], f"--rdzv-endpoint=127.0.0.1:{self.port} --local-addr=127.0.0.1")
-        line = line.replace("--rdzv-conf=", f"--rdzv-conf=is_host={int(host[1] == manifest['spec']['hostname'])},")
-        words = [word.replace("/script", str(EXAMPLES)) for word in line.split()]
-        (own := self.folder / name).mkdir()
-        env = {variable["name"]: variable["value"] for variable in container.get("env", ()) if "value" in variable}
-        env |= {"CHECKPOINT_DIR": str(own), "TMPDIR": str(own), "CHECKPOINT_EVERY": "20", "PATH": os.defpath}
-        env |= {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1), "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-        with (own / "stderr").open("w") as errors:
-            command = [os.environ["TORCHRUN"], *words]
-            process = subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=errors, text=True)
-        self.running[name] = process
-        self.started += 1
-        threading.Thread(target=self._follow, args=(name, process), daemon=True).start()
-
-    def _follow(self, name, process):
-        for line in process.stdout:
-            self.logs[name].append((time.time(), line.rstrip()))
-            if said := re.match(r"(start|saved) step=(\d+) workers=(\d+)", line):
-                self.lines.append(Line(time.monotonic(), said[1], int(said[2]), int(said[3])))
-
-    def stop(self, manifest):
-        if process := self.running.pop(manifest["metadata"]["name"], None):
-            end(process)
+    def _note(self, line):
+        if said := re.match(r"(start|saved) step=(\d+) workers=(\d+)", line):
+            self.lines.append(Line(time.monotonic(), said[1], int(said[2]), int(said[3])))
 
     def training_on(self, workers):
         """Whether the last few checkpoints came from this many workers."""
-        dead = [name for name, process in list(self.running.items()) if process.poll() is not None]
-        assert not dead, f"torchrun exited in {dead}; see {self.folder}"
+        self.check()
         return [(line.event, line.workers) for line in self.lines[-5:]] == [("saved", workers)] * 5
 
 
-def end(process):
-    process.send_signal(signal.SIGTERM)
-    try:
-        process.wait(40)
-    except subprocess.TimeoutExpired:
-        process.kill()
-        process.wait()
-
-
 def test_training_carries_on_through_growths_and_shrinks(live, tmp_path):
-    containers = Containers(tmp_path)
-    live.kubelet.on_start, live.kubelet.on_stop = containers.start, containers.stop
+    containers = Workers(live, tmp_path)
     job = next(yaml.safe_load_all((EXAMPLES / "elastic-job.yaml").read_text()))
     live.create_all([node("gpu-1", cpu="16", gpu=4), job])
     command = [Path(sys.executable).with_name("autoscale"), "watch", "--apply", "--kubeconfig", live.kubeconfig]
@@ -121,7 +78,19 @@ def test_training_carries_on_through_growths_and_shrinks(live, tmp_path):
             if watch:
                 live.delete("Pod", "service")
             else:
-                watch = subprocess.Popen([*command, "--cooldown", "0s", "--listen", "off"])
+                watch = subprocess.Popen(
+                    [
+                        *command,
+                        "--cooldown",
+                        "0s",
+                        "--checkpoint-interval",
+                        "0s",
+                        "--restart-cost",
+                        "0s",
+                        "--listen",
+                        "off",
+                    ]
+                )
             resized_to(4, since, asked)
 
             since, asked = len(containers.lines), time.monotonic()
@@ -135,9 +104,10 @@ def test_training_carries_on_through_growths_and_shrinks(live, tmp_path):
         steps = [line.step for line in containers.lines]
         assert steps == sorted(steps)
     finally:
-        live.kubelet.on_start = None
-        for process in filter(None, (watch, *list(containers.running.values()))):
-            end(process)
+        containers.close()
+        if watch:
+            watch.kill()
+            watch.wait()
     for resize, rounds in costs.items():
         idle, total = zip(*rounds, strict=True)
         print(
@@ -147,8 +117,7 @@ def test_training_carries_on_through_growths_and_shrinks(live, tmp_path):
 
 
 def test_watch_learns_the_speed_from_what_the_workers_print(live, tmp_path):
-    containers = Containers(tmp_path)
-    live.kubelet.on_start, live.kubelet.on_stop = containers.start, containers.stop
+    containers = Workers(live, tmp_path)
     job = next(yaml.safe_load_all((EXAMPLES / "elastic-job.yaml").read_text()))
     live.create_all([node("gpu-1", cpu="16", gpu=2), job])
     # The example keeps its batch at any size, so each of its steps is the same amount of work.
@@ -164,9 +133,9 @@ def test_watch_learns_the_speed_from_what_the_workers_print(live, tmp_path):
         try:
             size, _, learnt = live.wait_until(observed, "a measured speed", PATIENCE).partition("=")
         finally:
-            live.kubelet.on_start = None
-            for process in (watch, *list(containers.running.values())):
-                end(process)
+            watch.kill()
+            watch.wait()
+            containers.close()
     saved = [line for line in containers.lines if line.event == "saved"]
     first, last = saved[len(saved) // 2], saved[-1]
     real = (last.step - first.step) / (last.at - first.at)

@@ -17,7 +17,7 @@ from benchmarks import traces
 from tests.support.builders import GPU, node, pod
 
 POLICIES = ["static", "fair", "throughput"]
-SETTINGS = Settings(restart_cost=10, cooldown=60)
+SETTINGS = Settings(restart_cost=10, cooldown=60, checkpoint_interval=0)
 
 
 def job(name, submit, work, replicas, low=1, high=8, gpu=1, curve=((1, 1.0), (64, 64.0))):

@@ -7,7 +7,7 @@ from autoscaler.simulation.trace import TraceJob
 from autoscaler.sources.decode import collect
 from tests.support.builders import node
 
-SETTINGS = Settings(restart_cost=10, cooldown=60)
+SETTINGS = Settings(restart_cost=10, cooldown=60, checkpoint_interval=0)
 LINEAR, PEAK = ((1, 1.0), (16, 16.0)), ((1, 1.0), (4, 4.0), (8, 2.0), (16, 1.0))
 
 

@@ -251,7 +251,7 @@ def _template(labels: Strings, spec: Manifest) -> Manifest:
 
 
 def _bounds(low: int | str | None, high: int | str | None, annotations: Strings) -> dict[str, str]:
-    """With a maximum, it can be resized from 1 up to that, and loses no work. An annotation given as None is left out."""
+    """With a maximum, it can be resized from 1 up to that, at no loss. An annotation of None is left out."""
     given = _amounts({"autoscale/min-replicas": low, "autoscale/max-replicas": high}) | dict(annotations or {})
     usual = (
         {"autoscale/min-replicas": "1", "autoscale/resize": "in-place", "autoscale/checkpoint-interval": "0s"}

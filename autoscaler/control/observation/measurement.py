@@ -1,29 +1,39 @@
 """One job's samples, from whichever source first gave its speed."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from autoscaler.control.observation.sampler import ByPod, LogLines
+from autoscaler.control.observation.training import Training
 from autoscaler.lifecycle.finish_time import is_new_finish, latest_finish
 from autoscaler.lifecycle.health import ready_at
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pods.pod import Pod, PodKey
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.observed.record import Measuring, Stored
 from autoscaler.model.quantity import gpus
 from autoscaler.sources.speed.lines import LineSample
+from autoscaler.sources.speed.status import StatusLine
 from autoscaler.speed.estimator import Estimator
 
-ByPod = Mapping[PodKey, list[float]]
+STATUS = "status"
+"""The source that a job's own status lines are."""
 
 
 class Measurement:
     """A job as it was last seen, its estimator, and the source that its speeds are from."""
 
-    def __init__(self, job: Job, uid: str, settle: float, sources: Collection[str], now: float) -> None:
-        """`sources` are the names of those in the config. Speeds from any other are in an unknown unit."""
-        self.job, self.uid, self.since = job, uid, now
-        kept = job.record.measuring is None or job.record.measuring.source in sources
+    def __init__(self, job: Job, uid: str, settle: float, sources: Sequence[str] | None, now: float) -> None:
+        """`sources` are the names of those in the config, the best first, or None to measure no speed.
+
+        Speeds from any other source are in an unknown unit.
+        """
+        self.job, self.uid, self.since, self._sources = job, uid, now, sources
+        self.training = Training(job, now)
+        self._samples: tuple[float, float] | None = None
+        """When a status line last gave the work done at this size, and how much."""
+        kept = job.record.measuring is None or sources is None or job.record.measuring.source in sources
         self.measuring = job.record.measuring if kept else None
         self.estimator = Estimator(settle, job.observed_throughput if kept else (), job.record.restart_cost)
         self.written = job.observed_throughput
@@ -39,24 +49,26 @@ class Measurement:
     def see(self, job: Job, now: float) -> None:
         if job is not self.job:
             if job.size != self.job.size:
-                self.resized = now
+                self.resized, self._samples = now, None
+            self.changed |= job.stored != self.job.stored or job.size != self.job.size
             self._see(job, now)
 
-    def measured(self, now: float) -> Job:
+    def measured(self, now: float, read_at: float, probation: float) -> Job:
         """The job with what has been measured. The same object, unless something has changed enough to matter."""
         job, estimator, finishes_at = self.job, self.estimator, self.job.finishes_at
-        record = replace(job.record, measuring=self.measuring)
-        if estimator.curve != job.observed_throughput:
+        record = replace(self.training.noted(job, read_at, probation), measuring=self.measuring)
+        if estimator.curve != job.observed_throughput and not self.training.log.steps:
             record = replace(record, restart_cost=estimator.restart_cost)
         if (finish := estimator.finishes_at()) is not None and is_new_finish(job, finish, now):
             finishes_at = int(finish)
             due = latest_finish(job.with_stored(job.stored._replace(finishes_at=finishes_at)), now)
             record = replace(record, finishes_at=finishes_at, due=due)
         self.changed, self.written = False, estimator.curve
-        return job.with_stored(Stored(record, estimator.curve, finishes_at))
+        saved = max(filter(None, (job.last_checkpoint, self.training.last_checkpoint)), default=None)
+        return job.with_stored(Stored(record, estimator.curve, finishes_at, saved))
 
     def add_series(self, source: str, at: float, speeds: ByPod, progress: ByPod) -> None:
-        if at < self.resized:
+        if at < self.resized or self.job.skip:
             return
         if shares := [share for pod in self.pods for share in progress.get(pod.key, ()) if share >= 0]:
             self._add_progress(source, at, max(shares))
@@ -69,8 +81,30 @@ class Measurement:
             if self.measuring and self.measuring.source == source and every_worker:
                 self.measuring = replace(self.measuring, every_worker=True)
 
-    def add_lines(self, at: float, samples: Sequence[LineSample], order: Sequence[str]) -> None:
-        """`order` has the names of the formats, the best first."""
+    def add_log(self, read: LogLines) -> None:
+        training = self.training
+        if read.framework and not training.log.framework:
+            training.log, self.changed = replace(training.log, framework=read.framework), True
+        for number, (age, line) in enumerate(read.statuses, 1):
+            training.add(self.job, read.at - age, line, newest=number == len(read.statuses))
+            if self._sources and not self.job.skip and training.at_present_size(self.job, read.at - age, line):
+                self._add_status(read.at - age, line)
+        self.changed |= training.reports or training.log.steps
+        # A job's own word on its steps is better than any bar.
+        if self._sources and read.samples and not (self.job.skip or self._samples):
+            self._add_lines(read.at, read.samples, self._sources)
+
+    def _add_status(self, at: float, line: StatusLine) -> None:
+        if line.step is not None and line.total_steps:
+            self._add_progress(STATUS, at, line.step / line.total_steps)
+        if line.samples is not None:
+            then, before = self._samples = self._samples or (at, line.samples)
+            if at - then >= 1 and line.samples > before:
+                self._add_speed(STATUS, at, (line.samples - before) / (at - then))
+            if at - then >= 1 or line.samples < before:
+                self._samples = at, line.samples
+
+    def _add_lines(self, at: float, samples: Sequence[LineSample], order: Sequence[str]) -> None:
         workers = sum(len(replica.pods) for replica in self.job.replicas)
         # Where no pod has a GPU, each is taken to run as many processes as the others.
         devices = sum(gpus(pod.requests) for pod in self.pods) or workers
@@ -87,9 +121,11 @@ class Measurement:
 
     def _see(self, job: Job, now: float) -> None:
         self.job = job
+        self.training.see(job)
+        self.estimator.loses_work = bool(job.checkpoint_interval)
         self.pods: list[Pod] = [*job.fixed_pods, *(pod for replica in job.replicas[::-1] for pod in replica.pods)]
         """Its master first, if it has one, and then its workers from the oldest."""
-        ready = ready_at(job)
+        ready = ready_at(job.replicas)
         self.estimator.at_size(now, job.size, None if ready is None else max(ready, job.last_resize or 0))
 
     def _add_speed(self, source: str, at: float, speed: float) -> None:

@@ -21,6 +21,9 @@ class Resize(msgspec.Struct, frozen=True, omit_defaults=True):
     part: str = ""
     gpus: Gpus | None = None
     """Before the resize and after it. Absent for a job without any."""
+    stall_s: float | None = None
+    lost_s: float | None = None
+    """For how long its training stood still, and the seconds of work that it lost. Absent unless measured."""
 
 
 class History(msgspec.Struct, frozen=True, kw_only=True):

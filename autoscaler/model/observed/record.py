@@ -7,14 +7,16 @@ import msgspec
 Curve = tuple[tuple[int, float], ...]
 """Sizes, ascending, and the speed at each."""
 
-Phase = Literal["Steady", "Binding", "Probation", "BackingOff"]
+Phase = Literal["Steady", "Requested", "Binding", "Probation", "BackingOff"]
 BackOffCause = Literal["regressed", "reverted", "taken-back", "write-failed"]
 
-MOST_TAKEN_BACK, MOST_NODES = 4, 100
+MOST_TAKEN_BACK, MOST_NODES, MOST_SIZES = 4, 100, 1024
 LATEST = 2**33 - 1
 
 Size = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 Time = Annotated[float, msgspec.Meta(ge=0, le=LATEST)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=LATEST)]
 Times = Annotated[int, msgspec.Meta(ge=1, le=1000)]
 
 
@@ -48,13 +50,37 @@ class Hold(msgspec.Struct, frozen=True):
     asked: Time = 0
 
 
-class Log(msgspec.Struct, frozen=True, omit_defaults=True):
+class Log(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """What a job's log has shown of its training."""
 
     framework: Annotated[str, msgspec.Meta(max_length=40)] = ""
     """`Trainer` or `Lightning`, where their lines were seen and no status line."""
-    sizes: Annotated[tuple[Size, ...], msgspec.Meta(max_length=1024)] = ()
+    sizes: Annotated[tuple[Size, ...], msgspec.Meta(max_length=MOST_SIZES)] = ()
     """From its status line: the numbers of pods, a master included, at which it trains the same."""
+    takes_requests: bool = False
+    live: bool = False
+    steps: bool = False
+    """Its status lines count its steps."""
+    total_steps: Count | None = None
+    saved_step: Count | None = None
+    interval: Seconds | None = None
+    """Between its last two saves."""
+    stalled: bool = False
+    """Its steps have not advanced since its last growth."""
+    fault: Annotated[str, msgspec.Meta(max_length=200)] = ""
+    """How a resize changed its training. It is not resized again until `autoscale resume` removes this."""
+
+
+class Request(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a job has been asked: to save, and wait for a resize to `size`."""
+
+    id: Annotated[str, msgspec.Meta(max_length=40)]
+    size: Size
+    until: Time
+    then: Phase
+    """The phase to go on with once the request is over."""
+    ready: bool = False
+    """It has answered."""
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
@@ -72,6 +98,10 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """The deadline of its phase. Only Steady has none."""
     unbound: Size = 0
     """While it is Binding: the new replicas that have no node yet."""
+    request: Request | None = None
+    stall: Seconds | None = None
+    lost: Seconds | None = None
+    """For how long the last resize stopped its training, and the seconds of work that it lost, where measured."""
     back_offs: Annotated[tuple[BackOff, ...], msgspec.Meta(max_length=8)] = ()
     measuring: Measuring | None = None
     restart_cost: Annotated[float, msgspec.Meta(ge=0, le=86400)] | None = None
@@ -85,7 +115,6 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     by_hand: Time | None = None
     """When we saw that somebody else had resized it. It does not grow until `autoscale resume` removes this."""
     log: Log | None = None
-    """None until its log has been read."""
     releasable: Annotated[dict[str, Time], msgspec.Meta(max_length=MOST_NODES)] = {}
     """The rented nodes that have stopped its growth, and since when a node autoscaler could have released each."""
     shrinks: Size = 0
@@ -100,8 +129,9 @@ NO_RECORD = Record()
 
 
 class Stored(NamedTuple):
-    """All that we keep on a job: its status, and beside it its measured speeds and its finish time."""
+    """All that we keep on a job: its status, and beside it its measured speeds, its finish time and its last save."""
 
     record: Record = NO_RECORD
     observed_throughput: Curve = ()
     finishes_at: float | None = None
+    last_checkpoint: float | None = None

@@ -68,12 +68,12 @@ class PendingQueue:
     def give_up(self) -> None:
         """What has no room by now is unplaceable."""
         with self._state.after_terminations():
-            stopped = StoppedJobs(self._state)
-            for demand in self._demands:
-                if demand.pod_sets:
-                    takes = demand.may_take and not demand.refusal
-                    jobs = stopped.in_the_way(demand.least, self._constraints(demand)) if takes else []
-                    self._reservations.give_up(demand, self._reservations.refusal(demand), jobs)
+            stopped, left = StoppedJobs(self._state), [demand for demand in self._demands if demand.pod_sets]
+            with self._state.capacity.undo.trial():
+                could_take = (demand for demand in left if demand.may_take and not demand.refusal)
+                jobs = {demand: stopped.in_the_way(demand.least, self._constraints(demand)) for demand in could_take}
+            for demand in left:
+                self._reservations.give_up(demand, self._reservations.refusal(demand), jobs.get(demand, ()))
 
     def _constraints(self, demand: Demand) -> Constraints:
         team = self._reservations.team_of(demand)

@@ -27,12 +27,15 @@ class StoppedJobs:
         }
 
     def in_the_way(self, pod_sets: Sequence[PodSet], constraints: Constraints) -> list[JobState]:
+        """Call it in a trial. It keeps the room, so that no two pods are promised the same."""
         capacity = self._state.capacity
         if not self._jobs:
             return []
-        with self._without_floors(), capacity.undo.trial():
+        with self._without_floors(), capacity.undo.trial() as trial:
             gave = [] if self._reclaimer.budget_spent else self._reclaimer.make_room(Request(pod_sets), constraints)
             helped = gave and not capacity.over_quota(pod_sets) and capacity.place(pod_sets) is not None
+            if helped:
+                trial.keep()
         stopped = [planned for planned in gave if helped and planned in self._jobs]
         for planned in stopped:
             if not planned.job.skip and (reason := _stopped_by(planned)):

@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import NamedTuple, Self
 
+from autoscaler.lifecycle.saves import JUST_SAVED, saves
 from autoscaler.model.job import Job
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.requests import total
@@ -57,7 +58,9 @@ class Throughput(Policy):
             self._curve = cautious_curve(job.size, most, job.maximum)
         self._weight = by_age(job, capacity.now)
         self._payback = _PAYBACKS[max(bisect_right(_PAYBACKS, steady) - 1, 0)]
-        self._restart = 1 + job.restart_cost / self._payback
+        # Rounded, so that a plan does not change by the second.
+        self._cost = job.restart_cost + saves(job, capacity.now).unsaved // JUST_SAVED * JUST_SAVED
+        self._restart = 1 + self._cost / self._payback
         """The factor in speed that repays a restart within the payback time."""
         requests, cluster = total({PODS: len(pods)}, *(pod.requests for pod in pods)), capacity.node_state.total
         self._share = max((n / cluster[name] for name, n in requests.items() if cluster.get(name)), default=0) or 1
@@ -86,7 +89,7 @@ class Throughput(Policy):
                 "peak", f"its throughput {'curve ends' if curve and peak >= curve[-1][0] else 'peaks'} at {peak}"
             )
         assumed = "" if curve else " (assumed, for it has no curve)"
-        cost = f"a {format_duration(self.job.restart_cost)} restart in {format_duration(self._payback)}"
+        cost = f"a {format_duration(self._cost)} restart in {format_duration(self._payback)}"
         return Reason("small-gain", f"{peak} would be {gain:.1%} faster{assumed}: too little to repay {cost}")
 
     def score(self, size: int) -> float:

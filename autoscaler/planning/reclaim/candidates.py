@@ -69,7 +69,7 @@ class Candidates:
                 size = size if size >= donor.floor else 0
                 before = donor.policy.donor_score(donor.target, size)
                 after = donor.policy.score(size) if size else -math.inf
-                restarts = size < job.size <= donor.target
+                restarts = donor.shrink_cost(size)
                 rows[place - start] = (size, best_case_size, restarts, donor.target - size, before, after, *freed)
         if rows:
             self._table[:, start : start + len(rows)] = np.array(rows, dtype=np.float64).T
@@ -118,7 +118,7 @@ class Candidates:
 
     def allowed(self, rows: Rows, constraints: Constraints) -> Rows:
         rows = rows[self.size[rows] > 0]
-        plain = constraints.restarts and constraints.submitted is None and not constraints.teams
+        plain = constraints.restarts and not (constraints.floors or constraints.teams)
         if plain and constraints.min_donor_score == -math.inf:
             return rows
         columns = self.size, self.priority, self._after, self._restarts

@@ -2,15 +2,18 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from autoscaler.fit.node_index import At, Mask
+from autoscaler.model.job import Job, JobKey
+from autoscaler.model.settings import Settings
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.reclaim.team_floors import Column, TeamFloors, TeamRule
 from autoscaler.planning.replicas import PlannedReplica
+from autoscaler.speed.curve import expected_speed
 
 
 class Shrink(NamedTuple):
@@ -21,8 +24,20 @@ class Shrink(NamedTuple):
     order: Sequence[PlannedReplica] | None = None
 
 
+class Floors(NamedTuple):
+    """The least size of each donor, by its number."""
+
+    sizes: Column
+    numbers: Mapping[JobKey, int]
+
+
 ShrinkCost = tuple[float, ...]
 T = TypeVar("T")
+
+
+def waits_for_saves_until(job: Job, settings: Settings) -> float:
+    """From then on, it gets its share whether or not the others have just saved."""
+    return (job.last_resize or job.created or math.inf) + settings.max_hold
 
 
 class Constraints(NamedTuple):
@@ -40,8 +55,10 @@ class Constraints(NamedTuple):
     team_rule: TeamRule | None = None
     teams: TeamFloors | None = None
     """The reclaimer works these out, where there are teams. Scores of jobs are compared only within a team."""
-    submitted: Column | None = None
-    """Each donor's submitted size, where only borrowed workers may be taken."""
+    floors: Floors | None = None
+    """The reclaimer works these out, where some donors may give less to this receiver than to others."""
+    gain: float = math.inf
+    """The share by which the receiver would be faster. A donor waits for its next save unless that is worth more."""
 
     @classmethod
     def for_minimum(cls, planned: JobState) -> "Constraints":
@@ -56,14 +73,21 @@ class Constraints(NamedTuple):
     def for_share(cls, planned: JobState, size: int, restarts: bool) -> "Constraints":
         """For a growth to `size` at the expense of jobs that are better off."""
         rule = TeamRule.for_share(planned.team, planned.requests, size - planned.target) if planned.team else None
-        return cls(planned.priority, planned.policy.min_donor_score(size), restarts, planned, True, rule)
+        job, capacity = planned.job, planned.capacity
+        gain = expected_speed(job.throughput, size) / max(expected_speed(job.throughput, planned.target), 1e-300) - 1
+        # A team's guarantee does not wait for a save, and no job waits for long.
+        if planned.team_score < 0 or capacity.now >= waits_for_saves_until(job, capacity.settings):
+            gain = math.inf
+        return cls(planned.priority, planned.policy.min_donor_score(size), restarts, planned, True, rule, gain=gain)
 
     def floor(self, donor: JobState) -> int:
         """The least size that a job may be left with."""
         job = donor.job
         if donor.donor_priority > self.priority or donor is self.receiver:
             return donor.target
-        floor, foreign = donor.floor if self.submitted is None else max(donor.floor, job.submitted), False
+        floor, foreign = donor.floor, False
+        if self.floors:
+            floor = max(floor, int(self.floors.sizes[self.floors.numbers[job.key]]))
         if self.teams:
             number = self.teams.numbers[donor]
             floor, foreign = max(floor, int(min(self.teams.floor[number], donor.target))), self.teams.foreign[number]
@@ -76,8 +100,8 @@ class Constraints(NamedTuple):
         """`floor`, for many shrinks at once. `donor` has the number of each one's job."""
         fair = score_after >= self.min_donor_score
         mask: Mask = np.ones(len(size), dtype=np.bool_) if self.restarts else restarts == 0
-        if self.submitted is not None:
-            mask &= size >= self.submitted[donor]
+        if self.floors:
+            mask &= size >= self.floors.sizes[donor]
         if self.teams:
             fair |= self.teams.foreign[donor]
             mask &= size >= self.teams.floor[donor]
@@ -88,7 +112,7 @@ class Constraints(NamedTuple):
         """Lower is cheaper, and one more donor never makes it cheaper. Asked before the shrinks are made."""
         priority = max(donor.donor_priority for donor, _, _ in shrinks)
         team = min(float(self.teams.score[self.teams.numbers[s.donor]]) for s in shrinks) if self.teams else 0
-        restarts = sum(size < donor.job.size <= donor.target for donor, size, _ in shrinks)
+        restarts = sum(donor.shrink_cost(size) for donor, size, _ in shrinks)
         lost = sum(donor.target - size for donor, size, _ in shrinks)
         score = min(
             donor.policy.score(size) if self.evenly else donor.policy.donor_score(donor.target, size)

@@ -10,11 +10,12 @@ import numpy as np
 
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import Mask
+from autoscaler.lifecycle.saves import JUST_SAVED, LONGEST_PAYBACK, WAITING_MARGIN
 from autoscaler.planning.capacity import Capacity, PodSet
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.quotas import QUOTAS, Excess, Request
 from autoscaler.planning.reclaim.candidates import Candidates
-from autoscaler.planning.reclaim.constraints import Constraints, Shrink
+from autoscaler.planning.reclaim.constraints import Constraints, Floors, Shrink
 from autoscaler.planning.reclaim.extend import extend_shrink
 from autoscaler.planning.reclaim.removal_order import worst_removal_order
 from autoscaler.planning.reclaim.search import Search, least_shrinks
@@ -42,6 +43,11 @@ class Reclaimer:
         self._jobs = [donor for donor in jobs if donor.target > donor.floor]
         self._numbers = {donor.job.key: number for number, donor in enumerate(self._jobs)}
         self._priority = np.array([donor.donor_priority for donor in self._jobs], dtype=np.float64)
+        self._submitted, self._current, self._unsaved, self._next_save = (
+            np.array([(d.job.submitted, d.job.size, *_waiting_for_save(d)) for d in self._jobs], dtype=np.float64)
+            .reshape(-1, 4)
+            .T
+        )
         # Of each donor's first step down.
         self._able, self._recent, self._unsettled = np.zeros((3, len(self._jobs)), dtype=np.bool_)
         self._target, self._size, self._before, self._after, self._restarts = np.zeros((5, len(self._jobs)))
@@ -109,10 +115,14 @@ class Reclaimer:
         return list(dict.fromkeys(gave))
 
     def for_pods(self, pod_sets: Sequence[PodSet], constraints: Constraints) -> Constraints:
-        """A pod that has asked not to preempt others gets only borrowed workers."""
-        if not any(fit.pod.shape.spec.preemption_policy == "Never" for fit, _ in pod_sets):
-            return constraints
-        return constraints._replace(submitted=np.array([donor.job.submitted for donor in self._jobs], dtype=np.float64))
+        """With the floors for these pods. One that has asked not to preempt others gets only borrowed workers."""
+        never = any(fit.pod.shape.spec.preemption_policy == "Never" for fit, _ in pod_sets)
+        sizes = self._submitted * never
+        if constraints.gain < math.inf and self._unsaved.any():
+            self._rescore()
+            waits = (self._unsaved > constraints.gain * self._next_save) & (self._priority >= constraints.priority)
+            sizes = np.maximum(sizes, self._current * (waits & (self._target >= self._current)))
+        return constraints._replace(floors=Floors(sizes, self._numbers)) if sizes.any() else constraints
 
     def extend_to_identical(self, gave: Sequence[JobState], pod_set: PodSet, constraints: Constraints) -> None:
         """Jobs that have just made room for one pod make room for more like it, while none costs more than it did."""
@@ -280,3 +290,11 @@ class Reclaimer:
             candidates.refresh(number)
             self._stale[number] = False
         return candidates
+
+
+def _waiting_for_save(donor: JobState) -> tuple[float, float]:
+    """Its unsaved seconds, and those for which a receiver would go without its workers if it waited."""
+    unsaved, next_in = donor.saves
+    return (
+        (0, 0) if unsaved <= JUST_SAVED else (unsaved, LONGEST_PAYBACK if next_in is None else next_in / WAITING_MARGIN)
+    )

@@ -78,6 +78,7 @@ GROWTH_CHECKS: tuple[GrowthCheck, ...] = (
     speed.first_speed,
     speed.peak,
     speed.unmeasured,
+    repayment.before_save,
     repayment.before_end,
     repayment.in_time,
     repayment.before_next_resize,

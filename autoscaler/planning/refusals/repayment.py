@@ -1,20 +1,34 @@
-"""A growth must repay its restart: before the job ends, and before it is likely to be resized again."""
+"""A growth must repay its restart and its unsaved work: before the job ends, or is likely to be resized again."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import le
 
-from autoscaler.model.reasons import Reason, Refusal
-from autoscaler.model.times import format_duration
+from autoscaler.lifecycle.saves import JUST_SAVED, LONGEST_PAYBACK, WAITING_MARGIN
+from autoscaler.model.reasons import NO_LIMIT, Reason, Refusal
+from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_state import JobState
 from autoscaler.speed.curve import Curve, expected_speed
 
 _MARGIN = 2
 """The time saved before the end must be this many restarts, since both the speeds and the cost are estimates."""
-_LONGEST_PAYBACK = 4 * 3600
 _PAYBACKS = (4, 6, 10, 16, 32)
 """In restart costs: about as long as the job has kept its size. In steps, so that plans do not change by the second."""
+
+
+def before_save(planned: JobState) -> Refusal | None:
+    """A growth waits for the job's next save, unless going now gains clearly more by then than it loses."""
+    job, now, (unsaved, next_in) = planned.job, planned.capacity.now, planned.saves
+    if next_in is None or unsaved <= JUST_SAVED or not job.minimum <= job.size < job.maximum:
+        return None
+    if (left := job.time_left(now)) is not None and left < next_in:
+        return None
+    needed = expected_speed(job.throughput, job.size) * (1 + WAITING_MARGIN * unsaved / max(next_in, 1))
+    least = _least_faster(job.sizes, job.throughput, job.size, needed)
+    due = f"is due at {format_time(now + next_in)}" if next_in else "is overdue"
+    message = f"it would lose {format_duration(round(unsaved))} of work, so it waits for its next save, which {due}"
+    return Refusal(Reason("checkpoint", message), range(job.size + 1, least or NO_LIMIT))
 
 
 def before_end(planned: JobState) -> Refusal | None:
@@ -25,12 +39,12 @@ def before_end(planned: JobState) -> Refusal | None:
     left, cause = ends
     speed = expected_speed(job.throughput, job.size)
     soon = f"it ends in {format_duration(left)}, by {cause}: too soon for a growth"
-    cost = f"to repay a restart of {format_duration(job.restart_cost)}"
+    cost = f"to repay {_cost(planned)}"
     least_size = partial(_least_size, job.sizes, job.throughput, job.size)
-    if least := least_size(lambda faster: left * (1 - speed / max(faster, 1e-300)) > _MARGIN * job.restart_cost):
+    if least := least_size(lambda faster: left * (1 - speed / max(faster, 1e-300)) > _MARGIN * planned.resize_cost):
         return Refusal(Reason("small-gain", f"{soon} to less than {least} {cost}"), range(job.size + 1, least))
     # Where no size is faster, its end is not the cause, and the policy has the say.
-    if left > _MARGIN * job.restart_cost and not least_size(lambda faster: faster > speed):
+    if left > _MARGIN * planned.resize_cost and not least_size(lambda faster: faster > speed):
         return None
     return planned.no_growth(Reason("small-gain", f"{soon} {cost}"))
 
@@ -40,11 +54,11 @@ def in_time(planned: JobState) -> Refusal | None:
     job = planned.job
     if planned.policy.charges_restarts or not job.minimum <= job.size < job.maximum or planned.team_score < 0:
         return None
-    if not job.restart_cost or job.time_left(planned.capacity.now) is not None:
+    if not planned.resize_cost or job.time_left(planned.capacity.now) is not None:
         return None
-    needed = expected_speed(job.throughput, job.size) * (1 + job.restart_cost / _LONGEST_PAYBACK)
+    needed = expected_speed(job.throughput, job.size) * (1 + planned.resize_cost / LONGEST_PAYBACK)
     least = job.memo.call(_least_faster, job.sizes, job.throughput, job.size, needed)
-    cost = f"repay a restart of {format_duration(job.restart_cost)} in {format_duration(_LONGEST_PAYBACK)}"
+    cost = f"repay {_cost(planned)} in {format_duration(LONGEST_PAYBACK)}"
     if least:
         return Refusal(Reason("small-gain", f"it takes {least} workers to {cost}"), range(job.size + 1, least))
     return planned.no_growth(Reason("small-gain", f"no size up to {job.maximum} would {cost}"))
@@ -76,6 +90,12 @@ def before_next_resize(planned: JobState) -> Refusal | None:
     return Refusal.above(
         job.size, Reason("small-gain", f"{lately}, and no size up to {job.maximum} would {cost}"), until
     )
+
+
+def _cost(planned: JobState) -> str:
+    unsaved = round(planned.saves.unsaved)
+    work = f" and {format_duration(unsaved)} of unsaved work" if unsaved else ""
+    return f"a restart of {format_duration(planned.job.restart_cost)}{work}"
 
 
 def _least_sizes(sizes: Sequence[int], curve: Curve, size: int, taken_back: int) -> list[int | None]:

@@ -1,11 +1,14 @@
 """What a job's measured speed, or the lack of one, says against a growth."""
 
 from autoscaler.lifecycle.health import ready_at
+from autoscaler.model.job import Job
 from autoscaler.model.reasons import Reason, Refusal
+from autoscaler.model.settings import SpeedSettings
 from autoscaler.planning.job_state import JobState
 from autoscaler.speed import scaling
 
 _FIRST_SPEED = Reason("measuring", "its speed at this size is measured before it grows")
+_DEFAULT = SpeedSettings()
 _LONGEST_MEASURING = 1800
 """Seconds beyond `settle` that a job waits for its first speed. Its source may have gone, or be too noisy."""
 
@@ -13,13 +16,16 @@ _LONGEST_MEASURING = 1800
 def first_speed(planned: JobState) -> Refusal | None:
     """Without a speed from before a growth, there is nothing to judge it by."""
     job, capacity = planned.job, planned.capacity
-    if not (speed := capacity.settings.speed) or job.observed_throughput or job.size < job.minimum:
+    speed = capacity.settings.speed or _DEFAULT
+    if job.observed_throughput or job.size < job.minimum or _reports_steps(job):
         return None
     if job.record.measuring:
         until = job.record.measuring.since + speed.settle + _LONGEST_MEASURING
+    elif not capacity.settings.speed:
+        return None
     elif job.last_resize is not None and job.last_resize >= (job.created or 0) + speed.settle:
         return None  # It was silent when it was last resized.
-    elif (ready := ready_at(job)) is not None:
+    elif (ready := ready_at(job.replicas)) is not None:
         until = ready + speed.settle + 2 * speed.interval  # It may yet turn out to report one.
     else:
         until = (job.created or 0) + _LONGEST_MEASURING
@@ -39,7 +45,7 @@ def peak(planned: JobState) -> Refusal | None:
 
 def unmeasured(planned: JobState) -> Refusal | None:
     job = planned.job
-    if not job.observed_throughput or not job.size:
+    if not job.observed_throughput or not job.size or _reports_steps(job):
         return None
     largest = job.observed_throughput[-1][0]
     most = max(2 * largest, job.size_above(largest) or 0, job.minimum)
@@ -48,3 +54,8 @@ def unmeasured(planned: JobState) -> Refusal | None:
         most = max(min(most, job.size), job.minimum)
     message = f"its speed is measured up to {largest}, and it grows further once {most} is too"
     return Refusal.above(max(most, job.size), Reason("measuring", message))
+
+
+def _reports_steps(job: Job) -> bool:
+    """Its status lines measure it at whatever size it has, and show at once if it stops training."""
+    return bool(job.record.log and job.record.log.steps)

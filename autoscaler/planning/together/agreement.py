@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job
+from autoscaler.model.kube.node import GPU_MODEL_LABELS
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import devices
-from autoscaler.model.settings import GPU_MODEL_LABELS
 from autoscaler.planning.together.labels import NodeLabel, node_label
 
 

@@ -7,9 +7,10 @@ import numpy as np
 from autoscaler.fit.eligible import NodeSubset
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.settings import GPU_MODEL_LABELS, NVIDIA_PRODUCT
+from autoscaler.model.kube.node import GPU_MODEL_LABELS
 from autoscaler.planning.capacity import Capacity
 
+NVIDIA_PRODUCT = "nvidia.com/gpu.product"
 _NVIDIA_DRIVER = "gpu.nvidia.com"
 
 

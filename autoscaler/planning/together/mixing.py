@@ -7,9 +7,9 @@ import numpy as np
 from autoscaler.fit.eligible import eligible
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
+from autoscaler.model.kube.node import GPU_MODEL_LABELS
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import Reason, listed
-from autoscaler.model.settings import GPU_MODEL_LABELS
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.together.agreement import Agreement, agreement_of

@@ -57,7 +57,7 @@ class Informer:
         """Lists and watches that failed, by kind."""
         self._api, self._discovery_interval, self._clock = api, discovery_interval, clock
         self._max_backlog = backlog
-        self._inbox: SimpleQueue[Report | list[ApiResource] | Exception | None] = SimpleQueue()
+        self._inbox: SimpleQueue[Report | list[ApiResource] | Exception | bool | None] = SimpleQueue()
         self._stop = threading.Event()
         self.backlog, self._drained = 0, threading.Condition()
         self._watched: dict[tuple[str, str], ApiResource] = {}
@@ -84,6 +84,10 @@ class Informer:
     def wake(self) -> None:
         """End the current or the next wait in `process_events`. Safe from any thread, and from a signal handler."""
         self._inbox.put(None)
+
+    def interrupt(self) -> None:
+        """The same, with nothing new in the cluster to decide on."""
+        self._inbox.put(False)
 
     def process_events(self, timeout: float = 0) -> bool:
         """Wait for reports and apply those that have come. Returns whether there is anything new to decide on.

@@ -24,7 +24,7 @@ _CLOCK_SPAN = 10
 """Seconds of a bar's clock, which shows whole ones, from which a rate is worked out."""
 _NESTED = "\x1b[A"
 """Moves the cursor back up after a bar that is drawn below another, as an evaluation's is below the training's."""
-_STAMP = re.compile(r"(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[-+][\d:]{5})) ")
+STAMP = re.compile(r"(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[-+][\d:]{5})) ")
 _DECORATION = re.compile(r"\x1b\[[\d;?]{0,20}[A-Za-z]|^\[(?:rank|default)\d{1,6}\]: ?")
 
 
@@ -163,7 +163,7 @@ def _lines(text: str) -> Iterator[tuple[float | None, tuple[str, ...]]]:
     """
     for line in text.split("\n")[-MOST_LINES - 1 :]:
         at = None
-        if stamp := _STAMP.match(line):
+        if stamp := STAMP.match(line):
             with suppress(ValueError):
                 at = parse_time(stamp[1])
             line = line[stamp.end() :]

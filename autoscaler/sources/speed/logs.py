@@ -10,6 +10,8 @@ from autoscaler.sources.speed.lines import MOST_LINES
 
 MOST_BYTES = 256 << 10
 _TIMEOUT = 5
+_SHORT_LINES = 1000
+"""A status line must not be lost among the other output of one interval."""
 _LONG_LINES = 14
 """As many as fit in MOST_BYTES, of the 16 KiB pieces in which a container runtime stores a bar."""
 
@@ -21,7 +23,7 @@ def log_tail(api: Api, pod: Pod, seconds: float) -> str:
         query["container"] = container
     path = f"{PODS.path(pod.namespace, pod.name)}/log"
     # The limit keeps the start of what is selected, and we need the end.
-    for lines in (MOST_LINES, _LONG_LINES):
+    for lines in (_SHORT_LINES, MOST_LINES, _LONG_LINES):
         data = api.start_of("get pods/log", path, query | {"tailLines": str(lines)}, MOST_BYTES, _TIMEOUT)
         if len(data) < MOST_BYTES:
             return data.decode(errors="replace")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.observed.history import History, Resize
+from autoscaler.model.observed.record import Record
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.times import format_time
 from autoscaler.workloads.annotations.options import HISTORY, LARGEST, SUBMITTED_REPLICAS, complaint
@@ -39,14 +40,29 @@ def history_annotations(present: Mapping[str, str], resizes: Sequence[JobPlan], 
         gpus = job.gpus if job.gpus.current or job.gpus.target else None
         entries.append(Resize(format_time(now), job.current, job.target, job.reason, job.message, job.key.part, gpus))
     entries = [replace(entry, message=shortened(entry.message)) for entry in entries[-MOST_RESIZES:]]
-    while len(text := b"[" + b",\n".join(map(msgspec.json.encode, entries)) + b"]") > MOST_BYTES:
-        del entries[0]
     first = {job.key.part: job.current for job in resizes}
     sizes = first | dict(list(submitted_replicas(present).items())[:MOST_PARTS])
     return {
-        HISTORY: text.decode(),
+        HISTORY: _encoded(entries),
         SUBMITTED_REPLICAS: " ".join(f"{part}={size}" if part else str(size) for part, size in sorted(sizes.items())),
     }
+
+
+def with_measured_cost(present: Mapping[str, str], status: Record) -> str | None:
+    """The history, with the stall and the lost work of the status's resize in that one's entry. None if it has them."""
+    with suppress(KeyError, ValueError):
+        entries = _resizes(present[HISTORY])
+        last = max(number for number, entry in enumerate(entries) if entry.part == status.part)
+        measured = replace(entries[last], stall_s=status.stall, lost_s=status.lost)
+        if measured != entries[last] and measured.after == status.after and (status.stall, status.lost) != (None, None):
+            return _encoded([*entries[:last], measured, *entries[last + 1 :]])
+    return None
+
+
+def _encoded(entries: list[Resize]) -> str:
+    while len(text := b"[" + b",\n".join(map(msgspec.json.encode, entries)) + b"]") > MOST_BYTES:
+        del entries[0]
+    return text.decode()
 
 
 def shortened(message: str) -> str:

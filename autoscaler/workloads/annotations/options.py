@@ -20,9 +20,10 @@ FINISHES_AT = PREFIX + "finishes-at"
 OBSERVED_THROUGHPUT = PREFIX + "observed-throughput"
 HOLD_UNTIL = PREFIX + "hold-until"
 RECORD = PREFIX + "record"
+LAST_CHECKPOINT = PREFIX + "last-checkpoint"
 HISTORY = PREFIX + "history"
 SUBMITTED_REPLICAS = PREFIX + "submitted-replicas"
-RECORDED = (LAST_RESIZE, FINISHES_AT, OBSERVED_THROUGHPUT, RECORD, HISTORY, SUBMITTED_REPLICAS)
+RECORDED = (LAST_RESIZE, FINISHES_AT, OBSERVED_THROUGHPUT, RECORD, HISTORY, SUBMITTED_REPLICAS, LAST_CHECKPOINT)
 """Those that we write. Each is guarded in every patch and kept by `--with`, and no `jobs` rule can give it."""
 LARGEST = 2**31 - 1
 # Beyond these, the arithmetic of times and speeds overflows.
@@ -50,7 +51,6 @@ class JobOptions(NamedTuple):
     hold_until: float | None = None
     resize: str = ""
     checkpoint_interval: float | None = None
-    last_checkpoint: float | None = None
     save_timeout: float | None = None
 
     opted_in: bool = False

@@ -10,8 +10,16 @@ from msgspec.structs import replace
 from autoscaler.model.observed.record import NO_RECORD, BackOff, Curve, Record, Size, Stored, Time, Times
 from autoscaler.model.reasons import NO_LIMIT
 from autoscaler.model.times import format_time, parse_time
-from autoscaler.workloads.annotations.history import decode_json, past_resizes
-from autoscaler.workloads.annotations.options import ANNOTATIONS, FINISHES_AT, OBSERVED_THROUGHPUT, RECORD, complaint
+from autoscaler.workloads.annotations.history import decode_json, past_resizes, with_measured_cost
+from autoscaler.workloads.annotations.options import (
+    ANNOTATIONS,
+    FINISHES_AT,
+    HISTORY,
+    LAST_CHECKPOINT,
+    OBSERVED_THROUGHPUT,
+    RECORD,
+    complaint,
+)
 
 T = TypeVar("T")
 _MOST_SIZES = 64
@@ -23,6 +31,7 @@ class Recorded(NamedTuple):
     record: Record = NO_RECORD
     observed_throughput: Curve = ()
     finishes_at: float | None = None
+    last_checkpoint: float | None = None
     warnings: tuple[str, ...] = ()
 
 
@@ -60,7 +69,9 @@ def read_recorded(annotations: Mapping[str, str], part: str) -> Recorded:
             record = replace(record, before=resizes[-1].after, after=resizes[-1].after)
             record = replace(record, since=min(max(parse_time(resizes[-1].time), 0), 2**32))
     speeds, finishes_at = read(OBSERVED_THROUGHPUT, _curve), read(FINISHES_AT, ANNOTATIONS["last-resize"])
-    return Recorded(record, speeds or (), finishes_at, tuple(warnings))
+    return Recorded(
+        record, speeds or (), finishes_at, read(LAST_CHECKPOINT, ANNOTATIONS["last-checkpoint"]), tuple(warnings)
+    )
 
 
 def stored_as(present: Mapping[str, str], stored: Stored) -> dict[str, str | None]:
@@ -74,6 +85,10 @@ def stored_as(present: Mapping[str, str], stored: Stored) -> dict[str, str | Non
         changes[OBSERVED_THROUGHPUT] = curve_text(stored.observed_throughput) or None
     if stored.finishes_at not in (None, old.finishes_at):
         changes[FINISHES_AT] = format_time(stored.finishes_at or 0)
+    if stored.last_checkpoint not in (None, old.last_checkpoint):
+        changes[LAST_CHECKPOINT] = format_time(stored.last_checkpoint or 0)
+    if history := with_measured_cost(present, record):
+        changes[HISTORY] = history
     return changes
 
 

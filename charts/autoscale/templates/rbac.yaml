@@ -9,6 +9,8 @@ metadata:
 {{- end }}
 {{- $write := list (dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create" "list")) }}
 {{- $write = append $write (dict "apiGroups" (list "") "resources" (list "pods/log") "verbs" (list "get")) }}
+{{- /* To ask a job to save, by an annotation on its pods. */}}
+{{- $write = append $write (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "patch")) }}
 {{- range $group, $resources := .Values.resizable }}
   {{- if $resources }}
     {{- $write = append $write (dict "apiGroups" (list $group) "resources" $resources "verbs" (list "patch")) }}

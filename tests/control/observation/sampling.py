@@ -9,7 +9,7 @@ def annotations(live, name):
 
 def from_prometheus(url, **queries):
     server = PrometheusSettings(url, "sum by (namespace, pod) (samples_a_second)", **queries)
-    return Settings(cooldown=0, speed=SpeedSettings(settle=60, prometheus=server))
+    return Settings(cooldown=0, speed=SpeedSettings(settle=60, logs=False, prometheus=server))
 
 
 def sample(running, clock, seconds):

@@ -18,6 +18,7 @@ from autoscaler.model.observed.containers import ContainerStatus, Trouble, troub
 from autoscaler.model.quantity import ResourceList, Resources, parse_list
 from autoscaler.model.times import parse_time
 
+REQUEST = "autoscale/request"
 UNEXPECTED_ADMISSION_ERROR = "UnexpectedAdmissionError"
 _REFUSALS = (UNEXPECTED_ADMISSION_ERROR, "TopologyAffinityError", "SMTAlignmentError", "OutOf")
 """How the `status.reason` of a pod starts if its kubelet could not give it what the scheduler had counted on."""
@@ -88,6 +89,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     trouble: Trouble | None = None
     marks: tuple[str, ...] = ()
     """Its annotations that ask for it to be left running."""
+    request: str = ""
+    """Its `autoscale/request`."""
 
     @property
     def key(self) -> PodKey:
@@ -110,6 +113,7 @@ class PodAnnotations(GpuShare, frozen=True):
     volcano_group: str = field(default="", name="scheduling.k8s.io/group-name")
     kai_group: str = field(default="", name="pod-group-name")
     koordinator_group: str = field(default="", name="gang.scheduling.koordinator.sh/name")
+    request: str = field(default="", name=REQUEST)
     do_not_disrupt: str = field(default="", name=DO_NOT_DISRUPT)
     safe_to_evict: str = field(default="", name=SAFE_TO_EVICT)
     paused: str = field(default="", name=PAUSED)
@@ -224,6 +228,7 @@ class PodObject(Fields, frozen=True):
             gpu_share=meta.annotations.share(),
             trouble=trouble,
             marks=meta.annotations.marks(),
+            request=meta.annotations.request,
         )
 
 
