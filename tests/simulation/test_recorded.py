@@ -160,3 +160,10 @@ def test_a_job_that_runs_in_the_snapshot_fits_there_though_its_selectors_were_no
     items = [*json.loads(json.dumps(own).replace("nvidia.com/gpu", gpu)), node("b", gpu=1)]
     (snapshot := tmp_path / "cluster.json").write_text(json.dumps({"kind": "List", "items": items}))
     assert largest(simulate(path, "--snapshot", snapshot)) == 2
+
+
+def test_a_job_that_was_running_already_pays_for_its_first_growth(tmp_path):
+    path = record_cluster(tmp_path / "week.db", node("a", gpu=4), running(job("train", 2, 1, 4, gpu=1), "aa"))
+    static, fair = (simulate(path)["policies"][policy] for policy in ("static", "fair"))
+    assert static["mean_completion_s"] == pytest.approx(HOUR)
+    assert ([size for _, size in fair["jobs"][0]["sizes"]], fair["resize_lost_s"]) == ([2, 4], Settings().restart_cost)

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 from autoscaler.model.observed.history import History, Resize
 from autoscaler.reports.table import Cell, Table
 from autoscaler.reports.terminal.console import notes, sections, styled
-from autoscaler.reports.text import change, counted
+from autoscaler.reports.text import change, counted, span
 
 _IN_EXPLAIN = 3
 
@@ -33,7 +33,10 @@ def last_resizes(resizes: Sequence[Resize]) -> Iterator[RenderableType]:
 def _rows(heading: str, resizes: Sequence[Resize]) -> Iterator[RenderableType]:
     parts = any(resize.part for resize in resizes)
     gpus = any(resize.gpus for resize in resizes)
-    rows = Table(heading, *["PART"] * parts, "CHANGE", "WORKERS", *["GPUS"] * gpus, prose="WHY")
+    timed = any(resize.stall_s is not None or resize.lost_s is not None for resize in resizes)
+    rows = Table(
+        heading, *["Part"] * parts, "Change", "Workers", *["GPUs"] * gpus, *["Stall", "Lost"] * timed, prose="Why"
+    )
     for resize in resizes:
         grew = resize.after > resize.before
         rows.add(
@@ -42,6 +45,7 @@ def _rows(heading: str, resizes: Sequence[Resize]) -> Iterator[RenderableType]:
             Cell("grew", "green") if grew else Cell("shrank", "yellow"),
             change(resize.before, resize.after),
             *[change(resize.gpus.current, resize.gpus.target) if resize.gpus else "-"] * gpus,
+            *["-" if seconds is None else span(seconds) for seconds in (resize.stall_s, resize.lost_s)] * timed,
             f"{'there was room; stopped by: ' * grew}{resize.message} ({resize.reason})",
         )
     if resizes:

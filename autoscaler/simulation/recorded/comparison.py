@@ -57,7 +57,7 @@ class Recording(NamedTuple):
 def read_recording(path: str, settings: Settings) -> Recording:
     with reading_recording(path) as db:
         period = period_of(db, path)
-        jobs, never_ran = recorded_jobs(db, period, settings.restart_cost)
+        jobs, never_ran = recorded_jobs(db, period, settings)
         for job in jobs:
             job.trace_job(DEFAULT_EXPONENT, with_team=False)  # So that a damaged curve is reported as damage.
         cooldown, restart_cost = db.execute("SELECT cooldown, restart_cost FROM sessions ORDER BY id DESC").fetchone()

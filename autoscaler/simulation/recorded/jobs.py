@@ -10,6 +10,7 @@ import msgspec
 
 from autoscaler.model.kube.pods.spec import PodSpec
 from autoscaler.model.observed.record import Curve
+from autoscaler.model.settings import Settings
 from autoscaler.recording.report import WITHIN, Period, read_jobs
 from autoscaler.recording.samples import JobFacts, parse_curve
 from autoscaler.simulation.trace import TraceJob
@@ -19,6 +20,8 @@ from autoscaler.speed.scaling import estimate
 CurveSource = Literal["measured", "declared", "assumed", "fixed"]
 _POINTS = 32
 _LEAST_SECONDS = 1e-3
+_LATE = 30
+"""Seconds by which a recorded time may be out. A resize that seems to come this long before a save followed it."""
 
 
 class _Row(NamedTuple):
@@ -44,6 +47,8 @@ class RecordedJob(NamedTuple):
     """It began before the recording or outlasted it, so only a part of its work is known."""
     spec: PodSpec | None
     """Its workers' selectors and tolerations, if they are known."""
+    running_with: int
+    """The workers that it had when the recording began. 0 if it came later."""
 
     def trace_job(self, exponent: float, *, with_team: bool) -> TraceJob:
         """A trace's worker is one pod. Where the curve is assumed, speed is size to the power of `exponent`."""
@@ -55,7 +60,7 @@ class RecordedJob(NamedTuple):
             name=self.name,
             submit=self.submit,
             work=sum(seconds * expected_speed(curve, workers) for workers, seconds in self.seconds.items()),
-            replicas=min(max(min(facts.submitted, most), low), high) * pods,
+            replicas=min(max(self.running_with or min(facts.submitted, most), low), high) * pods,
             minimum=low * pods,
             maximum=high * pods,
             cpu=f"{facts.millicores // pods}m",
@@ -64,6 +69,7 @@ class RecordedJob(NamedTuple):
             throughput=tuple((size * pods, speed) for size, speed in curve),
             team=facts.team if with_team else "",
             spec=self.spec,
+            running=bool(self.running_with),
         )
 
     def _curve(self, most: int, exponent: float) -> Curve:
@@ -76,7 +82,7 @@ class RecordedJob(NamedTuple):
         return tuple((size, size**exponent) for size in sorted(sizes))
 
 
-def recorded_jobs(db: sqlite3.Connection, period: Period, restart_cost: float) -> tuple[list[RecordedJob], int]:
+def recorded_jobs(db: sqlite3.Connection, period: Period, settings: Settings) -> tuple[list[RecordedJob], int]:
     """In order of arrival, and how many were left out because no worker of theirs ever had a node."""
     facts = read_jobs(db)
     ended = {job for (job,) in db.execute("SELECT id FROM jobs WHERE ended IS NOT NULL")}
@@ -85,29 +91,39 @@ def recorded_jobs(db: sqlite3.Connection, period: Period, restart_cost: float) -
     found, never_ran = [], 0
     for job, group in groupby(db.execute(query, period.bounds), key=lambda row: row[0]):
         rows = msgspec.convert([row[1:] for row in group], list[_Row])
-        if job not in facts or not (seconds := _training(rows, restart_cost)):
+        if job not in facts or not (seconds := _training(rows, settings, period.since)):
             never_ran += 1
             continue
         known = facts[job]
         # It was not asking for room while it was suspended or queued.
         first = next(row for row in rows if row.workers or not row.skipped)
-        cut = job not in ended or (first.since <= period.since and first.workers > 0)
+        running_with = first.workers if first.since <= period.since else 0
+        cut = job not in ended or bool(running_with)
         spec = msgspec.json.decode(known.selectors, type=PodSpec) if known.selectors else None
         submit = first.since - period.since
-        found.append(RecordedJob(known.full_name, known, submit, seconds, _source(known, rows), cut, spec))
+        found.append(
+            RecordedJob(known.full_name, known, submit, seconds, _source(known, rows), cut, spec, running_with)
+        )
     found.sort(key=lambda job: (job.submit, job.facts.created, job.name))
     return list(_named_apart(found)), never_ran
 
 
-def _training(rows: Sequence[_Row], restart_cost: float) -> dict[int, float]:
-    """As in a replay, its start and each resize pause it. Through a gap it is taken to have stayed as it was."""
-    seconds, resumes, size = dict[int, float](), 0.0, 0
-    for row, until in zip(rows, [*(row.since for row in rows[1:]), rows[-1].until], strict=True):
-        if row.workers:
-            resumes = row.since + restart_cost if row.size != size else resumes
-            trained = max(until - max(row.since, resumes), _LEAST_SECONDS)
+def _training(rows: Sequence[_Row], settings: Settings, began: float) -> dict[int, float]:
+    """As in a replay, each start or resize since the recording `began` pauses it, and a resize loses unsaved work.
+
+    Through a gap it is taken to have kept its size.
+    """
+    seconds, interval = dict[int, float](), settings.checkpoint_interval
+    spans = zip(rows, [*(row.since for row in rows[1:]), rows[-1].until], strict=True)
+    stretches = [list(alike) for _, alike in groupby(spans, key=lambda span: span[0].workers and span[0].size)]
+    for stretch in (stretch for stretch in stretches if stretch[0][0].workers):
+        start, end = stretch[0][0].since, stretch[-1][1]
+        resumes = start + settings.restart_cost * (start > began)
+        if interval and stretch is not stretches[-1]:
+            end = min(end, resumes + (end - resumes + _LATE) // interval * interval)
+        for row, until in stretch:
+            trained = max(min(until, end) - max(row.since, resumes), _LEAST_SECONDS)
             seconds[row.workers] = seconds.get(row.workers, 0) + trained
-        size = row.size if row.workers else 0
     return seconds
 
 

@@ -90,3 +90,11 @@ def test_a_user_who_may_get_just_the_job_learns_why_it_shrank(autoscale, live):
     live.settle()
     assert json.loads(autoscale(f"explain ml/bert {viewer} -o json").stdout)["ready"] == 3
     assert "Insufficient nvidia.com/gpu" in autoscale(f"explain pod/huge {viewer}").stdout
+
+
+def test_what_a_resize_cost_is_shown_where_it_was_measured(autoscale, save):
+    entry = {"time": "2026-01-01T00:00:00Z", "from": 2, "to": 1, "reason": "make-room", "message": "gives way"}
+    entries = json.dumps([entry, entry | {"stall_s": 95, "lost_s": 0}])
+    save("cluster.json", node("a"), job("bert", 1, max=4, annotations={HISTORY: entries}))
+    rows = [line.split()[5:7] for line in autoscale("history bert --snapshot cluster.json").stdout.splitlines()[-2:]]
+    assert rows == [["-", "-"], ["1m35s", "0s"]]
