@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bytecode bench differential picture schemas e2e-kueue e2e-prometheus e2e-torch
+.PHONY: demo test lint bytecode bench differential docs picture schemas e2e-kueue e2e-prometheus e2e-torch
 .NOTPARALLEL:
 
 demo: $(VENV)/.runtime-installed
@@ -55,6 +55,10 @@ differential: $(VENV)/.dev-installed
 # The JSON schemas, from the types in the code.
 schemas: $(VENV)/.runtime-installed
 	$(BIN)/python schemas/generate.py
+
+# The reference parts of the manual, from the code.
+docs: schemas
+	$(BIN)/python docs/generate.py
 
 # The picture in the README.
 picture: $(VENV)/.runtime-installed

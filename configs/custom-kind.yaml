@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=../schemas/config.schema.json
 #
-# Teaches autoscale a kind of your own. docs/workloads.md describes every key. This one's objects look like:
+# Teaches autoscale a kind of your own. docs/settings.md describes every key. This one's objects look like:
 #
 #   apiVersion: example.com/v1
 #   kind: TrainingRun

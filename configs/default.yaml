@@ -23,21 +23,46 @@ min_gain: 20%
 # What one resize costs a job that has no autoscale/restart-cost annotation.
 restart_cost: 30s
 
+# How often a job saves, unless it says or that is measured. With 0s, a resize loses no work.
+checkpoint_interval: 30m
+
+# How long a job has to answer a request to save.
+save_timeout: 2m
+
 # A job that is unhealthy this long after a growth, or measurably slower, goes back to its earlier size. 0s turns it off.
 probation: 10m
 
-# The most that a job can ask for with autoscale/hold-until. 0s turns that annotation off.
+# The most that a job can ask for with autoscale/hold-until or autoscale/save-timeout. 0s turns hold-until off.
 max_hold: 30m
 
 # Room that growth leaves free, as for notebooks. See shared-cluster.yaml.
 reserve: []
 
-# Node labels on which a job's workers must agree, such as nvidia.com/gpu.product.
-keep_together: []
+# Node labels on which a job's workers must agree. These name a GPU's model. [] turns it off.
+keep_together:
+  - nvidia.com/gpu.product
+  - amd.com/gpu.product-name
+  - cloud.google.com/gke-accelerator
+  - eks.amazonaws.com/instance-gpu-name
+  - k8s.amazonaws.com/accelerator
+  - karpenter.k8s.aws/instance-gpu-name
+  - karpenter.azure.com/sku-gpu-name
 
-# To measure each job's speed from Prometheus or from pod logs, give `speed`. See docs/speed.md.
+# A label selector for the nodes that are paid for anyway, whatever node autoscaler owns them.
+fixed_nodes: null
+
+# Pod logs are read even without this. Give it to use Prometheus or patterns of your own, or to turn logs off; a new job
+# then also waits to show whether it reports a speed. See docs/speed.md.
+speed: null
 
 # To share room by team and not by job, give `teams`. See shared-cluster.yaml.
+teams: null
+
+# When a job in Kueue grows into its cohort's quota: `never`, `always`, or `safe`, where no queue could evict it for that.
+kueue_borrowing: safe
+
+# Kueue's waitForPodsReady.timeout, or its recoveryTimeout if that is shorter.
+kueue_ready_timeout: 30m
 
 # Manage jobs only in these namespaces, or everywhere if there are none. Pods everywhere are always counted.
 namespaces: []
@@ -45,5 +70,5 @@ namespaces: []
 # Rules that opt jobs in without annotations. See shared-cluster.yaml.
 jobs: []
 
-# Workload kinds of your own. See docs/workloads.md.
+# Workload kinds of your own. See docs/settings.md.
 kinds: []

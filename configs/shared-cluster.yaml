@@ -49,6 +49,7 @@ jobs:
     max_replicas: 20
     cooldown: 1m
     restart_cost: 0s
+    checkpoint_interval: 0s
 
   # A job may ask for less than this, and never for more.
   - namespace: speech

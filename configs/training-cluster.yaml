@@ -10,9 +10,6 @@ cooldown: 30m
 restart_cost: 3m
 min_gain: 30%
 
-# Training runs at the pace of its slowest worker, so no job grows onto another GPU model.
-keep_together: [nvidia.com/gpu.product]
-
 jobs:
   # These are started by a script in the image, which is known to resume at a new size. They keep their global batch
   # size only at a power of two.

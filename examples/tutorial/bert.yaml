@@ -7,6 +7,8 @@ metadata:
   annotations:
     # Its command shows no elastic launcher, so its owner has to say that it survives a resize.
     autoscale/resize: in-place
+    # It has no work to lose, so a growth need not wait for its next checkpoint.
+    autoscale/checkpoint-interval: 0s
 spec:
   # Indexed, with the two counts equal: Kubernetes lets such a Job be resized, and removes the highest indexes first.
   completionMode: Indexed

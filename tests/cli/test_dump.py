@@ -11,7 +11,7 @@ from tests.support.builders import job, node, statefulset
 from tests.support.controlplane.provisioner import Provisioner
 
 __all__ = ["kueue_release", "real_kueue"]
-DOCS = (Path(__file__).parents[2] / "docs" / "snapshots.md").read_text()
+DOCS = (Path(__file__).parents[2] / "docs" / "ci.md").read_text()
 
 
 def assert_the_dump_plans_as_the_cluster_does(autoscale, live, *features):

@@ -12,8 +12,6 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from autoscaler.cli import main
-
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples" / "ci"
 
@@ -99,11 +97,3 @@ def test_the_review_in_the_docs():
 def test_the_picture_shows_todays_demo(autoscale):
     drawn = html.unescape((ROOT / "docs" / "plan.svg").read_text()).replace("\xa0", " ")
     assert autoscale("plan --demo").stdout.splitlines()[-1] in drawn, "run `make picture`"
-
-
-@pytest.mark.parametrize("command", ["plan", "nodes", "snapshot"])
-def test_every_flag_is_documented(command):
-    docs = "".join((ROOT / "docs" / name).read_text() for name in ("commands.md", "configuration.md"))
-    flags = [flag for param in main.commands[command].params for flag in param.opts if flag.startswith("--")]
-    assert flags
-    assert [flag for flag in flags if not re.search(rf"{flag}\b(?!-)", docs)] == []

@@ -30,3 +30,9 @@ def column(page, heading=None, number=0):
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", section(page), re.S)
+
+
+def shows(shown, output):
+    """`…` stands for any text, and line breaks do not count."""
+    pattern = ".*".join(re.escape(" ".join(passage.split())) for passage in shown.split("…"))
+    return re.fullmatch(pattern, " ".join(output.split()))

@@ -4,26 +4,19 @@ import os
 import re
 import shlex
 import subprocess
-from pathlib import Path
 
 from click.testing import CliRunner
 
 from autoscaler.cli import main
 from tests.control.running import Process, given
+from tests.docs.pages import ROOT, shows
 from tests.support.builders import node
-
-ROOT = Path(__file__).parents[2]
 
 
 def commands():
     """Each command, and the output that is shown under it."""
     blocks = re.findall(r"```console\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
     return [entry.split("\n", 1) for entry in re.split(r"(?m)^\$ ", "".join(blocks).replace("\\\n", ""))[1:]]
-
-
-def shows(shown, output):
-    pattern = ".*".join(re.escape(" ".join(passage.split())) for passage in shown.split("…"))
-    return re.fullmatch(pattern, " ".join(output.split()))
 
 
 def test_each_command_prints_what_is_shown(live, binary, tmp_path, request):

@@ -1,6 +1,4 @@
 import json
-import re
-from pathlib import Path
 
 import yaml
 from click.testing import CliRunner
@@ -15,12 +13,6 @@ from tests.workloads.samples import SAMPLES
 
 def run(*arguments):
     return CliRunner().invoke(main, [*arguments, "--demo"], catch_exceptions=False, env={"COLUMNS": "80"})
-
-
-def test_the_docs_show_what_the_demo_prints():
-    page = (Path(__file__).parents[2] / "docs/explain.md").read_text()
-    shown = re.search(r"\$ autoscale explain --demo resnet\n(.*?)```", page, re.DOTALL)[1]
-    assert run("explain", "resnet").stdout == shown
 
 
 def test_json_and_yaml_agree_with_each_other_and_with_the_plan():
