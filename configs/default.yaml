@@ -48,8 +48,9 @@ keep_together:
   - karpenter.k8s.aws/instance-gpu-name
   - karpenter.azure.com/sku-gpu-name
 
-# A label selector for the nodes that are paid for anyway, whatever node autoscaler owns them.
-fixed_nodes: null
+# A label selector for the nodes that are paid for anyway, whatever node autoscaler owns them. By default there
+# are none.
+# fixed_nodes: {pool: prepaid}
 
 # Pod logs are read even without this. Give it to use Prometheus or patterns of your own, or to turn logs off; a new job
 # then also waits to show whether it reports a speed. See docs/speed.md.

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from tests.docs.pages import DOCS, ROOT, quoted, rows, section
+from tests.docs.pages import DOCS, ROOT, quoted, section
 
-PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "train/README.md", *sorted(DOCS.glob("*.md"))]
 
 
 def prose(path):
@@ -34,20 +34,35 @@ def test_every_link_leads_to_a_file_or_a_heading(page):
     assert [link for link in links(page) if not works(link)] == []
 
 
-def test_the_index_lists_every_page():
-    assert set(links(DOCS / "README.md")) == {page.name for page in DOCS.glob("*.md")} - {"README.md"}
+def test_the_readme_lists_every_page():
+    assert {f"docs/{page.name}" for page in DOCS.glob("*.md")} - set(links(ROOT / "README.md")) == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_path_in_the_code_exists(page):
-    paths = [name for name in quoted(prose(page)) if re.fullmatch(r"\w+/[\w/]*(\.py|\.tpl|/)", name)]
-    assert [path for path in paths if not ((ROOT / path).exists() or (ROOT / "autoscaler" / path).exists())] == []
+    paths = [
+        name for name in quoted(prose(page)) if re.fullmatch(r"\w[\w/-]*(\.py|/[\w-]+\.(tpl|yaml|json|db)|/)", name)
+    ]
+    # `autoscale/` is the annotations' prefix.
+    places = ROOT, ROOT / "autoscaler", ROOT / "train"
+    assert [path for path in paths if path != "autoscale/" and not any((at / path).exists() for at in places)] == []
 
 
-def test_the_shrink_is_followed_through_functions_that_exist():
-    places = [quoted(row[1]) for row in rows("architecture.md", "One shrink, through the code")]
-    assert places
-    assert [name for path, name in places if f"def {name}(" not in (ROOT / "autoscaler" / path).read_text()] == []
+def test_every_name_in_the_architecture_is_in_the_source():
+    source = "".join(
+        path.read_text() for folder in ("autoscaler", "tests/planning") for path in (ROOT / folder).rglob("*.py")
+    )
+    names = [name.rpartition(".")[2] for name in quoted(prose(DOCS / "architecture.md")) if "/" not in name]
+    assert "STANDING" in names
+    assert [name for name in names if " " not in name and not re.search(rf"(?<!\w){name}\b", source)] == []
+
+
+def test_every_page_that_the_code_names_exists():
+    folders = "autoscaler", "charts", "configs", "examples", "train/autoscale_train"
+    files = [path for name in folders for path in (ROOT / name).rglob("*") if path.suffix in (".py", ".yaml", ".txt")]
+    named = {name for path in files for name in re.findall(r"docs/[\w-]+\.md", path.read_text())}
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
 
 
 def test_every_make_target_is_described():

@@ -18,7 +18,8 @@ JOBS = ("bert", "nlp"), ("vit", "vision")
 
 def not_opted_in(name, namespace):
     job = next(yaml.safe_load_all((ROOT / "examples/elastic-job.yaml").read_text().split("\n---")[0]))
-    job["metadata"] = {"name": name, "namespace": namespace}
+    # Otherwise it would wait for its first save, if the test were slow.
+    job["metadata"] = {"name": name, "namespace": namespace, "annotations": {"autoscale/checkpoint-interval": "0s"}}
     return yaml.safe_load(re.sub(r"[\w-]+-0\.", f"{name}-0.", yaml.safe_dump(job)))
 
 

@@ -33,7 +33,7 @@ def test_every_flag_is_on_the_page_of_commands():
 def test_every_setting_is_on_its_page_and_in_the_default_config():
     keys = {field.name for field in dataclasses.fields(Settings)}
     assert set(re.findall(r"(?m)^- `(\w+)`", section("settings.md", "Keys"))) == keys
-    assert set(yaml.safe_load((ROOT / "configs/default.yaml").read_text())) == keys
+    assert set(re.findall(r"(?m)^(?:# )?(\w+):", (ROOT / "configs/default.yaml").read_text())) == keys
 
 
 def test_reasons_and_skips():

@@ -1,12 +1,17 @@
 """The numbers and the code in the manual's examples. One that fails here needs its page rewritten."""
 
-import pytest
+import json
 
-from autoscaler.model.reasons import Reason
+import pytest
+from click.testing import CliRunner
+
+from autoscaler.cli import main
+from autoscaler.model.settings import Settings, TeamSettings, TeamShare
 from autoscaler.model.times import format_time
-from autoscaler.planning import job_state, state
-from autoscaler.planning.policies.fair import Fair
-from tests.docs.pages import ROOT, blocks
+from autoscaler.planning import state
+from autoscaler.planning.refusals import standing
+from autoscaler.sources.config.settings import load_settings
+from tests.docs.pages import ROOT, blocks, shows
 from tests.planning.world import NOW, entry, plan_of, running, targets
 from tests.support.builders import GPU, job, node, pod
 
@@ -15,10 +20,9 @@ def gpus(count, name="a", cpu=64):
     return node(name, cpu, "512Gi", gpu=count)
 
 
-def trainer(name, size, low=2, high=16, *, on=None, cpu=1, ago=None, left=None):
-    times = {"autoscale/last-resize": ago and -ago, "autoscale/finishes-at": left}
-    annotations = {key: format_time(NOW + seconds) for key, seconds in times.items() if seconds}
-    return running(job(name, size, low, high, cpu, gpu=1, annotations=annotations), on or "a" * size)
+def trainer(name, size, low=2, high=16, *, on=None, left=None):
+    annotations = {"autoscale/finishes-at": format_time(NOW + left)} if left else {}
+    return running(job(name, size, low, high, gpu=1, annotations=annotations), on or "a" * size)
 
 
 def sizes(*manifests, **settings):
@@ -44,36 +48,57 @@ def test_nearly_done_goes_first():
     assert sizes(gpus(12), *jobs, policy="throughput") == [8, 4]
 
 
-@pytest.mark.parametrize(("size", "ago", "after"), [(14, None, 8), (9, None, 9), (10, 600, 10), (10, 1800, 8)])
-def test_rebalancing(size, ago, after):
-    assert sizes(gpus(16), trainer("bert", size, ago=ago), trainer("vit", 16 - size)) == [after, 16 - after]
+@pytest.mark.parametrize(("size", "after"), [(14, 8), (9, 9)])
+def test_rebalancing(size, after):
+    assert sizes(gpus(16), trainer("bert", size), trainer("vit", 16 - size)) == [after, 16 - after]
 
 
-def test_repaying_a_restart():
-    held = entry(plan_of(gpus(10), trainer("bert", 8, ago=120)), "bert")
-    assert held.target == 8 and f"{held.message}\n" in blocks("sharing.md", "text")
-    assert sizes(gpus(10), trainer("bert", 8, ago=180)) == [10]
+@pytest.mark.parametrize(("weight", "share"), [(1, 20), (3, 30)])
+def test_teams(weight, share):
+    many = [running(job(f"b{n}", 1, 1, 40, gpu=1, namespace="many"), "a") for n in range(10)]
+    plan = plan_of(
+        gpus(40), trainer("a", 1, 1, 40), *many, teams=TeamSettings(shares={"default": TeamShare(weight=weight)})
+    )
+    assert (entry(plan, "a").target, sum(targets(plan).values())) == (share, 40)
 
 
-def test_room_for_a_job_in_cooldown():
-    vit = entry(plan_of(gpus(16), trainer("bert", 4, ago=60), trainer("vit", 4)), "vit")
-    assert vit.target == 8 and f"{vit.message}\n" in blocks("sharing.md", "text")
+def test_what_explain_prints():
+    command, shown = blocks("explain.md", "console")[0].split("\n", 1)
+    assert shows(shown, CliRunner().invoke(main, command.split()[2:], env={"COLUMNS": "80"}).stdout)
 
 
-def test_stranding():
-    assert sizes(gpus(8), trainer("hungry", 1, 1, cpu=16), trainer("lean", 1, 1, cpu=4), ceiling=1) == [2, 6]
+def test_trying_a_manifest(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    [command] = blocks("jobs.md", "sh")
+    jobs = json.loads(CliRunner().invoke(main, [*command.split()[1:], "-o", "json"]).stdout)["jobs"]
+    assert [found["action"] != "skip" for found in jobs if found["name"] == "finetune"] == [True]
 
 
-def test_the_obstacle_and_the_policy_to_copy(monkeypatch):
-    names = {"Fair": Fair, "Reason": Reason, "JobState": job_state.JobState, "StepCheck": job_state.StepCheck}
-    exec("\n".join(blocks("architecture.md", "python")), names)
-    monkeypatch.setattr(job_state, "policy_named", lambda name: names["EqualSizes"])
-    assert sizes(gpus(14), trainer("bert", 2, high=10), trainer("vit", 2, high=14)) == [7, 7]
-    monkeypatch.setattr(state, "OBSTACLES", (names["at_most_double"], *state.OBSTACLES))
-    assert sizes(gpus(14), trainer("bert", 2)) == [4]
+@pytest.mark.parametrize("page", ["settings.md", "sharing.md", "speed.md"])
+def test_each_config_is_accepted(page, tmp_path):
+    assert blocks(page, "yaml")
+    for text in blocks(page, "yaml"):
+        (config := tmp_path / "config.yaml").write_text(text)
+        assert load_settings(config) != Settings()
+
+
+def test_the_trace_is_replayed():
+    result = CliRunner().invoke(main, ["simulate", "-", "--demo", "-o", "json"], input=blocks("gains.md", "csv")[0])
+    assert [found["name"] for found in json.loads(result.stdout)["policies"]["fair"]["jobs"]] == ["bert"]
+
+
+@pytest.mark.parametrize(("age", "target", "reason"), [(3599, 2, "held"), (3600, 8, "no-node-fits")])
+def test_the_refusal_to_copy_needs_only_its_file(monkeypatch, age, target, reason):
+    names = dict(vars(standing))
+    exec(*blocks("architecture.md", "python"), names)
+    monkeypatch.setattr(state, "STANDING", (*standing.STANDING, names["first_hour"]))
+    bert = trainer("bert", 2)
+    bert[0]["metadata"]["creationTimestamp"] = format_time(NOW - age)
+    found = entry(plan_of(gpus(8), bert), "bert")
+    assert (found.target, found.reason) == (target, reason)
 
 
 def test_the_python_api(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    exec(*blocks("python.md", "python"), {})
+    exec(*blocks("formats.md", "python"), {})
     assert capsys.readouterr().out == "[('resnet', 13)]\n"
