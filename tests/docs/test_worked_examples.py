@@ -71,7 +71,7 @@ def test_trying_a_manifest(monkeypatch):
     monkeypatch.chdir(ROOT)
     [command] = blocks("jobs.md", "sh")
     jobs = json.loads(CliRunner().invoke(main, [*command.split()[1:], "-o", "json"]).stdout)["jobs"]
-    assert [found["action"] != "skip" for found in jobs if found["name"] == "finetune"] == [True]
+    assert [found["action"] != "skip" for found in jobs if found["name"] == "train"] == [True]
 
 
 @pytest.mark.parametrize("page", ["settings.md", "sharing.md", "speed.md"])
