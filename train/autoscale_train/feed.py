@@ -44,6 +44,14 @@ def keep_layout(run: Run, batch_size: int, accumulation: int, global_batch: int 
     return wanted
 
 
+def by_micro_batch(step: Loaded, counts: list[float]) -> list[float]:
+    """Adds up a count of each of this process's pieces, fillers apart, for each of the step's micro-batches."""
+    totals = [0.0] * step[0][0].micro_batches
+    for (piece, _), count in zip(step, counts, strict=True):
+        totals[piece.micro_batch] += count if piece.share else 0
+    return totals
+
+
 class Feed:
     """A run's data and first sharding, from which it makes this process's batches and their weights."""
 
@@ -80,15 +88,8 @@ class Feed:
         if reduction not in loss.COUNTS or whole:
             return [piece.share for piece, _ in step]
         counts = [loss.COUNTS[reduction](batch) if piece.share else 0 for piece, batch in step]
-        totals = self.totals(step, counts)
+        totals = self.run.ranks.sum(by_micro_batch(step, counts))
         return [count and count / totals[piece.micro_batch] for (piece, _), count in zip(step, counts, strict=True)]
-
-    def totals(self, step: Loaded, counts: list[float]) -> list[float]:
-        """Adds up a count of each piece, fillers apart, for each of the step's micro-batches."""
-        mine = [0.0] * step[0][0].micro_batches
-        for (piece, _), count in zip(step, counts, strict=True):
-            mine[piece.micro_batch] += count if piece.share else 0
-        return self.run.ranks.sum(mine)
 
     def check_loss(self, model: torch.nn.Module, compute: Callable[[Any], float], mixed_precision: bool) -> None:
         """Finds out, at a run's first start, whether and how its micro-batches may be cut."""

@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from autoscale_train import loss, private
 from autoscale_train.batches import Sharding
 from autoscale_train.data import Data, Loaded, drawn
-from autoscale_train.feed import Feed, keep_layout, why_not_plain
+from autoscale_train.feed import Feed, by_micro_batch, keep_layout, why_not_plain
 from autoscale_train.private import overriding
 from autoscale_train.protocol import CannotTrain
 from autoscale_train.run import Run, job_folder, model_settings
@@ -173,13 +173,23 @@ class Resizing(transformers.TrainerCallback):  # type: ignore[misc]
             return [], None
         if not self._started:
             self._start()
-        step = self._next_step() if self.feed else None
-        if self.feed and not step:
+        if not self.feed:
+            run.job.between_steps(trainer.state.global_step, self._save)
+            own: tuple[list[Any], Any] = self._get_batch_samples(batches, count, device)
+            return own
+        if not (step := self._next_step()):
             return [], None
-        run.job.between_steps(trainer.state.global_step, self._save)
+        shares = self.feed.shares(step)
+        moved, counts = zip(*(self._count(batch, device) for _, batch in step), strict=True)
+        mine = [] if counts[0] is None else by_micro_batch(step, [float(each) for each in counts])
+        totals = run.job.between_steps(trainer.state.global_step, self._save, mine)
         run.record.steps_in_epoch += 1
-        self._store_record()
-        return self._weigh(step, device) if step else self._get_batch_samples(batches, count, device)
+        self._store_place()
+        labels = self._weigh(step, shares, totals, device)
+        # A short step is filled with empty batches, which are skipped. The last batch is the one that syncs gradients.
+        empty = self.feed.passes - len(step)
+        self._passes.extendleft([None] * empty)
+        return [*({} for _ in range(empty)), *moved], labels
 
     def _start(self) -> None:
         trainer, state = self.trainer, self.trainer.state
@@ -191,6 +201,7 @@ class Resizing(transformers.TrainerCallback):  # type: ignore[misc]
                 self.run.fix(f"the loss could not be computed outside a step ({error!r})")
             self.feed.check_loss(trainer.model, self._loss, trainer.args.bf16 or trainer.args.fp16)
         self.run.start(state.global_step, state.max_steps, self._global_batch, self.feed.sizes() if self.feed else [])
+        state.stateful_callbacks[STATE_KEY] = asdict(self.run.record)
 
     def _next_step(self) -> Loaded | None:
         assert self.feed
@@ -204,15 +215,11 @@ class Resizing(transformers.TrainerCallback):  # type: ignore[misc]
             self._steps = self.feed.steps(record.epoch, 0)
         return next(self._steps, None)
 
-    def _weigh(self, step: Loaded, device: Any) -> tuple[list[Any], Any]:
+    def _weigh(self, step: Loaded, shares: list[float], totals: list[float], device: Any) -> Any:
+        """Queues what `training_step` needs for each batch. `totals` has the labels of each micro-batch, if counted."""
         assert self.feed
         layout = self.feed.layout
-        shares = self.feed.shares(step)
-        batches, counts = zip(*(self._count(batch, device) for _, batch in step), strict=True)
-        totals = None if counts[0] is None else self.feed.totals(step, [float(count) for count in counts])
-        # A short step is filled with empty batches, which are skipped. The last batch is the one that syncs gradients.
-        empty = self.feed.passes - len(step)
-        self._passes = deque([None] * empty)
+        self._passes.clear()
         scale = 1 if self._at_first_size() else self.run.record.loss_scale * self.run.ranks.count / layout.processes
         labels = None
         for (piece, _), share in zip(step, shares, strict=True):
@@ -220,7 +227,7 @@ class Resizing(transformers.TrainerCallback):  # type: ignore[misc]
                 same_rank = totals[piece.micro_batch % layout.processes :: layout.processes]
                 labels = torch.tensor(int(sum(totals if self.run.record.across_devices else same_rank)), device=device)
             self._passes.append((share * scale, labels, piece.micro_batches // layout.processes))
-        return [*({} for _ in range(empty)), *batches], labels
+        return labels
 
     def _count(self, batch: Any, device: Any) -> tuple[Any, Any]:
         """The batch on its device, and its labels as the Trainer counts them, with no word to other ranks."""
@@ -232,6 +239,8 @@ class Resizing(transformers.TrainerCallback):  # type: ignore[misc]
         if (weighed := self._passes.popleft()) is None:
             return torch.zeros((), device=self.trainer.args.device)
         weight, labels, accumulation = weighed
+        if self._at_first_size() and accumulation == self.trainer.args.gradient_accumulation_steps:
+            return self._training_step(model, batch, labels)
         backward, calls = self.trainer.accelerator.backward, []
 
         def weighted(value: torch.Tensor, **options: Any) -> None:
@@ -288,7 +297,7 @@ class Resizing(transformers.TrainerCallback):  # type: ignore[misc]
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         record = self.run.record
         record.epoch, record.steps_in_epoch = record.epoch + 1, 0
-        self._store_record()
+        self._store_place()
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self.run.ranks.barrier()
@@ -301,8 +310,12 @@ class Resizing(transformers.TrainerCallback):  # type: ignore[misc]
         self.trainer.remove_callback(_NoSave)
         self.run.finish(state.global_step)
 
-    def _store_record(self) -> None:
-        self.trainer.state.stateful_callbacks[STATE_KEY] = asdict(self.run.record)
+    def _store_place(self) -> None:
+        """Keeps the Trainer's copy of the record ready for a save, which may come after any step."""
+        record = self.run.record
+        self.trainer.state.stateful_callbacks[STATE_KEY].update(
+            epoch=record.epoch, steps_in_epoch=record.steps_in_epoch
+        )
 
     def _save(self) -> None:
         def write(folder: Path) -> None:
@@ -310,7 +323,7 @@ class Resizing(transformers.TrainerCallback):  # type: ignore[misc]
             with overriding(self.trainer.args, output_dir=str(folder), push_to_hub=False):
                 private.save_trainer(self.trainer)
 
-        self._store_record()
+        self._store_place()
         self.run.save(self.trainer.state.global_step, write)
 
 

@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any, NoReturn
 
@@ -14,6 +14,7 @@ from autoscale_train.ranks import Ranks
 from autoscale_train.rendezvous import Heartbeat
 
 STATUS_EVERY_S = 10
+READ_EVERY_S = 0.5
 POLL_S = 0.1
 
 
@@ -26,7 +27,7 @@ class Job:
         self.saved_step: int | None = None
         self._global_batch = 0
         self._constant: dict[str, object] = {}
-        self._status_due = 0.0
+        self._status_due = self._read_due = 0.0
         self._terminated = False
         self._former_handler: Any = None
         self._answered: set[Request] = set()
@@ -55,23 +56,29 @@ class Job:
         self._report()
         self._status_due = 0  # The first step is news: it shows that the job trains at this size.
 
-    def between_steps(self, step: int, save: Callable[[], None]) -> None:
-        """Returns when the next step may begin. If the job is to stop, it saves and ends the process instead."""
+    def between_steps(self, step: int, save: Callable[[], None], counts: Sequence[float] = ()) -> list[float]:
+        """Returns when the next step may begin. If the job is to stop, it saves and ends the process instead.
+
+        It also sums the next step's `counts` over all ranks, since a second collective would double its cost.
+        """
         if step != self.step:
             self.step = step
             if time.monotonic() >= self._status_due:
                 self._report()
-        request = read_request() if self.ranks.first_in_pod else None
+        request = None
+        if self.ranks.first_in_pod and time.monotonic() >= self._read_due:
+            request, self._read_due = read_request(), time.monotonic() + READ_EVERY_S
         # A request for the present size is the one that this start came from.
         if request in self._answered or (request and request.workers == self.ranks.workers):
             request = None
-        terminated, requested = self.ranks.sum([self._terminated, request is not None])
+        terminated, requested, *totals = self.ranks.sum([self._terminated, request is not None, *counts])
         if terminated or requested:
             save()
         if terminated:
             self._exit()
         if requested:
             self._answer(request)
+        return totals
 
     def saved(self, step: int) -> None:
         self.step = self.saved_step = step
@@ -104,7 +111,7 @@ class Job:
             time.sleep(POLL_S)
         self.ranks.note(f"request {request.id} was withdrawn, changed or ran out, so training goes on")
         self._hold_new_pods(True)
-        self._status_due = 0
+        self._status_due = self._read_due = 0
 
     def _exit(self) -> NoReturn:
         self.ranks.note(f"stopped after step {self.step}, which is saved")

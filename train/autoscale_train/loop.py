@@ -49,12 +49,12 @@ class Step:
     read `rank` here and do not keep it.
     """
 
-    def __init__(self, training: "Training", number: int, epoch: int, batches: list[tuple[Any, float]]) -> None:
+    def __init__(self, training: "Training", number: int, epoch: int, batches: list[Any], weights: list[float]) -> None:
         self.number, self.epoch = number, epoch
         self.model: Any = training._parallel
         self.rank = dist.get_rank()
         self._scaler = training._state.get("scaler")
-        self._batches = batches
+        self._batches = list(zip(batches, weights, strict=True))
         self._weight: float | None = None
         self._backwards = 0
 
@@ -162,8 +162,11 @@ class Training:
         )
         try:
             for loaded in islice(_epochs(run, load, epochs), max_steps and max_steps - record.step):
-                run.job.between_steps(record.step, save)
-                step = Step(self, record.step + 1, record.epoch, _weigh(run, loaded, count))
+                counts = [float(count(batch)) if count and piece.share else piece.share for piece, batch in loaded]
+                [terms] = run.job.between_steps(record.step, save, [sum(counts)])
+                # DDP and FSDP2 divide the sum of the processes' gradients by their number.
+                weights = [each and each / terms * ranks.count for each in counts]
+                step = Step(self, record.step + 1, record.epoch, [batch for _, batch in loaded], weights)
                 yield step
                 if step._backwards != len(loaded):
                     raise CannotTrain(f"step {step.number} had {len(loaded)} batches and {step._backwards} of backward")
@@ -247,16 +250,6 @@ def _epochs(run: Run, load: Callable[[int, int], Iterator[Loaded]], epochs: int 
         yield from load(epoch, record.steps_in_epoch)
         if not record.steps_in_epoch:
             raise CannotTrain(f"the dataset has too few samples for one step in epoch {epoch}")
-
-
-def _weigh(run: Run, step: Loaded, count: Callable[[Any], Any] | None) -> list[tuple[Any, float]]:
-    shares = [piece.share for piece, _ in step]
-    if count:
-        counts = [float(count(batch)) if piece.share else 0 for piece, batch in step]
-        [total] = run.ranks.sum([sum(counts)])
-        shares = [each and each / total for each in counts]
-    # DDP and FSDP2 divide the sum of the processes' gradients by their number.
-    return [(batch, share * run.ranks.count) for (_, batch), share in zip(step, shares, strict=True)]
 
 
 def _require_positive(**values: int | None) -> None:

@@ -44,7 +44,7 @@ def read_request() -> Request | None:
     return None
 
 
-@lru_cache(maxsize=1)  # The file is read at every step, and a faulty request is to be named once.
+@lru_cache(maxsize=1)  # The file is read again and again, and a faulty request is to be named once.
 def _parse(quoted: str) -> Request | None:
     try:
         if not (text := json.loads(quoted)):

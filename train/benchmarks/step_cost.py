@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.jobs import Job, annotate
 
-ROUNDS, STEPS, STEP_S = 5, 60, 0.1
+ROUNDS, STEPS, STEP_S = 9, 30, 0.1
 # The script with the library, the one without, and the options of both.
 CASES = {
     "own": ("own_loop.py", Path(__file__).with_name("plain_ddp.py"), {"samples": 16 * STEPS, "epochs": 1}),
