@@ -56,6 +56,13 @@ class Ranks:
     def barrier(self) -> None:
         self.sum([0])
 
+    def close(self) -> None:
+        """Ends the group's threads. One that still frees a tensor while Python exits would abort the process."""
+        if self.group is not None:
+            self.barrier()
+            dist.destroy_process_group(self.group)
+            self.group = None
+
     def note(self, message: str) -> None:
         """Tells the job's owner something, once in each pod's log."""
         if self.first_in_pod:

@@ -128,6 +128,7 @@ class Run:
         self.job.finish(step)
         if self.ranks.rank == 0:
             (self.folder.path / RECORD).unlink(missing_ok=True)
+        self.ranks.close()
 
 
 def job_folder(folder: str | os.PathLike[str]) -> Path:
