@@ -59,6 +59,7 @@ class Reconciler:
         self._backend, self._settings, self._apply = backend, settings, apply
         self._plan_at = -math.inf
         self._storing = False
+        self._unjudged = set[JobKey]()
 
     @property
     def wake_at(self) -> float:
@@ -121,8 +122,10 @@ class Reconciler:
     def _next_wave(self, result: PlanResult, now: float) -> list[Resize]:
         expected = self.pending_pods.expected(result.pending, now)
         jobs, moment = {planned.job.key: planned.job for planned in result.state.jobs}, result.state.capacity.moment
-        unread = self.observer.defer(result.plan.jobs, now) if self.observer else set()
+        unread = set[JobKey]()
         if self.observer:
+            self._unjudged = set(self.statuses.unjudged())
+            unread = self.observer.defer(result.plan.jobs, now) | self._unjudged
             self.observer.awaiting_save = {job.key for job in result.plan.jobs if job.reason == "checkpoint"}
         saving = {job.key for job in result.plan.jobs if self._ask(job, now, may=job.key not in unread)}
         wave = [self._unanswered(job) for job in self.waves.choose(result, expected, unread, saving)]
@@ -192,6 +195,8 @@ class Reconciler:
         for job, stored in self.statuses.unwritten():
             if not self._can_wait(stored, job.stored) and self._backend.store(job.key, job.stored):
                 self.statuses.written(job.key, job.stored)
+                if job.key in self._unjudged:
+                    self._plan_at = -math.inf  # Our own write brings no event.
                 self._tell_of_back_offs(job.key, stored.record, job.record)
                 if (log := job.record.log) and log.fault and not (stored.record.log and stored.record.log.fault):
                     self._backend.event(job.key, "ResizesStopped", log.fault, warning=True)

@@ -1,16 +1,18 @@
 """Each job's status as it should be, until that has been stored on the job."""
 
 from collections.abc import Iterator
+from collections.abc import Set as AbstractSet
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from autoscaler.control.backend import Backend
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.observed.record import Stored
+from autoscaler.model.observed.record import Log, Stored
 
 _STILL_OURS = ("paused", "unproven", "unsafe", "not-elastic")
 """The skips under which a job's status is kept up to date."""
+_NO_LOG = Log()
 
 
 @dataclass(slots=True)
@@ -21,6 +23,11 @@ class _Known:
     seen: Job
     stored: Stored
     job: Job
+
+
+def _shown(job: Job) -> tuple[object, ...]:
+    log = job.record.log or _NO_LOG
+    return log.framework, log.sizes
 
 
 class Statuses:
@@ -58,6 +65,14 @@ class Statuses:
             if known.job.stored != known.stored and (not known.seen.skip or known.seen.skip.code in _STILL_OURS)
         }
         return [(known.job, known.stored) for known in self._unwritten.values()]
+
+    def unjudged(self) -> AbstractSet[JobKey]:
+        """The jobs whose log has shown what can impose or lift a skip. That counts once it is read from the job."""
+        return {
+            key
+            for key, known in self._known.items()
+            if _shown(known.job) != _shown(known.seen) and (not known.seen.skip or known.seen.skip.code in _STILL_OURS)
+        }
 
     def written(self, key: JobKey, stored: Stored) -> None:
         known = self._known[key]

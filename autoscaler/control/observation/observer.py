@@ -57,7 +57,8 @@ class Observer:
 
     @property
     def wake_at(self) -> float:
-        times = [self._next] * bool(self.measurements) + [self._next_answer] * self._asked
+        sampling = bool(self.measurements and (self._speed.logs or self._prometheus))
+        times = [self._next] * sampling + [self._next_answer] * self._asked
         return min([*times, *(self._waits_end[key] for key in self.unread)], default=math.inf)
 
     def observe(self, statuses: Statuses, now: float) -> bool:

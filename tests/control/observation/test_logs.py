@@ -15,7 +15,8 @@ TRAINER = "{'loss': '1.8', 'epoch': '0.1'}"
 
 @pytest.mark.parametrize("waiting", [[], [pod("urgent", gpu=3)]], ids=["growth", "shrink"])
 def test_a_stock_trainer_that_only_its_log_shows_is_not_resized(live, waiting):
-    given(live, node("a", gpu=4), job("bert", 2, max=4, gpu=1), *waiting)
+    given(live, node("a", gpu=4), job("bert", 2, max=4, gpu=1))
+    given(live, *waiting)
     with pod_logs(live, lambda name: [(time.time() - 3000, TRAINER)] * name.startswith("bert-0")):
         bert = apply(live.kubeconfig)[0]["bert"]
     assert (bert["reason"], resizes(live), status(live, "bert")["log"]) == ("unsafe", [], {"framework": "Trainer"})
@@ -34,7 +35,8 @@ def test_a_command_under_the_library_is_resized_only_once_it_has_named_its_sizes
 
 
 def test_plan_apply_asks_before_it_shrinks(live):
-    given(live, node("a", gpu=4), job("bert", 4, max=4, gpu=1), pod("urgent", gpu=1))
+    given(live, node("a", gpu=4), job("bert", 4, max=4, gpu=1))
+    given(live, pod("urgent", gpu=1))
     sizes_when_asked = []
 
     def lines_of(name):

@@ -12,7 +12,7 @@ from tests.support.speed import pod_logs, serving
 
 
 def test_steps_a_second_that_fall_while_samples_rise_are_no_regression(live, run, clock):
-    given(live, node("a", gpu=4), job("bert", 2, max=4, gpu=1))
+    given(live, node("a", gpu=4), job("bert", 2, max=4, gpu=1, annotations={"autoscale/allow-unsafe": "true"}))
     steps, read_at_4 = {2: 2.0, 4: 1.6}, []
 
     def lines_of(name):
