@@ -15,7 +15,7 @@ GrowthLimit = Literal[
 ]
 ShrinkCause = Literal[
     "above-max", "make-room", "max-load", "rebalance", "regressed", "rented-node", "reserved", "taken-back",
-    "withdrawn",
+    "withdrawn", "kueue-quota", "peak", "set-by-hand",
 ]
 Code = Literal[
     GrowthLimit, ShrinkCause,

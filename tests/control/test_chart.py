@@ -52,6 +52,7 @@ def to_write(settings, namespace):
         *((namespace, "patch", r.group, r.plural) for r in Decoder(settings).catalog.resizable),
         *((namespace, verb, "", "events") for verb in ("create", "list")),
         (namespace, "get", "", "pods/log"),
+        (namespace, "patch", "", "pods"),
         *(("ops", verb, "coordination.k8s.io", "leases") for verb in ("create", "get", "update")),
     }
 
@@ -60,7 +61,7 @@ def test_without_apply_it_may_read_just_the_catalog_and_write_nothing(render):
     assert rights(render()) == to_read(Settings())
 
 
-def test_with_apply_it_may_patch_just_the_resizable_kinds(render):
+def test_with_apply_it_may_patch_just_the_resizable_kinds_and_pods(render):
     assert rights(render(apply=True)) == to_read(Settings()) | to_write(Settings(), "")
 
 
@@ -77,9 +78,9 @@ def test_the_image_has_the_version_of_the_chart(render):
 
 def test_every_distribution_has_the_version_of_the_chart():
     chart, root = yaml.safe_load((CHART / "Chart.yaml").read_text()), CHART.parents[1]
-    projects = [root / "pyproject.toml", *root.glob("*/pyproject.toml")]
-    versions = {tomllib.loads(path.read_text())["project"]["version"] for path in projects}
-    assert versions == {chart["version"]} == {chart["appVersion"]}
+    version = tomllib.loads((root / "pyproject.toml").read_text())["project"]["version"]
+    assert version == chart["version"] == chart["appVersion"]
+    assert f'__version__ = "{version}"' in (root / "train/autoscale_train/__init__.py").read_text()
 
 
 def test_it_runs_in_a_priority_class_that_preempts_only_once_it_applies(render):

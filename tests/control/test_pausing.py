@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from autoscaler.cli import main
-from autoscaler.model.settings import Settings
+from autoscaler.model.settings import Settings, SpeedSettings
 from autoscaler.model.times import format_time, parse_time
 from tests.control.running import events, given, planned, resizes, set_size, size
 from tests.support.builders import job, node, pod
@@ -49,7 +49,8 @@ def test_the_hours_of_a_reserve_wake_the_loop(live, run, clock):
     given(live, node("a", gpu=4), job("train", 4, 1, 4, gpu=1))
     # The clocks go forward during this night, so it has seven hours.
     clock.now, begins, ends = (parse_time(f"2099-03-{at}:00:00Z") for at in ("28T20", "28T21", "29T04"))
-    running = run(settings=Settings(cooldown=0, reserve=(gpus(2, when="Sat 22:00-06:00 Europe/Berlin"),)))
+    night = gpus(2, when="Sat 22:00-06:00 Europe/Berlin")
+    running = run(settings=Settings(cooldown=0, reserve=(night,), speed=SpeedSettings(logs=False)))
     running.until_reason("train", "at-max")
     for time, target in ((begins, 2), (ends, 4)):
         running.until(lambda t=time: running.loop.reconciler.wake_at == t, "its timer to be set")
@@ -88,14 +89,15 @@ def test_a_pause_takes_the_right_to_patch_its_namespace(live):
     assert "no namespace npl" in autoscale(live.kubeconfig, "pause", "-n", "npl", status=2)
 
 
-@pytest.mark.parametrize(("readable", "said"), [(["namespaces"], "PodDisruptionBudget"), ([], "are not obeyed")])
-def test_a_plan_says_which_guards_it_may_not_see(live, readable, said):
+@pytest.mark.parametrize(("readable", "said"), [(["namespaces"], "a budget covers its pods"), ([], "it is paused")])
+def test_a_job_is_left_alone_where_its_guards_may_not_be_seen(live, readable, said):
     given(live, node("a", gpu=2), job("train", 2, 1, 4, gpu=1))
     live.create(pod("nb", gpu=1))
     rule = {"apiGroups": ["", "batch"], "resources": ["nodes", "pods", "jobs", *readable], "verbs": ["list"]}
     plan = json.loads(autoscale(live.kubeconfig_for([rule]), "plan", "-o", "json"))
-    assert plan["jobs"][0]["target"] == 1
-    assert any(said in warning for warning in plan["warnings"])
+    (train,) = plan["jobs"]
+    assert (train["target"], train["reason"]) == (2, "unread")
+    assert said in train["message"]
 
 
 def test_a_hold_is_bounded_across_a_restart_and_when_its_record_is_wiped(live, run, clock):

@@ -62,7 +62,7 @@ def test_a_statefulset_grows_shrinks_and_grows_again_onto_its_old_volumes(live, 
     assert len(live.list("PersistentVolume")) == 4
 
 
-def test_with_the_rights_of_the_first_release_the_notebook_is_told_once(live, run, caplog):
+def test_without_the_right_to_read_storage_the_notebook_is_told_once(live, run, caplog):
     given(live, *zoned("a1", gpu=2), storage.storage_class("gp3"), job("bert", 1, max=8, gpu=1))
     rules = [
         {
@@ -70,7 +70,7 @@ def test_with_the_rights_of_the_first_release_the_notebook_is_told_once(live, ru
             "resources": resources.split(),
             "verbs": ["list", "watch", "patch"],
         }
-        for group, resources in FIRST_RELEASE.items()
+        for group, resources in [*FIRST_RELEASE.items(), ("policy", "poddisruptionbudgets"), ("", "namespaces")]
     ]
     account = live.kubeconfig_for([*rules, {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "list"]}])
     watch = run(account)

@@ -24,10 +24,10 @@ def simulate(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     Path("nodes.json").write_text(json.dumps(node("a", cpu="64", gpu=4)))
 
-    def run(flags="", rows=ROWS, status=0):
+    def run(flags="", rows=ROWS, status=0, saves="0s"):
         Path("trace.csv").write_text("\n".join([",".join(COLUMNS), *rows]))
         line = f"simulate trace.csv --snapshot nodes.json --restart-cost 10s --cooldown 60s {flags}"
-        result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
+        result = CliRunner().invoke(main, [*line.split(), f"--checkpoint-interval={saves}"], catch_exceptions=False)
         assert result.exit_code == status, result.output
         return result
 
@@ -49,6 +49,13 @@ def test_the_table(simulate):
 def test_one_policy_is_still_measured_against_static(simulate):
     ((name, fair),) = json.loads(simulate("--policy fair -o json").stdout)["policies"].items()
     assert (name, fair["mean_completion_s"], fair["worst_slowdown"]) == ("fair", 220, 330 / 260)
+
+
+def test_a_job_that_gives_way_before_its_first_save_starts_over(simulate):
+    assert (
+        json.loads(simulate("--policy fair -o json", saves="30m").stdout)["policies"]["fair"]["mean_completion_s"]
+        == 295
+    )
 
 
 def test_the_page_draws_each_size_of_each_job(simulate):
@@ -79,7 +86,7 @@ def test_mistakes_exit_2(simulate):
 
 
 def test_the_demo_gives_the_same_result_in_every_process():
-    command = [sys.executable, "-m", "autoscaler", "simulate", "--demo", "-o", "json"]
+    command = [sys.executable, "-m", "autoscaler", "simulate", "--demo", "--checkpoint-interval=0s", "-o", "json"]
     first, second = (
         subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": seed}, capture_output=True, check=True).stdout
         for seed in "12"

@@ -366,5 +366,7 @@ def test_a_sound_job_gets_no_warning(name):
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.yaml")), ids=lambda path: path.name)
 def test_the_examples_get_no_warning(path):
     found = only_job(*yaml.safe_load_all(path.read_text()))
-    assert (found.skip, found.warnings, found.no_growth) == (None, (), None)
+    # A manifest has no log, so one under the library says that it awaits its status line.
+    warnings = [text for text in found.warnings if "once its status line has named" not in text]
+    assert (found.skip, warnings, found.no_growth) == (None, [], None)
     assert found.minimum == found.size < found.maximum

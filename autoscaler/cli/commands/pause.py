@@ -45,7 +45,7 @@ def pause(duration: str | None, reason: str, growth_only: bool, namespaces: Sequ
     """
     from autoscaler.model.pause import LONGEST_REASON, Pause
     from autoscaler.model.times import format_time
-    from autoscaler.sources.config.settings import PARSERS
+    from autoscaler.sources.config.notations import PARSERS
     from autoscaler.sources.kube.pauses import store_pause
 
     until = None
@@ -135,7 +135,7 @@ def _resume_job(api: "Api", settings: "Settings", typed: str) -> None:
 
 
 def _scopes(namespaces: Sequence[str]) -> Sequence[str | None]:
-    from autoscaler.sources.config.settings import PARSERS
+    from autoscaler.sources.config.notations import PARSERS
 
     with error_context("--namespace", InputError):
         return PARSERS["namespaces"](namespaces) or [None]

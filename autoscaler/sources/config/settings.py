@@ -13,8 +13,6 @@ from autoscaler.sources.config.suggest import error_context, known_keys
 from autoscaler.sources.files.documents import load_document, parse_document
 from autoscaler.sources.files.encoding import StrPath, name_of
 
-__all__ = ["PARSERS", "load_settings", "settings_from", "with_setting"]
-
 _DECLARED = get_type_hints(Settings, include_extras=True)
 _CHART_FILE = "config.yaml"
 

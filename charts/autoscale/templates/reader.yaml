@@ -9,8 +9,6 @@ rules:
   {{- range $group, $resources := include "autoscale.read" . | fromYaml }}
   - {apiGroups: [{{ quote $group }}], resources: {{ toJson $resources }}, verbs: [get, list, watch]}
   {{- end }}
-  # These tell `plan` whether the controller runs with other settings.
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ include "autoscale.name" . | quote }}], verbs: [get]}
   {{- range .Values.config.kinds }}
   {{- $group := coalesce .api_version .apiVersion (get . "api-version") | default "" | splitList "/" | first }}

@@ -59,9 +59,11 @@ def test_a_lower_priority_gives_way_first_however_much_it_loses():
     assert targets(plan) == {"low": 2, "mid": 2}
 
 
-def test_one_restart_is_cheaper_than_two_and_then_fewer_workers():
+def test_the_fewest_gpus_are_restarted_and_then_the_fewest_workers_taken():
     jobs = full("x", "cb"), full("y", "cb"), full("z", "caacbb"), full("small", "aa")
-    assert targets(plan_of(gpu_nodes("abc"), *jobs, pod("web", gpu=2))) == {"x": 2, "y": 2, "z": 4, "small": 2}
+    assert targets(plan_of(gpu_nodes("abc"), *jobs, pod("web", gpu=2))) == {"x": 1, "y": 1, "z": 6, "small": 2}
+    jobs = full("x", "abab"), full("y", "aabb")
+    assert targets(plan_of(gpu_nodes("ab"), *jobs, pod("web", gpu=2))) == {"x": 4, "y": 2}
 
 
 def test_among_equals_the_most_fulfilled_gives_way():

@@ -81,7 +81,8 @@ def test_a_job_that_makes_room_is_not_left_in_a_dip():
 @pytest.mark.parametrize(("waiting", "ceiling"), [([pod("service", None, gpu=1)], 1), ([], 0.95)], ids=["pod", "load"])
 @pytest.mark.parametrize(("curve", "high"), [("1=1 4=4 8=2", 16), (LINEAR, 4)], ids=["peak", "maximum"])
 def test_the_job_that_loses_least_gives_way_and_not_one_that_only_has_no_use_for_more(curve, high, waiting, ceiling):
-    jobs = trainer("small", 4, curve, high), trainer("large", 16, LINEAR, 64)
+    # A restart costs both the same GPU-seconds, so their curves decide.
+    jobs = trainer("small", 4, curve, high, marks={"restart-cost": "2m"}), trainer("large", 16, LINEAR, 64)
     assert targets(plan(20, *jobs, *waiting, ceiling={GPU: ceiling})) == {"small": 4, "large": 15}
 
 

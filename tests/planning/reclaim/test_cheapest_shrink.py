@@ -16,7 +16,8 @@ def room_for(world, who):
 
 def cost(world, sizes):
     shrunk = [job for job in world.jobs if sizes[job.name] < len(job.nodes)]
-    return max(j.priority for j in shrunk), len(shrunk), sum(len(j.nodes) - sizes[j.name] for j in shrunk)
+    restarted = sum(len(j.nodes) * (j.asks[2] or 2**-10) for j in shrunk)
+    return max(j.priority for j in shrunk), restarted, sum(len(j.nodes) - sizes[j.name] for j in shrunk)
 
 
 def works(world, sizes, who, pods):

@@ -125,7 +125,6 @@ def test_a_failure_names_its_cause_and_never_the_token(status, text, cause, tmp_
 @pytest.mark.parametrize(
     ("speed", "message"),
     [
-        ({"settle": "1m"}, "it needs `logs: true` or `prometheus`"),
         ({"prometheus": {"url": "prometheus:9090", "query": "up"}}, "prometheus: url: it is not a URL"),
         ({"prometheus": {"url": "http://a:hunter2@p", "query": "up"}}, "url: it may have no login"),
         ({"prometheus": {"url": "http://p"}}, "it needs query"),

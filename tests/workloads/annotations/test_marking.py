@@ -102,7 +102,6 @@ def test_the_largest_maximum_costs_nothing():
         ("last_resize", "yesterday"),
         ("resize", "true"),
         ("checkpoint_interval", "500"),
-        ("last_checkpoint", "step 500"),
         ("save_timeout", "-1s"),
     ],
 )
@@ -113,6 +112,12 @@ def test_a_bad_annotation_skips_that_job_alone_and_is_named(name, value):
     assert found.skip.code == "bad-annotation"
     assert f"autoscale/{name.replace('_', '-')}" in found.warnings[0]
     assert len(order(found)) == 2, "its pods still count"
+
+
+def test_a_bad_last_checkpoint_is_named_and_counts_as_no_known_save():
+    (found,) = jobs_of(marked(max_replicas="4", last_checkpoint="step 500"))
+    assert found.last_checkpoint is None
+    assert any("autoscale/last-checkpoint is ignored" in warning for warning in found.warnings)
 
 
 def test_an_unknown_annotation_gets_a_suggestion():
