@@ -25,7 +25,7 @@ from autoscaler.lifecycle.requests import asked, must_ask, request_text, withdra
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.job import JobKey
 from autoscaler.model.limits import Limits
-from autoscaler.model.observed.record import Record, Stored
+from autoscaler.model.observed.record import JobStatus, Stored
 from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.settings import Settings
@@ -217,7 +217,7 @@ class Reconciler:
         lately = (new.last_checkpoint or 0) - (old.last_checkpoint or 0) < _BETWEEN_SAVES
         return lately and new._replace(record=status, last_checkpoint=old.last_checkpoint) == old
 
-    def _tell_of_back_offs(self, key: JobKey, before: Record, after: Record) -> bool:
+    def _tell_of_back_offs(self, key: JobKey, before: JobStatus, after: JobStatus) -> bool:
         """Leaves an Event for each that has just begun. Returns whether there was one."""
         new = [b for b in after.back_offs if b not in before.back_offs and b.cause in _BACK_OFF_EVENTS]
         for back_off in new:

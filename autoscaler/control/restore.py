@@ -21,7 +21,7 @@ from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.admission import Namespace
 from autoscaler.model.kube.workload import Workload, WorkloadKey
 from autoscaler.model.limits import Limits
-from autoscaler.model.observed.record import Record, Stored
+from autoscaler.model.observed.record import JobStatus, Stored
 from autoscaler.model.plan import Gpus
 from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.settings import Settings
@@ -194,7 +194,7 @@ class _Restoring:
         return [job for job in _unfinished(self._loop.backend.jobs(), self._scope) if job.record.by_hand is None]
 
 
-def _marked(status: Record, size: int, now: float) -> Record:
+def _marked(status: JobStatus, size: int, now: float) -> JobStatus:
     if status.after is None:
         status = replace(status, before=size, after=size, since=int(now))
     return replace(status, by_hand=status.by_hand or int(now))
@@ -214,7 +214,7 @@ def _drop_pauses(cluster: Cluster, scope: Scope) -> bool:
     return changed
 
 
-def _owner_chose(status: Record, size: int) -> bool:
+def _owner_chose(status: JobStatus, size: int) -> bool:
     """Whether somebody else set its present size. A restore has the same cause, and two sizes."""
     return status.after not in (None, size) or (status.cause == "set-by-hand" and status.before == status.after)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from autoscaler.model.job import Job
-from autoscaler.model.observed.record import LATEST, BackOff, BackOffCause, Record
+from autoscaler.model.observed.record import LATEST, BackOff, BackOffCause, JobStatus
 from autoscaler.model.reasons import ANY_SIZE, NO_LIMIT, Reason, Refusal
 from autoscaler.model.times import format_time
 from autoscaler.model.timing import Timing
@@ -26,12 +26,12 @@ def refusals(job: Job, now: float) -> Iterator[Refusal]:
             yield Refusal(reason, range(start and max(start, least), stop), back_off.until)
 
 
-def taken_back(status: Record, before: int, after: int, why: str, timing: Timing, now: float) -> Record:
+def taken_back(status: JobStatus, before: int, after: int, why: str, timing: Timing, now: float) -> JobStatus:
     message = f"growth was taken back, from {before} to {after}: {why}"
     return _add(status, "taken-back", message, before, after, range(after + 1, NO_LIMIT), timing, now)
 
 
-def reverted(status: Record, job: Job, timing: Timing, now: float) -> Record:
+def reverted(status: JobStatus, job: Job, timing: Timing, now: float) -> JobStatus:
     """Once may be a person. Twice is a program, and fighting it would restart the job over and over."""
     message = (
         f"{job.size_writer or 'another writer'} keeps setting its size back to {job.size}; have it leave the size alone"
@@ -39,7 +39,7 @@ def reverted(status: Record, job: Job, timing: Timing, now: float) -> Record:
     return _add(status, "reverted", message, job.size, job.size, ANY_SIZE, timing, now)
 
 
-def write_failed(job: Job, refused: int | None, message: str, timing: Timing, now: float) -> Record:
+def write_failed(job: Job, refused: int | None, message: str, timing: Timing, now: float) -> JobStatus:
     """`refused` is the size, if the API server refused that one. Any other failure would happen at another too.
 
     The next size is tried after each of the first refusals. After more, the rest of the way is halved.
@@ -54,8 +54,8 @@ def write_failed(job: Job, refused: int | None, message: str, timing: Timing, no
 
 
 def regressed(
-    status: Record, before: int, after: int, slower: bool, probation: float, timing: Timing, now: float
-) -> Record:
+    status: JobStatus, before: int, after: int, slower: bool, probation: float, timing: Timing, now: float
+) -> JobStatus:
     """Any growth could bring a crash back. After a slower one, the sizes in between are left to the curve."""
     sizes = range(after if slower else before + 1, NO_LIMIT)
     times, first = _times(status, "regressed", sizes, 7 * _DAY, now), max(timing.back_off, _PROBATIONS * probation)
@@ -65,7 +65,7 @@ def regressed(
 
 
 def _add(
-    status: Record,
+    status: JobStatus,
     cause: BackOffCause,
     message: str,
     before: int,
@@ -74,7 +74,7 @@ def _add(
     timing: Timing,
     now: float,
     share: float = 1,
-) -> Record:
+) -> JobStatus:
     times = _times(status, cause, sizes, timing.longest_back_off, now)
     until = _end(timing.back_off * share, timing.longest_back_off, times, now)
     return _with(status, BackOff(cause, message[:500], before, after, (sizes.start, sizes.stop), until, times))
@@ -84,7 +84,7 @@ def _beyond(size: int, step: int) -> range:
     return range(size + step, NO_LIMIT) if step > 0 else range(size + step + 1)
 
 
-def _times(status: Record, cause: BackOffCause, sizes: range, memory: float, now: float) -> int:
+def _times(status: JobStatus, cause: BackOffCause, sizes: range, memory: float, now: float) -> int:
     """How many times in a row this has happened, with the present one."""
     alike = (old for old in status.back_offs if _kind(old.cause, *old.refuses) == _kind(cause, sizes.start, sizes.stop))
     return next((min(old.times + 1, 1000) for old in alike if now < old.until + memory), 1)
@@ -94,7 +94,7 @@ def _end(first: float, longest: float, times: int, now: float) -> float:
     return min(int(now) + round(min(first * 2 ** min(times - 1, 20), longest), 1), LATEST)
 
 
-def _with(status: Record, new: BackOff) -> Record:
+def _with(status: JobStatus, new: BackOff) -> JobStatus:
     others = [old for old in status.back_offs if _kind(old.cause, *old.refuses) != _kind(new.cause, *new.refuses)]
     return replace(status, back_offs=(*others[-7:], new))
 

@@ -20,7 +20,7 @@ from autoscaler.lifecycle.probation import JUDGED_LATE, grown_from, health_chang
 from autoscaler.lifecycle.requests import asked, is_joining, joins_on_request
 from autoscaler.lifecycle.saves import saves
 from autoscaler.model.job import OVERDUE, Job, Replica
-from autoscaler.model.observed.record import LATEST, MOST_TAKEN_BACK, Phase, Record, Stored
+from autoscaler.model.observed.record import LATEST, MOST_TAKEN_BACK, JobStatus, Phase, Stored
 from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration, parse_time
@@ -45,7 +45,7 @@ def advance(job: Job, at: Moment) -> Job:
     """The job with the status that it should have now. The same object, if it has that already."""
     if job.record.since and job.created is not None and job.created > job.record.since + _SKEW:
         # A copy of an object has the annotations of the original.
-        job = job.with_record(Record(job.record.part, before=job.size, after=job.size, since=job.created))
+        job = job.with_record(JobStatus(job.record.part, before=job.size, after=job.size, since=job.created))
     if job.record.after not in (None, job.size):
         job = job.with_record(resized_by_hand(job, at))
     while (status := _NEXT[job.record.phase](job, at)).phase != job.record.phase:
@@ -140,7 +140,7 @@ def after_resize(job: Job, target: int, cause: Reason, at: Moment) -> Stored:
     )
 
 
-def resized_by_hand(job: Job, at: Moment) -> Record:
+def resized_by_hand(job: Job, at: Moment) -> JobStatus:
     """The status of a job whose present size somebody else has set."""
     old, now = job.record, int(at.now)
     status = replace(old, before=job.size, after=job.size, cause="set-by-hand", since=now, by_hand=now)
@@ -149,7 +149,7 @@ def resized_by_hand(job: Job, at: Moment) -> Record:
     return _at_rest(back_offs.reverted(status, job, at.timing, now) if again else status, at)
 
 
-def _binding(job: Job, at: Moment) -> Record:
+def _binding(job: Job, at: Moment) -> JobStatus:
     """Each replica that binds renews the deadline: an ordered StatefulSet is slow, but not stuck."""
     status = job.record
     until = status.since + at.timing.bind_timeout if status.until is None else status.until
@@ -165,7 +165,7 @@ def _binding(job: Job, at: Moment) -> Record:
     return replace(status, until=until)
 
 
-def _requested(job: Job, at: Moment) -> Record:
+def _requested(job: Job, at: Moment) -> JobStatus:
     """The controller ends a request for a shrink. One for a growth that is overdue stays until that is taken back."""
     status, request = job.record, job.record.request
     if request is None:
@@ -175,7 +175,7 @@ def _requested(job: Job, at: Moment) -> Record:
     return status
 
 
-def _probation(job: Job, at: Moment) -> Record:
+def _probation(job: Job, at: Moment) -> JobStatus:
     """A growth that did harm stays here until it has been rolled back."""
     status, probation = job.record, at.settings.probation
     end = min(status.since + probation, LATEST)
@@ -184,14 +184,14 @@ def _probation(job: Job, at: Moment) -> Record:
     return _at_rest(status, at)
 
 
-def _at_rest(status: Record, at: Moment) -> Record:
+def _at_rest(status: JobStatus, at: Moment) -> JobStatus:
     if status.phase == "Steady" and not status.back_offs:
         return status
     until = max((back_off.until for back_off in status.back_offs if at.now < back_off.until), default=None)
     return replace(status, phase="Steady" if until is None else "BackingOff", until=until, unbound=0)
 
 
-_NEXT: dict[Phase, Callable[[Job, Moment], Record]] = {
+_NEXT: dict[Phase, Callable[[Job, Moment], JobStatus]] = {
     "Steady": lambda job, at: _at_rest(job.record, at),
     "Requested": _requested,
     "Binding": _binding,

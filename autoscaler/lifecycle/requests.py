@@ -6,7 +6,7 @@ import math
 from msgspec.structs import replace
 
 from autoscaler.model.job import Job
-from autoscaler.model.observed.record import Record, Request
+from autoscaler.model.observed.record import JobStatus, Request
 from autoscaler.model.times import format_time
 
 
@@ -21,7 +21,7 @@ def must_ask(job: Job, target: int, now: float) -> bool:
     return joined and any(pod.phase == "Running" for r in job.replicas[: job.size - target] for pod in r.pods)
 
 
-def asked(job: Job, size: int, now: float) -> Record:
+def asked(job: Job, size: int, now: float) -> JobStatus:
     """The status with a request for this size. One that replaces another for a shrink keeps that one's deadline."""
     status, old = job.record, job.record.request
     if status.phase == "Requested" and old and old.size == size:
@@ -33,7 +33,7 @@ def asked(job: Job, size: int, now: float) -> Record:
     return replace(status, phase="Requested", until=until, request=request)
 
 
-def withdrawn(job: Job) -> Record:
+def withdrawn(job: Job) -> JobStatus:
     """The status once a shrink that was asked for is no longer needed."""
     status, request = job.record, job.record.request
     if status.phase != "Requested" or not request or request.size >= job.size:

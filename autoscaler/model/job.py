@@ -11,7 +11,7 @@ from autoscaler.model.kube.pods.shape import Shape
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.workload import WorkloadKey
 from autoscaler.model.memo import Memo
-from autoscaler.model.observed.record import NO_RECORD, Curve, Record, Stored
+from autoscaler.model.observed.record import NO_STATUS, Curve, JobStatus, Stored
 from autoscaler.model.reasons import Reason
 
 OVERDUE = 900
@@ -141,7 +141,7 @@ class Job:
     """As its owner asks. Less may be granted."""
     size_writer: str = ""
     """Who else has set its size, by its managed fields."""
-    record: Record = NO_RECORD
+    record: JobStatus = NO_STATUS
     troubled: tuple[Pod, ...] = ()
     """The workers that may be unhealthy, with those that have failed."""
     warnings: tuple[str, ...] = ()
@@ -196,7 +196,7 @@ class Job:
             return self
         return replace(self, record=record, observed_throughput=speeds, finishes_at=finish, last_checkpoint=saved)
 
-    def with_record(self, record: Record) -> "Job":
+    def with_record(self, record: JobStatus) -> "Job":
         return self if record is self.record else self.with_stored(self.stored._replace(record=record))
 
     @property

@@ -4,7 +4,7 @@ import pytest
 
 from autoscaler.lifecycle import back_offs
 from autoscaler.lifecycle.phases import Moment, advance, refusals
-from autoscaler.model.observed.record import Record
+from autoscaler.model.observed.record import JobStatus
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
 from autoscaler.model.timing import Timing
@@ -69,7 +69,7 @@ ENDS = {
 
 @pytest.mark.parametrize(("times", "end"), ENDS.values(), ids=ENDS)
 def test_how_long_a_back_off_lasts(times, end):
-    status = Record()
+    status = JobStatus()
     for now in times:
         status = back_offs.taken_back(status, 4, 2, "why", Timing(), now)
     assert [back_off.until for back_off in status.back_offs] == [end]

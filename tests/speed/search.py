@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 
 from autoscaler.dryrun import plan_jobs
-from autoscaler.model.observed.record import Measuring, Record
+from autoscaler.model.observed.record import JobStatus, Measuring
 from autoscaler.model.settings import Settings, SpeedSettings
 from autoscaler.sources.decode import collect
 from autoscaler.speed.estimator import Estimator
@@ -34,7 +34,7 @@ def near_the_peak(speed):
 def resizes_of(speed, start, seed, policy="fair", noise=0.05, hours=3):
     """Each size that it is given, with the reason."""
     rng, settings, made = random.Random(seed), Settings(policy=policy, speed=SpeedSettings(logs=True)), []
-    estimator, record, size, resized = Estimator(180), Record(measuring=Measuring("test", NOW)), start, None
+    estimator, record, size, resized = Estimator(180), JobStatus(measuring=Measuring("test", NOW)), start, None
     planned_for = None
     for now in range(int(NOW), int(NOW) + hours * 3600, 15):
         estimator.at_size(now, size, (resized or NOW) + 30)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from autoscaler.model.job import Job
-from autoscaler.model.observed.record import MOST_SIZES, Log, Record
+from autoscaler.model.observed.record import MOST_SIZES, JobStatus, Log
 from autoscaler.sources.speed.status import StatusLine
 
 
@@ -66,7 +66,7 @@ class Training:
     def at_present_size(self, job: Job, at: float, line: StatusLine) -> bool:
         return at >= self._resized and line.workers in (None, job.training_pods(job.size))
 
-    def noted(self, job: Job, read_at: float, probation: float) -> Record:
+    def noted(self, job: Job, read_at: float, probation: float) -> JobStatus:
         """The job's status with what is new. `read_at` is when its log was last read."""
         status, advanced = job.record, bool(self._first and self._last and self._last.step > self._first.step)
         watched = read_at - max(self._began, status.since) >= probation / 2

@@ -83,7 +83,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     """It has answered."""
 
 
-class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+class JobStatus(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     """The status of one resizable part: its last resize and that one's phase, and what has been learnt of it."""
 
     part: str = ""
@@ -125,13 +125,13 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
         return next((back_off for back_off in reversed(self.back_offs) if back_off.cause == cause), None)
 
 
-NO_RECORD = Record()
+NO_STATUS = JobStatus()
 
 
 class Stored(NamedTuple):
     """All that we keep on a job: its status, and beside it its measured speeds, its finish time and its last save."""
 
-    record: Record = NO_RECORD
+    record: JobStatus = NO_STATUS
     observed_throughput: Curve = ()
     finishes_at: float | None = None
     last_checkpoint: float | None = None

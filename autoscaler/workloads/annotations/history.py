@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.kube.workload import Workload
 from autoscaler.model.observed.history import History, Resize
-from autoscaler.model.observed.record import Record
+from autoscaler.model.observed.record import JobStatus
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.times import format_time
 from autoscaler.workloads.annotations.options import HISTORY, LARGEST, SUBMITTED_REPLICAS, complaint
@@ -48,7 +48,7 @@ def history_annotations(present: Mapping[str, str], resizes: Sequence[JobPlan], 
     }
 
 
-def with_measured_cost(present: Mapping[str, str], status: Record) -> str | None:
+def with_measured_cost(present: Mapping[str, str], status: JobStatus) -> str | None:
     """The history, with the stall and the lost work of the status's resize in that one's entry. None if it has them."""
     with suppress(KeyError, ValueError):
         entries = _resizes(present[HISTORY])

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from autoscaler.model.observed.record import NO_RECORD, BackOff, Curve, Record, Size, Stored, Time, Times
+from autoscaler.model.observed.record import NO_STATUS, BackOff, Curve, JobStatus, Size, Stored, Time, Times
 from autoscaler.model.reasons import NO_LIMIT
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.workloads.annotations.history import decode_json, past_resizes, with_measured_cost
@@ -28,7 +28,7 @@ _MOST_SIZES = 64
 class Recorded(NamedTuple):
     """What these annotations say of one part. One that is damaged is only a warning, so the job still gives way."""
 
-    record: Record = NO_RECORD
+    record: JobStatus = NO_STATUS
     observed_throughput: Curve = ()
     finishes_at: float | None = None
     last_checkpoint: float | None = None
@@ -63,7 +63,7 @@ def read_recorded(annotations: Mapping[str, str], part: str) -> Recorded:
             warnings.append(complaint(f"{name} is ignored", error))
             return None
 
-    record = next((record for record in read(RECORD, _records) or () if record.part == part), Record(part))
+    record = next((record for record in read(RECORD, _records) or () if record.part == part), JobStatus(part))
     if record.after is None and (resizes := past_resizes(annotations, part)):
         with suppress(ValueError):
             record = replace(record, before=resizes[-1].after, after=resizes[-1].after)
@@ -77,7 +77,7 @@ def read_recorded(annotations: Mapping[str, str], part: str) -> Recorded:
 def stored_as(present: Mapping[str, str], stored: Stored) -> dict[str, str | None]:
     """The annotations to set, beside those that are `present`. None removes one. A damaged record is begun again."""
     record, old = stored.record, read_recorded(present, stored.record.part)
-    records = [] if record == Record(record.part) else [record]
+    records = [] if record == JobStatus(record.part) else [record]
     with suppress(KeyError, ValueError):
         records += (other for other in _records(present[RECORD]) if other.part != record.part)
     changes = {RECORD: msgspec.json.encode(sorted(records, key=lambda kept: kept.part)).decode() if records else None}
@@ -96,11 +96,11 @@ def curve_text(curve: Curve) -> str:
     return " ".join(f"{size}={speed:g}" for size, speed in curve)
 
 
-def _records(text: str) -> list[Record]:
-    return list(map(_upgraded, decode_json(text, list[Record]), decode_json(text, list[_OldRecord])))
+def _records(text: str) -> list[JobStatus]:
+    return list(map(_upgraded, decode_json(text, list[JobStatus]), decode_json(text, list[_OldRecord])))
 
 
-def _upgraded(record: Record, old: _OldRecord) -> Record:
+def _upgraded(record: JobStatus, old: _OldRecord) -> JobStatus:
     if growth := old.growth:
         added = max(growth.after - growth.before, 0)
         record = replace(record, before=growth.before, after=growth.after, since=growth.at)
