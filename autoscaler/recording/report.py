@@ -35,6 +35,8 @@ class Gains(msgspec.Struct, frozen=True, kw_only=True):
     longest_wait_s: float | None
     planned_resizes: int
     """How often the plans of a dry run changed a job's size. Each would have restarted it."""
+    net_gpu_hours: float
+    """Extra, less yielded and lost."""
 
 
 class JobGains(Gains, frozen=True, kw_only=True):
@@ -117,6 +119,7 @@ def read_jobs(db: sqlite3.Connection) -> dict[int, JobFacts]:
 def _figures(of: Totals) -> dict[str, Any]:
     pods = of.waited_pods
     return {f"{name}_hours": round(getattr(of, f"{name}_seconds") / 3600, 6) for name in _GPU_TIMES} | {
+        "net_gpu_hours": round((of.extra_gpu_seconds - of.yielded_gpu_seconds - of.lost_gpu_seconds) / 3600, 6),
         "resizes": of.resizes,
         "planned_resizes": of.planned_resizes,
         "speedup": round(of.speedup_seconds / of.measured_seconds, 4) if of.measured_seconds else None,

@@ -58,6 +58,7 @@ def test_the_figures_leave_out_the_gap(morning, kept):
     bert, vit = (9, 4, 1, 2, round(210 / 3600, 6)), (18, 6, 0, 0, 0)
     assert figures(report["jobs"], *fields) == {"bert": bert, "vit": vit}
     assert figures(report["teams"], *fields) == {"nlp": bert, "vision": vit, "notebooks": (0,) * 5}
+    assert figures(report["teams"], "net_gpu_hours")["nlp"] == (pytest.approx(4 - 1 - 210 / 3600),)
     assert figures(report["teams"], "waited_pods", "mean_wait_s")["notebooks"] == (1, 90)
     # An hour at the submitted size, and one at 2.5 times its speed. Size 1 was not measured.
     assert figures(report["jobs"], "speedup") == {"bert": (0.75,), "vit": (None,)}

@@ -11,7 +11,7 @@ _JOB, _TEAM = ("namespace", "kind", "name", "part", "team"), ("team", "namespace
 _BY_JOB_TOO = {
     "extra_gpu_seconds": "GPU time held above the submitted size.",
     "yielded_gpu_seconds": "GPU time given up below the submitted size.",
-    "lost_gpu_seconds": "GPU time taken to be lost to the restarts that resizes caused.",
+    "lost_gpu_seconds": "GPU time that resizes are taken to have cost, in restarts and in unsaved work.",
 }
 
 

@@ -82,7 +82,9 @@ class PlanSampler:
         return ClusterSample(jobs, self._waiting_pods(result), _load(plan), groups, self._label_keys), resizes
 
     def resize(self, made: JobPlan) -> ResizeSample:
-        return self._resize(made.key, made.current, made.target, made.gpus.target, made.reason, made.message)
+        sample = self._resize(made.key, made.current, made.target, made.gpus.target, made.reason, made.message)
+        redone = made.unsaved_s * min(made.gpus.current, _MOST_GPUS)
+        return sample._replace(lost_gpu_seconds=sample.lost_gpu_seconds + redone)
 
     def _resize(self, key: JobKey, before: int, after: int, held: int, reason: str, message: str) -> ResizeSample:
         number, job = self._jobs[key]

@@ -51,7 +51,8 @@ def _rest(count: int) -> str:
 def gains_csv(report: GainReport) -> str:
     """A row for each team and then for each job, with the fields of the JSON."""
     # A column that is added goes last, so that a sheet which reads them by position goes on working.
-    fields, text = sorted(JobGains.__struct_fields__, key=lambda field: field == "planned_resizes"), io.StringIO()
+    added = ("planned_resizes", "net_gpu_hours")
+    fields, text = sorted(JobGains.__struct_fields__, key=added.__contains__), io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(("type", *fields))
     for kind, rows in (("team", report.teams), ("job", report.jobs)):
