@@ -112,10 +112,21 @@ class Running:
 
     def rounds(self, count: int = 2) -> None:
         """Has it decide again, so that whatever it would do has been done."""
-        for _ in range(count):
-            plans = self.loop.reconciler.plans
-            self.loop.informer.wake()
-            self.until(lambda plans=plans: self.loop.reconciler.plans > plans, "another plan")
+        before = None
+        # A job's first resize waits for its log, which another thread reads.
+        while before != (before := self._log_reads()) or self._reading():
+            self.until(lambda: not self._reading(), "the logs to be read")
+            for _ in range(count):
+                plans = self.loop.reconciler.plans
+                self.loop.informer.wake()
+                self.until(lambda plans=plans: self.loop.reconciler.plans > plans, "another plan")
+
+    def _log_reads(self) -> int:
+        return sum(self.loop.sampler.reads["logs", outcome] for outcome in ("ok", "failed")) if self.loop.sampler else 0
+
+    def _reading(self) -> bool:
+        observer = self.loop.reconciler.observer
+        return bool(observer) and any(cursor.busy for cursor in list(observer._cursors.values()))
 
     def stop(self) -> None:
         self.loop.stop()
