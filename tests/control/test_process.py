@@ -66,7 +66,8 @@ def test_after_kill_9_in_mid_wave_the_next_process_finishes_the_work(live, spawn
     given(live, job("large", 1, max=3, gpu=4, **NEVER_SCHEDULED))
     bind_worker(live, "large")
     given(live, job("small", 1, max=4, gpu=1))
-    killed = spawn(live.kubeconfig, *WATCH, "--lease-duration=2s")
+    # Its deadline is stored on the job, so the next process keeps to it.
+    killed = spawn(live.kubeconfig, *WATCH, "--bind-timeout=15s", "--lease-duration=2s")
     live.wait_until(lambda: resizes(live), "the first wave")
     killed.kill()
     killed.wait()
