@@ -8,12 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar, cast
 
-from autoscaler.model.kube.meta import Key, Workload, WorkloadKey
+from autoscaler.model.kube.meta import Key, UnreadableObject, Workload, WorkloadKey
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import Auxiliary, Object
 from autoscaler.model.kube.pods.pod import Pod, PodKey
 from autoscaler.model.kube.selectors import LabelSelector
-from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.memo import Memo
 from autoscaler.model.quantity import PODS, Resources
 

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
-from autoscaler.fit.devices.view import with_devices
+from autoscaler.fit.devices.pods import with_devices
 from autoscaler.lifecycle.phases import Moment, advance, changes_at
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.job import Job

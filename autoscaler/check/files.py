@@ -17,8 +17,8 @@ from autoscaler.sources.files.encoding import MIB, name_of, read_text
 from autoscaler.sources.files.json_parser import JsonParser
 from autoscaler.sources.files.manifests import Manifest, identify, nesting_refused
 from autoscaler.sources.files.scalars import plain
-from autoscaler.sources.overlay.other_kinds import name_of as object_name
-from autoscaler.sources.overlay.other_kinds import ray_cluster_of, runs_pods
+from autoscaler.sources.overlay.manifests import name_of as object_name
+from autoscaler.sources.overlay.manifests import ray_cluster_of, runs_pods
 from autoscaler.workloads.annotations.options import options_of
 from autoscaler.workloads.fields.paths import Body
 from autoscaler.workloads.hints import may_train, sign_of_service

@@ -27,7 +27,7 @@ class _Results(logging.StreamHandler[TextIO]):
 
 def line_handlers(log_format: str) -> Iterator[logging.Handler]:
     """Decisions are the command's result, so they go to stdout and all else to stderr."""
-    from autoscaler.reports.log import JsonLines, TextLines
+    from autoscaler.reports.watch import JsonLines, TextLines
 
     decisions, others = _Results(sys.stdout), logging.StreamHandler(sys.stderr)
     decisions.addFilter(lambda record: hasattr(record, "decision"))
@@ -41,8 +41,7 @@ def line_handlers(log_format: str) -> Iterator[logging.Handler]:
 def live_view(loop: "Loop", where: str) -> Iterator[None]:
     from rich.live import Live
 
-    from autoscaler.reports.log import TextLines
-    from autoscaler.reports.terminal.dashboard import Dashboard
+    from autoscaler.reports.watch import Dashboard, TextLines
 
     dashboard = Dashboard(loop, where)
     try:
@@ -70,7 +69,7 @@ def logging_to(*handlers: logging.Handler) -> Iterator[None]:
 def progress_handler() -> logging.Handler:
     """For `plan --apply`. Holds and the plan's warnings are left to the report that follows."""
     from autoscaler.control.decisions import plan_warnings
-    from autoscaler.reports.log import TextLines
+    from autoscaler.reports.watch import TextLines
 
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(TextLines())

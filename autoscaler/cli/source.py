@@ -40,7 +40,7 @@ def read_source(
 def _check_ceilings(cluster: "Cluster", settings: "Settings") -> None:
     """A misspelled device would silently have no ceiling. It is no error, for a pool may have scaled to nothing."""
     if named := settings.max_load_desired.by_resource:
-        from autoscaler.fit.devices.view import with_devices
+        from autoscaler.fit.devices.pods import with_devices
         from autoscaler.fit.node_state import NodeState
 
         present = sorted(NodeState(with_devices(cluster, [])[0]).listed)

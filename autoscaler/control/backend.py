@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 from autoscaler.cluster import Cluster
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.observed.status import Stored
 from autoscaler.model.plan import JobPlan
+from autoscaler.model.status import Stored
 
 
 class Resize(NamedTuple):

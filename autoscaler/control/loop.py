@@ -10,12 +10,11 @@ import time
 from collections.abc import Callable, Generator
 from typing import Literal
 
-from autoscaler.control.decisions import DecisionLog
-from autoscaler.control.gains.accounts import GainAccounts
+from autoscaler.control.decisions import DecisionLog, UnjudgedPods
+from autoscaler.control.gains import GainAccounts
 from autoscaler.control.observation.observer import Observer
 from autoscaler.control.observation.sampler import ApiSampler
 from autoscaler.control.reconciler import Reconciler
-from autoscaler.control.unjudged_pods import UnjudgedPods
 from autoscaler.control.writer import ApiBackend
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings, SpeedSettings

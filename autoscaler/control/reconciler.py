@@ -22,14 +22,14 @@ from autoscaler.control.waves import Waves
 from autoscaler.dryrun import next_change, plan_jobs
 from autoscaler.lifecycle.back_offs import write_failed
 from autoscaler.lifecycle.phases import after_resize, unanswered
-from autoscaler.lifecycle.requests import asked, awaited_request, must_ask, request_text, stops_workers, withdrawn
+from autoscaler.lifecycle.saves import asked, awaited_request, must_ask, request_text, stops_workers, withdrawn
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.job import JobKey
 from autoscaler.model.limits import Limits
-from autoscaler.model.observed.status import JobStatus, Stored
 from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.reasons import Code, Reason, listed
 from autoscaler.model.settings import Settings
+from autoscaler.model.status import JobStatus, Stored
 from autoscaler.model.timing import Timing
 from autoscaler.planning.refusals.rented_nodes import seen_releasable
 from autoscaler.planning.result import PlanResult

@@ -21,10 +21,10 @@ from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.admission import Namespace
 from autoscaler.model.kube.meta import Workload, WorkloadKey
 from autoscaler.model.limits import Limits
-from autoscaler.model.observed.status import JobStatus, Stored
 from autoscaler.model.plan import Gpus
 from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.settings import Settings
+from autoscaler.model.status import JobStatus, Stored
 from autoscaler.model.timing import Timing
 from autoscaler.planning.job_state import JobState
 from autoscaler.sources.kube.client import Api, describe

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from autoscaler.control.backend import Backend
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.meta import WorkloadKey
-from autoscaler.model.observed.status import JobStatus, Log, Stored
+from autoscaler.model.status import JobStatus, Log, Stored
 from autoscaler.planning.owners import refuses_shrinks
 
 _STILL_OURS = ("paused", "unproven", "unsafe", "not-elastic")

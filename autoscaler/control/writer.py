@@ -13,9 +13,9 @@ from autoscaler.control.backend import Failure, Resize
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.objects import PODS
 from autoscaler.model.kube.pods.pod import REQUEST, Pod, PodKey
-from autoscaler.model.observed.status import Stored
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
+from autoscaler.model.status import Stored
 from autoscaler.model.times import Clock
 from autoscaler.planning.capacity import pauses_in
 from autoscaler.sources.kube.client import Api, ApiError, describe

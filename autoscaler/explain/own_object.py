@@ -9,9 +9,9 @@ from autoscaler.explain.result import Obstacle
 from autoscaler.explain.subject import find_subject
 from autoscaler.fit.admission.template import admit_replica
 from autoscaler.model.errors import InputError
+from autoscaler.model.history import History, PastResize
 from autoscaler.model.job import JobKey
 from autoscaler.model.kube.meta import Workload
-from autoscaler.model.observed.history import History, PastResize
 from autoscaler.model.plan import Gpus
 from autoscaler.model.quantity import gpus
 from autoscaler.model.reasons import listed

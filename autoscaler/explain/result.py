@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from autoscaler.model.observed.history import PastResize
+from autoscaler.model.history import PastResize
 from autoscaler.model.pause import Pause
 from autoscaler.model.plan import Gpus, JobPlan, QueuePlan, ReservePlan, TeamPlan
 from autoscaler.model.quantity import Resources

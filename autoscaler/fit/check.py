@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.fit.node_index import At, Mask, Positions
-from autoscaler.fit.topology.domains import Topology
+from autoscaler.fit.topology import Topology
 from autoscaler.model.kube.pods.pod import Pod
 
 

@@ -1,21 +1,63 @@
-"""What is on each node as the plan changes it. The cluster itself is never touched."""
+"""What is on each node as the plan changes it, and how a trial is undone. The cluster itself is never touched."""
 
 from collections.abc import Callable, Iterable
 from itertools import compress, repeat
 from operator import sub
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self, TypeVar, TypeVarTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.cluster import Cluster
 from autoscaler.fit.devices.free import FreeDevices
-from autoscaler.fit.devices.view import devices_of
+from autoscaler.fit.devices.pods import devices_of
 from autoscaler.fit.node_health import with_refusals
 from autoscaler.fit.node_index import NodeIndex
-from autoscaler.fit.undo import UndoLog
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
+
+Args = TypeVarTuple("Args")
+
+
+class UndoLog:
+    """How to undo each change of the trials that are open."""
+
+    def __init__(self) -> None:
+        self.steps: list[tuple[Callable[..., object], tuple[object, ...]]] = []
+        self.depth = 0
+
+    def record(self, undo: Callable[[*Args], object], *args: *Args) -> None:
+        """`undo` must not record in its turn."""
+        if self.depth:
+            self.steps.append((undo, args))
+
+    def trial(self) -> "Trial":
+        """Undoes the block's changes unless it calls `keep`. Trials nest."""
+        return Trial(self)
+
+
+class Trial:
+    """Where one trial began in the log, and whether its changes stay."""
+
+    def __init__(self, log: UndoLog) -> None:
+        self._log, self._start, self.kept = log, len(log.steps), False
+
+    def keep(self) -> None:
+        self.kept = True
+
+    def __enter__(self) -> Self:
+        self._log.depth += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        log = self._log
+        log.depth -= 1
+        while not self.kept and len(log.steps) > self._start:
+            undo, args = log.steps.pop()
+            undo(*args)
+        if not log.depth:
+            log.steps.clear()
+
 
 HUGE = 2**62
 """Arrays hold amounts clamped to this, since a valid quantity can overflow 64 bits."""

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from autoscaler.model.job import Job
-from autoscaler.model.observed.status import LATEST, BackOff, BackOffCause, JobStatus
 from autoscaler.model.reasons import ANY_SIZE, NO_LIMIT, Reason, Refusal
+from autoscaler.model.status import LATEST, BackOff, BackOffCause, JobStatus
 from autoscaler.model.times import format_time
 from autoscaler.model.timing import Timing
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from autoscaler.model.job import Job, Replica
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.observed.containers import CRASH_LOOP, Trouble
+from autoscaler.model.kube.pods.status import CRASH_LOOP, Trouble
 from autoscaler.model.times import format_time, parse_time
 
 PATIENCE = 300

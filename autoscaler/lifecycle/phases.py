@@ -15,14 +15,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from autoscaler.lifecycle import back_offs
-from autoscaler.lifecycle.claims import granted, latest_finish, next_hold_at, rescaled
+from autoscaler.lifecycle.holds import granted, latest_finish, next_hold_at, rescaled
 from autoscaler.lifecycle.probation import JUDGED_LATE, grown_from, health_changes_at, rollback, unhealthy
-from autoscaler.lifecycle.requests import asked, is_joining, joins_on_request
-from autoscaler.lifecycle.saves import saves
+from autoscaler.lifecycle.saves import asked, is_joining, joins_on_request, saves
 from autoscaler.model.job import OVERDUE, Job, Replica
-from autoscaler.model.observed.status import LATEST, MOST_TAKEN_BACK, JobStatus, Phase, Stored
 from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.settings import Settings
+from autoscaler.model.status import LATEST, MOST_TAKEN_BACK, JobStatus, Phase, Stored
 from autoscaler.model.times import format_duration, parse_time
 from autoscaler.model.timing import Timing
 

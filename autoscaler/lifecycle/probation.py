@@ -7,7 +7,7 @@ from autoscaler.lifecycle.health import PATIENCE, present, symptoms
 from autoscaler.model.job import Job
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_duration
-from autoscaler.speed.scaling import change, is_slower
+from autoscaler.speed.curve import change, is_slower
 
 JUDGED_LATE = 3600
 """Seconds past its deadline for which a phase can still be judged, as by a `watch` that was down at its end."""

@@ -11,8 +11,8 @@ from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.shape import Shape
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.memo import Memo
-from autoscaler.model.observed.status import NO_STATUS, Curve, JobStatus, Stored
 from autoscaler.model.reasons import Reason
+from autoscaler.model.status import NO_STATUS, Curve, JobStatus, Stored
 
 OVERDUE = 900
 """Seconds past its finish time after which that says nothing of a job."""

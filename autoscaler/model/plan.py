@@ -6,10 +6,10 @@ import msgspec
 
 from autoscaler.model.job import JobKey
 from autoscaler.model.kube.node import NodeStateName
-from autoscaler.model.observed.status import Phase
 from autoscaler.model.pause import Pause
 from autoscaler.model.quantity import Resources
 from autoscaler.model.reasons import as_limit
+from autoscaler.model.status import Phase
 
 Action = Literal["grow", "shrink", "hold", "skip"]
 WaitingStatus = Literal["fits", "helped", "unplaceable"]

@@ -19,7 +19,7 @@ from autoscaler.model.settings import MaxLoad
 from autoscaler.planning.kueue.accounts import Accounts
 from autoscaler.planning.owners import awaited_until
 from autoscaler.planning.reserve.room import Reserves
-from autoscaler.planning.teams.accounts import Teams
+from autoscaler.planning.teams import Teams
 from autoscaler.planning.volcano import VolcanoQueues
 
 

@@ -7,17 +7,16 @@ from itertools import islice
 
 from autoscaler.lifecycle.saves import saves
 from autoscaler.model.job import Job
-from autoscaler.model.observed.status import Curve
 from autoscaler.model.quantity import CPU, MEMORY, devices
 from autoscaler.model.reasons import ANY_SIZE, NO_LIMIT, Code, Reason, Refusal
+from autoscaler.model.status import Curve
 from autoscaler.planning.capacity import Capacity, PodSet
-from autoscaler.planning.job_pods import JobPods
 from autoscaler.planning.job_reasons import JobReasons
 from autoscaler.planning.owners import believed_cost, settled_at, spared_until
 from autoscaler.planning.policies.policy import policy_named
-from autoscaler.planning.replicas import PlannedReplica, PodOnNode, planned_replicas, uncertain_room
-from autoscaler.planning.together.agreement import pinned
-from autoscaler.speed.scaling import as_measured
+from autoscaler.planning.replicas import JobPods, PlannedReplica, PodOnNode, planned_replicas, uncertain_room
+from autoscaler.planning.together.labels import pinned
+from autoscaler.speed.curve import as_measured
 
 Standing = Callable[[Job, Capacity], Iterable[Refusal]]
 """What is refused a job however much room there is. Asked of every job before the plan begins."""

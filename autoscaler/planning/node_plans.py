@@ -11,7 +11,7 @@ from autoscaler.model.kube.node import GPU_MODEL_LABELS
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.plan import NodePlan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, Resources, is_extended, resource_order
-from autoscaler.planning.reserve.summary import reserved_by_node
+from autoscaler.planning.reserve.room import reserved_by_node
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.together.labels import node_label
 

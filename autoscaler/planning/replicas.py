@@ -1,18 +1,25 @@
-"""A job's replicas in order of removal, and which of them are sure to go when it shrinks.
-
-The last in the list goes first. Replicas of equal rank go in an order that we cannot know, so theirs is a guess.
-"""
+"""A job's replicas: the pods that each is made of, their order of removal, and which are sure to go in a shrink."""
 
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 
+from autoscaler.fit import unjudged
+from autoscaler.fit.admission.template import Admitted, admit_replica
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import NodeIndex
+from autoscaler.fit.volumes.claims import with_claims
 from autoscaler.model.job import Job
 from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.requests import total
+from autoscaler.model.quantity import PODS, Resources, gpus
+from autoscaler.model.reasons import Reason
+from autoscaler.planning.capacity import Capacity, PodSet, size_key
+from autoscaler.planning.together.labels import Agreement, agreement_of, kept_together
 
 PodOnNode = tuple[Pod, int]
 """A pod and its node."""
@@ -92,3 +99,86 @@ def uncertain_room(replicas: Sequence[PlannedReplica], size: int) -> list[PodOnN
         uncertain += [(pod, node) for pod, node in replica.held if node in nodes]
         spare.update(nodes)
     return uncertain
+
+
+class _ReplicaTotals(NamedTuple):
+    """What one replica's pods come to."""
+
+    priority: int
+    requests: Resources
+    gpus: int
+    kinds: list[tuple[Pod, int]]
+    """Each different pod and its count, largest first."""
+
+
+def _replica_of(admitted: Sequence[Admitted]) -> _ReplicaTotals:
+    pods = [one.pod for one in admitted]
+    requests, counts = total({PODS: len(pods)}, *(pod.requests for pod in pods)), Counter(map(id, pods))
+    kinds = sorted({id(pod): pod for pod in pods}.values(), key=size_key, reverse=True)
+    priority = max((pod.shape.priority for pod in pods), default=0)
+    return _ReplicaTotals(priority, requests, gpus(requests), [(pod, counts[id(pod)]) for pod in kinds])
+
+
+class JobPods:
+    """The pods of a job's new replicas, as admission would leave them, and the nodes that each fits."""
+
+    def __init__(self, job: Job, capacity: Capacity) -> None:
+        self.job, self.capacity = job, capacity
+        self.admitted = admit_replica(capacity.cluster, job)
+        self.priority, self.requests, self.gpus, self._kinds = job.memo.call(_replica_of, self.admitted)
+        self._pod_sets_at: dict[int, list[PodSet]] = {}
+
+    @cached_property
+    def agreements(self) -> list[Agreement]:
+        """One for each label of `keep_together`."""
+        return [agreement_of(self.capacity.node_state, self.job, key) for key in self.capacity.shared(kept_together)]
+
+    @cached_property
+    def pod_sets(self) -> list[PodSet]:
+        """The pods of one more replica, largest first."""
+        return [PodSet(self._fit(pod), count) for pod, count in self._kinds]
+
+    @property
+    def unjudged(self) -> Reason | None:
+        """Why we cannot tell where its pods have room, by those that it has."""
+        return unjudged.of_workers(self.capacity.node_state, self.job)
+
+    def pod_at(self, index: int, template: int) -> Pod:
+        """One pod of the replica at this index. Replicas differ only by the claims that a shrink left behind."""
+        pod, own = self.admitted[template].pod, self.job.own_claims
+        return with_claims(self.capacity.node_state, pod, own.names(index, template)) if own else pod
+
+    def pod_sets_at(self, index: int) -> list[PodSet]:
+        if not self.job.own_claims:
+            return self.pod_sets
+        if index not in self._pod_sets_at:
+            pods = [self.pod_at(index, template) for template in range(len(self.admitted))]
+            pinned = [pod for pod, admitted in zip(pods, self.admitted, strict=True) if pod is not admitted.pod]
+            counts = Counter(map(id, pods))
+            own = [PodSet(self._fit(pod), 1) for pod in pinned]
+            own += [PodSet(fit, counts[id(fit.pod)]) for fit, _ in self.pod_sets if counts[id(fit.pod)]]
+            self._pod_sets_at[index] = own if pinned else self.pod_sets
+        return self._pod_sets_at[index]
+
+    def pod_sets_between(self, start: int, end: int) -> list[PodSet]:
+        """The pods of these replicas, the pinned ones first."""
+        if not self.job.own_claims:
+            return [PodSet(fit, pods * (end - start)) for fit, pods in self.pod_sets]
+        counts = Counter[Fit]()
+        for index in range(start, end):
+            counts.update(dict(self.pod_sets_at(index)))
+        return sorted(map(PodSet._make, counts.items()), key=lambda pod_set: -len(pod_set.fit.pod.shape.claims))
+
+    @cached_property
+    def own_pods(self) -> list[Pod]:
+        """One of each kind of pod that it runs."""
+        running = {id(pod.shape): pod for pod in self.job.workers}
+        return [*running.values(), *(pod_set.fit.pod for pod_set in self.pod_sets)]
+
+    def _fit(self, pod: Pod) -> Fit:
+        """Only nodes that agree count, or room would be made for it where it may not go."""
+        fit = Fit(self.capacity.node_state, pod, growth=True)
+        for agreement in self.agreements:
+            if agreement.own and agreement.binds(pod):
+                fit.eligible = fit.eligible.within(agreement.label.nodes_with(agreement.own))
+        return fit

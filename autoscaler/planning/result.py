@@ -6,7 +6,6 @@ from itertools import groupby
 from typing import NamedTuple
 
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.unread import unread_warning
 from autoscaler.lifecycle.phases import STOPPED
 from autoscaler.model.job import Replica
 from autoscaler.model.plan import Action, Gpus, JobPlan, LastGrowth, Load, Plan, SpeedPoint, TeamPlan
@@ -17,13 +16,13 @@ from autoscaler.planning.job_state import JobState
 from autoscaler.planning.node_plans import NodePlans
 from autoscaler.planning.pending.results import PendingPods, PendingResult, merged
 from autoscaler.planning.replicas import PlannedReplica, split_tie
-from autoscaler.planning.reserve.summary import reserve_plan, reserve_warnings
+from autoscaler.planning.reserve.room import reserve_plan, reserve_warnings
 from autoscaler.planning.state import PlanState
-from autoscaler.planning.teams.summary import team_plans
+from autoscaler.planning.teams import team_plans
 from autoscaler.planning.together.mixing import missing_label_warnings
 from autoscaler.planning.unreadable import unreadable_warnings
-from autoscaler.planning.warnings import job_warnings
-from autoscaler.speed.scaling import change, estimate, thinned
+from autoscaler.planning.warnings import job_warnings, unread_warning
+from autoscaler.speed.curve import change, estimate, thinned
 
 _AFTER_SHRINKS = Reason("terminating-pods", "more may fit once this plan's shrinks have happened")
 

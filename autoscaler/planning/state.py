@@ -16,7 +16,7 @@ from autoscaler.planning.policies.policy import Policy
 from autoscaler.planning.refusals.growth import GROWTH_CHECKS
 from autoscaler.planning.refusals.standing import STANDING
 from autoscaler.planning.replicas import PlannedReplica, PodOnNode
-from autoscaler.planning.teams.accounts import Team
+from autoscaler.planning.teams import Team
 from autoscaler.planning.together.open_nodes import OpenNodes
 
 ROOM_IS_COMING = Reason("terminating-pods", "it waits for room that terminating pods are freeing")

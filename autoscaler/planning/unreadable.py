@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from autoscaler.cluster import NOT_SAVED, Cluster
 from autoscaler.model.job import Job
 from autoscaler.model.kube.kueue import KUEUE_GROUP
+from autoscaler.model.kube.meta import UnreadableObject
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
-from autoscaler.model.kube.unreadable import UnreadableObject
+from autoscaler.model.kube.storage import PersistentVolumeClaim
 from autoscaler.model.pause import CLUSTER_NAMESPACE
 from autoscaler.workloads.other_controllers import HPA, KUEUE_WORKLOAD
 

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from autoscaler.explain.naming import ambiguous, split_name
 from autoscaler.model.errors import InputError
-from autoscaler.model.observed.history import History, PastResize
+from autoscaler.model.history import History, PastResize
 from autoscaler.model.plan import Gpus
 from autoscaler.model.reasons import listed
 from autoscaler.model.times import format_time

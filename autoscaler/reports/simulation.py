@@ -10,7 +10,7 @@ from autoscaler.reports.table import Table
 from autoscaler.reports.terminal.console import notes, sections, styled
 from autoscaler.reports.terminal.plan import first_rows
 from autoscaler.reports.text import counted, percent, span, times
-from autoscaler.simulation.recorded.comparison import RecordedSimulation
+from autoscaler.simulation.recorded import RecordedSimulation
 from autoscaler.simulation.results import Simulation
 from autoscaler.speed.curve import DEFAULT_EXPONENT
 

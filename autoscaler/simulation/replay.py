@@ -20,8 +20,8 @@ from autoscaler.model.kube.pods.spec import Container, PodSpec, PodTemplate, Res
 from autoscaler.model.quantity import CPU, MEMORY, ResourceList, is_extended
 from autoscaler.model.settings import PrometheusSettings, Settings, SpeedSettings
 from autoscaler.model.timing import Timing
-from autoscaler.planning.teams.accounts import NO_TEAM
-from autoscaler.simulation.run import Run
+from autoscaler.planning.teams import NO_TEAM
+from autoscaler.simulation.results import Run
 from autoscaler.simulation.simulated_cluster import SimulatedCluster
 from autoscaler.simulation.trace import TraceJob
 from autoscaler.workloads.jobs import LIVE_COOLDOWN, LIVE_STALL

@@ -10,15 +10,13 @@ from msgspec.structs import force_setattr, replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
-from autoscaler.model.kube.dra.claims import ResourceClaim, ResourceClaimTemplate
-from autoscaler.model.kube.dra.slices import DeviceClass, ResourceSlice
+from autoscaler.model.kube.dra import DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from autoscaler.model.kube.known_fields import unknown_field
-from autoscaler.model.kube.meta import ApiResource, Fields
+from autoscaler.model.kube.meta import ApiResource, Fields, UnreadableObject
 from autoscaler.model.kube.node import NodeObject
 from autoscaler.model.kube.objects import FIELDS, FIELDS_IN_ANY_VERSION, PODS, Object
 from autoscaler.model.kube.pods.groups import NativePodGroup
 from autoscaler.model.kube.pods.pod import Pod, PodObject
-from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.settings import Settings
 from autoscaler.sources.files.coerce import coerce
 from autoscaler.workloads import Catalog

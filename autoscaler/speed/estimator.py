@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import fmean, linear_regression, median
 
-from autoscaler.model.observed.status import Curve
-from autoscaler.speed.scaling import MARGIN
+from autoscaler.model.status import Curve
+from autoscaler.speed.curve import MARGIN
 
 _FEWEST, _MANY, _KEPT = 8, 40, 240
 _ERROR, _ERROR_OF_MANY = 0.015, 0.025

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from autoscaler.model.job import Method
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.observed.containers import CRASH_LOOP
-from autoscaler.model.observed.status import Log
+from autoscaler.model.kube.pods.status import CRASH_LOOP
 from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.status import Log
 from autoscaler.workloads.annotations.history import read_history, submitted_replicas
 from autoscaler.workloads.annotations.options import ANNOTATIONS, LAST_RESIZE, PREFIX, JobOptions, complaint
 from autoscaler.workloads.annotations.recorded import read_recorded

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 import msgspec
 
 from autoscaler.model.job import InKueue
-from autoscaler.model.kube.kueue import KUEUE_GROUP
-from autoscaler.model.kube.kueue.workload import KueueWorkload
+from autoscaler.model.kube.kueue import KUEUE_GROUP, KueueWorkload
 from autoscaler.model.kube.meta import ApiResource, Workload
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.workloads.annotations.history import submitted_replicas

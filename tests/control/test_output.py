@@ -9,9 +9,8 @@ from autoscaler.control.loop import Loop
 from autoscaler.dryrun import plan
 from autoscaler.model.settings import Settings
 from autoscaler.model.timing import Timing
-from autoscaler.reports.log import JsonLines, TextLines
 from autoscaler.reports.terminal.console import to_text
-from autoscaler.reports.terminal.dashboard import Dashboard
+from autoscaler.reports.watch import Dashboard, JsonLines, TextLines
 from autoscaler.sources.decode import collect
 from autoscaler.sources.kube.client import connect
 from tests.support.builders import job, node

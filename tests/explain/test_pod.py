@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from autoscaler.cli import main
 from autoscaler.explain.explanation import explain
 from autoscaler.explain.naming import names_a_pod
-from autoscaler.explain.pod.explanation import explain_pod
+from autoscaler.explain.pod import explain_pod
 from autoscaler.model.errors import InputError
 from autoscaler.model.settings import Settings
 from autoscaler.reports.terminal.console import to_text

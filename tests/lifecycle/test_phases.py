@@ -4,8 +4,8 @@ import pytest
 
 from autoscaler.lifecycle import back_offs
 from autoscaler.lifecycle.phases import Moment, advance, refusals
-from autoscaler.model.observed.status import JobStatus
 from autoscaler.model.settings import Settings
+from autoscaler.model.status import JobStatus
 from autoscaler.model.times import format_time
 from autoscaler.model.timing import Timing
 from autoscaler.sources.decode import collect

@@ -2,7 +2,7 @@
 
 import pytest
 
-from autoscaler.fit.empty_nodes import room_if_empty
+from autoscaler.fit.eligible import room_if_empty
 from autoscaler.fit.fit import Fit
 from autoscaler.model.settings import Settings
 from autoscaler.planning.policies import fair

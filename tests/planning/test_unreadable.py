@@ -3,7 +3,7 @@ import json
 import pytest
 
 from autoscaler import dryrun
-from autoscaler.model.kube.unreadable import UnreadableObject
+from autoscaler.model.kube.meta import UnreadableObject
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import collect
 from autoscaler.sources.overlay.manifests import lay_over

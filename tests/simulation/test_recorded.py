@@ -6,13 +6,13 @@ from functools import cache
 
 import pytest
 
-from autoscaler.control.gains.accounts import GainAccounts
+from autoscaler.control.gains import GainAccounts
 from autoscaler.model.quantity import thousandths
 from autoscaler.model.settings import Settings
 from autoscaler.recording.file import reading_recording
 from autoscaler.recording.samples import Decision, Holding, JobFacts, JobSample
 from autoscaler.simulation.compare import compare, demo_cluster, demo_trace
-from autoscaler.simulation.recorded.nodes import recorded_nodes
+from autoscaler.simulation.recorded import recorded_nodes
 from autoscaler.workloads.annotations.recorded import curve_text
 from tests.planning.world import result_of, running
 from tests.recording.recordings import HOUR, START, cluster, job_at, recorder, run

@@ -8,7 +8,7 @@ import pytest
 
 from autoscaler import dryrun
 from autoscaler.cluster import Cluster
-from autoscaler.model.kube.unreadable import UnreadableObject
+from autoscaler.model.kube.meta import UnreadableObject
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.files.manifests import Manifest

@@ -4,11 +4,11 @@ import random
 from dataclasses import replace
 
 from autoscaler.dryrun import plan_jobs
-from autoscaler.model.observed.status import JobStatus, Measuring
 from autoscaler.model.settings import Settings, SpeedSettings
+from autoscaler.model.status import JobStatus, Measuring
 from autoscaler.sources.decode import collect
+from autoscaler.speed.curve import is_slower
 from autoscaler.speed.estimator import Estimator
-from autoscaler.speed.scaling import is_slower
 from autoscaler.workloads import find_jobs
 from tests.planning.world import NOW, running, stored_after
 from tests.support.builders import job, node

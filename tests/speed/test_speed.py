@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from autoscaler.model.settings import SpeedSettings
 from autoscaler.model.times import format_time
+from autoscaler.speed.curve import estimate, is_slower
 from autoscaler.speed.estimator import Estimator
-from autoscaler.speed.scaling import estimate, is_slower
 from tests.planning.world import NOW, entry, plan_of, running
 from tests.speed.search import PEAKS_AT_6, SCALES_WELL, near_the_peak, resizes_of, run, undone_share
 from tests.support.builders import job, node

@@ -33,7 +33,7 @@ def explain(job: str, source: Source, settings: "Settings", outputs: list[Output
     """
     from autoscaler.explain import explain as explain_job
     from autoscaler.explain.naming import names_a_pod
-    from autoscaler.explain.pod.explanation import explain_pod
+    from autoscaler.explain.pod import explain_pod
     from autoscaler.reports.terminal.explanation import explanation_table
     from autoscaler.reports.terminal.pod import pod_table
 

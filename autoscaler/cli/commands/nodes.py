@@ -26,8 +26,7 @@ def nodes(key: str | None, source: Source, settings: "Settings", outputs: list[O
     """
     from autoscaler.dryrun import plan_jobs
     from autoscaler.planning.together.labels import no_node_has, node_label
-    from autoscaler.reports.node_groups import node_groups
-    from autoscaler.reports.terminal.nodes import groups_table, nodes_data, nodes_table
+    from autoscaler.reports.nodes import groups_table, node_groups, nodes_data, nodes_table
     from autoscaler.workloads import find_jobs
 
     if key is not None and (not key or "=" in key or "," in key):

@@ -97,8 +97,7 @@ def simulate(
         raise click.UsageError("Standard input (-) can be read only once.")
     from autoscaler.recording.file import is_sqlite
     from autoscaler.simulation.compare import compare, demo_cluster, demo_trace
-    from autoscaler.simulation.recorded.comparison import compare_recorded, read_recording
-    from autoscaler.simulation.recorded.nodes import cluster_of, moved_to
+    from autoscaler.simulation.recorded import cluster_of, compare_recorded, moved_to, read_recording
     from autoscaler.simulation.replay import LIVE, STATIC
     from autoscaler.simulation.trace import read_trace
 

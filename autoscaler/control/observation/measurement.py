@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from autoscaler.control.observation.sampler import ByPod, LogLines
 from autoscaler.control.observation.training import Training
-from autoscaler.lifecycle.claims import is_new_finish, latest_finish
 from autoscaler.lifecycle.health import ready_at
+from autoscaler.lifecycle.holds import is_new_finish, latest_finish
 from autoscaler.model.job import Job
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.observed.status import Measuring, Stored
 from autoscaler.model.quantity import gpus
+from autoscaler.model.status import Measuring, Stored
 from autoscaler.sources.speed.lines import LineSample
 from autoscaler.sources.speed.status import StatusLine
 from autoscaler.speed.estimator import Estimator

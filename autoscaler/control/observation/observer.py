@@ -13,8 +13,7 @@ from autoscaler.model.kube.pods.pod import Pod, PodKey
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings, SpeedSettings
-from autoscaler.sources.speed.formats import line_formats
-from autoscaler.sources.speed.lines import LogReader
+from autoscaler.sources.speed.lines import LogReader, line_formats
 from autoscaler.sources.speed.status import StatusReader
 
 LIFTED_BY_LOG = ("unproven", "unsafe", "not-elastic")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from autoscaler.model.job import Job
-from autoscaler.model.observed.status import MOST_SIZES, JobStatus, Log
+from autoscaler.model.status import MOST_SIZES, JobStatus, Log
 from autoscaler.sources.speed.status import StatusLine
 
 

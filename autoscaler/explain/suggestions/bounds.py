@@ -16,9 +16,9 @@ from autoscaler.fit.admission.quota import Charge
 from autoscaler.fit.filters.taints import refusal
 from autoscaler.model.job import Job
 from autoscaler.model.kube.admission import ResourceQuota
-from autoscaler.model.observed.status import Log
 from autoscaler.model.quantity import CPU, format_amount, is_bytes, to_units
 from autoscaler.model.reasons import listed
+from autoscaler.model.status import Log
 from autoscaler.planning.reserve.room import ReservedRoom
 from autoscaler.workloads.annotations.options import PREFIX, JobOptions
 from autoscaler.workloads.assessment import limits_of

@@ -10,7 +10,7 @@ from autoscaler.explain.next_step import NextStep
 from autoscaler.explain.suggestions.bisection import Bisection, single
 from autoscaler.explain.suggestions.bounds import as_quantity
 from autoscaler.explain.suggestions.what_if import Change
-from autoscaler.model.kube.kueue.queues import ClusterQueue, FlavorQuotas
+from autoscaler.model.kube.kueue import ClusterQueue, FlavorQuotas
 from autoscaler.model.quantity import CPU
 from autoscaler.planning.kueue.growth import shortfall
 from autoscaler.planning.kueue.tree import FlavorResource

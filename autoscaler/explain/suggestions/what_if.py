@@ -18,8 +18,7 @@ from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.planning.job_reasons import Receiver
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.result import PlanResult
-from autoscaler.speed.curve import expected_speed
-from autoscaler.speed.scaling import estimate
+from autoscaler.speed.curve import estimate, expected_speed
 from autoscaler.workloads import find_jobs
 
 

@@ -8,7 +8,7 @@ from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.classes import Classes
 from autoscaler.model.kube.admission import LimitRange, ResourceQuota, ScopeRequirement
 from autoscaler.model.kube.selectors import Requirement
-from autoscaler.model.kube.storage.claim import STORAGE, ClaimTemplate, PersistentVolumeClaim
+from autoscaler.model.kube.storage import STORAGE, ClaimTemplate, PersistentVolumeClaim
 from autoscaler.model.quantity import format_amount, parse_list
 from autoscaler.model.reasons import Reason
 

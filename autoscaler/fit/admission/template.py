@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.fit.admission import limit_range
-from autoscaler.fit.devices.view import devices_of
+from autoscaler.fit.devices.pods import devices_of
 from autoscaler.model.job import Job
 from autoscaler.model.kube.admission import LimitRange, PriorityClass, RuntimeClass
 from autoscaler.model.kube.meta import Key, Labels

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from autoscaler.cluster import Cluster
-from autoscaler.model.kube.dra.claims import ResourceClaim
+from autoscaler.model.kube.dra import ResourceClaim
 from autoscaler.model.kube.meta import Key
 from autoscaler.model.kube.pods.pod import Pod
 

@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any
 
-from autoscaler.model.kube.dra.slices import Device, DeviceAttribute, DeviceCapacity
+from autoscaler.model.kube.dra import Device, DeviceAttribute, DeviceCapacity
 
 Content = tuple[str, tuple[tuple[str, DeviceAttribute], ...], tuple[tuple[str, DeviceCapacity], ...]]
 """A driver, attributes and capacities: all that a selector can see."""

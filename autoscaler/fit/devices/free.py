@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from autoscaler.fit.devices.allocator import Allocator, Planned
-from autoscaler.fit.devices.names import without_implicit
+from autoscaler.fit.devices.inventory import without_implicit
 from autoscaler.fit.devices.pods import Devices
 from autoscaler.fit.devices.requests import PodRequests
 from autoscaler.model.kube.pods.pod import Pod

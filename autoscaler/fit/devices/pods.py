@@ -1,16 +1,18 @@
 """Each pod's devices: those that it holds, and those that it has yet to get."""
 
+import dataclasses
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.fit.devices.claims import EXTENDED, ClaimUsers
-from autoscaler.fit.devices.inventory import CannotJudgeError, Inventory
-from autoscaler.fit.devices.names import ResourceNames, without_implicit
+from autoscaler.fit.devices.inventory import CannotJudgeError, Inventory, ResourceNames, without_implicit
 from autoscaler.fit.devices.requests import Extended, PodRequests
-from autoscaler.model.kube.dra.claims import DeviceClaim, ResourceClaim, ResourceClaimTemplate
+from autoscaler.model.job import Job
+from autoscaler.model.kube.dra import DEVICE_KINDS, DeviceClaim, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from autoscaler.model.kube.meta import Key
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.requests import pod_requests, total
@@ -207,3 +209,40 @@ class Devices:
 
     def _from_plugin(self, shape: Shape, node: int) -> bool:
         return all(self.inventory.nodes[node].allocatable.get(name) for name, _ in self._serves(shape))
+
+
+class ClusterWithDevices(Cluster):
+    """Another cluster's objects, and its devices. It has its own accounts of the pods, and shares all else."""
+
+    def __init__(self, observed: Cluster) -> None:
+        vars(self).update(vars(observed))
+        self.devices = Devices(observed)
+        self.replace_pods(map(self.devices.counted, self.devices.pods))
+
+
+def with_devices(cluster: Cluster, jobs: Sequence[Job]) -> tuple[Cluster, Sequence[Job]]:
+    """A cluster with no DRA is left as it is."""
+    if isinstance(cluster, ClusterWithDevices) or not cluster.all(ResourceSlice) or unread_kind(cluster):
+        return cluster, jobs
+    view = ClusterWithDevices(cluster)
+
+    def counted(pods: tuple[Pod, ...]) -> tuple[Pod, ...]:
+        return tuple([view.pod(pod.namespace, pod.name) or pod for pod in pods])
+
+    return view, [
+        dataclasses.replace(
+            job,
+            replicas=tuple(replica._replace(pods=counted(replica.pods)) for replica in job.replicas),
+            surplus=counted(job.surplus),
+            fixed_pods=counted(job.fixed_pods),
+        )
+        for job in jobs
+    ]
+
+
+def devices_of(cluster: Cluster) -> Devices | None:
+    return cluster.devices if isinstance(cluster, ClusterWithDevices) else None
+
+
+def unread_kind(cluster: Cluster) -> str | None:
+    return next((kind for kind in DEVICE_KINDS if kind in cluster.unread), None)

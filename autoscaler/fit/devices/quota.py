@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 from autoscaler.cluster import Cluster
-from autoscaler.fit.devices.pods import Devices
-from autoscaler.fit.devices.view import devices_of
+from autoscaler.fit.devices.pods import Devices, devices_of
 from autoscaler.model.kube.admission import ResourceQuota
-from autoscaler.model.kube.dra.claims import MOST_DEVICES, DeviceClaim, ResourceClaimTemplate
+from autoscaler.model.kube.dra import MOST_DEVICES, DeviceClaim, ResourceClaimTemplate
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.requests import Thousandths
 from autoscaler.model.kube.pods.shape import Shape

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from autoscaler.fit.devices.allocator import UNLIMITED, Allocator, Alternative, NodeRequests, Planned
-from autoscaler.fit.devices.inventory import CannotJudgeError, Inventory
-from autoscaler.fit.devices.names import ResourceNames
-from autoscaler.model.kube.dra import IMPLICIT_RESOURCE
-from autoscaler.model.kube.dra.claims import MOST_DEVICES, DeviceClaim, DeviceRequest, ExactDeviceRequest
+from autoscaler.fit.devices.inventory import CannotJudgeError, Inventory, ResourceNames
+from autoscaler.model.kube.dra import IMPLICIT_RESOURCE, MOST_DEVICES, DeviceClaim, DeviceRequest, ExactDeviceRequest
 from autoscaler.model.kube.known_fields import not_modelled
 
 Extended = tuple[tuple[str, int], ...]

@@ -3,9 +3,9 @@
 import numpy as np
 
 from autoscaler.fit.check import Check
+from autoscaler.fit.devices.pods import unread_kind
 from autoscaler.fit.devices.quota import claim_over_quota
 from autoscaler.fit.devices.requests import NOT_EXCLUSIVE
-from autoscaler.fit.devices.view import unread_kind
 from autoscaler.fit.filters import node_affinity
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState

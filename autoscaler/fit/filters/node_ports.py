@@ -5,7 +5,7 @@ from functools import partial
 
 from autoscaler.fit.check import AntiAffinity, Check
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.topology.domains import EACH_NODE, PodsByNode, topology
+from autoscaler.fit.topology import EACH_NODE, PodsByNode, topology
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.shape import ANY_IP, HostPort
 

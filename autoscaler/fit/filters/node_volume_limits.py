@@ -14,7 +14,7 @@ from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.claims import claims_of
 from autoscaler.fit.volumes.classes import UNLIMITED, Classes
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.storage.volume import EBS_DRIVER, GCE_DRIVER, PersistentVolume, VolumeAttachment
+from autoscaler.model.kube.storage import EBS_DRIVER, GCE_DRIVER, PersistentVolume, VolumeAttachment
 
 REASON = "exceed max volume count"
 

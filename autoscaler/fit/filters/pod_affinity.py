@@ -5,9 +5,7 @@ import numpy as np
 from autoscaler.fit.check import Check, SelfAffinity
 from autoscaler.fit.node_index import At, Mask
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.topology.domains import PodsByNode, Topology, topology
-from autoscaler.fit.topology.pod_counts import PodCounts
-from autoscaler.fit.topology.selector import Selection, all_of, of_term
+from autoscaler.fit.topology import PodCounts, PodsByNode, Selection, Topology, all_of, of_term, topology
 from autoscaler.model.kube.pods.pod import Pod
 
 REASON = "didn't match pod affinity rules"

@@ -2,9 +2,7 @@
 
 from autoscaler.fit.check import AntiAffinity, Check
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.topology.domains import PodsByNode, topology
-from autoscaler.fit.topology.pod_counts import PodCounts
-from autoscaler.fit.topology.selector import Selection, SelectionIndex, of_term
+from autoscaler.fit.topology import PodCounts, PodsByNode, Selection, SelectionIndex, of_term, topology
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.shape import Shape
 

@@ -8,9 +8,16 @@ from autoscaler.fit.eligible import eligible
 from autoscaler.fit.filters.taints import tolerated
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.topology.domains import PodsByNode, Topology, topology
-from autoscaler.fit.topology.pod_counts import PodCounts, nominees
-from autoscaler.fit.topology.selector import Selection, own_values, requirements
+from autoscaler.fit.topology import (
+    PodCounts,
+    PodsByNode,
+    Selection,
+    Topology,
+    nominees,
+    own_values,
+    requirements,
+    topology,
+)
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.spec import TopologySpreadConstraint
 

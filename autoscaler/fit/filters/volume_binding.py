@@ -10,13 +10,12 @@ from autoscaler.fit.filters.node_volume_limits import opened_by_detaching
 from autoscaler.fit.filters.resources import Needs
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.volumes.bindings import Bindings
 from autoscaler.fit.volumes.claims import Unbound, claims_of
 from autoscaler.fit.volumes.classes import Classes
 from autoscaler.fit.volumes.existing import in_affinity, in_zones, zone_labels
-from autoscaler.fit.volumes.supply import Supply, VolumeRequest
+from autoscaler.fit.volumes.supply import Bindings, Supply, VolumeRequest
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.storage.volume import PersistentVolume
+from autoscaler.model.kube.storage import PersistentVolume
 from autoscaler.model.reasons import Reason
 
 REASON_AFFINITY = "didn't match PersistentVolume's node affinity"

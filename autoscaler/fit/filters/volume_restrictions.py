@@ -7,10 +7,10 @@ import numpy as np
 from autoscaler.fit.check import Check
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.topology.domains import PodsByNode
+from autoscaler.fit.topology import PodsByNode
 from autoscaler.model.kube.meta import Key
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
+from autoscaler.model.kube.storage import PersistentVolumeClaim
 from autoscaler.model.reasons import Reason
 
 REASON = "unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"

@@ -11,9 +11,7 @@ from autoscaler.fit.filters.resources import Needs
 from autoscaler.fit.guarantee.worst_case import Amounts, Budget, Choices, Spread, fewest, fewest_together
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.topology.domains import Topology
-from autoscaler.fit.topology.pod_counts import Moved, PodCounts, nominees
-from autoscaler.fit.topology.selector import Selection, is_nominated, own_values
+from autoscaler.fit.topology import Moved, PodCounts, Selection, Topology, is_nominated, nominees, own_values
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import Reason
 

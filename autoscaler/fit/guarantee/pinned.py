@@ -18,8 +18,8 @@ from autoscaler.fit.fit import Fit
 from autoscaler.fit.guarantee.count import allowed_nodes, guaranteed_count, room_on
 from autoscaler.fit.guarantee.storage import limited_classes, storage_limit
 from autoscaler.fit.node_index import Positions
-from autoscaler.fit.volumes.bindings import Bindings
 from autoscaler.fit.volumes.claims import claims_of
+from autoscaler.fit.volumes.supply import Bindings
 
 _COMPARISONS = 3000
 """Bounds the work that one job costs a plan. Later plans add the rest."""

@@ -11,11 +11,10 @@ from autoscaler.fit.guarantee.count import allowed_nodes, guaranteed_count, room
 from autoscaler.fit.guarantee.worst_case import Amounts
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.topology.domains import nested
-from autoscaler.fit.volumes.bindings import Bindings
+from autoscaler.fit.topology import nested
 from autoscaler.fit.volumes.claims import Unbound, claims_of
 from autoscaler.fit.volumes.classes import Classes
-from autoscaler.fit.volumes.supply import Supply, Taken, VolumeRequest
+from autoscaler.fit.volumes.supply import Bindings, Supply, Taken, VolumeRequest
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import Reason
 

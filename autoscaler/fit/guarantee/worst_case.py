@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.fit.node_index import Mask, Positions
-from autoscaler.fit.topology.domains import nested
+from autoscaler.fit.topology import nested
 
 Amounts = NDArray[np.int64]
 

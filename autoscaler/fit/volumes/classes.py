@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from autoscaler.fit.node_index import Mask, Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.storage.claim import ClaimTemplate
-from autoscaler.model.kube.storage.provisioning import CSINode, NodeDriver, StorageClass
+from autoscaler.model.kube.storage import ClaimTemplate, CSINode, NodeDriver, StorageClass
 
 UNLIMITED = 2**31
 

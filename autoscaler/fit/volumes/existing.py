@@ -8,8 +8,7 @@ from autoscaler.fit.node_index import Mask, NodeIndex, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.meta import Key, Labels
 from autoscaler.model.kube.selectors import NodeSelector, NodeSelectorTerm
-from autoscaler.model.kube.storage.claim import STORAGE, ClaimSpec, ClaimTemplate
-from autoscaler.model.kube.storage.volume import PersistentVolume
+from autoscaler.model.kube.storage import STORAGE, ClaimSpec, ClaimTemplate, PersistentVolume
 from autoscaler.model.quantity import thousandths
 
 # Each label, and the one that a node may have in its place.

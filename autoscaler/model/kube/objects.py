@@ -2,16 +2,21 @@
 
 from autoscaler.model.kube.admission import LimitRange, Namespace, PriorityClass, ResourceQuota, RuntimeClass
 from autoscaler.model.kube.disruption import PodDisruptionBudget
-from autoscaler.model.kube.dra.claims import ResourceClaim, ResourceClaimTemplate
-from autoscaler.model.kube.dra.slices import DeviceClass, DeviceTaintRule, ResourceSlice
-from autoscaler.model.kube.kueue.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
+from autoscaler.model.kube.dra import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate, ResourceSlice
+from autoscaler.model.kube.kueue import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from autoscaler.model.kube.meta import ApiResource, Workload
 from autoscaler.model.kube.node import Node, NodeObject
 from autoscaler.model.kube.pods.groups import KaiPodGroup, NativePodGroup, PodGroup, VolcanoPodGroup, VolcanoQueue
 from autoscaler.model.kube.pods.pod import Pod, PodObject
-from autoscaler.model.kube.storage.claim import PersistentVolumeClaim
-from autoscaler.model.kube.storage.provisioning import CSIDriver, CSINode, CSIStorageCapacity, StorageClass
-from autoscaler.model.kube.storage.volume import PersistentVolume, VolumeAttachment
+from autoscaler.model.kube.storage import (
+    CSIDriver,
+    CSINode,
+    CSIStorageCapacity,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    StorageClass,
+    VolumeAttachment,
+)
 
 Auxiliary = (
     Namespace

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 from autoscaler.cluster import NOT_SAVED, Cluster
 from autoscaler.fit.admission.template import admit_replica
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.kube.kueue.queues import ResourceFlavorSpec
-from autoscaler.model.kube.kueue.workload import KueueWorkload
+from autoscaler.model.kube.kueue import KueueWorkload, ResourceFlavorSpec
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.plan import QueuePlan
 from autoscaler.model.quantity import PODS

@@ -6,7 +6,7 @@ from itertools import islice, product
 
 from msgspec.structs import replace
 
-from autoscaler.model.kube.kueue.queues import ResourceFlavorSpec, ResourceGroup
+from autoscaler.model.kube.kueue import ResourceFlavorSpec, ResourceGroup
 from autoscaler.model.kube.pods.shape import shape_of
 from autoscaler.model.kube.pods.spec import PodSpec, PodTemplate
 from autoscaler.model.quantity import PODS

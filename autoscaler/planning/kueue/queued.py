@@ -7,7 +7,7 @@ from functools import cached_property
 
 from autoscaler.fit.admission.template import admit
 from autoscaler.fit.fit import Fit
-from autoscaler.model.kube.kueue.workload import KueueWorkload
+from autoscaler.model.kube.kueue import KueueWorkload
 from autoscaler.model.kube.pods.pod import PodKey
 from autoscaler.model.kube.pods.shape import shape_of
 from autoscaler.model.times import parse_time

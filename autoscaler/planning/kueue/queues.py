@@ -7,9 +7,15 @@ from typing import NamedTuple
 
 from autoscaler.cluster import NOT_SAVED, Cluster
 from autoscaler.model.kube.admission import Namespace
-from autoscaler.model.kube.kueue import KUEUE_GROUP, QUEUE_KINDS
-from autoscaler.model.kube.kueue.queues import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
-from autoscaler.model.kube.kueue.workload import KueueWorkload
+from autoscaler.model.kube.kueue import (
+    KUEUE_GROUP,
+    QUEUE_KINDS,
+    ClusterQueue,
+    Cohort,
+    KueueWorkload,
+    LocalQueue,
+    ResourceFlavor,
+)
 from autoscaler.model.kube.pods.shape import shape_of
 from autoscaler.model.plan import QueuePlan, QuotaPlan
 from autoscaler.model.quantity import format_amount

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from autoscaler.model.kube.kueue.queues import ResourceGroup
+from autoscaler.model.kube.kueue import ResourceGroup
 from autoscaler.model.quantity import Quantity, thousandths, to_units
 
 

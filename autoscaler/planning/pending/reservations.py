@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from autoscaler.fit.empty_nodes import room_if_empty
+from autoscaler.fit.eligible import room_if_empty
 from autoscaler.model.job import JobKey
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet
@@ -11,7 +11,7 @@ from autoscaler.planning.pending.demand import Demand
 from autoscaler.planning.pending.results import PendingResult
 from autoscaler.planning.pending.stopped_jobs import waits_on
 from autoscaler.planning.state import PlanState
-from autoscaler.planning.teams.accounts import Team
+from autoscaler.planning.teams import Team
 
 _FITS = Reason("fits", "there is room, and it is reserved")
 _NOMINATED = Reason("nominated", "the scheduler has nominated a node, where its room is reserved")

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 
-from autoscaler.fit.empty_nodes import room_if_empty
+from autoscaler.fit.eligible import room_if_empty
 from autoscaler.model.job import Job
 from autoscaler.planning.owners import first_minimum, settled_at
 from autoscaler.planning.policies.policy import Policy

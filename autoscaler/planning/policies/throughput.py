@@ -17,12 +17,12 @@ from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.requests import total
 from autoscaler.model.quantity import PODS
 from autoscaler.model.reasons import Reason
+from autoscaler.model.status import Curve
 from autoscaler.model.times import format_duration
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.owners import believed_cost
 from autoscaler.planning.policies.policy import Policy
-from autoscaler.speed.curve import Curve, cautious_curve, expected_speed
-from autoscaler.speed.scaling import head_start
+from autoscaler.speed.curve import cautious_curve, expected_speed, head_start
 
 _PAYBACKS = (180, 600, 1800, 3600)
 """Seconds in which a resize has to repay its restart: about as long as the job has kept its present size."""

@@ -17,8 +17,7 @@ from autoscaler.planning.job_state import JobState
 from autoscaler.planning.quotas import QUOTAS, Excess, RoomRequest
 from autoscaler.planning.reclaim.candidates import Candidates
 from autoscaler.planning.reclaim.constraints import Constraints, Floors, Shrink
-from autoscaler.planning.reclaim.extend import extend_shrink
-from autoscaler.planning.reclaim.removal_order import worst_removal_order
+from autoscaler.planning.reclaim.many_pods import extend_shrink, worst_removal_order
 from autoscaler.planning.reclaim.search import Search, least_shrinks
 from autoscaler.planning.reclaim.team_floors import DonorTeams
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from autoscaler.fit.node_index import Mask
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.teams.accounts import Requests, Team, Teams
+from autoscaler.planning.teams import Requests, Team, Teams
 
 Column = NDArray[np.float64]
 _ROUNDING = 1e-9

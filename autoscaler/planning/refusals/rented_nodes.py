@@ -6,8 +6,8 @@ from autoscaler.cluster import Cluster
 from autoscaler.model.job import Job
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.pods.pod import PodKey
-from autoscaler.model.observed.status import MOST_NODES
 from autoscaler.model.reasons import Reason, Refusal, listed
+from autoscaler.model.status import MOST_NODES
 from autoscaler.model.times import format_duration
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import JobState, StepCheck

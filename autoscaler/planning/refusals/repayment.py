@@ -8,10 +8,11 @@ from operator import le
 
 from autoscaler.lifecycle.saves import JUST_SAVED, LONGEST_PAYBACK, WAITING_MARGIN
 from autoscaler.model.reasons import NO_LIMIT, Reason, Refusal
+from autoscaler.model.status import Curve
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.owners import believed_cost
-from autoscaler.speed.curve import Curve, expected_speed
+from autoscaler.speed.curve import expected_speed
 
 _MARGIN = 2
 """The time saved before the end must be this many restarts, since both the speeds and the cost are estimates."""

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from autoscaler.fit.devices.view import devices_of
-from autoscaler.model.kube.dra.claims import MOST_CONSUMERS
+from autoscaler.fit.devices.pods import devices_of
+from autoscaler.model.kube.dra import MOST_CONSUMERS
 from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.planning.job_state import JobState, StepCheck
 

@@ -5,7 +5,7 @@ from autoscaler.model.job import Job
 from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.settings import SpeedSettings
 from autoscaler.planning.job_state import JobState
-from autoscaler.speed import scaling
+from autoscaler.speed import curve
 from autoscaler.speed.curve import expected_speed
 
 _FIRST_SPEED = Reason("measuring", "its speed at this size is measured before it grows")
@@ -32,7 +32,7 @@ def first_speed(planned: JobState) -> Refusal | None:
         until = (job.created or 0) + _LONGEST_MEASURING
     if capacity.now >= until:
         return None
-    most = scaling.head_start(job, capacity.settings, capacity.now) if planned.policy.uses_speed else 0
+    most = curve.head_start(job, capacity.settings, capacity.now) if planned.policy.uses_speed else 0
     return Refusal.above(max(most, job.size), _FIRST_SPEED, until)
 
 
@@ -41,7 +41,7 @@ def peak(planned: JobState) -> Refusal | None:
     job = planned.job
     if not job.throughput or not job.size:
         return None
-    best = max(scaling.peak(job.throughput, job.sizes), job.size)
+    best = max(curve.peak(job.throughput, job.sizes), job.size)
     if job.observed_throughput:
         return Refusal.above(best, Reason("peak", f"by its measured speeds, more than {best} would be no faster"))
     if planned.policy.uses_speed or expected_speed(job.throughput, job.maximum) >= expected_speed(job.throughput, best):

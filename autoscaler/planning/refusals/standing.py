@@ -12,7 +12,7 @@ from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.times import format_time
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import Standing
-from autoscaler.planning.kueue.evictions import evicted, pods_not_ready
+from autoscaler.planning.kueue.growth import evicted, pods_not_ready
 from autoscaler.planning.refusals.budgets import disruption_budgets
 from autoscaler.planning.refusals.rented_nodes import give_up_nodes
 from autoscaler.planning.unreadable import unread

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from autoscaler.fit.guarantee.pinned import sure_replicas
-from autoscaler.fit.volumes.ordinals import unusable
+from autoscaler.fit.volumes.claims import unusable
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.job_state import JobState, StepCheck
 

@@ -15,8 +15,7 @@ from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.reclaim.team_floors import TeamRule
 from autoscaler.planning.state import PlanState
-from autoscaler.speed.curve import expected_speed
-from autoscaler.speed.scaling import peak
+from autoscaler.speed.curve import expected_speed, peak
 
 
 def come_down_to_maximum(state: PlanState) -> None:

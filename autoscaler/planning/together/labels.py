@@ -1,9 +1,11 @@
 """Each node's value of a label, and the values that a job's workers have."""
 
+import dataclasses
 from difflib import get_close_matches
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from autoscaler.fit.eligible import NodeSubset
 from autoscaler.fit.node_index import Positions
@@ -102,3 +104,22 @@ def agreement_of(node_state: NodeState, job: Job, key: str) -> Agreement:
     # A master trains with its workers, and a launcher, which has no GPU, does not.
     nodes = nodes or [position[pod.node] for pod in job.fixed_pods if pod.node in position and devices(pod.requests)]
     return blank._replace(own=frozenset(blank.label.number_of[nodes].tolist()))
+
+
+def pinned(job: Job, capacity: Capacity) -> Job:
+    """The job as its next restart would start it. Only a label in which the nodes differ is added."""
+    if not job.restarts or job.stopped or job.skip:
+        return job
+    nodes, selector = capacity.cluster.nodes, {}
+    for key in capacity.shared(kept_together):
+        label, own = agreement_of(capacity.node_state, job, key)
+        training = (*job.workers, *(pod for pod in job.fixed_pods if devices(pod.requests)))
+        values = {nodes[pod.node].labels.get(key) for pod in training if pod.node in nodes}
+        if len(own) == len(values) == 1 and len(label.values) > 2 and (value := values.pop()) is not None:
+            selector[key] = value
+    (template,) = job.templates
+    selector = {key: value for key, value in selector.items() if key not in template.spec.node_selector}
+    if selector:
+        spec = replace(template.spec, node_selector={**template.spec.node_selector, **selector})
+        job = dataclasses.replace(job, templates=(replace(template, spec=spec),))
+    return job if selector == job.status.node_selector else job.with_status(replace(job.status, node_selector=selector))

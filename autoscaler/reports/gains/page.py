@@ -7,8 +7,17 @@ from itertools import groupby
 from typing import NamedTuple
 
 from autoscaler.model.times import format_time
-from autoscaler.recording.report import GainReport, Period
-from autoscaler.recording.series import POINTS, LoadSeries, SizeSeries, Values, in_dry_runs, load_series, size_series
+from autoscaler.recording.report import (
+    POINTS,
+    GainReport,
+    LoadSeries,
+    Period,
+    SizeSeries,
+    Values,
+    in_dry_runs,
+    load_series,
+    size_series,
+)
 from autoscaler.reports.gains import words
 from autoscaler.reports.html.page import render, tick_step
 

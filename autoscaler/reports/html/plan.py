@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from autoscaler.cluster import Cluster
-from autoscaler.fit.devices.view import with_devices
+from autoscaler.fit.devices.pods import with_devices
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.plan import NodePlan, Plan
 from autoscaler.model.quantity import CPU, MEMORY, format_amount, gpus, is_extended, resource_order

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
-from autoscaler.model.observed.history import History, PastResize
+from autoscaler.model.history import History, PastResize
 from autoscaler.reports.table import Cell, Table
 from autoscaler.reports.terminal.console import notes, sections, styled
 from autoscaler.reports.text import change, counted, span

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from autoscaler.explain.pod.result import PodExplanation
+from autoscaler.explain.pod import PodExplanation
 from autoscaler.model.plan import Waiting
 from autoscaler.model.quantity import format_resources
 from autoscaler.model.reasons import listed

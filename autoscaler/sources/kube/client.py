@@ -14,7 +14,7 @@ from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionErro
 
 from autoscaler.model.errors import AutoscaleError, ClusterError
 from autoscaler.model.kube.meta import ApiResource, Fields
-from autoscaler.sources.kube.auth.kubeconfig import Credentials, load_credentials
+from autoscaler.sources.kube.kubeconfig import Credentials, load_credentials
 from autoscaler.workloads import FIELD_MANAGER
 
 LONGEST_RETRY_AFTER = 30

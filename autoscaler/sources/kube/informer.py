@@ -14,17 +14,15 @@ from queue import Empty, SimpleQueue
 from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
-from autoscaler.model.kube.meta import ApiResource, Workload, WorkloadKey
+from autoscaler.model.kube.meta import ApiResource, UnreadableObject, Workload, WorkloadKey
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import FIELDS_IN_ANY_VERSION, NODES, PODS, Object
 from autoscaler.model.kube.pods.pod import STUCK_AFTER, Pod
-from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.kube.client import Api, ApiError
-from autoscaler.sources.kube.discovery import served_resources
-from autoscaler.sources.kube.list_once import mark_unread, may_go_unread, note_failure
+from autoscaler.sources.kube.list_once import mark_unread, may_go_unread, note_failure, served_resources
 from autoscaler.sources.kube.reflector import Changed, Listed, Lost, Reflector, Update
 
 log = logging.getLogger(__name__)

@@ -7,14 +7,13 @@ from urllib.parse import quote
 from autoscaler.cluster import Cluster
 from autoscaler.explain.naming import is_kind, split_name
 from autoscaler.model.errors import InputError
-from autoscaler.model.kube.meta import ApiResource
+from autoscaler.model.kube.meta import ApiResource, UnreadableObject
 from autoscaler.model.kube.objects import PODS
-from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.kube.client import Api, ApiError, describe
-from autoscaler.sources.kube.discovery import served_resources
+from autoscaler.sources.kube.list_once import served_resources
 from autoscaler.workloads.fields.paths import items, text
 
 

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from autoscaler.model.kube.meta import ApiResource, Fields
+from autoscaler.model.kube.meta import ApiResource, Fields, UnreadableObject
 from autoscaler.model.kube.objects import Object
-from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.kube.client import Api, ApiError, describe
 

@@ -13,7 +13,7 @@ from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
 from autoscaler.model.kube.pods.pod import STUCK_AFTER, Pod, PodAnnotations, PodMeta, PodObject, PodStatus
 from autoscaler.model.kube.pods.requests import WHOLE_POD, largest
 from autoscaler.model.kube.pods.spec import GpuShare, ResourceRequirements
-from autoscaler.model.observed.containers import ContainerStatus
+from autoscaler.model.kube.pods.status import ContainerStatus
 from autoscaler.model.quantity import CPU, ResourceList, is_bytes, parse_list
 from autoscaler.model.times import format_time
 

@@ -11,9 +11,8 @@ import yaml
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
-from autoscaler.model.kube.meta import Workload
+from autoscaler.model.kube.meta import UnreadableObject, Workload
 from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
-from autoscaler.model.kube.unreadable import UnreadableObject
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.sources.files.atomic import write_atomically, write_stdout
 from autoscaler.sources.files.encoding import StrPath

@@ -9,12 +9,11 @@ import msgspec
 
 from autoscaler.model.kube.objects import PODS
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.observed.status import Count, Size
 from autoscaler.model.quantity import CPU, gpus, parse_list
+from autoscaler.model.status import Count, Size
 from autoscaler.model.times import parse_time
 from autoscaler.sources.kube.client import Api
-from autoscaler.sources.speed.formats import TRAINER_EPOCH
-from autoscaler.sources.speed.lines import MOST_LINES, STAMP
+from autoscaler.sources.speed.lines import MOST_LINES, STAMP, TRAINER_EPOCH
 
 _PREFIX = "autoscale: {"
 _MOST_LINES, _LONGEST_LINE = 100, 16384

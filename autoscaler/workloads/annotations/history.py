@@ -7,10 +7,10 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from autoscaler.model.history import History, PastResize
 from autoscaler.model.kube.meta import Workload
-from autoscaler.model.observed.history import History, PastResize
-from autoscaler.model.observed.status import JobStatus
 from autoscaler.model.plan import JobPlan
+from autoscaler.model.status import JobStatus
 from autoscaler.model.times import format_time
 from autoscaler.workloads.annotations.options import HISTORY, LARGEST, SUBMITTED_REPLICAS, complaint
 from autoscaler.workloads.kind import MOST_PARTS

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from autoscaler.model.observed.status import NO_STATUS, BackOff, Curve, JobStatus, Size, Stored, Time, Times
 from autoscaler.model.reasons import NO_LIMIT
+from autoscaler.model.status import NO_STATUS, BackOff, Curve, JobStatus, Size, Stored, Time, Times
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.workloads.annotations.history import decode_json, past_resizes, with_measured_cost
 from autoscaler.workloads.annotations.options import (

@@ -9,8 +9,19 @@ from msgspec.structs import replace
 from autoscaler.model.kube.admission import PAUSED
 from autoscaler.model.kube.pods.pod import MARKS, Pod, marks_in
 from autoscaler.model.kube.pods.shape import shape_of
-from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER, Affinity, Container, ContainerPort, PodSpec, PodTemplate
+from autoscaler.model.kube.pods.spec import (
+    DEFAULT_SCHEDULER,
+    Affinity,
+    Container,
+    ContainerPort,
+    EphemeralVolumeSource,
+    PodSpec,
+    PodTemplate,
+    Volume,
+)
+from autoscaler.model.kube.storage import ClaimTemplate
 from autoscaler.model.quantity import thousandths
+from autoscaler.model.reasons import Reason
 from autoscaler.workloads.annotations.options import PREFIX, meant_for_us
 from autoscaler.workloads.fields.paths import Body, Entry, Unreadable, get, items, shown, text
 from autoscaler.workloads.launchers.command import short_command
@@ -216,3 +227,32 @@ def _added(body: Body) -> Iterator[tuple[str, int]]:
         if isinstance(arguments := get(body, f"spec.plugins.{plugin}"), list):
             given = [str(argument).removeprefix("--port=") for argument in arguments]
             yield "", next((int(port) for port in given if port.isdecimal() and len(port) <= 5), default)
+
+
+NOT_SAVED = Reason("cannot-judge", "its volumeClaimTemplates are not in the snapshot; take a new one")
+
+
+def trim_claim_templates(value: Any) -> Any:
+    """Templates of the wrong form are kept as the complaint about them, for `claim_templates` to report."""
+    if isinstance(value, str):
+        return value
+    try:
+        return msgspec.json.decode(msgspec.json.encode(msgspec.convert(without_nulls(value), list[ClaimTemplate])))
+    except msgspec.ValidationError as error:
+        return str(error)
+
+
+def claim_templates(body: Body, path: str) -> dict[str, ClaimTemplate]:
+    """By the name of their volume. Snapshots of the first release show only that there are some, with no name."""
+    kept = get(body, path) or []
+    if isinstance(kept, str):
+        raise Unreadable(f"{path} is not a list of claims: {kept}")
+    found = msgspec.convert(kept, list[ClaimTemplate])
+    return {claim.metadata.name: replace(claim, metadata=replace(claim.metadata, name="")) for claim in found}
+
+
+def mounting(template: PodTemplate, claims: dict[str, ClaimTemplate]) -> PodTemplate:
+    """Until a claim exists it is judged as that of an ephemeral volume is. It replaces a volume of the same name."""
+    own = tuple(Volume(name, ephemeral=EphemeralVolumeSource(claim)) for name, claim in claims.items())
+    others = tuple(volume for volume in template.spec.volumes if volume.name not in claims)
+    return replace(template, spec=replace(template.spec, volumes=own + others))

@@ -7,9 +7,14 @@ from autoscaler.model.kube.pods.pod import Owner, Pod
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.edits import SetField
-from autoscaler.workloads.fields.claims import NOT_SAVED, claim_templates, mounting, trim_claim_templates
 from autoscaler.workloads.fields.paths import Body, count, get, graft, steps, text
-from autoscaler.workloads.fields.templates import with_labels
+from autoscaler.workloads.fields.templates import (
+    NOT_SAVED,
+    claim_templates,
+    mounting,
+    trim_claim_templates,
+    with_labels,
+)
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.part import Part
 from autoscaler.workloads.restart import told_size

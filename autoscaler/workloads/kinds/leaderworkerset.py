@@ -10,13 +10,18 @@ from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.meta import Workload, WorkloadKey
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.spec import PodTemplate
-from autoscaler.model.kube.storage.claim import ClaimTemplate
+from autoscaler.model.kube.storage import ClaimTemplate
 from autoscaler.model.reasons import Reason
-from autoscaler.workloads.fields.claims import NOT_SAVED, claim_templates, mounting, trim_claim_templates
 from autoscaler.workloads.fields.kept import CONDITIONS
 from autoscaler.workloads.fields.metadata import LWS_EXCLUSIVE
 from autoscaler.workloads.fields.paths import Body, get, graft, steps, text
-from autoscaler.workloads.fields.templates import like_newest
+from autoscaler.workloads.fields.templates import (
+    NOT_SAVED,
+    claim_templates,
+    like_newest,
+    mounting,
+    trim_claim_templates,
+)
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.apps import ROLLOUT
 from autoscaler.workloads.part import Limit, Objects, Part

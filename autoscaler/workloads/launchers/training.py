@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from math import isqrt, prod
 
 from autoscaler.model.kube.pods.shape import shape_of
-from autoscaler.model.observed.status import Log
 from autoscaler.model.quantity import gpus
+from autoscaler.model.status import Log
 from autoscaler.workloads.annotations.options import PREFIX
 from autoscaler.workloads.launchers import signs
 from autoscaler.workloads.launchers.hazards import runs_alone

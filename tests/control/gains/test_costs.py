@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from autoscaler.control.gains.accounts import GainAccounts
+from autoscaler.control.gains import GainAccounts
 from autoscaler.model.settings import Settings
 from tests.planning.world import NOW, result_of, running
 from tests.recording.recordings import recorder, report_of, run

@@ -3,7 +3,7 @@
 import pytest
 
 from autoscaler.fit.admission.template import admit
-from autoscaler.fit.unread import unread_warning
+from autoscaler.planning.warnings import unread_warning
 from tests.fit.manifests import HOST, cluster_of, container, limit_range, mounts, rules, spread, template, term
 from tests.fit.tables import ADMISSION, CLASSES, GI, asks, cpu
 from tests.planning.world import entry, plan_of

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from autoscaler.fit.devices.expression import Expression, contents
-from autoscaler.model.kube.dra.slices import Device
+from autoscaler.model.kube.dra import Device
 from tests.support.dra import DRIVER, PCIE_ROOT, device
 
 OWN, MEMORY = f"device.attributes['{DRIVER}']", f"device.capacity['{DRIVER}'].memory"

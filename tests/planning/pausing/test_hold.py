@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from autoscaler.lifecycle.claims import granted
+from autoscaler.lifecycle.holds import granted
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.observed.status import JobStatus
+from autoscaler.model.status import JobStatus
 from autoscaler.model.times import format_time
 from tests.planning.world import NOW, entry, plan_of, running
 from tests.support.builders import job, node, pod

@@ -2,7 +2,7 @@
 
 import json
 
-from autoscaler.lifecycle.claims import latest_finish
+from autoscaler.lifecycle.holds import latest_finish
 from autoscaler.model.times import format_time
 from tests.planning.world import NOW, plan_of, result_of, running, stored_after, targets
 from tests.support.builders import job, node, priority_class

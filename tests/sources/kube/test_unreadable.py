@@ -7,7 +7,7 @@ import pytest
 from autoscaler import dryrun
 from autoscaler.model.settings import Settings
 from autoscaler.sources.kube.client import connect
-from autoscaler.sources.kube.discovery import served_resources
+from autoscaler.sources.kube.list_once import served_resources
 from autoscaler.workloads.other_controllers import KUEUE_WORKLOAD
 from tests.sources.kube.test_informer import follow, until, whole  # noqa: F401 (a fixture)
 from tests.sources.kube.test_list_once import read

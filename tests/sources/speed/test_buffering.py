@@ -5,8 +5,7 @@ import random
 import pytest
 
 from autoscaler.model.times import format_time
-from autoscaler.sources.speed.formats import KNOWN
-from autoscaler.sources.speed.lines import MOST_LINES, LogReader
+from autoscaler.sources.speed.lines import KNOWN, MOST_LINES, LogReader
 from autoscaler.speed.estimator import Estimator
 
 START, PIECE, INTERVAL = 1_800_000_000, 16384, 15

@@ -2,8 +2,7 @@ import pytest
 
 from autoscaler.model.settings import LogPattern, SpeedSettings
 from autoscaler.model.times import format_time
-from autoscaler.sources.speed.formats import line_formats
-from autoscaler.sources.speed.lines import LogReader
+from autoscaler.sources.speed.lines import LogReader, line_formats
 
 OWN = LogPattern(r"seen (?P<work>\d+) images")
 LOSS = "{'loss': '1.5', 'grad_norm': '0.9', 'epoch': '%s'}"

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from autoscaler.model.errors import InputError
-from autoscaler.model.observed.status import JobStatus, Stored
 from autoscaler.model.settings import Settings
+from autoscaler.model.status import JobStatus, Stored
 from autoscaler.sources.config.settings import with_setting
 from autoscaler.sources.decode import Decoder, collect
 from autoscaler.sources.kube.client import connect

@@ -14,7 +14,7 @@ from autoscaler.model.kube.meta import Condition, Fields, Labels
 from autoscaler.model.kube.pods.requests import WHOLE_POD, Thousandths, largest, pod_requests
 from autoscaler.model.kube.pods.shape import Shape, shape_of
 from autoscaler.model.kube.pods.spec import GpuShare, PodSpec, ResourceRequirements
-from autoscaler.model.observed.containers import ContainerStatus, Trouble, trouble_of
+from autoscaler.model.kube.pods.status import ContainerStatus, Trouble, trouble_of
 from autoscaler.model.quantity import ResourceList, Resources, parse_list
 from autoscaler.model.times import parse_time
 

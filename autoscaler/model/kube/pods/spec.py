@@ -9,7 +9,7 @@ from msgspec.structs import force_setattr, replace
 from autoscaler.model.kube.known_fields import UNKNOWN_FIELD, unknown_field
 from autoscaler.model.kube.meta import Fields, Int32, Int64, Labels, ObjectMeta
 from autoscaler.model.kube.selectors import LabelSelector, NodeSelector
-from autoscaler.model.kube.storage.claim import ClaimTemplate
+from autoscaler.model.kube.storage import ClaimTemplate
 from autoscaler.model.quantity import ResourceList
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

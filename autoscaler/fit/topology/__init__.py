@@ -1,1 +1,0 @@
-"""What pod affinity and topology spread share: domains, the pods that a rule selects, and their counts."""

@@ -1,1 +1,0 @@
-"""Claims, volumes and the objects that say where a volume can be made and attached."""

@@ -1,1 +1,0 @@
-"""Sharing room among teams, before the policy shares it among a team's jobs. Start at `accounts`."""

@@ -1,1 +1,0 @@
-"""`simulate` on a recording of `watch`."""

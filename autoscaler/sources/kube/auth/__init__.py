@@ -1,1 +1,0 @@
-"""Finding the API server in a kubeconfig, and logging in to it."""
