@@ -11,8 +11,8 @@ import click
 from click.shell_completion import CompletionItem
 
 from autoscaler.model.errors import InputError
+from autoscaler.model.spelling import unknown
 from autoscaler.reports.text import plain
-from autoscaler.sources.config.suggest import unknown
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

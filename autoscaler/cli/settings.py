@@ -10,8 +10,8 @@ import click
 
 from autoscaler.cli.output import Command, Option, note, with_options
 from autoscaler.model.errors import InputError
+from autoscaler.model.spelling import nearest
 from autoscaler.planning.policies import POLICIES
-from autoscaler.sources.config.suggest import nearest
 
 if TYPE_CHECKING:
     from autoscaler.model.settings import Settings

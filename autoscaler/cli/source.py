@@ -10,8 +10,8 @@ import click
 from autoscaler.cli.output import Command, Option, note, with_options
 from autoscaler.cli.progress import reading
 from autoscaler.model.gc_pause import no_garbage_collection
+from autoscaler.model.spelling import nearest
 from autoscaler.reports.text import plain
-from autoscaler.sources.config.suggest import nearest
 from autoscaler.sources.load import Source
 
 if TYPE_CHECKING:

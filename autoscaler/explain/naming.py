@@ -1,7 +1,6 @@
 """From what a user typed to one job, or to one pod."""
 
 from collections.abc import Sequence
-from difflib import get_close_matches
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
@@ -10,6 +9,7 @@ from autoscaler.model.kube.meta import ApiResource, Workload
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
+from autoscaler.model.spelling import similar
 from autoscaler.workloads import Catalog
 
 _MOST_CHOICES = 20
@@ -83,7 +83,7 @@ def _advice(cluster: Cluster, name: str, named: list[Workload], known: list[Work
         names = {w.name for w in pool}
         # A controller's pods have its name, and more after a dash.
         close = [n for n in names if wanted.startswith(f"{n}-")] if is_pod else []
-        close = close or get_close_matches(wanted, names, n=3) or [n for n in names if len(wanted) > 2 and wanted in n]
+        close = close or similar(wanted, names) or [n for n in names if len(wanted) > 2 and wanted in n]
         near = near or [w for w in pool if w.name in close]
     said = f" (that is a pod: ask about pod/{name})" if is_pod else ""
     if len(near) == 1:
@@ -125,7 +125,7 @@ def find_pod(cluster: Cluster, settings: Settings, typed: str) -> Pod:
     for obj in cluster.unreadable.values():
         if (obj.kind, obj.name) == ("Pod", name) and namespace in ([], [obj.namespace]):
             raise InputError(f"{obj} cannot be read: {obj.problem}")
-    close = get_close_matches(name, {key.name for key in cluster.waiting}, n=3)
+    close = similar(name, {key.name for key in cluster.waiting})
     near = named or [pod for pod in cluster.waiting.values() if pod.name in close]
     raise InputError(
         f"no unfinished pod is named {'/'.join(parts)!r}" + (f"; did you mean {_pod_names(near)}?" if near else "")

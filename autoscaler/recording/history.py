@@ -1,13 +1,13 @@
 """One job's resizes, from a recording."""
 
 from collections.abc import Sequence
-from difflib import get_close_matches
 
 from autoscaler.explain.naming import ambiguous, split_name
 from autoscaler.model.errors import InputError
 from autoscaler.model.history import History, PastResize
 from autoscaler.model.plan import Gpus
 from autoscaler.model.reasons import listed
+from autoscaler.model.spelling import similar
 from autoscaler.model.times import format_time
 from autoscaler.recording.file import reading_recording
 from autoscaler.recording.report import read_jobs
@@ -48,7 +48,7 @@ def _named(jobs: dict[int, JobFacts], typed: str, namespaces: Sequence[str], pat
         found = found or ({} if qualifiers[1:] else of_kind)
     found = {n: job for n, job in found.items() if job.namespace in namespaces} or found
     if not found:
-        close = get_close_matches(name, {job.name for job in jobs.values()})
+        close = similar(name, {job.name for job in jobs.values()})
         near = sorted({job.full_name for job in jobs.values() if job.name in close})
         advice = f"did you mean {listed(near)}?" if near else "`autoscale report` lists those that it has"
         raise InputError(f"{path}: has no job named {typed!r}; {advice}")

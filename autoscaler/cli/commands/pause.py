@@ -11,7 +11,6 @@ from autoscaler.cli.output import note
 from autoscaler.cli.source import Source, cluster_options
 from autoscaler.model.errors import InputError
 from autoscaler.reports.text import plain
-from autoscaler.sources.config.suggest import error_context
 
 if TYPE_CHECKING:
     from autoscaler.cluster import Cluster
@@ -46,6 +45,7 @@ def pause(duration: str | None, reason: str, growth_only: bool, namespaces: Sequ
     from autoscaler.model.pause import LONGEST_REASON, Pause
     from autoscaler.model.times import format_time
     from autoscaler.sources.config.notations import PARSERS
+    from autoscaler.sources.config.reader import error_context
     from autoscaler.sources.kube.pauses import store_pause
 
     until = None
@@ -136,6 +136,7 @@ def _resume_job(api: "Api", settings: "Settings", typed: str) -> None:
 
 def _scopes(namespaces: Sequence[str]) -> Sequence[str | None]:
     from autoscaler.sources.config.notations import PARSERS
+    from autoscaler.sources.config.reader import error_context
 
     with error_context("--namespace", InputError):
         return PARSERS["namespaces"](namespaces) or [None]

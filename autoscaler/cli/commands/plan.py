@@ -15,10 +15,10 @@ from autoscaler.cli.output import Output, all_option, note, output_option, spare
 from autoscaler.cli.settings import settings_options
 from autoscaler.cli.source import Source, read_source, source_options
 from autoscaler.model.errors import ClusterError
+from autoscaler.model.spelling import unknown
 from autoscaler.model.times import format_time, parse_age
 from autoscaler.model.timing import Timing
 from autoscaler.reports.text import plain
-from autoscaler.sources.config.suggest import unknown
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

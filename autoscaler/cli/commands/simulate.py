@@ -13,9 +13,9 @@ import click
 from autoscaler.cli.output import Output, all_option, note, output_option, spare, write
 from autoscaler.cli.settings import replay_options
 from autoscaler.cli.source import Source, read_source, source_options
+from autoscaler.model.spelling import unknown
 from autoscaler.planning.policies import POLICIES as PLANNING_POLICIES
 from autoscaler.reports.text import counted
-from autoscaler.sources.config.suggest import unknown
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -1,7 +1,6 @@
 """A parser for each setting that has a notation of its own, such as a share, a duration or a URL."""
 
 import re
-from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,11 +9,11 @@ from autoscaler.model.kube.pods.spec import Toleration
 from autoscaler.model.quantity import CPU, MEMORY, PODS, thousandths, to_units
 from autoscaler.model.schedule import parse_schedule
 from autoscaler.model.settings import MaxLoad
+from autoscaler.model.spelling import unknown
 from autoscaler.model.times import parse_duration
 from autoscaler.planning.policies import POLICIES
-from autoscaler.sources.config.reader import read, scalar
+from autoscaler.sources.config.reader import Parser, describe, error_context, known_keys, pairs, read, scalar
 from autoscaler.sources.config.rules import read_labels, read_pattern, read_rule, read_selector
-from autoscaler.sources.config.suggest import describe, error_context, known_keys, unknown
 
 _OPERATORS = ("Equal", "Exists")
 _EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
@@ -36,15 +35,15 @@ def _share(value: Any) -> Fraction:
 
 
 def _max_load(value: Any) -> MaxLoad:
-    pairs: list[tuple[str, Any]] = []
+    given: list[tuple[str, Any]] = []
     if isinstance(value, dict):
-        pairs = [(_resource(str(name)), share) for name, share in value.items()]
+        given = [(_resource(name), share) for name, share in value.items()]
     else:
         for word in _words(value):
             name, equals, share = word.rpartition("=")
-            pairs.append((_resource(name) if equals else "", share))
+            given.append((_resource(name) if equals else "", share))
     ceilings: dict[str, Fraction] = {}
-    for name, share in pairs:
+    for name, share in given:
         with error_context(name):
             if not (ceiling := _share(share)):
                 raise ValueError("a ceiling must be above 0")
@@ -111,12 +110,10 @@ def _label_keys(value: Any) -> tuple[str, ...]:
 
 def _amounts(value: Any) -> dict[str, int]:
     """Such as {nvidia.com/gpu: 8, cpu: 64, memory: 512Gi}."""
-    if not isinstance(value, dict):
-        raise ValueError(f"expected `resource: amount` pairs, like {{nvidia.com/gpu: 8}}; found {describe(value)}")
     amounts: dict[str, int] = {}
-    for name, amount in value.items():
-        with error_context(str(name)):
-            amounts[_resource(str(name))] = min(thousandths(scalar(amount)), 2**72)
+    for name, amount in pairs(value, "`resource: amount` pairs, like {nvidia.com/gpu: 8}").items():
+        with error_context(name):
+            amounts[_resource(name)] = min(thousandths(scalar(amount)), 2**72)
     return to_units(amounts)
 
 
@@ -202,7 +199,7 @@ def _log_pattern(value: Any) -> str:
     return text
 
 
-PARSERS: dict[str, Callable[[Any], Any]] = {
+PARSERS: dict[str, Parser] = {
     "max-load": _max_load,
     "duration": _duration,
     "policy": _policy,

@@ -6,8 +6,8 @@ from typing import Any
 
 from autoscaler.model.kube.selectors import LabelSelector, Requirement
 from autoscaler.model.settings import JobRule, Settings
-from autoscaler.sources.config.reader import each, read, scalar
-from autoscaler.sources.config.suggest import describe, error_context, fold, known_keys, unknown
+from autoscaler.model.spelling import fold, unknown
+from autoscaler.sources.config.reader import each, error_context, known_keys, pairs, read, scalar
 from autoscaler.sources.files.scalars import plain
 from autoscaler.workloads import ANNOTATIONS, Catalog
 
@@ -84,9 +84,7 @@ def read_selector(value: Any) -> LabelSelector:
 
 
 def read_labels(value: Any) -> dict[str, str]:
-    if not isinstance(value, dict):
-        raise ValueError(f"expected `label: value` pairs, found {describe(value)}")
-    return {key: scalar(text) for key, text in value.items()}
+    return {key: scalar(text) for key, text in pairs(value, "`label: value` pairs").items()}
 
 
 def _requirement(entry: Any) -> Requirement:

@@ -7,9 +7,8 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.quantity import CPU, MEMORY, is_extended
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.sources.config.notations import PARSERS
-from autoscaler.sources.config.reader import read
+from autoscaler.sources.config.reader import error_context, known_keys, read
 from autoscaler.sources.config.rules import check_rule_kinds
-from autoscaler.sources.config.suggest import error_context, known_keys
 from autoscaler.sources.files.documents import load_document, parse_document
 from autoscaler.sources.files.encoding import StrPath, name_of
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from autoscaler.model.kube.meta import ApiResource, Fields, Workload
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import NODES, PODS, Object
 from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.spelling import similar
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.files import json_parser
 from autoscaler.sources.files.coerce import coerce
@@ -184,7 +184,7 @@ def _resource(head: _Head, decoder: Decoder) -> ApiResource | None:
     alike = {resource.kind.lower(): resource for resource in resources if group in ("", resource.group)}
     # Among custom resources, a similar name may well be another kind.
     typed = normalize("NFKC", head.kind).strip().lower()
-    for kind in get_close_matches(typed, alike, n=1, cutoff=1 if "." in group else 0.85):
+    for kind in similar(typed, alike, most=1, cutoff=1 if "." in group else 0.85):
         resource = alike[kind]
         if resource.kind == head.kind and not head.api_version:
             return resource
