@@ -24,7 +24,7 @@ from autoscaler.workloads.launchers.shell import UNKNOWN
 from autoscaler.workloads.launchers.signs import LIBRARY
 from autoscaler.workloads.launchers.training import batch_limit, literal_sizes, stock_framework, training_findings
 from autoscaler.workloads.method import checkpoint_findings, has_one_size, method_of, size_findings
-from autoscaler.workloads.other_controllers import other_controllers
+from autoscaler.workloads.other_controllers import Others, controller_findings
 from autoscaler.workloads.part import Finding, Limit, Part
 from autoscaler.workloads.restart import restart_findings
 
@@ -50,24 +50,26 @@ class Assessment(NamedTuple):
     """All that would have to change before it is resized."""
     warnings: tuple[str, ...] = ()
     submitted: int = 0
+    last_resize: float | None = None
     unconfirmed: Reason | None = None
     resize: Method = "in-place"
     """The method that the findings are about."""
 
 
 def assess(kind: Kind, part: Part, options: JobOptions) -> Assessment:
-    annotations, name = part.body["metadata"].get("annotations", {}), kind.listed_as(part)
+    annotations, name = part.annotations, kind.listed_as(part)
     status, first_size = read_recorded(annotations, name).status, submitted_replicas(annotations).get(name)
     log, submitted = status.log or Log(), part.size if first_size is None else first_size
     errors, warnings = list(options.errors), [*options.unknown, *options.overruled, *part.warnings]
+    last_resize = None
     if LAST_RESIZE in annotations:
         try:
-            part.last_resize = ANNOTATIONS["last-resize"](annotations[LAST_RESIZE])
+            last_resize = ANNOTATIONS["last-resize"](annotations[LAST_RESIZE])
         except ValueError as error:
             (warnings if options.enforced else errors).append(complaint(LAST_RESIZE, error))
     misread = [Finding("bad-annotation", error, "") for error in errors]
     if not part.templates:
-        return Assessment(findings=(*part.findings, *misread), submitted=submitted)
+        return Assessment(findings=(*part.findings, *misread), submitted=submitted, last_resize=last_resize)
 
     resize, pods = method_of(kind, part, options), part.pods_at(submitted)
     findings = [*(f for f in part.findings if resize == "in-place" or not f.in_place), *misread]
@@ -94,7 +96,8 @@ def assess(kind: Kind, part: Part, options: JobOptions) -> Assessment:
     # Only its status line shows that the library has hold of the training.
     counted_on = LIBRARY in part.signs and not log.sizes and not (options.resize and not stock_framework(part, log))
     warnings += [*found.warnings, *[_UNCONFIRMED.message] * counted_on]
-    return Assessment(found, tuple(findings), tuple(warnings), submitted, _UNCONFIRMED if counted_on else None, resize)
+    unconfirmed = _UNCONFIRMED if counted_on else None
+    return Assessment(found, tuple(findings), tuple(warnings), submitted, last_resize, unconfirmed, resize)
 
 
 def limits_of(part: Part, log: Log) -> list[Limit]:
@@ -184,7 +187,7 @@ def _failure_limits(part: Part, workers: Sequence[Pod], failed: Sequence[Pod]) -
 def manifest_findings(kind: Kind, part: Part, options: JobOptions, assessed: Assessment) -> list[Finding]:
     """All that stops a job which has no pods yet."""
     failures = failures_left(part, [], []) if assessed.resize == "in-place" else ()
-    findings = (*other_controllers(kind, part.workload, "", False), *assessed.findings, *failures)
+    findings = (*controller_findings(kind, part.workload, Others()), *assessed.findings, *failures)
     return [finding for finding in findings if not (finding.code == "unsafe" and options.allow_unsafe)]
 
 

@@ -6,8 +6,24 @@ from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.meta import ApiResource, Workload
 from autoscaler.workloads.fields.paths import Body, text
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.kinds import BUILT_IN
+from autoscaler.workloads.kinds import apps, batch, jobset, kubeflow, leaderworkerset, paddle, ray, volcano
 from autoscaler.workloads.other_controllers import CONTROLLERS, trim_controller
+
+BUILT_IN: tuple[Kind, ...] = (
+    batch.JOB,
+    apps.STATEFUL_SET,
+    apps.DEPLOYMENT,
+    kubeflow.PYTORCH_JOB,
+    kubeflow.TF_JOB,
+    kubeflow.MPI_JOB,
+    kubeflow.PADDLE_JOB,
+    kubeflow.TRAIN_JOB,
+    ray.RAY_CLUSTER,
+    volcano.VOLCANO_JOB,
+    jobset.JOB_SET,
+    leaderworkerset.LEADER_WORKER_SET,
+    paddle.TRAINING_JOB,
+)
 
 
 class Catalog:

@@ -1,19 +1,21 @@
 """From a cluster's workloads and pods to the jobs that the planner sees."""
 
-from collections.abc import Container, Iterator
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
-from typing import Any
+from typing import NamedTuple
 
-from autoscaler.model.job import Job, JobKey
+from autoscaler.model.job import Job, JobKey, Replica
 from autoscaler.model.kube.admission import PAUSED
 from autoscaler.model.kube.meta import Workload, WorkloadKey
 from autoscaler.model.kube.pods.pod import Pod, marks_in
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
+from autoscaler.model.status import JobStatus
 from autoscaler.model.times import parse_time
 from autoscaler.workloads.annotations.options import PREFIX, JobOptions, options_of
 from autoscaler.workloads.annotations.recorded import read_recorded
@@ -21,11 +23,17 @@ from autoscaler.workloads.assessment import Assessment, assess, failures_left, l
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.metadata import controller_of
 from autoscaler.workloads.fields.paths import get
-from autoscaler.workloads.hints import elastic_parts, hints, misplaced
+from autoscaler.workloads.hints import hint_for, hint_lines
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.other_controllers import OtherControllers, other_controllers, other_writer, place_in_kueue
+from autoscaler.workloads.other_controllers import (
+    OtherControllers,
+    Others,
+    controller_findings,
+    other_writer,
+    place_in_kueue,
+)
 from autoscaler.workloads.part import Finding, Objects, Part
-from autoscaler.workloads.pods.finder import PodFinder
+from autoscaler.workloads.pods.finder import PartPods, PodFinder
 from autoscaler.workloads.restart import as_started
 
 LIVE_STALL = 1.0
@@ -40,242 +48,210 @@ _PAUSED_BY_RULE = Reason(
 )
 
 
-@dataclass(slots=True)
-class _Reading:
-    """What follows from a workload and the settings. It is kept on the workload, with its last jobs."""
-
-    settings: Settings
-    children: tuple[Workload, ...]
-    kind: Kind
-    options: JobOptions
-    managed: bool
-    parts: list[tuple[Part, Assessment]]
-    elastic: list[Assessment]
-    """Of a workload that has not opted in, the parts that have a range of their own."""
-    ignored: str | None
-    """The first of its settings that is misspelt or misplaced."""
-    resizable: frozenset[str]
-    """The kinds that may opt in."""
-    stopped: bool
-    """We have stopped it, and its parts are as they will be once it is started."""
-    inputs: object = None
-    jobs: tuple[Job, ...] = ()
-
-
 def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str]]:
     """The jobs that opted in, and proposed ones that did not, sorted by key; and hints about the other workloads."""
     catalog = Catalog(settings.kinds)
-    resizable = frozenset(resource.kind for resource in catalog.resizable)
-    listed: list[tuple[Workload, _Reading]] = []
-    others, elastic, misannotated, ignored = [], [], [], []
+    readings, others = [], []
     for (group, kind_name, namespace, _), workload in cluster.workloads.items():
-        kind = catalog.kind(group, kind_name)
-        if kind is None:
-            others.append(workload)
-            continue
         in_scope = not settings.namespaces or namespace in settings.namespaces
-        if not in_scope and not workload.proposed:
-            continue
-        children = kind.children(workload, cluster)
-        reading = workload.memo.get("reading")
-        if reading is None or reading.settings is not settings or reading.children != children:
-            reading = workload.memo["reading"] = _read(kind, workload, children, settings, in_scope, resizable)
-        if reading.parts:
-            listed.append((workload, reading))
-        if in_scope and reading.ignored:
-            ignored.append((workload, reading.ignored))
-        if in_scope and not reading.managed and reading.options.enabled is None:
-            if (
-                reading.options.unknown
-                or (reading.options.errors and not reading.ignored)
-                or reading.options.min_replicas
-                or reading.options.sizes
-            ):
-                misannotated.append((workload, reading.options))
-            elif reading.elastic:
-                elastic.append((workload, any(not found.findings for found in reading.elastic)))
+        if (kind := catalog.kind(group, kind_name)) is None:
+            others.append(workload)
+        elif in_scope or workload.proposed:
+            children, reading = kind.children(workload, cluster), workload.memo.get("reading")
+            if reading is None or reading.settings is not settings or reading.children != children:
+                reading = workload.memo["reading"] = _Reading(kind, workload, children, settings, in_scope)
+            if reading.parts or reading.hint:
+                readings.append((workload, reading))
 
-    # A job's child objects, such as a JobSet's Jobs, would count the same pods again.
-    parents = {(w.namespace, w.resource.kind, w.name) for w, _ in listed}
-    held = {child.key for _, reading in listed for child in reading.children}
-    controllers, finder = OtherControllers(others), PodFinder(cluster)
-    jobs: list[Job] = []
-    for workload, reading in listed:
-        parent = controller_of(workload.body)
-        if (held and workload.key in held) or (
-            parent and (workload.namespace, parent.get("kind"), parent.get("name")) in parents
-        ):
-            continue
-        parts = [part for part, _ in reading.parts]
-        pods = [finder.find(reading.kind, part) for part in parts]
-        resized = reading.parts[0][0].workload
-        hpa, queued = controllers.hpa(resized), controllers.queued(resized)
-        strays = [
-            finder.stray(reading.kind, parts, part) if found and part.size and not found[0] else None
-            for part, found in zip(parts, pods, strict=True)
-        ]
-        done = [
-            finder.succeeded(reading.kind, part, found[0]) if found else []
-            for part, found in zip(parts, pods, strict=True)
-        ]
-        failed = [finder.failed(reading.kind, part) for part in parts]
-        # Lists compare by identity first, so this costs next to nothing for pods that have not changed.
-        if reading.inputs != (inputs := (pods, hpa, queued, strays, done, failed)):
-            current = [_with_succeeded(reading.kind, part, ended) for part, ended in zip(parts, done, strict=True)]
-            each = zip(current, pods, strays, failed, strict=True)
-            reading.jobs = tuple(
-                _job(workload, reading, part, assessed, found, hpa, queued, stray, crashed)
-                for (_, assessed), (part, found, stray, crashed) in zip(reading.parts, each, strict=True)
-            )
-            reading.inputs = inputs
-        if reading.stopped:
-            stuck = map(finder.stuck_at, parts, pods)
-            jobs += (replace(job, pods_stuck_at=at) for job, at in zip(reading.jobs, stuck, strict=True))
-        else:
-            jobs += reading.jobs
+    controllers = OtherControllers(others, {resource.kind for resource in catalog.resizable})
+    finder, jobs = PodFinder(cluster), []
+    for workload, reading in _outermost([(workload, reading) for workload, reading in readings if reading.parts]):
+        jobs += reading.jobs(workload, finder, controllers)
     jobs.sort(key=attrgetter("key"))
-    return jobs, hints([found for found in elastic if not controllers.hpa(found[0])], misannotated, ignored)
+    hints = [
+        (workload, hint._replace(elastic=False) if hint.elastic and controllers.of(workload).hpa else hint)
+        for workload, reading in readings
+        if (hint := reading.hint)
+    ]
+    return jobs, hint_lines(hints)
 
 
 def missing_pods(cluster: Objects, settings: Settings, namespaces: Container[str]) -> Iterator[MissingPods]:
-    """Of every workload there, whether it has opted in or not. A ResourceQuota may be refusing them."""
+    """The workers that any workload there, opted in or not, has yet to create. A ResourceQuota may be refusing them."""
     catalog, finder = Catalog(settings.kinds), PodFinder(cluster)
     for key, workload in cluster.workloads.items():
         if key.namespace in namespaces and (kind := catalog.kind(key.group, key.kind)):
             for part in kind.parts(as_started(kind, workload) or workload, kind.children(workload, cluster), None):
-                yield from ((key, part.templates[index], pods) for index, pods in finder.missing(kind, part).items())
+                if pods := finder.find(kind, part, ()):
+                    replicas = kind.rank(part, kind.live(part, pods.workers)).replicas
+                    due = Counter(index for replica in replicas for index in replica.due)
+                    yield from ((key, part.templates[index], count) for index, count in due.items())
 
 
-def _read(
-    kind: Kind,
-    workload: Workload,
-    children: tuple[Workload, ...],
-    settings: Settings,
-    in_scope: bool,
-    resizable: frozenset[str],
-) -> _Reading:
-    options = options_of(workload, settings)
-    managed = options.opted_in and in_scope
-    # One that we have stopped must be started again, even if it has opted out since.
-    started, parts = as_started(kind, workload) if in_scope else None, []
-    if managed or started or workload.proposed:
-        parts = [
-            (part, assess(kind, part, options) if managed else Assessment())
-            for part in kind.parts(started or workload, children, options.parts if managed or started else None)
-        ]
-    elastic = [] if options.opted_in else elastic_parts(kind, workload, children, options)
-    ignored = next(misplaced(kind, workload, opted_in=options.opted_in), None)
-    return _Reading(settings, children, kind, options, managed, parts, elastic, ignored, resizable, started is not None)
+class _Reading:
+    """What follows from one workload and the settings. It is kept on the workload, with the jobs last made of it."""
+
+    def __init__(
+        self, kind: Kind, workload: Workload, children: tuple[Workload, ...], settings: Settings, in_scope: bool
+    ) -> None:
+        self.kind, self.children, self.settings = kind, children, settings
+        self.options = options = options_of(workload, settings)
+        self.managed = options.opted_in and in_scope
+        self.hint = hint_for(kind, workload, children, options) if in_scope else None
+        # One that we have stopped must be started again, even if it has opted out since.
+        started = as_started(kind, workload) if in_scope else None
+        self.stopped = started is not None
+        """We have stopped it, and its parts are as they will be once it is started."""
+        self.parts: list[Part] = []
+        if self.managed or started or workload.proposed:
+            self.parts = kind.parts(started or workload, children, options.parts if self.managed or started else None)
+        self._assessed = [assess(kind, part, options) if self.managed else Assessment() for part in self.parts]
+        self._inputs: object = None
+        self._jobs: list[Job] = []
+
+    def jobs(self, workload: Workload, finder: PodFinder, controllers: OtherControllers) -> list[Job]:
+        """One for each part. They are the same objects as last time, unless its pods or other controllers changed."""
+        pods = [finder.find(self.kind, part, self.parts) for part in self.parts]
+        others = controllers.of(self.parts[0].workload)
+        # Lists compare by identity first, so this costs next to nothing for pods that have not changed.
+        if self._inputs != (pods, others):
+            each = zip(self.parts, self._assessed, pods, strict=True)
+            self._jobs = [self._job(workload, part, assessed, found, others) for part, assessed, found in each]
+            self._inputs = pods, others
+        if not self.stopped:
+            return self._jobs
+        stuck = map(finder.stuck_at, self.parts, pods)
+        return [replace(job, pods_stuck_at=at) for job, at in zip(self._jobs, stuck, strict=True)]
+
+    def _job(self, workload: Workload, part: Part, assessed: Assessment, pods: PartPods | None, others: Others) -> Job:
+        kind, options, settings = self.kind, self.options, self.settings
+        if pods and pods.succeeded:
+            part = replace(part)  # The part outlives these pods.
+            kind.on_succeeded_pods(part, pods.succeeded)
+        live = _live_pods(kind, part, pods, stopped=self.stopped)
+        skip: Reason | None = part.skip if self.managed else _NOT_MANAGED
+        warnings: list[str] = []
+        findings: list[Finding] = []
+        no_growth, in_place = part.no_growth, assessed.resize == "in-place"
+        if self.managed and part.running:
+            findings = [*controller_findings(kind, part.workload, others), *assessed.findings]
+            if in_place:
+                failed = pods.failed if pods else []
+                findings += failures_left(part, live.workers, failed)
+                no_growth = no_growth or (
+                    None if options.allow_unsafe else last_resize_left(part, live.workers, failed)
+                )
+            paused = _paused(kind, part, options, [*live.workers, *live.fixed])
+            skip = paused or part.skip or skip_for(findings, options) or live.skip
+            # These are warnings too, so that they show under allow-unsafe, and so that a gate on warnings trips.
+            warnings = [*assessed.warnings, *(str(f) for f in findings if f.code in ("unsafe", "bad-annotation"))]
+        if skip and skip.code == "invalid":
+            warnings.append("it is skipped as invalid")
+        recorded = read_recorded(part.annotations, kind.listed_as(part))
+        if names := recorded.status.unmatched:
+            message = f"it is not measured, as the Prometheus query's series name no worker, but {names}"
+            warnings.append(f"{message}. If an exporter's labels replace the pod's, scrape it with honor_labels")
+        restart_cost, cooldown = _cost_and_cooldown(recorded.status, options, settings, in_place=in_place)
+        resource, interval, timeout = workload.resource, options.checkpoint_interval, options.save_timeout
+        longest_save = max(settings.max_hold, settings.save_timeout)
+        return Job(
+            key=JobKey(workload.namespace, workload.name, resource.kind, resource.group, kind.listed_as(part)),
+            size=part.size,
+            sizes=assessed.bounds.sizes,
+            bounds_from=assessed.bounds.source,
+            templates=live.templates,
+            replicas=live.replicas,
+            own_claims=part.own_claims,
+            picks_pods=kind.picks_pods,
+            surplus=live.surplus,
+            fixed_pods=live.fixed,
+            fixed_due=live.fixed_due,
+            resize=assessed.resize,
+            stopped=self.stopped and part.running,
+            skip=skip,
+            no_growth=no_growth,
+            unconfirmed=assessed.unconfirmed,
+            vouched=options.allow_unsafe,
+            submitted=assessed.submitted if self.managed else part.size,
+            opted_in=self.managed,
+            cooldown=cooldown,
+            last_resize=assessed.last_resize,
+            ruled_cooldown=options.ruled_cooldown,
+            ruled_sizes=assessed.bounds.ruled,
+            created=_created(workload),
+            throughput=options.throughput,
+            observed_throughput=recorded.observed_throughput,
+            restart_cost=restart_cost,
+            checkpoint_interval=settings.checkpoint_interval if interval is None else interval,
+            last_checkpoint=recorded.last_checkpoint,
+            save_timeout=settings.save_timeout if timeout is None else min(timeout, longest_save),
+            other_pods=part.other_agents,
+            finishes_at=recorded.finishes_at,
+            deadline=part.deadline,
+            hold_until=options.hold_until,
+            size_writer=other_writer(part.workload),
+            status=recorded.status,
+            troubled=live.troubled,
+            kueue=place_in_kueue(kind, part, others),
+            replaces=dict(workload.replaced_sizes).get(part.name),
+            dangers=tuple(str(finding) for finding in findings if finding.code == "unsafe"),
+            warnings=(*warnings, *recorded.warnings),
+        )
 
 
-def _job(
-    workload: Workload,
-    reading: _Reading,
-    part: Part,
-    assessed: Assessment,
-    pods: list[list[Pod]],
-    hpa: str,
-    queued: bool,
-    stray: Reason | None,
-    failed: list[Pod],
-) -> Job:
-    kind, options, settings = reading.kind, reading.options, reading.settings
-    live: dict[str, Any] = {"templates": part.templates}
-    in_pods, workers = stray, list[Pod]()
-    if pods and not stray:
-        workers, *fixed = (kind.live(part, found) for found in pods)
-        live["templates"] = kind.next_templates(part, workers)
-        going = [*workers, *chain(*fixed)] if reading.stopped else []
-        if going:
-            workers, fixed = [], [[] for _ in fixed]
-        live["replicas"], surplus = kind.rank(part, workers)
-        live["surplus"] = (*surplus, *going)
-        live["troubled"] = (*(pod for pod in workers if pod.trouble and pod.node), *failed)
-        due: list[PodTemplate] = []
-        for (_, template, expected), found in zip(part.fixed, fixed, strict=True):
-            if template and part.replenished:
-                due += [template] * (expected - len(found))
-        live["fixed_pods"], live["fixed_due"] = tuple(pod for found in fixed for pod in found), tuple(due)
-        in_pods = kind.check_pods(part, workers)
-
-    skip: Reason | None = part.skip if reading.managed else _NOT_MANAGED
-    warnings: list[str] = []
-    findings: list[Finding] = []
-    no_growth, in_place = part.no_growth, assessed.resize == "in-place"
-    if reading.managed and part.running:
-        findings = [
-            *other_controllers(kind, part.workload, hpa, queued, reading.resizable),
-            *assessed.findings,
-            *(failures_left(part, workers, failed) if in_place else ()),
-        ]
-        if in_place and not options.allow_unsafe:
-            no_growth = no_growth or last_resize_left(part, workers, failed)
-        paused = _paused(kind, part, options, [*workers, *live.get("fixed_pods", ())])
-        skip = paused or part.skip or skip_for(findings, options) or in_pods
-        # These are warnings too, so that they show under allow-unsafe, and so that a gate on warnings trips.
-        warnings = [*assessed.warnings, *(str(f) for f in findings if f.code in ("unsafe", "bad-annotation"))]
-    if skip and skip.code == "invalid":
-        warnings.append("it is skipped as invalid")
-    recorded = read_recorded(part.body["metadata"].get("annotations", {}), kind.listed_as(part))
-    if names := recorded.status.unmatched:
-        advice = "If an exporter's labels replace the pod's, scrape it with honor_labels"
-        warnings.append(f"it is not measured, as the Prometheus query's series name no worker, but {names}. {advice}")
-    is_live = bool(recorded.status.log and recorded.status.log.live) and in_place
-    costs = (recorded.status.restart_cost, options.restart_cost, settings.restart_cost)
-    cost = next(cost for cost in costs if cost is not None)
-    cooldown = settings.cooldown if options.cooldown is None else options.cooldown
-    if is_live:
-        cost = min(cost, LIVE_STALL) if costs[:2] == (None, None) else cost
-        cooldown = min(cooldown, LIVE_COOLDOWN * max(cost, LIVE_STALL)) if options.cooldown is None else cooldown
-    resource, interval, timeout = workload.resource, options.checkpoint_interval, options.save_timeout
-    return Job(
-        key=JobKey(workload.namespace, workload.name, resource.kind, resource.group, kind.listed_as(part)),
-        size=part.size,
-        sizes=assessed.bounds.sizes,
-        bounds_from=assessed.bounds.source,
-        own_claims=part.own_claims,
-        picks_pods=kind.picks_pods,
-        resize=assessed.resize,
-        stopped=reading.stopped and part.running,
-        skip=skip,
-        no_growth=no_growth,
-        unconfirmed=assessed.unconfirmed,
-        vouched=options.allow_unsafe,
-        submitted=assessed.submitted if reading.managed else part.size,
-        opted_in=reading.managed,
-        cooldown=cooldown,
-        last_resize=part.last_resize,
-        ruled_cooldown=options.ruled_cooldown,
-        ruled_sizes=assessed.bounds.ruled,
-        created=_created(workload),
-        throughput=options.throughput,
-        observed_throughput=recorded.observed_throughput,
-        restart_cost=cost,
-        checkpoint_interval=settings.checkpoint_interval if interval is None else interval,
-        last_checkpoint=recorded.last_checkpoint,
-        save_timeout=settings.save_timeout
-        if timeout is None
-        else min(timeout, max(settings.max_hold, settings.save_timeout)),
-        other_pods=part.other_agents,
-        finishes_at=recorded.finishes_at,
-        deadline=part.deadline,
-        hold_until=options.hold_until,
-        size_writer=other_writer(part.workload) or "",
-        status=recorded.status,
-        kueue=place_in_kueue(kind, part.workload, part.templates, queued),
-        replaces=dict(workload.replaced_sizes).get(part.name),
-        dangers=tuple(str(finding) for finding in findings if finding.code == "unsafe"),
-        warnings=(*warnings, *recorded.warnings),
-        **live,
-    )
+def _outermost(readings: list[tuple[Workload, _Reading]]) -> Iterator[tuple[Workload, _Reading]]:
+    """All but the child objects of a job, such as a JobSet's Jobs, which would count the same pods again."""
+    parents = {(workload.namespace, workload.resource.kind, workload.name) for workload, _ in readings}
+    children = {child.key for _, reading in readings for child in reading.children}
+    for workload, reading in readings:
+        parent = controller_of(workload.body)
+        owned = parent and (workload.namespace, parent.get("kind"), parent.get("name")) in parents
+        if not (owned or (children and workload.key in children)):
+            yield workload, reading
 
 
-def _with_succeeded(kind: Kind, part: Part, succeeded: list[Pod]) -> Part:
-    """A copy, since the part outlives these pods."""
-    if succeeded:
-        part = replace(part)
-        kind.on_succeeded_pods(part, succeeded)
-    return part
+class _LivePods(NamedTuple):
+    """A part's pods that are not terminating, sorted as a `Job` has them."""
+
+    templates: tuple[PodTemplate, ...]
+    skip: Reason | None = None
+    """A reason to skip it that shows only in its pods."""
+    workers: Sequence[Pod] = ()
+    replicas: tuple[Replica, ...] = ()
+    surplus: tuple[Pod, ...] = ()
+    troubled: tuple[Pod, ...] = ()
+    fixed: tuple[Pod, ...] = ()
+    fixed_due: tuple[PodTemplate, ...] = ()
+
+
+def _live_pods(kind: Kind, part: Part, pods: PartPods | None, *, stopped: bool) -> _LivePods:
+    if pods is None or pods.mislabelled:
+        return _LivePods(part.templates, pods.mislabelled if pods else None)
+    workers, fixed = kind.live(part, pods.workers), [kind.live(part, found) for found in pods.fixed]
+    templates, going = kind.next_templates(part, workers), []
+    if stopped:
+        going, workers, fixed = [*workers, *chain(*fixed)], [], [[] for _ in fixed]
+    replicas, surplus = kind.rank(part, workers)
+    due: list[PodTemplate] = []
+    for (_, template, expected), found in zip(part.fixed, fixed, strict=True):
+        if template and part.replenished:
+            due += [template] * (expected - len(found))
+    troubled = (*(pod for pod in workers if pod.trouble and pod.node), *pods.failed)
+    skip = kind.check_pods(part, workers)
+    return _LivePods(templates, skip, workers, replicas, (*surplus, *going), troubled, tuple(chain(*fixed)), tuple(due))
+
+
+def _cost_and_cooldown(
+    status: JobStatus, options: JobOptions, settings: Settings, *, in_place: bool
+) -> tuple[float, float]:
+    """What was measured or asked for, or else the defaults, which are lower for a job that resizes live."""
+    live = in_place and status.log and status.log.live
+    cost = options.restart_cost if status.restart_cost is None else status.restart_cost
+    if cost is None:
+        cost = min(settings.restart_cost, LIVE_STALL) if live else settings.restart_cost
+    if options.cooldown is not None:
+        return cost, options.cooldown
+    return cost, min(settings.cooldown, LIVE_COOLDOWN * max(cost, LIVE_STALL)) if live else settings.cooldown
 
 
 def _paused(kind: Kind, part: Part, options: JobOptions, pods: list[Pod]) -> Reason | None:

@@ -1,14 +1,14 @@
 """Others who write a job's size, or would undo a resize: an HPA, Kueue, a parent object, a GitOps tool."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import msgspec
 
 from autoscaler.model.job import InKueue
 from autoscaler.model.kube.kueue import KUEUE_GROUP, KueueWorkload
 from autoscaler.model.kube.meta import ApiResource, Workload
-from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.workloads.annotations.history import submitted_replicas
 from autoscaler.workloads.edits import SetField
 from autoscaler.workloads.fields.metadata import (
@@ -50,10 +50,22 @@ def trim_controller(resource: ApiResource, obj: Body) -> Body:
     return kept
 
 
+class Others(NamedTuple):
+    """What other objects of the cluster say of who controls one workload."""
+
+    hpa: str = ""
+    """The name of the HorizontalPodAutoscaler that scales it."""
+    queued: bool = False
+    """Kueue has made a Workload for it, or for its parent. It may do so for a job that has no queue label."""
+    parent_is_resizable: bool = False
+    """Its controlling owner is of a kind that may opt in."""
+
+
 class OtherControllers:
     """The HPAs and Kueue Workloads of a cluster, by the object that each is about."""
 
-    def __init__(self, workloads: Iterable[Workload]) -> None:
+    def __init__(self, workloads: Iterable[Workload], resizable_kinds: Collection[str]) -> None:
+        self._resizable_kinds = resizable_kinds
         self._scaled: dict[tuple[str, str, str], list[tuple[str, str]]] = {}
         self._queued: dict[tuple[str, str, str], list[Body]] = {}
         for workload in workloads:
@@ -65,20 +77,18 @@ class OtherControllers:
                     key = workload.namespace, text(owner, "kind"), text(owner, "name")
                     self._queued.setdefault(key, []).append(owner)
 
-    def hpa(self, workload: Workload) -> str:
-        found = self._scaled.get((workload.namespace, workload.resource.kind, workload.name), ())
-        return min((name for name, version in found if _in_group(version, workload)), default="")
-
-    def queued(self, workload: Workload) -> bool:
-        """Kueue may manage a job that has no queue label. It then makes a Workload for it, or for its parent."""
-        if not self._queued:
-            return False
-        uid = workload.body["metadata"].get("uid")
-        for owner in self._queued.get((workload.namespace, workload.resource.kind, workload.name), ()):
-            if _in_group(text(owner, "apiVersion"), workload) and (not uid or owner.get("uid", uid) == uid):
-                return True
-        parent = controller_of(workload.body)
-        return parent is not None and (workload.namespace, text(parent, "kind"), text(parent, "name")) in self._queued
+    def of(self, workload: Workload) -> Others:
+        key, meta = (workload.namespace, workload.resource.kind, workload.name), workload.body["metadata"]
+        hpa = min((name for name, version in self._scaled.get(key, ()) if _in_group(version, workload)), default="")
+        queued = any(
+            _in_group(text(owner, "apiVersion"), workload)
+            and ("uid" not in meta or owner.get("uid") in (None, meta["uid"]))
+            for owner in self._queued.get(key, ())
+        )
+        if (parent := controller_of(workload.body)) is None:
+            return Others(hpa, queued)
+        queued |= (workload.namespace, text(parent, "kind"), text(parent, "name")) in self._queued
+        return Others(hpa, queued, parent.get("kind") in self._resizable_kinds)
 
 
 def _in_group(api_version: str, workload: Workload) -> bool:
@@ -86,14 +96,15 @@ def _in_group(api_version: str, workload: Workload) -> bool:
     return api_version.rpartition("/")[0] in ("", workload.resource.group)
 
 
-def in_kueue(workload: Workload, queued: bool) -> bool:
-    return queued or QUEUE_NAME in workload.body["metadata"].get("labels", {})
+def has_queue_label(workload: Workload) -> bool:
+    return QUEUE_NAME in workload.body["metadata"].get("labels", {})
 
 
-def place_in_kueue(kind: Kind, workload: Workload, templates: Sequence[PodTemplate], queued: bool) -> InKueue | None:
-    """Kueue admits pods one by one where only their template names a queue."""
-    whole = in_kueue(workload, queued)
-    labels = [workload.body["metadata"].get("labels", {}), *(template.metadata.labels for template in templates)]
+def place_in_kueue(kind: Kind, part: Part, others: Others) -> InKueue | None:
+    """How Kueue admits it, if it does. It admits pods one by one where only their template names a queue."""
+    workload = part.workload
+    whole = others.queued or has_queue_label(workload)
+    labels = [workload.body["metadata"].get("labels", {}), *(template.metadata.labels for template in part.templates)]
     queue = next((found[QUEUE_NAME] for found in labels if QUEUE_NAME in found), "")
     if not (whole or queue):
         return None
@@ -106,9 +117,8 @@ def resize_while_queued(kind: Kind, part: Part) -> Iterator[None]:
 
     Within this block it is taken to run, so that any other reason to leave it alone is found.
     """
-    annotations = part.body["metadata"].get("annotations", {})
-    grown = submitted_replicas(annotations).get(kind.listed_as(part), part.size) < part.size
-    by_kueue = get(part.body, "spec.suspend") is True and annotations.get(KUEUE_ELASTIC) == "true"
+    grown = submitted_replicas(part.annotations).get(kind.listed_as(part), part.size) < part.size
+    by_kueue = get(part.body, "spec.suspend") is True and part.annotations.get(KUEUE_ELASTIC) == "true"
     suspended = part.skip if grown and by_kueue and part.skip and part.skip.code == "suspended" else None
     if suspended:
         part.skip, part.running = None, True
@@ -123,20 +133,19 @@ def has_kueue_gate(kind: Kind, body: Body) -> bool:
     return any(text(gate, "name") == KUEUE_ELASTIC for e in kind.part_names(body) for gate in items(body, path, e))
 
 
-def other_controllers(
-    kind: Kind, workload: Workload, hpa: str, queued: bool, resizable: Collection[str] = ()
-) -> Iterator[Finding]:
-    """Why a resize would be undone, or would cost the job its place. `resizable` has the kinds that may opt in."""
-    if hpa:
-        yield Finding("hpa", f"HorizontalPodAutoscaler {hpa} sets its size", "delete that, or leave the job to it")
+def controller_findings(kind: Kind, workload: Workload, others: Others) -> Iterator[Finding]:
+    """Why a resize would be undone, or would cost the job its place in a queue."""
+    if others.hpa:
+        message = f"HorizontalPodAutoscaler {others.hpa} sets its size"
+        yield Finding("hpa", message, "delete that, or leave the job to it")
     parent = controller_of(workload.body)
     if parent and parent.get("kind") not in kind.passive_owners:
         name = f"{text(parent, 'kind')} {text(parent, 'name')}"
-        if parent.get("kind") in resizable:
+        if others.parent_is_resizable:
             yield Finding("owned", f"{name} owns it and would undo a resize", "mark that object instead")
         else:
             yield Finding("owned", f"{name} owns it, and that kind is not resized", "create it without an owner")
-    if not in_kueue(workload, queued) or kind.kueue == "per-pod":
+    if not (others.queued or has_queue_label(workload)) or kind.kueue == "per-pod":
         return
     annotations, outside = workload.body["metadata"].get("annotations", {}), "run it outside Kueue"
     if parent and parent.get("kind") == "RayJob":
@@ -147,10 +156,8 @@ def other_controllers(
         if KUEUE_PARTIAL in annotations:
             yield Finding("kueue", "Kueue chose its size and refuses a change", f"create it without {KUEUE_PARTIAL}")
         if annotations.get(KUEUE_ELASTIC) != "true":
-            change, edit = (
-                f'create it with {KUEUE_ELASTIC}: "true"',
-                SetField(("metadata", "annotations", KUEUE_ELASTIC), "true"),
-            )
+            change = f'create it with {KUEUE_ELASTIC}: "true"'
+            edit = SetField(("metadata", "annotations", KUEUE_ELASTIC), "true")
             yield Finding("kueue", "Kueue would stop it and queue it again", change, (edit,))
         # A manifest that is yet to be applied has not met the webhook.
         elif not workload.proposed and not has_kueue_gate(kind, workload.body):
@@ -161,12 +168,12 @@ def other_controllers(
             )
 
 
-def other_writer(workload: Workload) -> str | None:
+def other_writer(workload: Workload) -> str:
     """Whoever but us last set the size, or else the GitOps tool that tracks the object."""
     meta = workload.body["metadata"]
     managers = sorted({entry["manager"] for entry in meta.get("managedFields", ())} - {FIELD_MANAGER})
     options = meta.get("labels", {}) | meta.get("annotations", {})
-    tool = next((tool for key, tool in _GITOPS.items() if key in options), None)
+    tool = next((tool for key, tool in _GITOPS.items() if key in options), "")
     if managers and tool:
         return f"{', '.join(managers)} ({tool} tracks the object)"
     return ", ".join(managers) or tool

@@ -129,13 +129,17 @@ class Part:
     skip: Reason | None = None
     """A state in which it is left alone, such as being finished."""
     no_growth: Reason | None = None
-    last_resize: float | None = None
     findings: list[Finding] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @property
     def body(self) -> Body:
         return self.workload.body
+
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        annotations: Mapping[str, str] = self.body["metadata"].get("annotations", {})
+        return annotations
 
     def refuse(self, code: Code, message: str) -> None:
         """The first reason stands."""

@@ -109,8 +109,7 @@ def annotation_patch(cluster: Objects, settings: Settings, key: JobKey, annotati
 
 def stored_annotations(cluster: Objects, settings: Settings, key: JobKey) -> Mapping[str, str]:
     """Those of the object that a resize patches, which for some kinds is a child."""
-    annotations: Mapping[str, str] = follow(_locate(cluster, settings, key)[1].body, _ANNOTATIONS) or {}
-    return annotations
+    return _locate(cluster, settings, key)[1].annotations
 
 
 def _patch(kind: Kind, parts: Sequence[Part], changes: Iterable[tuple[Steps, Any]], annotations: Annotations) -> Patch:

@@ -18,7 +18,7 @@ from autoscaler.workloads.fields.metadata import stopped_by_us
 from autoscaler.workloads.fields.paths import Steps, follow, get, steps
 from autoscaler.workloads.fields.templates import WORKERS, check_template
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.other_controllers import in_kueue
+from autoscaler.workloads.other_controllers import has_queue_label
 from autoscaler.workloads.part import JOB_DEADLINE, RUN_POLICY_DEADLINE, Finding, Part
 
 
@@ -30,7 +30,7 @@ def restart_findings(kind: Kind, part: Part) -> Iterator[Finding]:
             f"this {kind.spec.kind} cannot be stopped and started at another size",
             "give it a launcher with a range, or run it as a PyTorchJob, an Indexed Job, or an MPIJob with no deadline",
         )
-    elif in_kueue(part.workload, queued=False):
+    elif has_queue_label(part.workload):
         yield Finding("kueue", "Kueue suspends and resumes it, so we cannot restart it", "run it outside Kueue")
     elif part.own_claims:
         message = "each of its pods has volumes of its own, which a stop may delete and a new worker would lack"
@@ -47,7 +47,7 @@ def told_size(kind: Kind, part: Part) -> str | None:
 
 def is_stopped(kind: Kind, workload: Workload) -> bool:
     """Whether we have stopped it. Whoever has set that field since has taken the job over."""
-    return bool(kind.stopped_by and stopped_by_us(workload.body, *kind.stopped_by)) and not in_kueue(workload, False)
+    return bool(kind.stopped_by and stopped_by_us(workload.body, *kind.stopped_by)) and not has_queue_label(workload)
 
 
 def as_started(kind: Kind, workload: Workload) -> Workload | None:
@@ -57,7 +57,7 @@ def as_started(kind: Kind, workload: Workload) -> Workload | None:
     part = kind.parts(workload, (), ())[0]
     if not part.templates:
         return None
-    annotations, name = workload.body["metadata"].get("annotations", {}), kind.listed_as(part)
+    annotations, name = part.annotations, kind.listed_as(part)
     status, body = read_recorded(annotations, name).status, deepcopy(workload.body)
     # Without its status, or with a size that its owner has set since, it starts at the size that it has.
     planned = status.after if status.phase == "Stopping" and part.size in (0, status.before) else None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from autoscaler.model.settings import Settings
 from autoscaler.sources.config.settings import load_settings
 from autoscaler.sources.decode import collect
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 from tests.support import builders
 from tests.support.builders import Manifest, pod, pod_spec
 

@@ -10,7 +10,9 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import collect
-from autoscaler.workloads import Catalog, find_jobs, resize_patch
+from autoscaler.workloads.catalog import Catalog
+from autoscaler.workloads.jobs import find_jobs
+from autoscaler.workloads.patch import resize_patch
 from tests.workloads.samples import (
     DEPLOYMENT,
     INDEXED,

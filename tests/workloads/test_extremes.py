@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoscaler.speed.curve import expected_speed
-from autoscaler.workloads import ANNOTATIONS
+from autoscaler.workloads.annotations.options import ANNOTATIONS
 from autoscaler.workloads.launchers.command import launch_of, short_command
 from autoscaler.workloads.launchers.known import LAUNCHERS
 from tests.planning.world import entry, plan_of, running

@@ -11,7 +11,8 @@ from click.testing import CliRunner
 from autoscaler.cli import main
 from autoscaler.sources.decode import Decoder, collect
 from autoscaler.sources.kube.client import ApiError, connect
-from autoscaler.workloads import find_jobs, is_outdated, resize_patch
+from autoscaler.workloads.jobs import find_jobs
+from autoscaler.workloads.patch import is_outdated, resize_patch
 from tests.support.builders import node, pod
 from tests.workloads.samples import (
     CUSTOM_KIND,

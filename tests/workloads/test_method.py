@@ -3,9 +3,9 @@
 import pytest
 
 from autoscaler.sources.decode import collect
-from autoscaler.workloads import Catalog
 from autoscaler.workloads.annotations.options import options_of
 from autoscaler.workloads.assessment import assess, manifest_findings, skip_for
+from autoscaler.workloads.catalog import Catalog
 from tests.support.builders import job, statefulset
 from tests.workloads.samples import JOBSET, MPI, PYTORCH, SETTINGS, TORCHRUN, changed, launched, template
 from tests.workloads.test_assessment import LAUNCHER, LIBRARY, bare, record

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from autoscaler.sources.decode import collect
-from autoscaler.workloads import find_jobs, resize_patch
+from autoscaler.workloads.jobs import find_jobs
+from autoscaler.workloads.patch import resize_patch
 from tests.support.builders import job
 from tests.support.controlplane.client import ApiError
 from tests.workloads.samples import JOBSET, LWS, MPI, SETTINGS, VOLCANO, changed, only_job

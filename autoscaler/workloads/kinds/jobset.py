@@ -70,7 +70,7 @@ class JobSet(Tasks):
         part.limits.append(hostname_limit(f"{part.workload.name}-{part.name}-{len(part.templates) - 1}-"))
         if text(body, "spec.coordinator.replicatedJob") == part.name:
             part.limits.append(Limit("spec.coordinator", low=(count(body, "spec.coordinator.podIndex") or 0) + 1))
-        if follow(body, ("metadata", "annotations", JOBSET_EXCLUSIVE)) or follow(body, _exclusive_at(entry)):
+        if part.annotations.get(JOBSET_EXCLUSIVE) or follow(body, _exclusive_at(entry)):
             part.no_growth = Reason("cannot-judge", f"{JOBSET_EXCLUSIVE} is not modelled; remove it to let it grow")
 
     def indexes(self, pods: list[Pod]) -> list[int]:

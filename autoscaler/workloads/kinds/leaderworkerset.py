@@ -96,7 +96,7 @@ class LeaderWorkerSet(Kind):
             part.refuse(*ROLLOUT)
         _mount_claims(part)
         for key in LWS_EXCLUSIVE:
-            if key in body["metadata"].get("annotations", ()):
+            if key in part.annotations:
                 part.no_growth = Reason("cannot-judge", f"{key} is not modelled; remove it to let it grow")
 
     def missing(self, part: Part, group: ReplicaPods) -> tuple[int, ...]:

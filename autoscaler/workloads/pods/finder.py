@@ -1,8 +1,10 @@
 """Which of a cluster's pods belong to a part."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Sequence
 from itertools import chain
+from typing import NamedTuple
 
 from autoscaler.model.kube.meta import Workload
 from autoscaler.model.kube.pods.pod import Pod
@@ -10,6 +12,19 @@ from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.part import Objects, Part
+
+
+class PartPods(NamedTuple):
+    """The pods of one part, as they were found. Terminating pods are among them."""
+
+    workers: list[Pod]
+    fixed: list[list[Pod]]
+    """Those of each of `Part.fixed`."""
+    succeeded: list[Pod]
+    failed: list[Pod]
+    """Workers that have crashed, and are kept only for their logs."""
+    mislabelled: Reason | None
+    """Set if it owns pods that its selector misses, which would otherwise pass for missing workers."""
 
 
 class PodFinder:
@@ -20,48 +35,34 @@ class PodFinder:
         self._by_owner: dict[str, dict[tuple[str, str], list[Pod]]] = {}
         self._finished: dict[tuple[str, str], dict[tuple[str, str], list[Pod]]] = {}
 
-    def find(self, kind: Kind, part: Part) -> list[list[Pod]]:
-        """Its workers, then the pods of each fixed part. Terminating pods are among them."""
-        if not part.running or part.selector is None:
-            return []
-        namespace = part.workload.namespace
-        workers = self._cluster.select(namespace, part.selector)
-        if not workers and kind.owns_pods and part.size:
+    def find(self, kind: Kind, part: Part, parts: Sequence[Part]) -> PartPods | None:
+        """The pods of a part, or None if it is not running. `parts` are all those of its workload."""
+        if not part.running or (selector := part.selector) is None:
+            return None
+        namespace, mislabelled = part.workload.namespace, None
+        workers = self._cluster.select(namespace, selector)
+        if not workers and part.size:
             # Pods in a file that was written by hand may have only an owner, or the old job-name label.
-            workers = self._owned(part.workload)
-        return [workers, *(self._cluster.select(namespace, fixed.selector) for fixed in part.fixed)]
+            workers = self._owned(part.workload) if kind.owns_pods else []
+            mislabelled = None if workers else self._mislabelled(kind, part, selector, parts)
+        succeeded, failed = [], []
+        if namespace in self._cluster.finished:
+            # A worker that has succeeded is not replaced, so a part that has all its workers has none.
+            if kind.spec.succeeded and sum(not pod.terminating for pod in workers) < part.size * len(part.templates):
+                succeeded = self._ended(kind, part, selector, "Succeeded")
+            failed = [pod for pod in self._ended(kind, part, selector, "Failed") if pod.trouble]
+        fixed = [self._cluster.select(namespace, fixed.selector) for fixed in part.fixed]
+        return PartPods(workers, fixed, succeeded, failed, mislabelled)
 
-    def missing(self, kind: Kind, part: Part) -> Counter[int]:
-        """The workers that its controller has yet to create, by their index in its templates."""
-        if not (found := self.find(kind, part)):
-            return Counter()
-        return Counter(
-            index for replica in kind.rank(part, kind.live(part, found[0])).replicas for index in replica.due
-        )
-
-    def succeeded(self, kind: Kind, part: Part, workers: list[Pod]) -> list[Pod]:
-        """Its workers that have succeeded. None is replaced, so a part that has all its workers has none."""
-        namespace = part.workload.namespace
-        if not kind.spec.succeeded or part.selector is None or namespace not in self._cluster.finished:
-            return []
-        if sum(not pod.terminating for pod in workers) >= part.size * len(part.templates):
-            return []
-        return self._ended(kind, part, part.selector, "Succeeded")
-
-    def failed(self, kind: Kind, part: Part) -> list[Pod]:
-        """Its workers that have crashed, and are kept only for their logs."""
-        if not part.running or part.selector is None or part.workload.namespace not in self._cluster.finished:
-            return []
-        return [pod for pod in self._ended(kind, part, part.selector, "Failed") if pod.trouble]
-
-    def stuck_at(self, part: Part, found: list[list[Pod]]) -> float | None:
+    def stuck_at(self, part: Part, found: PartPods | None) -> float | None:
         """Of a job that has been stopped: when to give up waiting for its pods to go. None if they have gone.
 
         An operator takes a pod that has ended for the end of the job, and cannot reuse its name. A Job does neither.
         """
         selectors = [*filter(None, [part.selector]), *(fixed.selector for fixed in part.fixed)]
         ended = self._cluster.finished.get(part.workload.namespace, {}).values()
-        pods = [*chain(*found), *(pod for pod in ended if any(selector.matches(pod.labels) for selector in selectors))]
+        pods = [pod for pod in ended if any(selector.matches(pod.labels) for selector in selectors)]
+        pods += chain(found.workers, *found.fixed) if found else ()
         times = []
         for pod in pods:
             of_job = pod.owner is not None and pod.owner.kind == "Job"
@@ -88,13 +89,11 @@ class PodFinder:
             found = by_label.get(("", f"{kind.spec.kind}/{part.workload.name}"), [])
         return kind.live(part, found)
 
-    def stray(self, kind: Kind, parts: list[Part], part: Part) -> Reason | None:
-        """For a part of which no worker was found. Were they only mislabelled, they would pass for missing ones."""
-        keys = part.selector.label_keys() if part.selector else ()
+    def _mislabelled(self, kind: Kind, part: Part, selector: LabelSelector, parts: Sequence[Part]) -> Reason | None:
         fixed = [fixed.selector for other in parts for fixed in other.fixed]
         for pod in kind.live(part, self._owned(part.workload)):
-            lacks = sorted(key for key in keys if key not in pod.labels)
-            if lacks and not any(selector.matches(pod.labels) for selector in fixed):
+            lacks = sorted(key for key in selector.label_keys() if key not in pod.labels)
+            if lacks and not any(other.matches(pod.labels) for other in fixed):
                 message = f"its workers cannot be told, for its pod {pod.name} lacks the label {lacks[0]}"
                 return Reason("invalid", f"{message}; check how its controller labels them")
         return None

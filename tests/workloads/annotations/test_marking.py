@@ -8,7 +8,7 @@ import pytest
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.settings import JobRule, Settings
 from autoscaler.sources.decode import collect
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 from tests.support.builders import deployment, job, workers
 from tests.workloads.samples import (
     ENABLED,

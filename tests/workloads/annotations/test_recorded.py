@@ -9,9 +9,10 @@ from autoscaler.sources.config.settings import with_setting
 from autoscaler.sources.decode import Decoder, collect
 from autoscaler.sources.kube.client import connect
 from autoscaler.sources.overlay.workload import reapply
-from autoscaler.workloads import annotation_patch, find_jobs, is_outdated
 from autoscaler.workloads.annotations.options import RECORD, options_of
 from autoscaler.workloads.annotations.recorded import read_recorded, stored_as
+from autoscaler.workloads.jobs import find_jobs
+from autoscaler.workloads.patch import annotation_patch, is_outdated
 from tests.support.builders import job
 from tests.support.controlplane.client import ApiError
 

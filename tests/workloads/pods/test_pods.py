@@ -6,7 +6,7 @@ import random
 import pytest
 
 from autoscaler.sources.decode import collect
-from autoscaler.workloads import resize_patch
+from autoscaler.workloads.patch import resize_patch
 from tests.planning.world import plan_of
 from tests.support.builders import (
     CREATED,

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 from autoscaler.cli import main
 from autoscaler.sources.decode import collect
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 from tests.control.running import Process
 from tests.support.builders import node, workers
 from tests.workloads.samples import INDEXED, QUEUE, SAMPLES, SETTINGS, changed, only_job
