@@ -4,29 +4,31 @@ It needs a ground: a launcher with a range or a kind that is elastic, several si
 `autoscale/resize`. On any ground, whatever shows that a resize could kill it or change its training stops it.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from autoscaler.model.job import Method
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.status import CRASH_LOOP
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.status import Log
-from autoscaler.workloads.annotations.history import read_history, submitted_replicas
+from autoscaler.workloads.annotations.history import past_resizes, submitted_replicas
 from autoscaler.workloads.annotations.options import ANNOTATIONS, LAST_RESIZE, PREFIX, JobOptions, complaint
 from autoscaler.workloads.annotations.recorded import read_recorded
 from autoscaler.workloads.bounds import Bounds, bounds, enforced
-from autoscaler.workloads.edits import AddLibrary, Edit, SetField
+from autoscaler.workloads.edits import AddLibrary, Edit
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.launchers.hazards import launcher_findings, launcher_limit, runs_alone
+from autoscaler.workloads.launchers.hazards import failures_left, launcher_findings, launcher_limit, runs_alone
 from autoscaler.workloads.launchers.shell import UNKNOWN
 from autoscaler.workloads.launchers.signs import LIBRARY
-from autoscaler.workloads.launchers.training import batch_limit, literal_sizes, stock_framework, training_findings
-from autoscaler.workloads.method import checkpoint_findings, has_one_size, method_of, size_findings
+from autoscaler.workloads.launchers.training import (
+    batch_limit,
+    checkpoint_findings,
+    literal_sizes,
+    stock_framework,
+    training_findings,
+)
+from autoscaler.workloads.method import has_one_size, method_of, restart_findings, size_findings
 from autoscaler.workloads.other_controllers import Others, controller_findings
 from autoscaler.workloads.part import Finding, Limit, Part
-from autoscaler.workloads.restart import restart_findings
 
 # A skip takes the first of these that any of its findings has.
 FINDING_CODES: tuple[Code, ...] = (
@@ -81,7 +83,7 @@ def assess(kind: Kind, part: Part, options: JobOptions) -> Assessment:
     if resize == "restart":
         findings += (*restart_findings(kind, part), *size_findings(kind, part, pods))
     else:
-        shrinks = max(status.shrinks, _shrinks_in_history(part, annotations, name))
+        shrinks = max(status.shrinks, sum(past.after < past.before for past in past_resizes(annotations, name)))
         minimum = found.sizes[0] if found.sizes else 1
         findings += (finding._replace(in_place=True) for finding in launcher_findings(part, minimum, shrinks, pods))
         change = "remove that, and have the code take its size from a launcher with a range"
@@ -141,47 +143,6 @@ def _without_ground(
         yield Finding("unproven", "nothing shows that its launcher has a range", "")
     elif not any(finding.change and finding.change in kind.unproven.change for finding in others):
         yield kind.unproven
-
-
-def _shrinks_in_history(part: Part, annotations: Mapping[str, str], name: str) -> int:
-    return sum(resize.after < resize.before for resize in read_history(part.workload, annotations, name).resizes)
-
-
-def failures_left(part: Part, workers: Sequence[Pod], failed: Sequence[Pod]) -> Iterator[Finding]:
-    """A worker that stays may crash when its peers change, and that must never be the last failure that is allowed."""
-    for name, limit, left in _failure_limits(part, workers, failed):
-        if left < 2:
-            more = "one more failure" if left == 1 else "no more failures"
-            message = f"{name} is {limit}, which leaves it {more}, and a worker may crash in a resize"
-            edit = SetField((*part.backoff_in, name), enough := max(100, 2 * limit))
-            yield Finding("unsafe", message, f"raise it to {enough} or so", (edit,))
-
-
-def last_resize_left(part: Part, workers: Sequence[Pod], failed: Sequence[Pod]) -> Reason | None:
-    """After a growth that cost it a failure, it could not be made to give the workers back."""
-    for name, limit, left in _failure_limits(part, workers, failed):
-        if left == 2:
-            return Reason(
-                "unsafe", f"{name} is {limit}, which leaves enough for a shrink only; raise it to let it grow"
-            )
-    return None
-
-
-def _failure_limits(part: Part, workers: Sequence[Pod], failed: Sequence[Pod]) -> Iterator[tuple[str, int, int]]:
-    """The name and value of each, and how much of it is left."""
-    if runs_alone(part):
-        return
-    # A job fails once its restarts reach the limit, and not once they pass it. Those of a worker in a crash loop are
-    # left out, since undoing the growth that brought it may be all that saves the job.
-    counted = workers if part.counts_restarts else ()
-    restarts = sum(pod.restarts for pod in counted if not (pod.trouble and pod.trouble.waiting == CRASH_LOOP))
-    by_index = Counter(pod.completion_index for pod in failed)
-    for name, limit, used in (
-        ("backoffLimit", part.backoff_limit, max(part.failures, restarts + bool(restarts))),
-        ("backoffLimitPerIndex", part.backoff_limit_per_index, max(by_index.values(), default=0)),
-    ):
-        if limit is not None:
-            yield name, limit, limit - used
 
 
 def manifest_findings(kind: Kind, part: Part, options: JobOptions, assessed: Assessment) -> list[Finding]:

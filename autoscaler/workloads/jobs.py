@@ -19,12 +19,13 @@ from autoscaler.model.status import JobStatus
 from autoscaler.model.times import parse_time
 from autoscaler.workloads.annotations.options import PREFIX, JobOptions, options_of
 from autoscaler.workloads.annotations.recorded import read_recorded
-from autoscaler.workloads.assessment import Assessment, assess, failures_left, last_resize_left, skip_for
+from autoscaler.workloads.assessment import Assessment, assess, skip_for
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.metadata import controller_of
 from autoscaler.workloads.fields.paths import get
 from autoscaler.workloads.hints import hint_for, hint_lines
 from autoscaler.workloads.kind import Kind
+from autoscaler.workloads.launchers.hazards import failures_left, last_resize_left
 from autoscaler.workloads.other_controllers import (
     OtherControllers,
     Others,
@@ -33,7 +34,7 @@ from autoscaler.workloads.other_controllers import (
     place_in_kueue,
 )
 from autoscaler.workloads.part import Finding, Objects, Part
-from autoscaler.workloads.pods.finder import PartPods, PodFinder
+from autoscaler.workloads.pods import PartPods, PodFinder
 from autoscaler.workloads.restart import as_started
 
 LIVE_STALL = 1.0

@@ -14,6 +14,7 @@ from autoscaler.model.kube.pods.pod import Owner, Pod
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.reasons import Reason
+from autoscaler.workloads import removal
 from autoscaler.workloads.fields.kept import kept_fields, says
 from autoscaler.workloads.fields.metadata import trim_metadata
 from autoscaler.workloads.fields.paths import (
@@ -30,13 +31,12 @@ from autoscaler.workloads.fields.paths import (
     text,
     trim,
 )
-from autoscaler.workloads.fields.templates import check_template, like_newest, read_template
+from autoscaler.workloads.fields.templates import WORKERS, check_template, like_newest, read_template
 from autoscaler.workloads.launchers.command import has_own_store, launch_of
 from autoscaler.workloads.launchers.known import USE_TORCHRUN
 from autoscaler.workloads.launchers.shell import UNKNOWN
 from autoscaler.workloads.launchers.signs import LIBRARY, signs_of
 from autoscaler.workloads.part import Finding, Fixed, Limit, Objects, Part
-from autoscaler.workloads.pods import removal
 
 # Kubernetes supports no more pods in a cluster, and each replica is held in memory.
 MOST_PODS = 150_000
@@ -87,6 +87,7 @@ class Kind:
     def __init__(self, spec: KindSpec) -> None:
         self.spec = spec
         self.resource = spec.resource
+        self.told_size_at: Steps = (*steps(spec.template), "metadata", "annotations", WORKERS)
         self.kept = kept_fields(spec, self.reads, self.other_templates, self.conditions)
 
     def trim(self, obj: Body) -> Body:
@@ -371,6 +372,11 @@ class Kind:
     def restarts(self, part: Part) -> bool:
         """Whether its pods can all be stopped, and started at another size."""
         return self.stopped_by is not None
+
+    def told_size(self, part: Part) -> str | None:
+        """The template annotation from which its pods read their number, where no operator tells them."""
+        told: str | None = None if self.spec.parts else follow(part.body, self.told_size_at)
+        return told
 
 
 class Tasks(Kind):

@@ -9,17 +9,17 @@ from autoscaler.workloads.fields.templates import WORKERS
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.launchers import signs
 from autoscaler.workloads.launchers.command import Launch
-from autoscaler.workloads.launchers.hazards import LOOPBACK, runs_alone, shared_run
+from autoscaler.workloads.launchers.hazards import LOOPBACK, shared_run
 from autoscaler.workloads.launchers.shell import ONE_NUMBER, OWN_SIZE, PET_SIZE, SIZES, UNKNOWN
 from autoscaler.workloads.launchers.training import literal_sizes
+from autoscaler.workloads.other_controllers import has_queue_label
 from autoscaler.workloads.part import Finding, Part
-from autoscaler.workloads.restart import restart_findings, told_size
 
 
 def has_one_size(kind: Kind, part: Part) -> bool:
     """Whether it is seen to train at the size that it is told when it starts."""
     if (run := shared_run(part)) is None:
-        return told_size(kind, part) is not None or any(literal_sizes(part))
+        return kind.told_size(part) is not None or any(literal_sizes(part))
     may_be_range = run.get(run.launcher.nodes) == UNKNOWN and run.launcher.takes_range
     return not (run.is_elastic or may_be_range)
 
@@ -37,6 +37,23 @@ def method_of(kind: Kind, part: Part, options: JobOptions) -> Method:
     return "restart" if told or part.is_given_hosts or size_source(kind, part) else "in-place"
 
 
+def restart_findings(kind: Kind, part: Part) -> Iterator[Finding]:
+    """What keeps us from stopping it and starting it at another size, whatever its command is."""
+    if not kind.restarts(part):
+        yield Finding(
+            "not-resizable",
+            f"this {kind.spec.kind} cannot be stopped and started at another size",
+            "give it a launcher with a range, or run it as a PyTorchJob, an Indexed Job, or an MPIJob with no deadline",
+        )
+    elif has_queue_label(part.workload):
+        yield Finding("kueue", "Kueue suspends and resumes it, so we cannot restart it", "run it outside Kueue")
+    elif part.own_claims:
+        message = "each of its pods has volumes of its own, which a stop may delete and a new worker would lack"
+        yield Finding("not-resizable", message, "keep its checkpoints on one volume that all its pods mount")
+    elif (told := kind.told_size(part)) not in (None, str(part.size)):
+        yield Finding("not-elastic", f"its pod template's {WORKERS} is {told}", f'set it to "{part.size}", its size')
+
+
 def size_source(kind: Kind, part: Part) -> str:
     """From where its command could take its number of pods. Empty if a restart would update nothing."""
     if PET_SIZE in part.given_sizes:
@@ -45,7 +62,7 @@ def size_source(kind: Kind, part: Part) -> str:
 
 
 def _following(kind: Kind, part: Part) -> tuple[str, ...]:
-    return (*part.given_sizes, OWN_SIZE) if told_size(kind, part) is not None else part.given_sizes
+    return (*part.given_sizes, OWN_SIZE) if kind.told_size(part) is not None else part.given_sizes
 
 
 def size_findings(kind: Kind, part: Part, pods: int) -> Iterator[Finding]:
@@ -103,21 +120,3 @@ def _of_added_workers(run: Launch, part: Part, pods: int) -> Iterator[Finding]:
     if pods == 1 and launcher.torch_rendezvous and host in (None, *LOOPBACK):
         message = f"{launcher.name} names no other pod, so added workers would not meet"
         yield Finding("not-elastic", message, "point --master-addr at worker 0, by its name in DNS")
-
-
-def checkpoint_findings(part: Part, pods: int, resize: Method) -> Iterator[Finding]:
-    """In place, only the library is known to need them in a new pod."""
-    library = signs.LIBRARY in part.signs
-    if resize == "in-place" and (not library or runs_alone(part)):
-        return
-    effect = "a restart would delete them" if resize == "restart" else "a new worker would not find them"
-    # With several pods the library tests that they share the folder, which a webhook may well have mounted.
-    on_disk = signs.IN_CONTAINER in part.signs and resize == "restart" and not (library and pods > 1)
-    if on_disk or signs.IN_POD_VOLUME in part.signs:
-        place = "on the container's disk" if on_disk else "in a volume that goes with its pod"
-        yield Finding(
-            "unsafe", f"its checkpoints are {place}, so {effect}", "keep them on a volume that all its pods mount"
-        )
-    if signs.NEW_FOLDER in part.signs:
-        message = "each start deletes its checkpoint folder, or names a new one, so a resize would lose its training"
-        yield Finding("unsafe", message, "keep the folder, and leave the time, the size and the pod out of its name")

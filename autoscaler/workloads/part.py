@@ -75,6 +75,19 @@ class Fixed(NamedTuple):
     expected: int
 
 
+class Backoff(NamedTuple):
+    """How many failures of its workers a job survives, and how many it has had."""
+
+    path: Steps
+    """Of the map that holds `backoffLimit`."""
+    limit: int | None
+    limit_per_index: int | None = None
+    failures: int = 0
+    """Those that its status has counted."""
+    counts_restarts: bool = True
+    """Its containers' restarts count against `limit`."""
+
+
 @dataclass(slots=True)
 class Part:
     """The size, templates and limits of one resizable part, and what its kind has to say against resizing it."""
@@ -113,15 +126,8 @@ class Part:
     """Where its users set the restarts, if not in the launcher's flag."""
     other_agents: int = 0
     """Pods of fixed parts that take one of the launcher's places."""
-    backoff_limit: int | None = None
-    """How many failed workers the job survives, where a resize can make workers fail."""
-    backoff_in: Steps = ("spec",)
-    """The field that holds it."""
-    backoff_limit_per_index: int | None = None
-    counts_restarts: bool = True
-    """Its containers' restarts count against `backoff_limit`."""
-    failures: int = 0
-    """Those that its status has counted against `backoff_limit`."""
+    backoff: Backoff | None = None
+    """For a kind that fails once its workers have failed too often."""
     running: bool = True
     """False when it has no workers here, and is due none."""
     replenished: bool = True

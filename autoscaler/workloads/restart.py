@@ -3,7 +3,7 @@
 The size changes only in the second, so whoever else resumes the job finds it whole, at its old size.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
@@ -16,33 +16,10 @@ from autoscaler.workloads.annotations.history import submitted_replicas
 from autoscaler.workloads.annotations.recorded import read_recorded
 from autoscaler.workloads.fields.metadata import stopped_by_us
 from autoscaler.workloads.fields.paths import Steps, follow, get, steps
-from autoscaler.workloads.fields.templates import WORKERS, check_template
+from autoscaler.workloads.fields.templates import check_template
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.other_controllers import has_queue_label
-from autoscaler.workloads.part import JOB_DEADLINE, RUN_POLICY_DEADLINE, Finding, Part
-
-
-def restart_findings(kind: Kind, part: Part) -> Iterator[Finding]:
-    """What keeps us from stopping it and starting it at another size, whatever its command is."""
-    if not kind.restarts(part):
-        yield Finding(
-            "not-resizable",
-            f"this {kind.spec.kind} cannot be stopped and started at another size",
-            "give it a launcher with a range, or run it as a PyTorchJob, an Indexed Job, or an MPIJob with no deadline",
-        )
-    elif has_queue_label(part.workload):
-        yield Finding("kueue", "Kueue suspends and resumes it, so we cannot restart it", "run it outside Kueue")
-    elif part.own_claims:
-        message = "each of its pods has volumes of its own, which a stop may delete and a new worker would lack"
-        yield Finding("not-resizable", message, "keep its checkpoints on one volume that all its pods mount")
-    elif (told := told_size(kind, part)) not in (None, str(part.size)):
-        yield Finding("not-elastic", f"its pod template's {WORKERS} is {told}", f'set it to "{part.size}", its size')
-
-
-def told_size(kind: Kind, part: Part) -> str | None:
-    """The annotation from which its pods read their number, where no operator tells them."""
-    told: str | None = None if kind.spec.parts else follow(part.body, _workers_at(kind))
-    return told
+from autoscaler.workloads.part import JOB_DEADLINE, RUN_POLICY_DEADLINE, Part
 
 
 def is_stopped(kind: Kind, workload: Workload) -> bool:
@@ -83,7 +60,7 @@ def start_writes(kind: Kind, part: Part, size: int, node_selector: Mapping[str, 
 
 
 def template_writes(kind: Kind, part: Part, size: int, node_selector: Mapping[str, str]) -> dict[Steps, Any]:
-    writes: dict[Steps, Any] = {} if told_size(kind, part) in (None, str(size)) else {_workers_at(kind): str(size)}
+    writes: dict[Steps, Any] = {} if kind.told_size(part) in (None, str(size)) else {kind.told_size_at: str(size)}
     for entry in kind.part_names(part.body) if node_selector else ():
         template = check_template(part.body, kind.spec.template, entry)
         # A master trains with its workers, and a launcher, which has no GPU, does not.
@@ -93,7 +70,3 @@ def template_writes(kind: Kind, part: Part, size: int, node_selector: Mapping[st
                 **template.spec.node_selector,
             }
     return writes
-
-
-def _workers_at(kind: Kind) -> Steps:
-    return (*steps(kind.spec.template), "metadata", "annotations", WORKERS)

@@ -7,9 +7,9 @@ import pytest
 
 from autoscaler.model.settings import JobRule, Settings
 from autoscaler.sources.decode import collect
-from autoscaler.workloads.assessment import last_resize_left
 from autoscaler.workloads.jobs import find_jobs
 from autoscaler.workloads.kinds.batch import JOB
+from autoscaler.workloads.launchers.hazards import last_resize_left
 from tests.support.builders import deployment, job, statefulset, workers
 from tests.workloads.samples import (
     CUSTOM,

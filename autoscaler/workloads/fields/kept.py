@@ -7,9 +7,15 @@ from typing import Any
 import msgspec
 
 from autoscaler.model.kinds import KindSpec
+from autoscaler.model.kube.admission import PAUSED
+from autoscaler.model.kube.pods.pod import MARKS, marks_in
+from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
-from autoscaler.workloads.fields.paths import Body, Entry, Tree, entries, get, graft, items, shown, steps
-from autoscaler.workloads.fields.templates import trim_template
+from autoscaler.model.kube.storage import ClaimTemplate
+from autoscaler.workloads.annotations.options import PREFIX, meant_for_us
+from autoscaler.workloads.fields.paths import Body, Entry, Tree, entries, get, graft, items, shown, steps, text
+from autoscaler.workloads.fields.templates import WORKERS
+from autoscaler.workloads.launchers.command import short_command
 
 CONDITIONS = "status.conditions"
 
@@ -35,6 +41,53 @@ def kept_fields(
         if path and path != CONDITIONS:
             graft(kept, steps(path))
     return kept
+
+
+def trim_template(template: Any) -> Body | str:
+    """A template of the wrong form is kept as the complaint about it, for `read_template` to report."""
+    if isinstance(template, str):
+        return template
+    try:
+        fields = msgspec.convert(template, PodTemplate)
+    except msgspec.ValidationError:
+        try:
+            fields = msgspec.convert(without_nulls(template), PodTemplate)
+        except msgspec.ValidationError as error:
+            return str(error)
+    kept: Body = msgspec.json.decode(msgspec.json.encode(fields.noting_unknown_field(template)))
+    if isinstance(given := get(template, "metadata.annotations"), dict):
+        # These have no effect here, and are kept for a hint that says so.
+        annotations = {
+            key: "" for key in map(str, given) if (key.startswith(PREFIX) and key != PAUSED) or meant_for_us(key)
+        }
+        if WORKERS in given:
+            annotations[WORKERS] = str(given[WORKERS])[:20]
+        if annotations := annotations | {mark: MARKS[mark] for mark in marks_in(given)}:
+            kept.setdefault("metadata", {}).setdefault("annotations", {}).update(annotations)
+    if get(kept, "metadata.annotations") == {}:
+        del kept["metadata"]["annotations"]
+    for container, whole in zip(items(kept, "spec.containers"), items(template, "spec.containers"), strict=False):
+        container |= short_command(whole, items(template, "spec.volumes"))
+    if policy := text(template, "spec.restartPolicy"):
+        kept["spec"]["restartPolicy"] = policy
+    return kept
+
+
+def trim_claim_templates(value: Any) -> Any:
+    """Templates of the wrong form are kept as the complaint about them, for `claim_templates` to report."""
+    if isinstance(value, str):
+        return value
+    try:
+        return msgspec.json.decode(msgspec.json.encode(msgspec.convert(without_nulls(value), list[ClaimTemplate])))
+    except msgspec.ValidationError as error:
+        return str(error)
+
+
+def without_nulls(value: Any) -> Any:
+    """YAML makes null of a key with nothing after it, and the API server takes that for absent."""
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _trim_selector(selector: Any) -> Any:

@@ -6,8 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from autoscaler.model.kube.admission import PAUSED
-from autoscaler.model.kube.pods.pod import MARKS, Pod, marks_in
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.shape import shape_of
 from autoscaler.model.kube.pods.spec import (
     DEFAULT_SCHEDULER,
@@ -22,52 +21,14 @@ from autoscaler.model.kube.pods.spec import (
 from autoscaler.model.kube.storage import ClaimTemplate
 from autoscaler.model.quantity import thousandths
 from autoscaler.model.reasons import Reason
-from autoscaler.workloads.annotations.options import PREFIX, meant_for_us
-from autoscaler.workloads.fields.paths import Body, Entry, Unreadable, get, items, shown, text
-from autoscaler.workloads.launchers.command import short_command
+from autoscaler.workloads.annotations.options import PREFIX
+from autoscaler.workloads.fields.paths import Body, Entry, Unreadable, get, shown
 
 # Kueue lifts this gate from each new pod of an elastic job once it has the quota.
 _KUEUE_GATE = "kueue.x-k8s.io/elastic-job"
 _HOSTNAME = "kubernetes.io/hostname"
 WORKERS = f"{PREFIX}workers"
 """The template annotation that a restart sets to the job's size, for its pods to read by the downward API."""
-
-
-def trim_template(template: Any) -> Body | str:
-    """A template of the wrong form is kept as the complaint about it, for `read_template` to report."""
-    if isinstance(template, str):
-        return template
-    try:
-        fields = msgspec.convert(template, PodTemplate)
-    except msgspec.ValidationError:
-        try:
-            fields = msgspec.convert(without_nulls(template), PodTemplate)
-        except msgspec.ValidationError as error:
-            return str(error)
-    kept: Body = msgspec.json.decode(msgspec.json.encode(fields.noting_unknown_field(template)))
-    if isinstance(given := get(template, "metadata.annotations"), dict):
-        # These have no effect here, and are kept for a hint that says so.
-        annotations = {
-            key: "" for key in map(str, given) if (key.startswith(PREFIX) and key != PAUSED) or meant_for_us(key)
-        }
-        if WORKERS in given:
-            annotations[WORKERS] = str(given[WORKERS])[:20]
-        if annotations := annotations | {mark: MARKS[mark] for mark in marks_in(given)}:
-            kept.setdefault("metadata", {}).setdefault("annotations", {}).update(annotations)
-    if get(kept, "metadata.annotations") == {}:
-        del kept["metadata"]["annotations"]
-    for container, whole in zip(items(kept, "spec.containers"), items(template, "spec.containers"), strict=False):
-        container |= short_command(whole, items(template, "spec.volumes"))
-    if policy := text(template, "spec.restartPolicy"):
-        kept["spec"]["restartPolicy"] = policy
-    return kept
-
-
-def without_nulls(value: Any) -> Any:
-    """YAML makes null of a key with nothing after it, and the API server takes that for absent."""
-    if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
-    return [without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def check_template(body: Body, path: str, entry: Entry = None) -> PodTemplate | None:
@@ -230,16 +191,6 @@ def _added(body: Body) -> Iterator[tuple[str, int]]:
 
 
 NOT_SAVED = Reason("cannot-judge", "its volumeClaimTemplates are not in the snapshot; take a new one")
-
-
-def trim_claim_templates(value: Any) -> Any:
-    """Templates of the wrong form are kept as the complaint about them, for `claim_templates` to report."""
-    if isinstance(value, str):
-        return value
-    try:
-        return msgspec.json.decode(msgspec.json.encode(msgspec.convert(without_nulls(value), list[ClaimTemplate])))
-    except msgspec.ValidationError as error:
-        return str(error)
 
 
 def claim_templates(body: Body, path: str) -> dict[str, ClaimTemplate]:

@@ -7,17 +7,11 @@ from autoscaler.model.kube.pods.pod import Owner, Pod
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.edits import SetField
+from autoscaler.workloads.fields.kept import trim_claim_templates
 from autoscaler.workloads.fields.paths import Body, count, get, graft, steps, text
-from autoscaler.workloads.fields.templates import (
-    NOT_SAVED,
-    claim_templates,
-    mounting,
-    trim_claim_templates,
-    with_labels,
-)
+from autoscaler.workloads.fields.templates import NOT_SAVED, claim_templates, mounting, with_labels
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.part import Part
-from autoscaler.workloads.restart import told_size
 
 ROLLOUT = Reason("rollout", "a rollout is under way; it is managed again once all its pods are of one revision")
 _REVISION = "controller-revision-hash"
@@ -55,7 +49,7 @@ class StatefulSet(Kind):
             message = "its pods start one at a time, and each may restart training or wait for the next"
             edit = SetField(steps("spec.podManagementPolicy"), "Parallel")
             part.needs("unsafe", message, "create it with podManagementPolicy: Parallel", edit)
-        if count(part.body, _PARTITION) and told_size(self, part) is not None:
+        if count(part.body, _PARTITION) and self.told_size(part) is not None:
             message = f"its pods below {_PARTITION} would keep the old size after a restart"
             part.needs("not-elastic", message, "remove that", SetField(steps(_PARTITION), None))
 

@@ -1,21 +1,40 @@
-"""Job: Elastic Indexed, work-queue, or with a fixed number of completions."""
+"""Job: Elastic Indexed, work-queue, or with a fixed number of completions. A JobSet shares the rules of its spec."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.selectors import LabelSelector
-from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, get, items, text
+from autoscaler.model.reasons import Reason
+from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, follow, get, items, text
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.kinds.job_spec import JOB_SPEC_FIELDS, hostname_limit, read_job_spec
 from autoscaler.workloads.other_controllers import resize_while_queued
-from autoscaler.workloads.part import JOB_DEADLINE, START_TIME, Limit, Part
+from autoscaler.workloads.part import JOB_DEADLINE, START_TIME, Backoff, Finding, Limit, Part
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 # The API server's cap on the parallelism of an Indexed Job.
 MOST_INDEXES = 100_000
 # The controller lists a pod here first, and counts it in a later update.
 _UNCOUNTED = "status.uncountedTerminatedPods.succeeded"
+_NOT_MODELLED = ("scheduling.schedulingConstraints", "scheduling.resourceClaims")
+JOB_SPEC_FIELDS = (
+    *_NOT_MODELLED,
+    "backoffLimit",
+    "backoffLimitPerIndex",
+    "maxFailedIndexes",
+    "scheduling.schedulingPolicy.gang.minCount",
+    "successPolicy.rules.*.succeededCount",
+    "successPolicy.rules.*.succeededIndexes",
+    "podFailurePolicy.rules.*.action",
+    "podFailurePolicy.rules.*.onExitCodes.operator",
+    "podFailurePolicy.rules.*.onExitCodes.values",
+)
+EXIT_CODES = (1, 137, 143)
+"""Those of a worker that loses a peer, and of one that SIGKILL or SIGTERM ends."""
+_DNS_LABEL = 63
+_DEFAULT_BACKOFF_LIMIT = 6
 
 
 def completion_indexes(pods: list[Pod]) -> list[int]:
@@ -79,11 +98,11 @@ class BatchJob(Kind):
     def _adjust(self, part: Part) -> None:
         body = part.body
         part.check_managed_by("spec.managedBy", "kubernetes.io/job-controller")
-        part.failures = count(body, "status.failed") or 0
+        failures = count(body, "status.failed") or 0
         completions = count(body, "spec.completions")
         if completions is None and get(body, "spec.parallelism") is None:
             completions = 1
-        read_job_spec(part, body.get("spec"))
+        read_job_spec(part, ("spec",), failures)
         part.elastic_kind = not _is_indexed(body) and completions != 1
         if _is_indexed(body):
             self._adjust_indexed(part, completions)
@@ -127,6 +146,57 @@ class BatchJob(Kind):
 
     def restarts(self, part: Part) -> bool:
         return _is_indexed(part.body)
+
+
+def read_job_spec(part: Part, path: Steps, failures: int) -> None:
+    """Applies the rules of the Job spec at `path`, in a Job itself or in a JobSet's template of one."""
+    spec = follow(part.body, path)
+    part.limits += _floors(spec)
+    part.findings += _failure_policy(spec)
+    for field in _NOT_MODELLED:
+        if get(spec, field) not in (None, []):
+            part.no_growth = Reason("cannot-judge", f"{field} is not modelled; remove it to let it grow")
+    limit, per_index = count(spec, "backoffLimit"), count(spec, "backoffLimitPerIndex")
+    if limit is None and per_index is None:
+        limit = _DEFAULT_BACKOFF_LIMIT
+    part.backoff = Backoff(path, limit, per_index, failures, text(spec, "template.spec.restartPolicy") != "Never")
+
+
+def _floors(spec: Any) -> Iterator[Limit]:
+    """The API server validates the whole spec on each update, and refuses a size below any of these."""
+    for path in ("maxFailedIndexes", "scheduling.schedulingPolicy.gang.minCount"):
+        if least := count(spec, path):
+            yield Limit(path, low=least)
+    for rule in items(spec, "successPolicy.rules"):
+        # Indexes ascend, as in 0,2-5.
+        last = re.search(r"[0-9]{1,9}$", text(rule, "succeededIndexes")[-10:])
+        if least := max(count(rule, "succeededCount") or 0, int(last[0]) + 1 if last else 0):
+            yield Limit("successPolicy", low=least)
+
+
+def hostname_limit(without_index: str) -> Limit:
+    """A size is refused if the hostname of its last pod would be too long."""
+    digits = min(max(_DNS_LABEL - len(without_index), 0), 10)
+    return Limit("the length of its name", high=10**digits, is_range=False)
+
+
+def _failure_policy(spec: Any) -> Iterator[Finding]:
+    """The first rule that matches an exit code decides."""
+    rules = items(spec, "podFailurePolicy.rules")
+    for code in EXIT_CODES:
+        action = next((text(rule, "action") for rule in rules if _matches(get(rule, "onExitCodes"), code)), "")
+        if action in ("FailJob", "FailIndex"):
+            yield Finding(
+                "unsafe",
+                f"its podFailurePolicy answers exit code {code} with {action}, and a worker may exit so in a shrink",
+                "put a rule before it with action: Count for exit codes 1, 137 and 143",
+                in_place=True,
+            )
+            return
+
+
+def _matches(requirement: Any, code: int) -> bool:
+    return text(requirement, "operator") == ("In" if code in items(requirement, "values") else "NotIn")
 
 
 JOB = BatchJob(

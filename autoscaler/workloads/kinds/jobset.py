@@ -9,8 +9,7 @@ from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.metadata import JOBSET_EXCLUSIVE
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, follow, get, graft, steps, text
 from autoscaler.workloads.kind import Tasks
-from autoscaler.workloads.kinds.batch import completion_indexes
-from autoscaler.workloads.kinds.job_spec import JOB_SPEC_FIELDS, hostname_limit, read_job_spec
+from autoscaler.workloads.kinds.batch import JOB_SPEC_FIELDS, completion_indexes, hostname_limit, read_job_spec
 from autoscaler.workloads.part import Limit, Objects, Part
 
 _ENTRY = "spec.replicatedJobs.*"
@@ -64,9 +63,8 @@ class JobSet(Tasks):
         if part.order == "unknown" or count(body, f"{_JOB}.completions", entry) not in (None, part.size):
             message = "only Indexed jobs whose completions equal their parallelism can be resized"
             part.needs("not-elastic", message, "make it one only if its pods are workers, and not shards or tasks")
-        read_job_spec(part, get(body, _JOB, entry))
-        part.backoff_in = steps(_JOB, entry)
-        part.failures = max((count(job.body, "status.failed") or 0 for job in jobs), default=0)
+        failures = max((count(job.body, "status.failed") or 0 for job in jobs), default=0)
+        read_job_spec(part, steps(_JOB, entry), failures)
         part.limits.append(hostname_limit(f"{part.workload.name}-{part.name}-{len(part.templates) - 1}-"))
         if text(body, "spec.coordinator.replicatedJob") == part.name:
             part.limits.append(Limit("spec.coordinator", low=(count(body, "spec.coordinator.podIndex") or 0) + 1))

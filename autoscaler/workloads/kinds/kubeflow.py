@@ -8,12 +8,12 @@ from autoscaler.model.kube.meta import Workload
 from autoscaler.workloads.edits import Computed, SetField
 from autoscaler.workloads.fields.paths import Body, count, get, steps, text
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.kinds.job_spec import hostname_limit
+from autoscaler.workloads.kinds.batch import hostname_limit
 from autoscaler.workloads.launchers.command import Launch, has_own_store, launch_of
 from autoscaler.workloads.launchers.known import HOROVODRUN, TORCHRUN, Launcher
 from autoscaler.workloads.launchers.shell import ONE_NUMBER, PET_SIZE
 from autoscaler.workloads.launchers.signs import TORCHFT, signs_of
-from autoscaler.workloads.part import RUN_POLICY_DEADLINE, START_TIME, Finding, Limit, Part
+from autoscaler.workloads.part import RUN_POLICY_DEADLINE, START_TIME, Backoff, Finding, Limit, Part
 
 _MIN_AVAILABLE = "spec.runPolicy.schedulingPolicy.minAvailable"
 _POLICY = "spec.elasticPolicy"
@@ -85,7 +85,7 @@ class PyTorchJob(KubeflowJob):
         if get(body, _POLICY) is not None or not (by_flags or TORCHFT in part.signs):
             self._apply_policy(part)
         super().adjust(part)
-        part.backoff_limit, part.backoff_in = count(body, "spec.runPolicy.backoffLimit"), steps("spec.runPolicy")
+        part.backoff = Backoff(steps("spec.runPolicy"), count(body, "spec.runPolicy.backoffLimit"))
         if (policy := text(body, _RESTART_POLICY, part.entry)) in ("Never", "ExitCode"):
             message = f"with restartPolicy: {policy}, the operator may take a removed worker for a failed one"
             edit = SetField(steps(_RESTART_POLICY, part.entry), "OnFailure")

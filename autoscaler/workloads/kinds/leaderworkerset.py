@@ -12,20 +12,14 @@ from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.storage import ClaimTemplate
 from autoscaler.model.reasons import Reason
-from autoscaler.workloads.fields.kept import CONDITIONS
+from autoscaler.workloads.fields.kept import CONDITIONS, trim_claim_templates
 from autoscaler.workloads.fields.metadata import LWS_EXCLUSIVE
 from autoscaler.workloads.fields.paths import Body, get, graft, steps, text
-from autoscaler.workloads.fields.templates import (
-    NOT_SAVED,
-    claim_templates,
-    like_newest,
-    mounting,
-    trim_claim_templates,
-)
+from autoscaler.workloads.fields.templates import NOT_SAVED, claim_templates, like_newest, mounting
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.apps import ROLLOUT
 from autoscaler.workloads.part import Limit, Objects, Part
-from autoscaler.workloads.pods.removal import ReplicaPods
+from autoscaler.workloads.removal import ReplicaPods
 
 _GROUP = "spec.leaderWorkerTemplate"
 _LEADER = f"{_GROUP}.leaderTemplate"

@@ -6,11 +6,11 @@ from typing import Any
 
 from autoscaler.model.kinds import FixedPart, KindSpec
 from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.workloads import removal
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, get, items, steps
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.other_controllers import resize_while_queued
 from autoscaler.workloads.part import Finding, Objects, Part
-from autoscaler.workloads.pods import removal
 
 _GROUP = "spec.workerGroupSpecs.*"
 _TO_DELETE = f"{_GROUP}.scaleStrategy.workersToDelete"

@@ -9,7 +9,7 @@ from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.paths import Body, Entry, count, follow, get, items, text
 from autoscaler.workloads.kind import Tasks
-from autoscaler.workloads.kinds.job_spec import EXIT_CODES
+from autoscaler.workloads.kinds.batch import EXIT_CODES
 from autoscaler.workloads.part import Finding, Limit, Part
 
 _TASK = "spec.tasks.*"

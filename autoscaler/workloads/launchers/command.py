@@ -12,7 +12,6 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from autoscaler.workloads.fields.paths import items, text
-from autoscaler.workloads.launchers.checkpoints import checkpoint_sign, starts_empty
 from autoscaler.workloads.launchers.known import LAUNCHERS, LIVE, OWN_STORE, PRESENT, TORCHRUN, Launcher
 from autoscaler.workloads.launchers.shell import (
     OWN_SIZE,
@@ -24,7 +23,15 @@ from autoscaler.workloads.launchers.shell import (
     first_command,
     one_line,
 )
-from autoscaler.workloads.launchers.signs import END_OF_COMMAND, LIBRARY, MENTION, NEW_FOLDER, signs_in
+from autoscaler.workloads.launchers.signs import (
+    END_OF_COMMAND,
+    LIBRARY,
+    MENTION,
+    NEW_FOLDER,
+    checkpoint_sign,
+    signs_in,
+    starts_empty,
+)
 
 _OWN_STORE_SET = f"{OWN_STORE}=1"
 _PET = "pet-"

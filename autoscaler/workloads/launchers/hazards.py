@@ -1,10 +1,14 @@
 """What a job's launcher says about its sizes, and about surviving a resize."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
+from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pods.status import CRASH_LOOP
+from autoscaler.model.reasons import Reason
 from autoscaler.workloads.edits import Computed, SetField, SetFlag, SetVariable
-from autoscaler.workloads.fields.paths import steps
+from autoscaler.workloads.fields.paths import Steps, steps
 from autoscaler.workloads.launchers.command import Launch
 from autoscaler.workloads.launchers.known import HOROVODRUN, LIVE, OWN_STORE, PORT
 from autoscaler.workloads.launchers.shell import OPERATORS_HOST, SIZES, UNKNOWN
@@ -183,3 +187,39 @@ def _of_horovod(run: Launch) -> Iterator[Finding]:
     if "blacklist-cooldown-range" not in run.flags:
         message = "Horovod bars a removed worker's name for good, so one that is added again never trains"
         yield Finding("unsafe", message, "pass --blacklist-cooldown-range 10 100")
+
+
+def failures_left(part: Part, workers: Sequence[Pod], failed: Sequence[Pod]) -> Iterator[Finding]:
+    """A worker that stays may crash when its peers change, and that must never be the last failure that is allowed."""
+    for path, limit, left in _failure_limits(part, workers, failed):
+        if left < 2:
+            more = "one more failure" if left == 1 else "no more failures"
+            message = f"{path[-1]} is {limit}, which leaves it {more}, and a worker may crash in a resize"
+            edit = SetField(path, enough := max(100, 2 * limit))
+            yield Finding("unsafe", message, f"raise it to {enough} or so", (edit,))
+
+
+def last_resize_left(part: Part, workers: Sequence[Pod], failed: Sequence[Pod]) -> Reason | None:
+    """After a growth that cost it a failure, it could not be made to give the workers back."""
+    for path, limit, left in _failure_limits(part, workers, failed):
+        if left == 2:
+            message = f"{path[-1]} is {limit}, which leaves enough for a shrink only; raise it to let it grow"
+            return Reason("unsafe", message)
+    return None
+
+
+def _failure_limits(part: Part, workers: Sequence[Pod], failed: Sequence[Pod]) -> Iterator[tuple[Steps, int, int]]:
+    """The field and the value of each backoff limit, and how much of it is left."""
+    if (backoff := part.backoff) is None or runs_alone(part):
+        return
+    # A job fails once its restarts reach the limit, and not once they pass it. Those of a worker in a crash loop are
+    # left out, since undoing the growth that brought it may be all that saves the job.
+    counted = workers if backoff.counts_restarts else ()
+    restarts = sum(pod.restarts for pod in counted if not (pod.trouble and pod.trouble.waiting == CRASH_LOOP))
+    by_index = Counter(pod.completion_index for pod in failed)
+    for name, limit, used in (
+        ("backoffLimit", backoff.limit, max(backoff.failures, restarts + bool(restarts))),
+        ("backoffLimitPerIndex", backoff.limit_per_index, max(by_index.values(), default=0)),
+    ):
+        if limit is not None:
+            yield (*backoff.path, name), limit, limit - used

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from math import isqrt, prod
 
+from autoscaler.model.job import Method
 from autoscaler.model.kube.pods.shape import shape_of
 from autoscaler.model.quantity import gpus
 from autoscaler.model.status import Log
@@ -49,6 +50,24 @@ def training_findings(part: Part, log: Log, *, sizes_listed: bool) -> Iterator[F
     if _batch_matters(part, log) and not sizes_listed and batch_limit(part, log) is None:
         message = "it has a global batch, and the sizes that divide that cannot be read from its command"
         yield Finding("unsafe", message, f"list them in {PREFIX}sizes")
+
+
+def checkpoint_findings(part: Part, pods: int, resize: Method) -> Iterator[Finding]:
+    """In place, only the library is known to need them in a new pod."""
+    library = signs.LIBRARY in part.signs
+    if resize == "in-place" and (not library or runs_alone(part)):
+        return
+    effect = "a restart would delete them" if resize == "restart" else "a new worker would not find them"
+    # With several pods the library tests that they share the folder, which a webhook may well have mounted.
+    on_disk = signs.IN_CONTAINER in part.signs and resize == "restart" and not (library and pods > 1)
+    if on_disk or signs.IN_POD_VOLUME in part.signs:
+        place = "on the container's disk" if on_disk else "in a volume that goes with its pod"
+        yield Finding(
+            "unsafe", f"its checkpoints are {place}, so {effect}", "keep them on a volume that all its pods mount"
+        )
+    if signs.NEW_FOLDER in part.signs:
+        message = "each start deletes its checkpoint folder, or names a new one, so a resize would lose its training"
+        yield Finding("unsafe", message, "keep the folder, and leave the time, the size and the pod out of its name")
 
 
 def literal_sizes(part: Part) -> Iterator[str]:
