@@ -1,7 +1,7 @@
-"""Whether a job that has opted in may be resized, and to which sizes.
+"""Whether a job that has opted in may be resized, by which method, and to which sizes.
 
-It needs a ground: a launcher with a range or a kind that is elastic, several sizes in its status line, or
-`autoscale/resize`. On any ground, whatever shows that a resize could kill it or change its training stops it.
+Something must show that it can run at another size: a launcher with a range or a kind that is elastic, several sizes in
+its status line, or `autoscale/resize`. Even then, any sign that a resize could kill it or change its training stops it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -93,7 +93,7 @@ def assess(kind: Kind, part: Part, options: JobOptions) -> Assessment:
             findings += (Finding(f.code, f.message, "") for f in restart_findings(kind, part))
     findings += checkpoint_findings(part, pods, resize)
     findings += training_findings(part, log, sizes_listed=bool(options.sizes))
-    findings += _without_ground(kind, part, options, log, resize, findings)
+    findings += _proof_findings(kind, part, options, log, resize, findings)
 
     # Only its status line shows that the library has hold of the training.
     counted_on = LIBRARY in part.signs and not log.sizes and not (options.resize and not stock_framework(part, log))
@@ -103,38 +103,39 @@ def assess(kind: Kind, part: Part, options: JobOptions) -> Assessment:
 
 
 def limits_of(part: Part, log: Log) -> list[Limit]:
-    """The bounds that it has of its own."""
+    """The bounds that a part has of its own: from its kind, its launcher, its batch and its status line."""
     reported = Limit("the sizes in its status line", only=part.sizes_of(log.sizes)) if log.sizes else None
     return [*part.limits, *filter(None, (launcher_limit(part), batch_limit(part, log), reported))]
 
 
 def no_proof(resize: Method, edits: tuple[Edit, ...], context: str = "") -> Finding:
+    """The finding for a job of which nothing shows that it keeps its checkpoints and batch across a resize."""
     own = f"if its own code resumes and keeps its global batch, set {PREFIX}resize: {resize}"
     change = f"{_USE_LIBRARY}; or, {own}" if edits else own
     return Finding("not-elastic", f"{context}nothing shows that it trains the same at another size", change, edits)
 
 
-def _without_ground(
+def _proof_findings(
     kind: Kind, part: Part, options: JobOptions, log: Log, resize: Method, others: Sequence[Finding]
 ) -> Iterator[Finding]:
-    """Also of a stock framework, since the same change cures both."""
+    """The findings for a job that shows no way to run at another size, or that runs a stock framework."""
     if len(set(log.sizes)) == 1:
         message = f"its status line says that it trains the same only on {log.sizes[0]}"
         yield Finding("not-elastic", message, "give it a global batch that several sizes divide")
     if log.sizes or LIBRARY in part.signs:
         return
     run = part.launch if part.launcher_seen else None
-    grounded = part.shows_elastic or runs_alone(part) or options.resize
+    proven = part.shows_elastic or runs_alone(part) or options.resize
     # The library has to run in the workers, which such a launcher starts over ssh.
     edits = () if part.is_given_hosts or (run and run.has_hosts) else (AddLibrary(),)
-    one_size = not grounded and (resize == "restart" or (run is not None and has_one_size(kind, part)))
+    one_size = not proven and (resize == "restart" or (run is not None and has_one_size(kind, part)))
     if framework := stock_framework(part, log):
         message = f"it is a stock {framework} job, which after a resize changes its batch, skips data and can end early"
         yield Finding("not-elastic" if one_size else "unsafe", message, _USE_LIBRARY, edits)
     if one_size and part.lacks_ranks:
         message = "it shows no launcher, and with no Master its pods get no WORLD_SIZE or RANK, so they may be copies"
         yield Finding("not-elastic", message, "start each worker with torchrun in its command, or give it a Master")
-    if grounded or (framework and one_size):
+    if proven or (framework and one_size):
         return
     if one_size:
         told = "it is told its size when it starts, and " * (resize == "restart" and not part.lacks_ranks)
@@ -146,14 +147,14 @@ def _without_ground(
 
 
 def manifest_findings(kind: Kind, part: Part, options: JobOptions, assessed: Assessment) -> list[Finding]:
-    """All that stops a job which has no pods yet."""
+    """All the findings that stop a job which has no pods yet."""
     failures = failures_left(part, [], []) if assessed.resize == "in-place" else ()
     findings = (*controller_findings(kind, part.workload, Others()), *assessed.findings, *failures)
     return [finding for finding in findings if not (finding.code == "unsafe" and options.allow_unsafe)]
 
 
 def advice(findings: Iterable[Finding]) -> list[str]:
-    """Each change once, after all its causes."""
+    """The findings in words: each change once, after all its causes."""
     causes: dict[str, list[Finding]] = {}
     for finding in dict.fromkeys(findings):
         causes.setdefault(finding.change or finding.message, []).append(finding)

@@ -22,6 +22,7 @@ class Bounds(NamedTuple):
 
 
 def bounds(options: JobOptions, limits: Sequence[Limit], submitted: int) -> Bounds:
+    """The sizes that the options ask for, within `limits`. With no stated minimum, none is below `submitted`."""
     low, high = options.min_replicas or 1, options.max_replicas
     if high is not None and low > high:
         return _bad(f"{PREFIX}min-replicas ({low}) is above {PREFIX}max-replicas ({high})")
@@ -74,7 +75,7 @@ def bounds(options: JobOptions, limits: Sequence[Limit], submitted: int) -> Boun
 def enforced(
     own: Bounds, options: JobOptions, rule: JobOptions, limits: Sequence[Limit], submitted: int, *, resized: bool
 ) -> Bounds:
-    """Under a rule with `enforce`, no annotation keeps a job from giving back the workers that it has borrowed."""
+    """Its `own` bounds under a rule with `enforce`, where no annotation keeps it from giving back borrowed workers."""
     ruled = bounds(
         options._replace(min_replicas=rule.min_replicas, step=rule.step, sizes=rule.sizes), limits, submitted
     )

@@ -117,11 +117,12 @@ def could_be_copied(part: Part) -> bool:
 
 
 def usual_maximum(part: Part) -> int:
-    """For a job that states none."""
+    """The maximum to suggest for a job that states none."""
     return _GROWTH * part.size + (_GROWTH - 1) * part.other_agents // len(part.templates)
 
 
 def has_range(part: Part) -> bool:
+    """Whether its kind or its launcher states a range of sizes."""
     limits = (*part.limits, launcher_limit(part))
     return any(limit and limit.is_range and (limit.high or 0) > (limit.low or 1) for limit in limits)
 

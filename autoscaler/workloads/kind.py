@@ -54,6 +54,8 @@ class Kind:
     """The further types of `status.conditions` that it reads. One is kept only while it is True."""
     other_templates: ClassVar[tuple[str, ...]] = ()
     """The paths of further pod templates."""
+    claim_templates: ClassVar[str] = ""
+    """The path of its `volumeClaimTemplates`."""
     validated: ClassVar[bool] = False
     """The API server refuses a bad template of this kind, so one is an error in the input and not a skip."""
     owns_pods: ClassVar[bool] = False
@@ -82,15 +84,16 @@ class Kind:
         "a range already, or its pods take their work from a queue, set autoscale/resize: in-place. Never set that for "
         "pods with fixed shards",
     )
-    """What is said of a job that shows no ground for a resize."""
+    """What is said of a job that shows no way to run at another size."""
 
     def __init__(self, spec: KindSpec) -> None:
         self.spec = spec
         self.resource = spec.resource
         self.told_size_at: Steps = (*steps(spec.template), "metadata", "annotations", WORKERS)
-        self.kept = kept_fields(spec, self.reads, self.other_templates, self.conditions)
+        self.kept = kept_fields(spec, self.reads, self.other_templates, self.claim_templates, self.conditions)
 
     def trim(self, obj: Body) -> Body:
+        """The fields that are kept of an object. Raises ValueError for one that the API server would refuse."""
         body: Body = trim(obj, self.kept)
         # Only the managers of one field are kept: the size, or while it is stopped, what stops it.
         stopped = self.stopped_by and get(obj, self.stopped_by[0]) == self.stopped_by[1]
@@ -105,11 +108,11 @@ class Kind:
         return ()
 
     def resized_object(self, workload: Workload) -> WorkloadKey:
-        """The one that has its size, and our annotations."""
+        """The object that has its size, and our annotations."""
         return workload.key
 
     def listed_as(self, part: Part) -> str:
-        """Its `JobKey.part`."""
+        """The part's name in its `JobKey`."""
         return "" if len(self.spec.worker_parts) == 1 else part.name
 
     def parts(self, workload: Workload, children: tuple[Workload, ...], chosen: Sequence[str] | None) -> list[Part]:
@@ -152,6 +155,7 @@ class Kind:
         return replicas
 
     def part_names(self, body: Body) -> dict[Entry, str]:
+        """The name of each part, fixed ones too, by its place in the object."""
         if not self.spec.parts:
             return {None: ""}
         return {
@@ -160,6 +164,7 @@ class Kind:
         }
 
     def workers(self, names: Mapping[Entry, str], chosen: Sequence[str] | None) -> list[Entry]:
+        """Where the parts are that may be resized. `chosen` is as for `parts`."""
         if not self.spec.parts:
             return [None]
         allowed = [name.lower() for name in self.spec.worker_parts]
@@ -176,6 +181,7 @@ class Kind:
         return [entry for entry, name in found.items() if name.lower() in picked]
 
     def read_state(self, part: Part) -> None:
+        """Stops a part whose object is finished, suspended or being deleted."""
         if said := says(part.body, part.entry, self.spec.finished):
             part.stop("finished", f"it has finished ({said})")
         elif "deletionTimestamp" in part.body["metadata"]:
@@ -206,7 +212,7 @@ class Kind:
             part.refuse("suspended", f"{shown(spec.replicas, entry)} is 0; raise it to have the job managed again")
 
     def _read_commands(self, part: Part, others: Mapping[Entry, str]) -> None:
-        """Its launcher may run in the workers' own pods, or in those of one of the `others`, the fixed parts."""
+        """Finds its launcher, which runs in the workers' own pods or in those of a fixed part, one of `others`."""
         own = get(part.body, self.spec.template, part.entry)
         fixed = {entry: get(part.body, self.spec.template, entry) for entry in others}
         runs = {entry: run for entry, template in fixed.items() if (run := launch_of(template))}
@@ -228,6 +234,7 @@ class Kind:
             part.launch = part.launch._replace(variables=unseen | dict(part.launch.variables))
 
     def fixed(self, body: Body, others: Mapping[Entry, str]) -> list[Fixed]:
+        """The parts that are never resized: the `others` among its entries, and the spec's `fixed_parts`."""
         spec, fixed = self.spec, []
         for entry, name in others.items():
             labels = self.labels(spec.pod_labels, body, name)
@@ -262,7 +269,7 @@ class Kind:
         return max(0, self._pods(body, entry) - self.succeeded(body, name))
 
     def labels(self, patterns: Mapping[str, str], body: Body, part: str) -> dict[str, str]:
-        """Those that need a uid are left out for an object that has none yet."""
+        """The labels that its controller gives a part's pods. An object with no uid yet lacks those that need one."""
         meta = body["metadata"]
         return {
             key: pattern.format(name=meta["name"], uid=meta.get("uid"), part=part)
@@ -285,6 +292,7 @@ class Kind:
         return LabelSelector(labels or {"": ""})
 
     def succeeded_at(self, body: Body, part: str) -> Steps:
+        """The field that counts a part's workers that have succeeded."""
         entry: Entry = part
         if "*" in self.spec.succeeded:
             for key, value in entries(get(body, self.spec.succeeded.partition(".*")[0])):
@@ -297,11 +305,12 @@ class Kind:
         return max(0, value) if type(value) is int else 0
 
     def on_success(self, part: Part) -> None:
+        """Called when some of its workers have succeeded."""
         part.refuse("finishing", "its workers have begun to succeed, so it is left to finish")
         part.replenished = False
 
     def on_succeeded_pods(self, part: Part, pods: list[Pod]) -> None:
-        """A pod's own status shows that it has succeeded before that of its job does."""
+        """Called with the workers that have succeeded, since their own status shows that before the job's does."""
         if part.order == "highest-index":
             # One beyond the size is what a shrink has left behind.
             with suppress(ValueError):
@@ -317,14 +326,14 @@ class Kind:
         return None
 
     def owns(self, workload: Workload, owner: Owner) -> bool:
-        """Labels alone would also take in the pods of an earlier object of the same name."""
+        """Whether a pod with this owner is its own. Labels alone would take in those of an earlier namesake."""
         if owner.kind != self.spec.kind:
             return not self.owns_pods
         uid = workload.body["metadata"].get("uid")
         return owner.name == workload.name and (not uid or owner.uid in (uid, ""))
 
     def live(self, part: Part, pods: list[Pod]) -> list[Pod]:
-        """Those that are its own and not terminating, by name."""
+        """The pods that are its own and not terminating, sorted by name."""
         live = [pod for pod in pods if not pod.terminating]
         owners = [pod.owner for pod in live]
         # Comparing costs less than hashing, and nearly always there is one owner.
@@ -335,15 +344,16 @@ class Kind:
         return live
 
     def indexes(self, pods: list[Pod]) -> list[int]:
-        """Raises ValueError if a pod has none."""
+        """The number of each pod's replica. Raises ValueError if a pod has none."""
         label = self.spec.index_label
         return [int(pod.labels.get(label) or pod.name.rpartition("-")[2]) for pod in pods]
 
     def missing(self, part: Part, group: removal.ReplicaPods) -> tuple[int, ...]:
+        """The pods that its controller has yet to add to a replica, as indexes into the part's templates."""
         return tuple(range(len(group), len(part.templates))) if part.replenished else ()
 
     def rank(self, part: Part, pods: list[Pod]) -> removal.Ranked:
-        """`pods` is sorted by name."""
+        """Its pods, which are sorted by name, as replicas in the order in which its controller removes them."""
         width, missing = len(part.templates), partial(self.missing, part)
         if part.order == "highest-index":
             try:
@@ -367,6 +377,7 @@ class Kind:
         return list(self.size_writes(part, target).items())
 
     def size_writes(self, part: Part, target: int) -> dict[Steps, Any]:
+        """The fields that hold a part's size, with their new values."""
         return {steps(self.spec.replicas, part.entry): target}
 
     def restarts(self, part: Part) -> bool:

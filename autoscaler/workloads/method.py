@@ -25,7 +25,7 @@ def has_one_size(kind: Kind, part: Part) -> bool:
 
 
 def method_of(kind: Kind, part: Part, options: JobOptions) -> Method:
-    """Of a job that cannot be resized yet, the one that takes the fewest changes."""
+    """Its method. For a job that cannot be resized yet, it is the one that takes the fewest changes."""
     if options.resize:
         return "restart" if options.resize == "restart" else "in-place"
     if not has_one_size(kind, part):
@@ -33,7 +33,7 @@ def method_of(kind: Kind, part: Part, options: JobOptions) -> Method:
     codes = {finding.code for finding in restart_findings(kind, part)}
     if "not-resizable" in codes or ("kueue" in codes and kind.kueue != "requeues"):
         return "in-place"
-    told = part.launch is not None and part.launch.get(part.launch.launcher.nodes) in _following(kind, part)
+    told = part.launch is not None and part.launch.get(part.launch.launcher.nodes) in _size_variables(kind, part)
     return "restart" if told or part.is_given_hosts or size_source(kind, part) else "in-place"
 
 
@@ -61,7 +61,8 @@ def size_source(kind: Kind, part: Part) -> str:
     return "" if kind.spec.parts else f"the pod's annotation {WORKERS}, by the downward API"
 
 
-def _following(kind: Kind, part: Part) -> tuple[str, ...]:
+def _size_variables(kind: Kind, part: Part) -> tuple[str, ...]:
+    """The values of a launcher's flag that would follow its size across a restart."""
     return (*part.given_sizes, OWN_SIZE) if kind.told_size(part) is not None else part.given_sizes
 
 
@@ -78,7 +79,7 @@ def size_findings(kind: Kind, part: Part, pods: int) -> Iterator[Finding]:
             message = f"{run.launcher.name} is standalone, so each worker trains alone"
             yield Finding("not-elastic", message, "remove that flag, and give it its number of nodes and its rank")
         elif not run.is_elastic:
-            for message, is_number in _stale_size(run, part, _following(kind, part)):
+            for message, is_number in _stale_size(run, part, _size_variables(kind, part)):
                 yield Finding("not-elastic", f"{run.launcher.name} {message}", change, edits * is_number)
         for flag in (run.launcher.nodes, run.launcher.processes):
             if run.get(flag) == UNKNOWN and not run.is_elastic:
@@ -87,11 +88,11 @@ def size_findings(kind: Kind, part: Part, pods: int) -> Iterator[Finding]:
     for message in literal_sizes(part):
         yield Finding("not-elastic", message, change, edits)
     if part.launch and part.launcher_seen:
-        yield from _of_added_workers(part.launch, part, pods)
+        yield from _added_worker_findings(part.launch, part, pods)
 
 
 def _stale_size(run: Launch, part: Part, following: tuple[str, ...]) -> Iterator[tuple[str, bool]]:
-    """Each cause, and whether it is a number that is written out, which `--fix` can replace."""
+    """Each way in which a launcher would keep its old size, and whether that is a number which `--fix` can replace."""
     if run.has_hosts and not part.is_given_hosts:
         yield "runs on a fixed list of hosts", False
         return
@@ -108,8 +109,8 @@ def _stale_size(run: Launch, part: Part, following: tuple[str, ...]) -> Iterator
             yield f"is fixed at --{flag}={given}", True
 
 
-def _of_added_workers(run: Launch, part: Part, pods: int) -> Iterator[Finding]:
-    """With two workers, that the job runs shows that they meet, and that only one of them has rank 0."""
+def _added_worker_findings(run: Launch, part: Part, pods: int) -> Iterator[Finding]:
+    """Why added workers would not join. A job of two has shown that they meet, and that only one has rank 0."""
     launcher = run.launcher
     rank = part.signs.get(signs.RANK) or (run.number(launcher.rank) if pods <= part.other_agents + 1 else None)
     if launcher.rank and rank is not None and run.flags.get("rdzv-backend") in (None, "static"):

@@ -37,6 +37,7 @@ _GITOPS = {
 
 
 def trim_controller(resource: ApiResource, obj: Body) -> Body:
+    """The fields that are kept of an HPA or of a Kueue Workload."""
     kept: Body = {"metadata": trim_identity(obj.get("metadata"))}
     if resource.group == KUEUE_GROUP:
         workload = msgspec.convert(obj, KueueWorkload)
@@ -113,9 +114,9 @@ def place_in_kueue(kind: Kind, part: Part, others: Others) -> InKueue | None:
 
 @contextmanager
 def resize_while_queued(kind: Kind, part: Part) -> Iterator[None]:
-    """Kueue suspends a job that it evicts, at its grown size. Such a job is planned for, so that it can be shrunk.
+    """Takes a job that Kueue has evicted at its grown size to be running, so that it can be shrunk.
 
-    Within this block it is taken to run, so that any other reason to leave it alone is found.
+    Any other reason to leave it alone must be found within the block.
     """
     grown = submitted_replicas(part.annotations).get(kind.listed_as(part), part.size) < part.size
     by_kueue = get(part.body, "spec.suspend") is True and part.annotations.get(KUEUE_ELASTIC) == "true"
@@ -128,7 +129,7 @@ def resize_while_queued(kind: Kind, part: Part) -> Iterator[None]:
 
 
 def has_kueue_gate(kind: Kind, body: Body) -> bool:
-    """Kueue's webhook puts it on the templates of an elastic job. It has the name of the annotation."""
+    """Whether Kueue's webhook took it for elastic. It then adds a scheduling gate, named like the annotation."""
     path = f"{kind.spec.template}.spec.schedulingGates"
     return any(text(gate, "name") == KUEUE_ELASTIC for e in kind.part_names(body) for gate in items(body, path, e))
 

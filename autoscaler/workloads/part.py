@@ -148,10 +148,11 @@ class Part:
         return annotations
 
     def refuse(self, code: Code, message: str) -> None:
-        """The first reason stands."""
+        """Has the part skipped, though its pods still count. The first reason stands."""
         self.skip = self.skip or Reason(code, message)
 
     def needs(self, code: Code, message: str, change: str, *edits: Edit, in_place: bool = False) -> None:
+        """Adds a `Finding`."""
         self.findings.append(Finding(code, message, change, edits, in_place))
 
     def pods_at(self, size: int) -> int:
@@ -185,10 +186,11 @@ class Part:
         return min(times, default=None)
 
     def check_managed_by(self, path: str, own: str) -> None:
+        """Stops a part whose `managedBy`, at `path`, names another controller than its `own`."""
         if (manager := text(self.body, path)) not in ("", own):
             self.stop("managed-elsewhere", f"{path} hands it to {manager}; resize it where that controller runs it")
 
     def stop(self, code: Code, message: str) -> None:
-        """That it is not running at all comes before any other reason."""
+        """Has the part skipped as one that is not running at all, which comes before any other reason."""
         if self.running:
             self.skip, self.running = Reason(code, message), False

@@ -63,9 +63,10 @@ def parts_patch(
     node_selector: Mapping[str, str] = {},
     size_only: bool = False,
 ) -> Patch:
-    """The same, for parts that have one `patch_group`.
+    """The request that resizes some parts of one `patch_group`. Raises KeyError for a job that is not there.
 
-    With `stop` it is the first write of a restart, and for a job that we have stopped it is the second.
+    Each resize is a part, its new size and, for a kind that lets us pick, the names of the pods that go. With `stop` it
+    is the first write of a restart, and for a job that we have stopped it is the second.
     """
     parts, writes = [], []
     for key, target, removes in resizes:
@@ -87,7 +88,7 @@ def parts_patch(
 def _start_time_patch(
     kind: Kind, part: Part, size: int, node_selector: Mapping[str, str], *, clear: bool
 ) -> tuple[Patch, ...]:
-    """A suspended Job takes a change of its template only if it has no start time. It gets one when it is resumed."""
+    """The write that clears a suspended Job's start time, without which its template cannot be changed."""
     if kind.resource.group != "batch" or not template_writes(kind, part, size, node_selector):
         return ()
     operations = [{"op": "test", "path": "/metadata/uid", "value": part.body["metadata"].get("uid")}]
@@ -97,18 +98,18 @@ def _start_time_patch(
 
 
 def patch_group(cluster: Objects, settings: Settings, key: JobKey) -> JobKey:
-    """Equal for the parts that one patch can resize."""
+    """A key that is equal for the parts that one patch can resize."""
     return key._replace(part="") if key.part and _locate(cluster, settings, key)[0].independent_parts else key
 
 
 def annotation_patch(cluster: Objects, settings: Settings, key: JobKey, annotations: Annotations) -> Patch:
-    """Guarded like a resize, for what was learnt of a job holds only for the job as it was read."""
+    """The request that only sets annotations. It is guarded too, since they hold only for the job as it was read."""
     kind, part = _locate(cluster, settings, key)
     return _patch(kind, [part], (), annotations)
 
 
 def stored_annotations(cluster: Objects, settings: Settings, key: JobKey) -> Mapping[str, str]:
-    """Those of the object that a resize patches, which for some kinds is a child."""
+    """The annotations of the object that a resize patches, which for some kinds is a child."""
     return _locate(cluster, settings, key)[1].annotations
 
 
@@ -156,6 +157,7 @@ def _locate(cluster: Objects, settings: Settings, key: JobKey) -> tuple[Kind, Pa
 
 
 def _guards(kind: Kind, part: Part) -> Iterator[Body]:
+    """The tests that fail the patch if anything that the decision rested on has changed."""
     body, spec = part.body, kind.spec
     paths: list[Steps] = [("metadata", field) for field in ("uid", "generation", "labels", "deletionTimestamp")]
     paths += [("metadata", "annotations", PREFIX + name) for name in ANNOTATIONS]

@@ -55,7 +55,7 @@ class PodFinder:
         return PartPods(workers, fixed, succeeded, failed, mislabelled)
 
     def stuck_at(self, part: Part, found: PartPods | None) -> float | None:
-        """Of a job that has been stopped: when to give up waiting for its pods to go. None if they have gone.
+        """When to give up waiting for the pods of a stopped job to go. None if they have gone.
 
         An operator takes a pod that has ended for the end of the job, and cannot reuse its name. A Job does neither.
         """

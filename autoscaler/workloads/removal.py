@@ -86,7 +86,7 @@ def by_state(pods: list[Pod], size: int, order: RemovalOrder, missing: Missing) 
 
 
 def unordered(groups: Iterable[ReplicaPods], size: int, missing: Missing) -> Ranked:
-    """Any replica may go, even a running one in place of one that is not yet made."""
+    """Replicas of which any may go, even a running one in place of one that is not yet made."""
     return _fit_to(size, [Replica(group, missing(group), 0) for group in groups], missing)
 
 
@@ -97,6 +97,7 @@ def by_preference(groups: Iterable[ReplicaPods], size: int, missing: Missing) ->
 
 
 def _fit_to(size: int, replicas: list[Replica], missing: Missing) -> Ranked:
+    """Exactly `size` replicas: those beyond it become surplus, and those that it lacks are added as due."""
     extra = len(replicas) - size
     if extra > 0:
         return Ranked(tuple(replicas[extra:]), tuple(pod for replica in replicas[:extra] for pod in replica.pods))

@@ -45,7 +45,7 @@ def as_started(kind: Kind, workload: Workload) -> Workload | None:
 
 
 def stop_writes(kind: Kind, part: Part, now: float) -> list[tuple[Steps, Any]]:
-    """Its controller counts a deadline from each start, so the time that it has used is taken off."""
+    """The fields that stop it. Its controller counts a deadline from each start, so the time used is taken off that."""
     writes: list[tuple[Steps, Any]] = [(steps(kind.stopped_by[0]), kind.stopped_by[1])] if kind.stopped_by else []
     if (deadline := part.deadline) is not None:
         limits = ((path, get(part.body, path)) for path in (JOB_DEADLINE, RUN_POLICY_DEADLINE))
@@ -54,12 +54,14 @@ def stop_writes(kind: Kind, part: Part, now: float) -> list[tuple[Steps, Any]]:
 
 
 def start_writes(kind: Kind, part: Part, size: int, node_selector: Mapping[str, str]) -> list[tuple[Steps, Any]]:
+    """The fields that start it at a new size."""
     writes: dict[Steps, Any] = {steps(kind.stopped_by[0]): False} if kind.stopped_by else {}
     writes |= kind.size_writes(part, size)
     return list((writes | template_writes(kind, part, size, node_selector)).items())
 
 
 def template_writes(kind: Kind, part: Part, size: int, node_selector: Mapping[str, str]) -> dict[Steps, Any]:
+    """The changes that a start makes to its templates: the size that its pods are told, and a node selector."""
     writes: dict[Steps, Any] = {} if kind.told_size(part) in (None, str(size)) else {kind.told_size_at: str(size)}
     for entry in kind.part_names(part.body) if node_selector else ():
         template = check_template(part.body, kind.spec.template, entry)

@@ -32,7 +32,7 @@ def decode_json(text: str, into: type[T]) -> T:
 
 
 def history_annotations(present: Mapping[str, str], resizes: Sequence[JobPlan], now: float) -> dict[str, str]:
-    """For the patch that makes these resizes of one object. A damaged annotation is begun again."""
+    """The two annotations as they are after these resizes of one object. A damaged one is begun again."""
     entries: list[PastResize] = []
     with suppress(ValueError):
         entries = _resizes(present.get(HISTORY, "[]"))
@@ -72,7 +72,7 @@ def shortened(message: str) -> str:
 
 
 def submitted_replicas(annotations: Mapping[str, str]) -> dict[str, int]:
-    """By part. Empty if it was never resized, or the annotation is damaged."""
+    """Each part's size before we first resized it. Empty if it was never resized, or the annotation is damaged."""
     try:
         return _sizes(annotations.get(SUBMITTED_REPLICAS, ""))
     except ValueError:
@@ -80,7 +80,7 @@ def submitted_replicas(annotations: Mapping[str, str]) -> dict[str, int]:
 
 
 def past_resizes(annotations: Mapping[str, str], part: str) -> list[PastResize]:
-    """Oldest first. Empty if the annotation is damaged."""
+    """One part's resizes, oldest first. Empty if the annotation is damaged."""
     try:
         return [entry for entry in _resizes(annotations.get(HISTORY, "[]")) if entry.part == part]
     except ValueError:
@@ -88,7 +88,7 @@ def past_resizes(annotations: Mapping[str, str], part: str) -> list[PastResize]:
 
 
 def read_history(workload: Workload, annotations: Mapping[str, str], part: str = "") -> History:
-    """Of every part, unless one is named."""
+    """What `autoscale history` shows of an object: every part, unless one is named."""
     resizes: list[PastResize] = []
     sizes: dict[str, int] = {}
     warnings = []

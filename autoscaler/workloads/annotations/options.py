@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from autoscaler.model.kube.meta import Workload
 from autoscaler.model.settings import JobRule, Settings
+from autoscaler.model.spelling import similar
 from autoscaler.model.times import format_duration, parse_duration, parse_time
 
 PREFIX = "autoscale/"
@@ -165,24 +165,24 @@ def meant_for_us(key: str) -> str | None:
 
 
 def _nearest(word: str, known: Iterable[str], cutoff: float = 0.55) -> str:
-    return next(iter(get_close_matches(word[:63].lower(), known, 1, cutoff)), "")
+    return next(iter(similar(word[:63].lower(), known, 1, cutoff)), "")
 
 
 def annotated(workload: Workload, annotations: Mapping[str, str]) -> Workload:
-    """A copy with these too, which are given less the prefix."""
+    """A copy of a workload with these further annotations, whose names are given without the prefix."""
     meta = workload.body["metadata"]
     merged = meta.get("annotations", {}) | {PREFIX + name: value for name, value in annotations.items()}
     return replace(workload, body=workload.body | {"metadata": meta | {"annotations": merged}})
 
 
 def complaint(where: str, error: ValueError) -> str:
-    """An error quotes the value, which may be very long, so its middle is left out."""
+    """A parser's error as a message. It quotes the value, which may be very long, so its middle is left out."""
     message, half = str(error), _LONGEST_ERROR // 2
     return f"{where}: {message if len(message) <= _LONGEST_ERROR else f'{message[:half]}…{message[-half:]}'}"
 
 
 def options_of(workload: Workload, settings: Settings) -> JobOptions:
-    """The first rule that matches applies. The job's annotations win over it, unless it is paused or disabled."""
+    """What a job asks for. Its annotations win over the first rule that matches, unless that pauses or disables it."""
     meta = workload.body["metadata"]
     annotations = meta.get("annotations", {})
     # Without those that differ from job to job, many jobs share a parse.

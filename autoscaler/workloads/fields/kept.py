@@ -21,15 +21,21 @@ CONDITIONS = "status.conditions"
 
 
 def kept_fields(
-    spec: KindSpec, reads: Sequence[str], other_templates: Sequence[str], conditions: Sequence[str]
+    spec: KindSpec,
+    reads: Sequence[str],
+    other_templates: Sequence[str],
+    claim_templates: str,
+    conditions: Sequence[str],
 ) -> Tree:
-    """Those that `spec` names, and these further paths, pod templates and types of condition."""
+    """The fields that `spec` names, and those that a built-in kind reads beyond them."""
     kept: Tree = {}
     for path in (spec.template, *other_templates, *(fixed.template for fixed in spec.fixed_parts)):
         if path:
-            graft(kept, steps(path), trim_template)
+            graft(kept, steps(path), _trim_template)
     if spec.selector:
-        graft(kept, steps(spec.selector), _trim_selector)
+        graft(kept, steps(spec.selector), partial(trim_as, LabelSelector))
+    if claim_templates:
+        graft(kept, steps(claim_templates), partial(trim_as, list[ClaimTemplate]))
     types = (*spec.finished.get(CONDITIONS, ()), *spec.suspended.get(CONDITIONS, ()), *conditions)
     if types:
         graft(kept, steps(CONDITIONS), partial(_true_conditions, types))
@@ -43,15 +49,15 @@ def kept_fields(
     return kept
 
 
-def trim_template(template: Any) -> Body | str:
-    """A template of the wrong form is kept as the complaint about it, for `read_template` to report."""
+def _trim_template(template: Any) -> Body | str:
+    """What is kept of a pod template. A bad one is kept as the complaint about it, for `read_template` to report."""
     if isinstance(template, str):
         return template
     try:
         fields = msgspec.convert(template, PodTemplate)
     except msgspec.ValidationError:
         try:
-            fields = msgspec.convert(without_nulls(template), PodTemplate)
+            fields = msgspec.convert(_without_nulls(template), PodTemplate)
         except msgspec.ValidationError as error:
             return str(error)
     kept: Body = msgspec.json.decode(msgspec.json.encode(fields.noting_unknown_field(template)))
@@ -73,31 +79,21 @@ def trim_template(template: Any) -> Body | str:
     return kept
 
 
-def trim_claim_templates(value: Any) -> Any:
-    """Templates of the wrong form are kept as the complaint about them, for `claim_templates` to report."""
+def trim_as(fields: Any, value: Any) -> Any:
+    """What the type `fields` declares of a value. A bad value is kept as the complaint about it, like a template."""
     if isinstance(value, str):
         return value
     try:
-        return msgspec.json.decode(msgspec.json.encode(msgspec.convert(without_nulls(value), list[ClaimTemplate])))
+        return msgspec.json.decode(msgspec.json.encode(msgspec.convert(_without_nulls(value), fields)))
     except msgspec.ValidationError as error:
         return str(error)
 
 
-def without_nulls(value: Any) -> Any:
+def _without_nulls(value: Any) -> Any:
     """YAML makes null of a key with nothing after it, and the API server takes that for absent."""
     if isinstance(value, dict):
-        return {key: without_nulls(item) for key, item in value.items() if item is not None}
-    return [without_nulls(item) for item in value] if isinstance(value, list) else value
-
-
-def _trim_selector(selector: Any) -> Any:
-    """Like a template, a bad one is kept as the complaint about it."""
-    if isinstance(selector, str):
-        return selector
-    try:
-        return msgspec.json.decode(msgspec.json.encode(msgspec.convert(selector, LabelSelector)))
-    except msgspec.ValidationError as error:
-        return str(error)
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _true_conditions(types: Sequence[str | bool], conditions: Any) -> list[Body] | None:

@@ -34,6 +34,7 @@ def trim_identity(meta: Any) -> Body:
 
 
 def trim_metadata(meta: Any, size: Steps) -> Body:
+    """What is kept of a resizable object's metadata. Of its managed fields, that is who has set the field `size`."""
     kept = trim_identity(meta)
     for key in ("uid", "creationTimestamp", "deletionTimestamp"):
         if text(meta, key):

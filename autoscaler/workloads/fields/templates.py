@@ -1,4 +1,4 @@
-"""Pod templates: what is kept of one, and what its pods will really look like."""
+"""A workload's pod templates, and what the next pods made from them will really look like."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -22,17 +22,25 @@ from autoscaler.model.kube.storage import ClaimTemplate
 from autoscaler.model.quantity import thousandths
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.annotations.options import PREFIX
+from autoscaler.workloads.fields.metadata import KUEUE_ELASTIC
 from autoscaler.workloads.fields.paths import Body, Entry, Unreadable, get, shown
 
-# Kueue lifts this gate from each new pod of an elastic job once it has the quota.
-_KUEUE_GATE = "kueue.x-k8s.io/elastic-job"
 _HOSTNAME = "kubernetes.io/hostname"
 WORKERS = f"{PREFIX}workers"
 """The template annotation that a restart sets to the job's size, for its pods to read by the downward API."""
+# By kind: the container that gets the port if there is one of that name, and the port.
+_OPERATOR_PORTS = {
+    "PyTorchJob": ("pytorch", 23456),
+    "TFJob": ("tensorflow", 2222),
+    "PaddleJob": ("paddle", 36543),
+    "RayCluster": ("", 8080),
+}
+_VOLCANO_PLUGIN_PORTS = {"pytorch": 23456, "tensorflow": 2222, "mpi": 22}
+NOT_SAVED = Reason("cannot-judge", "its volumeClaimTemplates are not in the snapshot; take a new one")
 
 
 def check_template(body: Body, path: str, entry: Entry = None) -> PodTemplate | None:
-    """None if there is none. Raises Unreadable, naming the field, for one that the API server would refuse."""
+    """The template at a path, if any. Raises Unreadable, naming the field, if the API server would refuse it."""
     kept = get(body, path, entry)
     if kept is None:
         return None
@@ -47,13 +55,14 @@ def check_template(body: Body, path: str, entry: Entry = None) -> PodTemplate | 
 
 
 def read_template(body: Body, path: str, entry: Entry, labels: Mapping[str, str]) -> PodTemplate:
-    """With its namespace, and with the labels that its controller adds."""
+    """The template at a path, with its namespace, and with the labels and ports that its controller adds."""
     template = check_template(body, path, entry)
     if template is None or not template.spec.containers:
         raise Unreadable(f"{shown(path, entry)} has no containers")
-    spec = with_operator_ports(template.spec, body)
+    spec = _with_operator_ports(template.spec, body)
     if spec.scheduling_gates:
-        spec = replace(spec, scheduling_gates=tuple(g for g in spec.scheduling_gates if g.name != _KUEUE_GATE))
+        # Kueue lifts this gate from each new pod of an elastic job once it has the quota.
+        spec = replace(spec, scheduling_gates=tuple(g for g in spec.scheduling_gates if g.name != KUEUE_ELASTIC))
     metadata = replace(template.metadata, name="", namespace=body["metadata"]["namespace"])
     return with_labels(PodTemplate(metadata, spec), labels)
 
@@ -63,6 +72,7 @@ def with_labels(template: PodTemplate, labels: Mapping[str, str]) -> PodTemplate
 
 
 def like_newest(template: PodTemplate, pods: list[Pod]) -> PodTemplate:
+    """The template, with what was added to its live pods, since that will be added to the next one too."""
     if not pods:
         return template
     specs = [shape.spec for shape in {pod.shape for pod in pods}]
@@ -93,7 +103,7 @@ def _with_raised_requests(template: PodTemplate, live: PodSpec) -> PodTemplate:
 
 
 def _as_admitted(template: PodTemplate, live: PodSpec) -> PodTemplate:
-    """With what operators and admission webhooks added to a live pod, since they will add it to the next one too."""
+    """The template, with the containers, tolerations and classes that operators and webhooks added to a live pod."""
     spec = template.spec
     changes: dict[str, Any] = {}
     own = {container.name: container for container in spec.containers + spec.init_containers}
@@ -159,29 +169,19 @@ def _with_shared_rules(template: PodTemplate, newest: Pod, specs: list[PodSpec])
     return template if spec is template.spec else replace(template, spec=spec)
 
 
-# By kind: the container that gets the port if there is one of that name, and the port.
-_OPERATOR_PORTS = {
-    "PyTorchJob": ("pytorch", 23456),
-    "TFJob": ("tensorflow", 2222),
-    "PaddleJob": ("paddle", 36543),
-    "RayCluster": ("", 8080),
-}
-_VOLCANO_PLUGIN_PORTS = {"pytorch": 23456, "tensorflow": 2222, "mpi": 22}
-
-
-def with_operator_ports(spec: PodSpec, body: Body) -> PodSpec:
-    """A container that declares a port may be replacing the operator's, and fits once per node either way."""
+def _with_operator_ports(spec: PodSpec, body: Body) -> PodSpec:
+    """The spec, with the host ports that its operator opens. A container that declares a port is left as it is."""
     if not spec.host_network:
         return spec
     containers = list(spec.containers)
-    for name, port in _added(body):
+    for name, port in _operator_ports(body):
         at = next((i for i, container in enumerate(containers) if container.name == name), 0)
         if not spec.containers[at].ports:
             containers[at] = replace(containers[at], ports=(*containers[at].ports, ContainerPort(port)))
     return replace(spec, containers=tuple(containers))
 
 
-def _added(body: Body) -> Iterator[tuple[str, int]]:
+def _operator_ports(body: Body) -> Iterator[tuple[str, int]]:
     if body["kind"] in _OPERATOR_PORTS:
         yield _OPERATOR_PORTS[body["kind"]]
     for plugin, default in _VOLCANO_PLUGIN_PORTS.items():
@@ -190,11 +190,8 @@ def _added(body: Body) -> Iterator[tuple[str, int]]:
             yield "", next((int(port) for port in given if port.isdecimal() and len(port) <= 5), default)
 
 
-NOT_SAVED = Reason("cannot-judge", "its volumeClaimTemplates are not in the snapshot; take a new one")
-
-
-def claim_templates(body: Body, path: str) -> dict[str, ClaimTemplate]:
-    """By the name of their volume. Snapshots of the first release show only that there are some, with no name."""
+def read_claim_templates(body: Body, path: str) -> dict[str, ClaimTemplate]:
+    """The claims by the name of their volume. In the first release's snapshots they have no name, nor anything else."""
     kept = get(body, path) or []
     if isinstance(kept, str):
         raise Unreadable(f"{path} is not a list of claims: {kept}")
@@ -203,7 +200,7 @@ def claim_templates(body: Body, path: str) -> dict[str, ClaimTemplate]:
 
 
 def mounting(template: PodTemplate, claims: dict[str, ClaimTemplate]) -> PodTemplate:
-    """Until a claim exists it is judged as that of an ephemeral volume is. It replaces a volume of the same name."""
+    """The template, with these claims as ephemeral volumes, which is how one is judged until it exists."""
     own = tuple(Volume(name, ephemeral=EphemeralVolumeSource(claim)) for name, claim in claims.items())
     others = tuple(volume for volume in template.spec.volumes if volume.name not in claims)
     return replace(template, spec=replace(template.spec, volumes=own + others))

@@ -7,9 +7,8 @@ from autoscaler.model.kube.pods.pod import Owner, Pod
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.edits import SetField
-from autoscaler.workloads.fields.kept import trim_claim_templates
-from autoscaler.workloads.fields.paths import Body, count, get, graft, steps, text
-from autoscaler.workloads.fields.templates import NOT_SAVED, claim_templates, mounting, with_labels
+from autoscaler.workloads.fields.paths import Body, count, get, steps, text
+from autoscaler.workloads.fields.templates import NOT_SAVED, mounting, read_claim_templates, with_labels
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.part import Part
 
@@ -29,17 +28,14 @@ class StatefulSet(Kind):
         "status.currentRevision",
         "status.updateRevision",
     )
+    claim_templates = "spec.volumeClaimTemplates"
     validated = True
     owns_pods = True
     stopped_by = ("spec.replicas", 0)
 
-    def __init__(self, spec: KindSpec) -> None:
-        super().__init__(spec)
-        graft(self.kept, steps("spec.volumeClaimTemplates"), trim_claim_templates)
-
     def adjust(self, part: Part) -> None:
         part.first_index = count(part.body, "spec.ordinals.start") or 0
-        claims = claim_templates(part.body, "spec.volumeClaimTemplates")
+        claims = read_claim_templates(part.body, self.claim_templates)
         if "" in claims:
             part.no_growth = NOT_SAVED
         elif claims:

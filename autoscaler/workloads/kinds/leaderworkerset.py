@@ -12,10 +12,10 @@ from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.storage import ClaimTemplate
 from autoscaler.model.reasons import Reason
-from autoscaler.workloads.fields.kept import CONDITIONS, trim_claim_templates
+from autoscaler.workloads.fields.kept import CONDITIONS
 from autoscaler.workloads.fields.metadata import LWS_EXCLUSIVE
-from autoscaler.workloads.fields.paths import Body, get, graft, steps, text
-from autoscaler.workloads.fields.templates import NOT_SAVED, claim_templates, like_newest, mounting
+from autoscaler.workloads.fields.paths import Body, get, text
+from autoscaler.workloads.fields.templates import NOT_SAVED, like_newest, mounting, read_claim_templates
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.apps import ROLLOUT
 from autoscaler.workloads.part import Limit, Objects, Part
@@ -23,6 +23,7 @@ from autoscaler.workloads.removal import ReplicaPods
 
 _GROUP = "spec.leaderWorkerTemplate"
 _LEADER = f"{_GROUP}.leaderTemplate"
+_CLAIMS = f"{_GROUP}.volumeClaimTemplates"
 _ROLLING = "spec.rolloutStrategy.rollingUpdateConfiguration"
 _WORKER_INDEX = "leaderworkerset.sigs.k8s.io/worker-index"
 
@@ -43,7 +44,7 @@ def _mount_claims(part: Part) -> None:
     # Its controller passes on only a claim's class, size and modes.
     claims = {
         name: ClaimTemplate(spec=replace(claim.spec, selector=None, volume_name="", volume_attributes_class_name=""))
-        for name, claim in claim_templates(part.body, f"{_GROUP}.volumeClaimTemplates").items()
+        for name, claim in read_claim_templates(part.body, _CLAIMS).items()
     }
     if "" in claims:
         part.no_growth = NOT_SAVED
@@ -58,18 +59,11 @@ def _mount_claims(part: Part) -> None:
 class LeaderWorkerSet(Kind):
     """A LeaderWorkerSet, of which one replica is a leader and its workers."""
 
-    reads = (
-        "spec.groupIdentity",
-        f"{_ROLLING}.maxUnavailable",
-        f"{_ROLLING}.maxSurge",
-    )
+    reads = ("spec.groupIdentity", f"{_ROLLING}.maxUnavailable", f"{_ROLLING}.maxSurge")
     conditions = ("UpdateInProgress",)
     other_templates = (_LEADER,)
+    claim_templates = _CLAIMS
     kueue = "per-pod"
-
-    def __init__(self, spec: KindSpec) -> None:
-        super().__init__(spec)
-        graft(self.kept, steps(f"{_GROUP}.volumeClaimTemplates"), trim_claim_templates)
 
     def children(self, workload: Workload, cluster: Objects) -> tuple[Workload, ...]:
         """The StatefulSets of its workers, which name a leader pod as their owner."""

@@ -95,7 +95,7 @@ def words_of(container: Any) -> list[str]:
 
 
 def environment(container: Any) -> dict[str, str | None]:
-    """None is a value that cannot be seen."""
+    """A container's variables. None is a value that cannot be seen."""
     values: dict[str, str | None] = {}
     for variable in items(container, "env"):
         if isinstance(variable, dict):
@@ -110,7 +110,7 @@ def launchers_in(line: str) -> list[re.Match[str]]:
 
 
 def short_command(container: Any, volumes: list[Any]) -> dict[str, list[str]]:
-    """What is kept as its `command`, of its launcher, and as its `args`, of the training. Either may be absent."""
+    """What is kept of a container: its launcher as `command`, and its signs as `args`. Either may be absent."""
     words, values = words_of(container), environment(container)
     mounts = [text(mount, field) for mount in items(container, "volumeMounts") for field in ("name", "mountPath")]
     # Most containers end here, before any other pattern is tried.
@@ -137,7 +137,7 @@ def short_command(container: Any, volumes: list[Any]) -> dict[str, list[str]]:
 
 
 def _chosen(found: list[re.Match[str]], line: str, variables: Variables) -> tuple[Launcher | None, dict[str, str]]:
-    """A script may name a launcher before it runs one, so the first that is given flags counts."""
+    """The launcher and its flags. A script may name one before it runs one, so the first that has flags counts."""
     bare = None
     for match in found:
         launcher = _BY_NAME[match[1]]
@@ -203,6 +203,7 @@ def _from_variables(launcher: Launcher, variables: Variables) -> dict[str, str]:
 
 
 def _written(launcher: Launcher, flags: Mapping[str, str]) -> list[str]:
+    """The launcher and its known flags, as the words that are kept."""
     words = [launcher.name]
     for flag, form in launcher.flags.items():
         key = flag if flag in flags or not launcher.reads_pet else _PET + flag

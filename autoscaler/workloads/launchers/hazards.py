@@ -1,4 +1,4 @@
-"""What a job's launcher says about its sizes, and about surviving a resize."""
+"""Whether a job survives a resize in place: its launcher's range, restarts and rendezvous, and its backoff limits."""
 
 import re
 from collections import Counter
@@ -60,7 +60,7 @@ def launcher_limit(part: Part) -> Limit | None:
 
 
 def launcher_findings(part: Part, minimum: int, shrinks: int, pods: int) -> Iterator[Finding]:
-    """For a resize in place. Of a launcher with one size, also what it would need once it had a range.
+    """What its launcher lacks for a resize in place. For one with a fixed size, also what it would lack with a range.
 
     `pods` is the number that trained when it was submitted.
     """
@@ -98,6 +98,7 @@ def launcher_findings(part: Part, minimum: int, shrinks: int, pods: int) -> Iter
 
 
 def _fixed_size(run: Launch) -> str | None:
+    """Why the launcher runs at one size, in words that follow its name."""
     flag = run.launcher.nodes
     if run.is_elastic:
         return None
@@ -113,7 +114,7 @@ def _fixed_size(run: Launch) -> str | None:
 
 
 def _restarts_left(part: Part, run: Launch, shrinks: int) -> Iterator[Finding]:
-    """Each shrink uses up one restart, and the last is kept for a fault."""
+    """Whether its launcher has too few restarts left. Each shrink uses one, and the last is kept for a fault."""
     field, given = part.restarts_field or f"{run.launcher.name}'s --max-restarts", run.get("max-restarts")
     limit = run.number("max-restarts") or 0
     if given == UNKNOWN:
@@ -133,6 +134,7 @@ def _restarts_left(part: Part, run: Launch, shrinks: int) -> Iterator[Finding]:
 
 
 def _rendezvous(part: Part, run: Launch, minimum: int) -> Iterator[Finding]:
+    """What keeps workers from joining or leaving torchrun's rendezvous."""
     name, backend = run.launcher.name, run.get("rdzv-backend")
     endpoint = run.get("rdzv-endpoint")
     host = endpoint or run.get("master-addr")
@@ -157,7 +159,7 @@ def _rendezvous(part: Part, run: Launch, minimum: int) -> Iterator[Finding]:
 
 
 def _rendezvous_host(part: Part, flag: str, host: str | None, minimum: int) -> Iterator[Finding]:
-    """The store at which the workers meet lives in one pod, and is lost with it."""
+    """Whether the pod that hosts the rendezvous could be unreachable, or removed in a shrink."""
     if host in (None, UNKNOWN, *LOOPBACK):
         message = f"its {flag} cannot be read" if host == UNKNOWN else f"its {flag} names no other pod"
         edits = (SetFlag(flag[2:], f"{part.first_host}:{PORT}"),) if host == UNKNOWN and part.first_host else ()
@@ -190,7 +192,7 @@ def _of_horovod(run: Launch) -> Iterator[Finding]:
 
 
 def failures_left(part: Part, workers: Sequence[Pod], failed: Sequence[Pod]) -> Iterator[Finding]:
-    """A worker that stays may crash when its peers change, and that must never be the last failure that is allowed."""
+    """Whether a backoff limit is nearly used up. A worker that stays may crash when its peers change."""
     for path, limit, left in _failure_limits(part, workers, failed):
         if left < 2:
             more = "one more failure" if left == 1 else "no more failures"
@@ -200,7 +202,7 @@ def failures_left(part: Part, workers: Sequence[Pod], failed: Sequence[Pod]) -> 
 
 
 def last_resize_left(part: Part, workers: Sequence[Pod], failed: Sequence[Pod]) -> Reason | None:
-    """After a growth that cost it a failure, it could not be made to give the workers back."""
+    """Why it must not grow: after a growth that cost it a failure, it could not be made to give the workers back."""
     for path, limit, left in _failure_limits(part, workers, failed):
         if left == 2:
             message = f"{path[-1]} is {limit}, which leaves enough for a shrink only; raise it to let it grow"

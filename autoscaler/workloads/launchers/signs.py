@@ -94,7 +94,7 @@ _REMOVAL = re.compile(r"\brm +-(?:[a-z]{1,9} +-)?[a-z]{0,9}[rR][a-z]{0,9} +([^\n
 
 
 def signs_in(text: str) -> list[str]:
-    """As they are kept. `text` is a command with its variables expanded, and then the variables as NAME=VALUE."""
+    """The signs in a command, as they are kept. `text` has its variables expanded, and then each as NAME=VALUE."""
     text = text.lower().replace("-", "_").replace('"', "").replace("'", "")
     found: dict[str, str] = {}
     for sign, pattern in _PATTERNS.items():
@@ -117,7 +117,7 @@ def signs_in(text: str) -> list[str]:
 
 
 def signs_of(templates: Iterable[Any]) -> Signs:
-    """Those of trimmed templates."""
+    """The signs that some trimmed templates have kept."""
     signs: dict[str, int | None] = {}
     for template in templates:
         for container in items(template, "spec.containers"):
@@ -145,7 +145,7 @@ def starts_empty(container: Any, script: str, values: Mapping[str, str | None]) 
 
 
 def checkpoint_sign(container: Any, volumes: list[Any], line: str, *, under_library: bool) -> str:
-    """The sign that they go with the pod. Empty if any folder that `line` names may last, or none is seen."""
+    """The sign that its checkpoints go with the pod. Empty if a folder that `line` names may last, or none is seen."""
     sources = {text(volume, "name"): volume for volume in volumes}
     mounts, named = {}, []
     for mount in items(container, "volumeMounts"):

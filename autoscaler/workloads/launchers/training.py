@@ -41,7 +41,7 @@ def stock_framework(part: Part, log: Log) -> str:
 
 
 def training_findings(part: Part, log: Log, *, sizes_listed: bool) -> Iterator[Finding]:
-    """Those that hold under either method."""
+    """What its training flags show that stands against a resize by either method."""
     if (shards := part.signs.get(signs.SHARDS)) and not (runs_alone(part) or (part.launch and part.launcher_seen)):
         # Under a launcher the shards are those of the data.
         message = f"its work is split into {shards} shards, so a shrink would drop some and the job still succeed"
@@ -53,7 +53,7 @@ def training_findings(part: Part, log: Log, *, sizes_listed: bool) -> Iterator[F
 
 
 def checkpoint_findings(part: Part, pods: int, resize: Method) -> Iterator[Finding]:
-    """In place, only the library is known to need them in a new pod."""
+    """Whether a resize would lose its checkpoints. In place, only the library is known to need them in a new pod."""
     library = signs.LIBRARY in part.signs
     if resize == "in-place" and (not library or runs_alone(part)):
         return
@@ -82,7 +82,7 @@ def literal_sizes(part: Part) -> Iterator[str]:
 
 
 def _batch_matters(part: Part, log: Log) -> bool:
-    """The library splits a batch unevenly in live training, and otherwise names the sizes itself."""
+    """Whether its global batch limits its sizes. The library splits one unevenly when live, or names the sizes."""
     live = part.launch is not None and part.launch.launcher is LIVE
     return signs.GLOBAL_BATCH in part.signs and not (live or log.sizes or runs_alone(part))
 
