@@ -16,7 +16,7 @@ from autoscaler.sources.files.documents import objects_parser
 from autoscaler.sources.files.encoding import MIB, name_of, read_text
 from autoscaler.sources.files.json_parser import JsonParser
 from autoscaler.sources.files.manifests import Manifest, identify, nesting_refused
-from autoscaler.sources.files.scalars import plain
+from autoscaler.sources.files.parsed import builtin, copied
 from autoscaler.sources.overlay.manifests import name_of as object_name
 from autoscaler.sources.overlay.manifests import ray_cluster_of, runs_pods
 from autoscaler.workloads.annotations.options import options_of
@@ -45,13 +45,13 @@ def check_files(paths: Sequence[str], settings: Settings, *, fix: bool) -> tuple
             parser, documents = objects_parser(content.encode(), name), []
             for parsed, line in parser.documents():
                 # The copy has a value of its own for each alias.
-                documents.append(document := plain(parsed, as_typed=True))
+                documents.append(document := copied(parsed))
                 try:
                     _check_document(document, name, decoder, settings, check)
                 except InputError as error:
                     raise InputError(f"{name}, line {line}: {error}") from None
             if fix and isinstance(parser, JsonParser):
-                texts += (f"{msgspec.json.format(msgspec.json.encode(plain(doc))).decode()}\n" for doc in documents)
+                texts += (f"{msgspec.json.format(msgspec.json.encode(builtin(doc))).decode()}\n" for doc in documents)
             elif fix:
                 texts.append(rewritten(content, name, [doc for doc in documents if isinstance(doc, dict | list)]))
     return check, "---\n".join(texts)

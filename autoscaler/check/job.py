@@ -11,7 +11,7 @@ from autoscaler.check.manifest import REQUESTS, JobManifest, set_field
 from autoscaler.model.job import Method
 from autoscaler.model.kube.meta import Workload
 from autoscaler.model.settings import Settings
-from autoscaler.sources.files.scalars import plain
+from autoscaler.sources.files.parsed import copied
 from autoscaler.workloads.annotations.options import PREFIX, JobOptions, options_of
 from autoscaler.workloads.assessment import MUST_RESUME, Assessment, advice, assess, manifest_findings, no_proof
 from autoscaler.workloads.edits import AddLibrary
@@ -85,7 +85,7 @@ def check_job(
         parts = [(part, assess(kind, part, options)) for part in kind.parts(workload, (), options.parts)]
         return _Judged(options, parts, [_findings(kind, part, options, assessed) for part, assessed in parts])
 
-    fixed, before = plain(body, as_typed=True), judge(body)
+    fixed, before = copied(body), judge(body)
     after, seen, refusals = before, before.all_findings, []
     try:
         for _ in range(_ROUNDS):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from autoscaler.model.errors import InputError
-from autoscaler.sources.files.scalars import plain
+from autoscaler.sources.files.parsed import builtin
 from autoscaler.sources.files.yaml_parser import Loader, YamlParser
 
 _ONE_LINE = 10**9
@@ -40,10 +40,10 @@ class _Splice(NamedTuple):
 
 def rewritten(text: str, name: str, documents: list[Any]) -> str:
     """`documents` has a value for each of the text's own that is a mapping or a list."""
-    wanted = plain(documents)
+    wanted = builtin(documents)
     # A change under an anchor reaches its aliases too, so they are written out only if they still differ after it.
     for with_aliases in (False, True, True, True):
-        found = [plain(doc) for doc, _ in YamlParser(text.encode(), name).documents() if isinstance(doc, dict | list)]
+        found = [builtin(doc) for doc, _ in YamlParser(text.encode(), name).documents() if isinstance(doc, dict | list)]
         if found == wanted:
             return text
         editor, pieces, done = _Editor(text, with_aliases), [], 0

@@ -6,12 +6,12 @@ import pytest
 import yaml
 
 from autoscaler.check.yaml_text import rewritten
-from autoscaler.sources.files.scalars import plain
+from autoscaler.sources.files.parsed import builtin
 from tests.workloads.samples import changed
 
 
 def after(text, changes):
-    return rewritten(text, "f", [changed(plain(yaml.safe_load(text)), changes)])
+    return rewritten(text, "f", [changed(builtin(yaml.safe_load(text)), changes)])
 
 
 @pytest.mark.parametrize(

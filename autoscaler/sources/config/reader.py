@@ -15,7 +15,7 @@ import msgspec
 from msgspec import inspect
 
 from autoscaler.model.spelling import fold, unknown
-from autoscaler.sources.files.scalars import plain
+from autoscaler.sources.files.parsed import builtin
 
 Parser = Callable[[Any], Any]
 _PLAIN_TYPES: dict[type, Any] = {inspect.BoolType: bool, inspect.FloatType: float, inspect.UnionType: str | bool}
@@ -56,7 +56,7 @@ def _single(info: inspect.Type, value: Any) -> Any:
         if not re.fullmatch(r"-?[0-9]{1,18}", text):
             raise ValueError(f"{describe(value)} is not a whole number")
         return int(text)
-    return msgspec.convert(plain(value), _PLAIN_TYPES[type(info)])
+    return msgspec.convert(builtin(value), _PLAIN_TYPES[type(info)])
 
 
 def scalar(value: Any) -> str:

@@ -8,7 +8,7 @@ from autoscaler.model.kube.selectors import LabelSelector, Requirement
 from autoscaler.model.settings import JobRule, Settings
 from autoscaler.model.spelling import fold, unknown
 from autoscaler.sources.config.reader import each, error_context, known_keys, pairs, read, scalar
-from autoscaler.sources.files.scalars import plain
+from autoscaler.sources.files.parsed import builtin
 from autoscaler.workloads import ANNOTATIONS, Catalog
 
 SELECTORS = ("kind", "namespace", "name", "labels")
@@ -42,7 +42,7 @@ def read_rule(entry: Any) -> JobRule:
                 text = rule["annotations"][RULE_SETTINGS[key]] = _annotation(key, value)
                 ANNOTATIONS[RULE_SETTINGS[key]](text)
             elif key == "enforce":
-                rule[key] = ANNOTATIONS["enabled"](scalar(plain(value)))
+                rule[key] = ANNOTATIONS["enabled"](scalar(builtin(value)))
             else:
                 rule[key] = read_selector(value) if key == "labels" else read_pattern(key, value)
     low, high = (rule["annotations"].get(name) for name in ("min-replicas", "max-replicas"))
@@ -65,9 +65,9 @@ def _annotation(key: str, value: Any) -> str:
         return ",".join(map(scalar, value))
     if key == "throughput" and isinstance(value, dict):
         return " ".join(f"{size}={scalar(speed)}" for size, speed in value.items())
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return scalar(plain(value) if key in ("enabled", "paused") else value)
+    if isinstance(count := builtin(value), float) and count.is_integer():
+        return str(int(count))
+    return scalar(builtin(value) if key in ("enabled", "paused") else value)
 
 
 def read_selector(value: Any) -> LabelSelector:

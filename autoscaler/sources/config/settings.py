@@ -18,7 +18,7 @@ _CHART_FILE = "config.yaml"
 
 def load_settings(path: StrPath) -> Settings:
     """The defaults, changed by a YAML or JSON config file. Raises InputError, which names the key."""
-    return settings_from(load_document(path, as_typed=True), name_of(path))
+    return settings_from(load_document(path), name_of(path))
 
 
 def settings_from(document: Any, name: str) -> Settings:
@@ -29,7 +29,7 @@ def settings_from(document: Any, name: str) -> Settings:
         if not isinstance(files.get(file), str):
             raise InputError(f"{name}: its data has no {file}")
         name = f"{name}: {file}"
-        document = parse_document(files[file].removeprefix("\ufeff").encode(errors="replace"), name, as_typed=True)
+        document = parse_document(files[file].removeprefix("\ufeff").encode(errors="replace"), name)
     settings = Settings()
     with error_context(name, InputError):
         values = known_keys({} if document is None else document, _DECLARED)

@@ -8,12 +8,13 @@ from autoscaler.model.plan import Gpus, Plan
 from autoscaler.model.quantity import gpus
 from autoscaler.sources.files.documents import load_document
 from autoscaler.sources.files.encoding import StrPath, name_of
+from autoscaler.sources.files.parsed import builtin
 
 _MAKE_ONE = "Make one with `autoscale plan -o json`"
 
 
 def load_baseline(path: StrPath) -> Plan:
-    name, document = name_of(path), load_document(path)
+    name, document = name_of(path), builtin(load_document(path))
     if document is None:
         raise InputError(f"{name}: is empty, so it cannot be a baseline. {_MAKE_ONE}")
     if not isinstance(document, dict) or "schema_version" not in document:

@@ -10,7 +10,7 @@ from autoscaler.model.kube.meta import ApiResource, Condition, Labels
 from autoscaler.model.kube.objects import FIELDS
 from autoscaler.model.kube.pods.spec import PodSpec
 from autoscaler.model.kube.selectors import LabelSelector
-from autoscaler.sources.files.scalars import plain
+from autoscaler.sources.files.parsed import AsTyped
 
 
 class _Schema(NamedTuple):
@@ -67,7 +67,8 @@ def _coerce(value: Any, schema: _Schema) -> Any:
         return [item if type(item) is str else _coerce(item, schema.each or _ANY) for item in value if item is not None]
     if schema.is_text:
         return str(value).lower() if isinstance(value, bool) else str(value)
-    value = plain(value)
+    if isinstance(value, AsTyped):
+        value = value.value
     # kubectl takes 2.0 for a count.
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 

@@ -9,7 +9,7 @@ from typing import Any
 from autoscaler.model.errors import InputError
 from autoscaler.sources.files.encoding import MAX_SNAPSHOT_BYTES, MAX_TEXT_BYTES, MIB, Data, StrPath, name_of, read_utf8
 from autoscaler.sources.files.json_parser import JsonParser, NotJson
-from autoscaler.sources.files.scalars import Batch, plain
+from autoscaler.sources.files.parsed import Batch
 from autoscaler.sources.files.yaml_parser import YamlParser
 
 SLOW_YAML_BYTES = 8 * MIB
@@ -29,16 +29,16 @@ _NOT_OBJECTS = {
 }
 
 
-def load_document(path: StrPath, as_typed: bool = False) -> Any:
-    """The one document in a file, or None if it is empty. With `as_typed`, `str` of `1.10` or `no` gives just that."""
-    return parse_document(read_utf8(path, MAX_TEXT_BYTES), name_of(path), as_typed)
+def load_document(path: StrPath) -> Any:
+    """The one document in a file, or None if it is empty."""
+    return parse_document(read_utf8(path, MAX_TEXT_BYTES), name_of(path))
 
 
-def parse_document(data: Data, name: str, as_typed: bool = False) -> Any:
+def parse_document(data: Data, name: str) -> Any:
     documents = list(islice(_parser(data, name).documents(), 2))
     if len(documents) > 1:
         raise InputError(f"{name}, line {documents[1][1]}: a second document begins, where only one is expected")
-    return plain(documents[0][0], as_typed) if documents else None
+    return documents[0][0] if documents else None
 
 
 def read_batches(path: StrPath) -> Iterator[Batch]:

@@ -1,7 +1,6 @@
 """JSON: one value or several in a row. The items of a list are cut out unparsed, to be decoded one by one."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +11,7 @@ from msgspec import Raw
 
 from autoscaler.model.errors import InputError
 from autoscaler.sources.files.encoding import LARGE, Data, line_at
-from autoscaler.sources.files.scalars import MAX_DEPTH, TOO_DEEP, Batch, keep_text
+from autoscaler.sources.files.parsed import MAX_DEPTH, TOO_DEEP, Batch, number
 
 
 class _RawList(msgspec.Struct):
@@ -145,8 +144,8 @@ def _items(value: Raw) -> list[Raw] | None:
     return outer.items if outer.kind.endswith("List") else None
 
 
-def _float(text: str) -> float | str:
-    return keep_text(float(text), text) if math.isfinite(float(text)) else text
+def _float(text: str) -> Any:
+    return number(float(text), text)
 
 
 def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

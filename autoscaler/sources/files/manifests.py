@@ -22,7 +22,7 @@ from autoscaler.sources.files import json_parser
 from autoscaler.sources.files.coerce import coerce
 from autoscaler.sources.files.documents import SAVE_IT, read_batches
 from autoscaler.sources.files.encoding import StrPath, name_of
-from autoscaler.sources.files.scalars import TOO_DEEP, Batch
+from autoscaler.sources.files.parsed import TOO_DEEP, Batch
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml")
 _SIGNS_OF_AN_OBJECT = {"kind", "metadata", "items"}

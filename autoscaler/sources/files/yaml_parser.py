@@ -1,10 +1,9 @@
-"""YAML, built from libyaml's events.
+"""YAML, parsed by libyaml and put together from its events.
 
-PyYAML's own loaders hold a whole document twice over, take a repeated key in silence, expand aliases without limit,
-and forget how a number was typed.
+PyYAML's own loaders need about 35 times a list's size in memory, take a repeated key in silence, and refuse an anchor
+that is set twice, which kubectl allows.
 """
 
-import math
 import pickle
 import re
 from collections.abc import Iterator
@@ -15,16 +14,17 @@ import yaml
 
 from autoscaler.model.errors import InputError
 from autoscaler.sources.files.encoding import MIB, Data, line_at
-from autoscaler.sources.files.scalars import MAX_DEPTH, TOO_DEEP, Batch, TypedBool, keep_text
+from autoscaler.sources.files.parsed import MAX_DEPTH, TOO_DEEP, AsTyped, Batch, number
 
 ALIAS_ALLOWANCE = 16 * MIB
 ALIAS_RATIO = 100
 """Aliases may stand for the allowance, plus this many times the text that has been read."""
-_NODE_WEIGHT = 8
+_NODE_SIZE = 8
+"""What a value counts for, besides its text."""
 
 # YAML 1.1 as kubectl reads it. Timestamps and base 60 stay text.
-NULLS = ("", "~", "null", "Null", "NULL")
-BOOLEANS = {
+_NULLS = ("", "~", "null", "Null", "NULL")
+_BOOLEANS = {
     spelling: value
     for value, words in ((True, ("true", "yes", "on")), (False, ("false", "no", "off")))
     for word in words
@@ -54,9 +54,10 @@ class YamlParser:
 
     def __init__(self, data: Data, name: str) -> None:
         self._data, self._name = data, name
-        self._anchors: dict[str, tuple[Any, int, int]] = {}
-        """Each one's value, weight and height."""
-        self._weight = self._aliased = self._deepest = 0
+        self._anchors: dict[str, Any] = {}
+        self._measured: dict[int, tuple[Any, int, int]] = {}
+        """By its id, each mapping or list that an alias has named, with its size and depth."""
+        self._aliased = 0
         with self._errors():
             self._next = Loader(_Stream(data)).get_event
 
@@ -116,19 +117,15 @@ class YamlParser:
             return self._alias(event, depth)
         if not event.anchor:
             return self._build(event, depth)
-        weight, deepest, self._deepest = self._weight, self._deepest, depth
         self._anchors.pop(event.anchor, None)
-        value = self._build(event, depth)
-        self._anchors[event.anchor] = value, self._weight - weight, self._deepest - depth
-        self._deepest = max(deepest, self._deepest)
+        value = self._anchors[event.anchor] = self._build(event, depth)
         return value
 
     def _build(self, start: Any, depth: int) -> Any:
         if type(start) is yaml.ScalarEvent:
-            self._weight += _NODE_WEIGHT + len(start.value)
             return self._scalar(start)
-        self._weight += _NODE_WEIGHT
-        self._reach(start, depth + 1)
+        if depth >= MAX_DEPTH:
+            raise self._error(start, TOO_DEEP)
         if type(start) is yaml.SequenceStartEvent:
             values = []
             while type(event := self._next()) is not yaml.SequenceEndEvent:
@@ -146,20 +143,18 @@ class YamlParser:
             raise self._error(event, f"the tag {event.tag} is not supported")
         if event.style or event.tag in ("!", _TAGS + "str"):
             return text
-        if text in NULLS:
+        if text in _NULLS:
             return None
-        if text in BOOLEANS:
-            return BOOLEANS[text] if text in ("true", "false") else TypedBool(BOOLEANS[text], text)
+        if text in _BOOLEANS:
+            return _BOOLEANS[text] if text in ("true", "false") else AsTyped(_BOOLEANS[text], text)
         if not (form := NUMBER.match(text)):
             return text
-        if form.lastgroup:
-            return keep_text(int(text, {"octal": 8, "based": 0, "decimal": 10}[form.lastgroup]), text)
-        return keep_text(float(text), text) if math.isfinite(float(text)) else text
+        base = {"octal": 8, "based": 0, "decimal": 10}.get(form.lastgroup or "")
+        return number(float(text) if base is None else int(text, base), text)
 
     def _key(self, event: Any, fields: dict[str, Any]) -> str:
         if type(event) is yaml.ScalarEvent and not event.anchor:
             key: str = event.value
-            self._weight += len(key)
         elif type(event) in (yaml.ScalarEvent, yaml.AliasEvent) and isinstance(value := self._value(event, 0), str):
             key = value
         else:
@@ -181,19 +176,24 @@ class YamlParser:
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
             raise self._error(event, f"the alias *{event.anchor} has no finished anchor before it")
-        value, weight, height = self._anchors[event.anchor]
-        self._weight += weight
-        self._aliased += weight
+        value = self._anchors[event.anchor]
+        size, levels = self._measure(value)
+        self._aliased += size
         if self._aliased > ALIAS_ALLOWANCE + ALIAS_RATIO * event.start_mark.index:
             raise self._error(event, f"aliases expand the file more than {ALIAS_RATIO} times, which is the limit")
-        self._reach(event, depth + height)
+        if depth + levels > MAX_DEPTH:
+            raise self._error(event, TOO_DEEP)
         return value
 
-    def _reach(self, event: Any, depth: int) -> None:
-        if depth > self._deepest:
-            if depth > MAX_DEPTH:
-                raise self._error(event, TOO_DEEP)
-            self._deepest = depth
+    def _measure(self, value: Any) -> tuple[int, int]:
+        """Its size and depth, were the aliases in it written out."""
+        if not isinstance(value, dict | list):
+            return _NODE_SIZE + len(str(value)), 0
+        if id(value) not in self._measured:
+            inner = [*value, *value.values()] if isinstance(value, dict) else value
+            sizes, depths = zip((_NODE_SIZE, 0), *map(self._measure, inner), strict=True)
+            self._measured[id(value)] = value, sum(sizes), 1 + max(depths)
+        return self._measured[id(value)][1:]
 
     def _error(self, event: Any, cause: str) -> InputError:
         return InputError(f"{self._name}, line {_line(event)}: {cause}")

@@ -28,7 +28,7 @@ from autoscaler.sources.files.manifests import (
     nesting_refused,
     read_path,
 )
-from autoscaler.sources.files.scalars import Batch
+from autoscaler.sources.files.parsed import Batch
 from autoscaler.sources.snapshot.write import OPTIONAL_KINDS, SnapshotRecord, read_record, workload_name
 from autoscaler.workloads.fields.paths import count
 

@@ -17,7 +17,7 @@ from autoscaler.model.times import format_time, parse_time
 from autoscaler.sources.files.atomic import write_atomically, write_stdout
 from autoscaler.sources.files.encoding import StrPath
 from autoscaler.sources.files.manifests import identity
-from autoscaler.sources.files.scalars import plain
+from autoscaler.sources.files.parsed import builtin
 from autoscaler.sources.files.yaml_parser import NUMBER
 from autoscaler.sources.snapshot.encode import encode, resource_of
 
@@ -59,7 +59,7 @@ def workload_name(workload: Workload) -> str:
 
 def read_record(fields: Any) -> SnapshotRecord:
     if isinstance(fields, dict):
-        fields = {key: plain(value) for key, value in fields.items() if value is not None}
+        fields = {key: builtin(value) for key, value in fields.items() if value is not None}
     try:
         # The version first, since the other fields may have changed with it.
         version = msgspec.convert(fields, _Versioned, strict=False).format_version

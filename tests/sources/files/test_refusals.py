@@ -10,6 +10,7 @@ from autoscaler.model.errors import InputError
 from autoscaler.sources.files import documents, encoding, json_parser
 from autoscaler.sources.files.documents import load_document
 from autoscaler.sources.files.encoding import read_text
+from autoscaler.sources.files.parsed import builtin
 from tests.sources.samples import as_json, as_yaml, listed, read, sample, save
 from tests.support import builders as b
 
@@ -150,14 +151,14 @@ def test_text_is_read_whatever_its_encoding_and_line_ends(tmp_path):
 
 
 @pytest.mark.parametrize("saved", ["a: [1.10, yes, ~]\n---\n", '{"a": [1.10, true, null]}', "{a: [1.10, On, null]}"])
-def test_a_document_is_plain_values_unless_the_typed_text_is_asked_for(tmp_path, saved):
+def test_a_document_has_its_values_and_their_text_as_typed(tmp_path, saved):
     path = save(tmp_path / "config", saved)
-    assert [(type(value), value) for value in load_document(path)["a"]] == [
+    assert [(type(value), value) for value in builtin(load_document(path))["a"]] == [
         (float, 1.1),
         (bool, True),
         (type(None), None),
     ]
-    assert str(load_document(path, as_typed=True)["a"][0]) == "1.10"
+    assert str(load_document(path)["a"][0]) == "1.10"
 
 
 def test_a_document_may_be_missing_but_not_one_of_two(tmp_path):
