@@ -99,7 +99,7 @@ def write(outputs: Sequence[Output], renderers: Mapping[str, Callable[[], "Rende
         if output.path is None:
             show(result)
             continue
-        from autoscaler.sources.files.atomic import write_atomically
+        from autoscaler.sources.files.encoding import write_atomically
 
         if not isinstance(result, str):
             from autoscaler.reports.terminal.console import to_text
@@ -117,7 +117,7 @@ def write_answer(outputs: Sequence[Output], value: object, table: Callable[[], "
 
 def show(result: "RenderableType") -> None:
     """Print to stdout. Finished text is always UTF-8; a table follows the terminal."""
-    from autoscaler.sources.files.atomic import write_stdout
+    from autoscaler.sources.files.encoding import write_stdout
 
     with printing():
         if isinstance(result, str):

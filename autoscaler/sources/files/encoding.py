@@ -1,15 +1,16 @@
-"""A user's file as UTF-8, however it was saved: gzipped, piped, with a byte order mark, or in UTF-16."""
+"""Reading a user's file as UTF-8, gzipped or not, and writing one so that a failure leaves the old one whole."""
 
-import codecs
 import gzip
 import io
 import json
 import mmap
 import os
+import secrets
 import stat
 import sys
 import zlib
 from contextlib import suppress
+from pathlib import Path
 from typing import BinaryIO
 
 from autoscaler.model.errors import InputError
@@ -23,12 +24,13 @@ MAX_TEXT_BYTES = 256 * MIB
 MAX_GZIP_RATIO = 500
 """Dumps shrink 10 to 100 times. Deflate's own limit is 1,032."""
 LARGE = 32 * MIB
+"""A file over this size is mapped into memory, and spared the slowest checks."""
 
 _GZIP = b"\x1f\x8b"
 
 
 def name_of(path: StrPath) -> str:
-    return "standard input" if path == "-" or os.fspath(path) == "-" else os.fspath(path)
+    return "standard input" if os.fspath(path) == "-" else os.fspath(path)
 
 
 def line_at(data: Data, offset: int) -> int:
@@ -42,84 +44,118 @@ def read_text(path: StrPath, limit: int = MAX_TEXT_BYTES) -> str:
 
 
 def read_utf8(path: StrPath, limit: int) -> Data:
-    """The content less its byte order mark. A large plain file is mapped, not copied, and so is not checked here."""
+    """The content of a file, unzipped and as UTF-8. What is UTF-8 already is left for its parser to check."""
     name = name_of(path)
     try:
-        if os.fspath(path) == "-":
-            if sys.stdin is None or sys.stdin.isatty():
-                raise InputError(f"{name}: nothing is piped in")
-            data = _read_stream(sys.stdin.buffer, name, limit)
-        else:
-            with open(path, "rb") as file:  # noqa: PTH123
-                data = _read_file(file, name, limit)
-        if data[:2] == _GZIP:
-            data = _gunzip(data, name, limit)
+        data = _read(path, limit)
     except OSError as error:
         raise InputError(f"{name}: cannot be read: {error.strerror or error}") from None
-    return _to_utf8(data, name)
+    if data[:2] == _GZIP and len(data) <= limit:
+        data = _gunzip(data, name, limit)
+    if len(data) > limit:
+        raise InputError(f"{name}: is larger than the limit of {limit // MIB:,} MiB")
+    if (encoding := _encoding(data, name)) == "utf-8":
+        return data
+    # Files that were joined end to end bring a byte order mark each.
+    return _decode(data, encoding, name).replace("\n\ufeff", "\n").encode()
 
 
-def _read_file(file: BinaryIO, name: str, limit: int) -> Data:
-    status = os.fstat(file.fileno())
-    if stat.S_ISREG(status.st_mode) and status.st_size > min(LARGE, limit):
-        if status.st_size > limit:
-            raise _too_large(name, limit)
-        with suppress(OSError):  # Not every file system can map.
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return _read_stream(file, name, limit)
+def _read(path: StrPath, limit: int) -> Data:
+    if os.fspath(path) == "-":
+        if sys.stdin is None or sys.stdin.isatty():
+            raise InputError(f"{name_of(path)}: nothing is piped in")
+        return _read_stream(sys.stdin.buffer, name_of(path), limit)
+    with open(path, "rb") as file:  # noqa: PTH123
+        if os.fstat(file.fileno()).st_size > LARGE:
+            with suppress(OSError):  # Mapping is ten times as fast as reading, but not every file system can do it.
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return _read_stream(file, name_of(path), limit)
 
 
-def _read_stream(stream: BinaryIO | gzip.GzipFile, name: str, limit: int, packed: int = 0) -> Data:
+def _read_stream(stream: BinaryIO | gzip.GzipFile, name: str, limit: int) -> Data:
+    """All of it, or a little more than the limit."""
     data = bytearray(stream.read(MIB))
     if data[:2] != _GZIP:
         _encoding(data, name)  # Refuses an endless binary stream at once.
-    while chunk := stream.read(MIB):
+    while len(data) <= limit and (chunk := stream.read(MIB)):
         data += chunk
-        if len(data) > limit:
-            break
-        if packed and len(data) > max(LARGE, packed * MAX_GZIP_RATIO):
-            raise InputError(f"{name}: expands more than {MAX_GZIP_RATIO} times, which is the limit for gzip")
-    if len(data) > limit:
-        raise _too_large(name, limit)
     return data
 
 
 def _gunzip(data: Data, name: str, limit: int) -> Data:
+    most = max(LARGE, len(data) * MAX_GZIP_RATIO)
     try:
-        return _read_stream(gzip.GzipFile(fileobj=io.BytesIO(data)), name, limit, packed=len(data))
+        data = _read_stream(gzip.GzipFile(fileobj=io.BytesIO(data)), name, min(limit, most))
     except EOFError:
         raise InputError(f"{name}: the gzip data ends early: the file is cut off") from None
     except (gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{name}: the gzip data is damaged ({error})") from None
+    if most < len(data) <= limit:
+        raise InputError(f"{name}: expands more than {MAX_GZIP_RATIO} times, which is the limit for gzip")
+    return data
 
 
 def _encoding(data: Data, name: str) -> str:
     start = bytes(data[:512])
-    encoding = json.detect_encoding(start).removesuffix("-sig")
+    encoding = json.detect_encoding(start)
     if "\0" in str(start, encoding, "replace"):
         raise InputError(f"{name}: is not text. If it is an archive, unpack it first")
     return encoding
-
-
-def _to_utf8(data: Data, name: str) -> Data:
-    encoding = _encoding(data, name)
-    if encoding != "utf-8":
-        data = _decode(data, encoding, name).encode()
-    if data[:3] == codecs.BOM_UTF8:
-        # Files that were joined end to end bring one mark each.
-        data = data[3:].replace(b"\n" + codecs.BOM_UTF8, b"\n")
-    return data
 
 
 def _decode(data: Data, encoding: str, name: str) -> str:
     try:
         return str(data, encoding)
     except UnicodeDecodeError as error:
-        line = str(data[: error.start], encoding, "replace").count("\n") + 1
-        cut_off = error.end >= len(data) and error.reason in ("truncated data", "unexpected end of data")
+        line = str(error.object[: error.start], encoding, "replace").count("\n") + 1
+        cut_off = error.reason in ("truncated data", "unexpected end of data")
         cause = "the file is cut off" if cut_off else "save the file as UTF-8"
-        raise InputError(f"{name}, line {line}: is not valid {encoding.upper()}: {cause}") from None
+        raise InputError(
+            f"{name}, line {line}: is not valid {encoding.removesuffix('-sig').upper()}: {cause}"
+        ) from None
 
 
-def _too_large(name: str, limit: int) -> InputError:
-    return InputError(f"{name}: is larger than the limit of {limit // MIB:,} MiB")
+def write_atomically(path: StrPath, data: bytes) -> None:
+    """Follows links and keeps the file's mode. A pipe or a device is simply written to. Raises InputError."""
+    try:
+        try:
+            mode = Path(path).stat().st_mode
+        except FileNotFoundError:
+            mode = None
+        if mode is None or (stat.S_ISREG(mode) and not _is_descriptor(path)):
+            _replace(Path(os.path.realpath(path)), data, mode)
+        else:
+            with Path(path).open("ab") as file:
+                file.write(data)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"{os.fspath(path)}: cannot be written: {error.strerror or error}") from None
+
+
+def write_stdout(data: bytes) -> None:
+    """Writes all of it, or raises OSError. An unbuffered stream may take only a part at a time."""
+    sys.stdout.flush()
+    rest = memoryview(data)
+    while rest:
+        rest = rest[sys.stdout.buffer.write(rest) :]
+    sys.stdout.buffer.flush()
+
+
+def _is_descriptor(path: StrPath) -> bool:
+    """/dev/stdout may lead to a file that the shell has open, which must not be replaced under it."""
+    return os.fspath(path).startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"))
+
+
+def _replace(target: Path, data: bytes, mode: int | None) -> None:
+    draft = target.with_name(f".autoscale-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if mode is not None:
+                draft.chmod(stat.S_IMODE(mode))
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

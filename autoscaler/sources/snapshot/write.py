@@ -14,8 +14,7 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.kube.meta import UnreadableObject, Workload
 from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
 from autoscaler.model.times import format_time, parse_time
-from autoscaler.sources.files.atomic import write_atomically, write_stdout
-from autoscaler.sources.files.encoding import StrPath
+from autoscaler.sources.files.encoding import StrPath, write_atomically, write_stdout
 from autoscaler.sources.files.manifests import identity
 from autoscaler.sources.files.parsed import builtin
 from autoscaler.sources.files.yaml_parser import NUMBER
