@@ -17,8 +17,8 @@ from autoscaler.explain.opting_in import OptIn
 from autoscaler.model.plan import Plan
 from autoscaler.model.settings import Settings
 from autoscaler.planning.policies import POLICIES
-from autoscaler.reports.baseline import Difference
-from autoscaler.reports.gates import Gate
+from autoscaler.reports.plan.baseline import Difference
+from autoscaler.reports.plan.gates import Gate
 from autoscaler.sources.config.notations import PARSERS
 from autoscaler.sources.config.rules import OPERATORS, RULE_SETTINGS, SELECTORS
 

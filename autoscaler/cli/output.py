@@ -102,7 +102,7 @@ def write(outputs: Sequence[Output], renderers: Mapping[str, Callable[[], "Rende
         from autoscaler.sources.files.encoding import write_atomically
 
         if not isinstance(result, str):
-            from autoscaler.reports.terminal.console import to_text
+            from autoscaler.reports.console import to_text
 
             result = to_text(result)
         write_atomically(output.path, result.encode())
@@ -123,7 +123,7 @@ def show(result: "RenderableType") -> None:
         if isinstance(result, str):
             data = result.encode()
         else:
-            from autoscaler.reports.terminal.console import for_stream
+            from autoscaler.reports.console import for_stream
 
             data = for_stream(result, sys.stdout)
         write_stdout(data)

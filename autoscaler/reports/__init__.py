@@ -1,1 +1,1 @@
-"""One module for each output format. None reads the clock, so the same input gives the same bytes."""
+"""What each command prints, in each format. None of it reads the clock, so the same input gives the same bytes."""

@@ -1,15 +1,19 @@
 """Markdown for a pull-request comment or a step summary: the headline first, and the detail folded."""
 
-import math
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from autoscaler.model.quantity import format_resources
-from autoscaler.reports import summary
+from autoscaler.reports.plan import summary
+from autoscaler.reports.plan.tables import (
+    difference_table,
+    job_table,
+    queue_table,
+    reserve_table,
+    team_table,
+    waiting_table,
+)
 from autoscaler.reports.report import Report
-from autoscaler.reports.sections import difference_table, job_table, queue_table, reserve_table, team_table
-from autoscaler.reports.table import Table
-from autoscaler.reports.text import counted, percent, plain
+from autoscaler.reports.table import Table, markdown_table, within
+from autoscaler.reports.text import UNSEEN, counted, markdown, percent, plain
 
 # Bytes for each part's rows. Together, with every gate, they leave 4,000 for headings under GitHub's limit of 65,536.
 _ROOM = {
@@ -26,25 +30,8 @@ _ROOM = {
     "reserve": 1500,
     "notes": 2000,
 }
-_LONGEST = 500
-"""Characters of one name or message."""
 _OPEN_ROWS = 15
 """The most warnings, changes or differences that are shown unfolded."""
-
-_MARKUP = re.compile(r"[\\`*_\[\]|~$!]|%(?=[\w\"])")
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
-# Forges find mentions, references, links and emoji after they parse escapes, so only an unseen character stops them.
-_LINKED = re.compile(r"@|#|\bwww(?=\.)|\bGH-|:(?=//|[\w+-]+:)(?!\d\d:\d\d)", re.IGNORECASE)
-_UNSEEN = "&#8288;"
-
-
-def escape(text: str) -> str:
-    """Text from a cluster, to be shown as it is. It must not begin a line."""
-    text = plain(text)
-    if len(text) > _LONGEST:
-        text = text[:_LONGEST] + "…"
-    text = _LINKED.sub("\\g<0>\0", text).translate(_ENTITIES)
-    return _MARKUP.sub(r"\\\g<0>", text).replace("\0", _UNSEEN)
 
 
 def to_markdown(report: Report) -> str:
@@ -57,7 +44,7 @@ def _blocks(report: Report) -> Iterator[str]:
     if pauses := summary.pauses(plan):
         yield "**⏸️ PAUSED**\n\n" + _list(pauses, _ROOM["pauses"])
     yield f"### {mark}autoscale · {report.headlines[0]}"
-    yield " ".join([*report.headlines[1:], escape(summary.scope(plan))])
+    yield " ".join([*report.headlines[1:], markdown(summary.scope(plan))])
     for gate in report.gates:
         yield f"**Gate `{gate.name}` {gate.outcome}**"
         yield _list(gate.findings, _ROOM["gate"])
@@ -84,7 +71,7 @@ def _blocks(report: Report) -> Iterator[str]:
         yield report.no_jobs
     if commands := report.commands:
         # Each line begins with `kubectl`, so none can end the block.
-        lines = _within(map(plain, commands), len(commands), _ROOM["commands"]).partition("\n\n")
+        lines = within(map(plain, commands), len(commands), _ROOM["commands"]).partition("\n\n")
         yield f"{summary.TO_OPT_IN}\n\n```sh\n{lines[0]}\n```{lines[1]}{lines[2]}"
 
     for noun, shared in (
@@ -96,13 +83,12 @@ def _blocks(report: Report) -> Iterator[str]:
             yield _folded(counted(len({row[0].text for row in shared.rows}), noun), markdown_table(shared, _ROOM[noun]))
 
     if waiting := summary.stuck_first(plan.waiting):
-        pods = Table("Waiting", "Pods", "Each", "Outcome", prose="Why")
-        for row in waiting:
-            each, outcome = format_resources(row.requests), summary.WAITING_STATUS[row.status]
-            pods.add(f"{row.namespace}/{row.name}", str(row.count), each, outcome, row.message)
         stuck = sum(row.count for row in waiting if summary.is_stuck(row))
         title = counted(sum(row.count for row in waiting), "waiting pod")
-        yield _folded(title + (f", {stuck:,} with no room" if stuck else ""), markdown_table(pods, _ROOM["waiting"]))
+        yield _folded(
+            title + (f", {stuck:,} with no room" if stuck else ""),
+            markdown_table(waiting_table(waiting), _ROOM["waiting"]),
+        )
 
     loads = Table("Resource", "Before", "After", "Ceiling")
     for name, load, of_model in summary.loads(plan):
@@ -119,26 +105,7 @@ def _folded(title: str, body: str, unfolded: bool = False) -> str:
     return f"<details{' open' if unfolded else ''}><summary>{title}</summary>\n\n{body}\n\n</details>"
 
 
-def markdown_table(table: Table, room: float = math.inf) -> str:
-    """With as many rows as fit in `room` bytes."""
-    lines = (f"| {' | '.join(escape(str(cell.text)) for cell in row)} |" for row in table.rows)
-    return (
-        f"| {' | '.join(table.headings)} |\n|{' --- |' * len(table.headings)}\n{_within(lines, len(table.rows), room)}"
-    )
-
-
 def _list(texts: Sequence[str], room: int) -> str:
     # At the start of an item, the likes of `1.` and `-` would open a block.
-    lines = (f"- {'' if text[:1].isalpha() else _UNSEEN}{escape(text)}" for text in texts)
-    return _within(lines, len(texts), room)
-
-
-def _within(lines: Iterable[str], count: int, room: float) -> str:
-    kept: list[str] = []
-    for line in lines:
-        room -= len(line.encode()) + 1
-        if room < 0:
-            kept.append(f"\n… and {count - len(kept):,} more, which `-o html` and `-o json` list.")
-            break
-        kept.append(line)
-    return "\n".join(kept)
+    lines = (f"- {'' if text[:1].isalpha() else UNSEEN}{markdown(text)}" for text in texts)
+    return within(lines, len(texts), room)

@@ -18,11 +18,10 @@ from autoscaler.model.quantity import (
     format_resources,
     is_extended,
 )
-from autoscaler.reports import summary
-from autoscaler.reports.sections import reserve_table
-from autoscaler.reports.table import Cell, Table
-from autoscaler.reports.terminal.console import Labelled, left_out, notes, sections, styled
-from autoscaler.reports.terminal.plan import first_rows
+from autoscaler.reports.console import Labelled, left_out, notes, sections, styled
+from autoscaler.reports.plan import summary
+from autoscaler.reports.plan.tables import reserve_table
+from autoscaler.reports.table import Cell, Table, first_rows
 from autoscaler.reports.text import counted, percent
 
 

@@ -8,9 +8,9 @@ from msgspec.structs import asdict
 
 from autoscaler.explain.opting_in import OptIn
 from autoscaler.model.plan import Plan
-from autoscaler.reports.baseline import Difference, compare
-from autoscaler.reports.gates import Gate, judge
-from autoscaler.reports.summary import NO_JOBS, NONE_ELASTIC, headline
+from autoscaler.reports.plan.baseline import Difference, compare
+from autoscaler.reports.plan.gates import Gate, judge
+from autoscaler.reports.plan.summary import NO_JOBS, NONE_ELASTIC, headline
 from autoscaler.reports.text import counted, signed
 
 

@@ -6,9 +6,8 @@ from rich.console import RenderableType
 
 from autoscaler.model.reasons import listed
 from autoscaler.model.times import format_duration
-from autoscaler.reports.table import Table
-from autoscaler.reports.terminal.console import notes, sections, styled
-from autoscaler.reports.terminal.plan import first_rows
+from autoscaler.reports.console import notes, sections, styled
+from autoscaler.reports.table import Table, first_rows
 from autoscaler.reports.text import counted, percent, span, times
 from autoscaler.simulation.recorded import RecordedSimulation
 from autoscaler.simulation.results import Simulation

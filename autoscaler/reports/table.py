@@ -1,13 +1,15 @@
 """A table that is built once, and shown in a terminal, in Markdown or on a page."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len
-from rich.console import Console, ConsoleOptions, RenderResult
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.text import Text
 
-from autoscaler.reports.terminal.console import styled, wrapped
+from autoscaler.reports.console import left_out, styled, wrapped
+from autoscaler.reports.text import counted, markdown
 
 _GAP, _INDENT = 2, 4
 _LEAST_ROOM = 48
@@ -16,7 +18,7 @@ _Styled = list[tuple[list[Text], list[Text]]]
 
 
 class Cell(NamedTuple):
-    """A cell's text, its style in a terminal, and the number that a page sorts it by, where that is not its text."""
+    """A cell's text, its style (such as green, red or dim), and any number by which a page sorts it."""
 
     text: str | Text
     style: str = ""
@@ -106,3 +108,31 @@ class Table:
 def _upper(heading: str) -> str:
     """The name of a resource or a policy begins in lower case, and stays as it is typed."""
     return heading.upper() if heading.lstrip()[:1].isupper() and "/" not in heading else heading
+
+
+def first_rows(table: Table, most: int | None = None, noun: str = "row") -> Iterator[RenderableType]:
+    """For a terminal: the table unless it is empty, and a line for the rows that are left out."""
+    rest = table.keep(most)
+    yield from [table] * bool(table.rows)
+    if rest:
+        yield left_out(counted(rest, f"more {noun}"))
+
+
+def markdown_table(table: Table, room: float = math.inf) -> str:
+    """With as many rows as fit in `room` bytes."""
+    lines = (f"| {' | '.join(markdown(str(cell.text)) for cell in row)} |" for row in table.rows)
+    return (
+        f"| {' | '.join(table.headings)} |\n|{' --- |' * len(table.headings)}\n{within(lines, len(table.rows), room)}"
+    )
+
+
+def within(lines: Iterable[str], count: int, room: float) -> str:
+    """As many of these `count` lines of Markdown as fit in `room` bytes."""
+    kept: list[str] = []
+    for line in lines:
+        room -= len(line.encode()) + 1
+        if room < 0:
+            kept.append(f"\n… and {count - len(kept):,} more, which `-o html` and `-o json` list.")
+            break
+        kept.append(line)
+    return "\n".join(kept)

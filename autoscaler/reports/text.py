@@ -1,22 +1,37 @@
-"""Words and numbers that every format shares."""
+"""Numbers in words, and text from a cluster made safe to show. `--help` imports this, so it must stay light."""
 
 import re
 from typing import TYPE_CHECKING
 
 from autoscaler.model.times import format_duration
 
-if TYPE_CHECKING:  # `--help` imports this file.
+if TYPE_CHECKING:
     from autoscaler.model.plan import LastGrowth
 
 # Control characters, those that reorder or break a line, and those that XML or UTF-8 cannot hold.
 UNPRINTABLE = re.compile(
     r"[\x00-\x1f\x7f-\x9f\u061c\u200b-\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufeff\ufffe\uffff]"
 )
+_MARKUP = re.compile(r"[\\`*_\[\]|~$!]|%(?=[\w\"])")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+# Forges find mentions, references, links and emoji after they parse escapes, so only an unseen character stops them.
+_LINKED = re.compile(r"@|#|\bwww(?=\.)|\bGH-|:(?=//|[\w+-]+:)(?!\d\d:\d\d)", re.IGNORECASE)
+UNSEEN = "&#8288;"
+_LONGEST_IN_MARKDOWN = 500
 
 
 def plain(text: str) -> str:
     """Text from a cluster, on one line, with anything that a terminal would act on spelled out."""
     return UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def markdown(text: str) -> str:
+    """The same for Markdown, to be shown as it is. It must not begin a line."""
+    text = plain(text)
+    if len(text) > _LONGEST_IN_MARKDOWN:
+        text = text[:_LONGEST_IN_MARKDOWN] + "…"
+    text = _LINKED.sub("\\g<0>\0", text).translate(_ENTITIES)
+    return _MARKUP.sub(r"\\\g<0>", text).replace("\0", UNSEEN)
 
 
 def counted(count: int, noun: str) -> str:

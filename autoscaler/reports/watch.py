@@ -3,7 +3,7 @@
 import json
 import logging
 import time
-from collections import Counter, deque
+from collections import deque
 from itertools import islice
 from typing import Any
 
@@ -15,10 +15,10 @@ from rich.text import Text
 from autoscaler.control.loop import Loop
 from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.times import format_time
-from autoscaler.reports import summary
-from autoscaler.reports.sections import job_table
-from autoscaler.reports.terminal.console import styled
-from autoscaler.reports.terminal.plan import load_table
+from autoscaler.reports.console import styled
+from autoscaler.reports.plan import summary
+from autoscaler.reports.plan.tables import job_table
+from autoscaler.reports.plan.terminal import load_table
 from autoscaler.reports.text import counted, plain
 
 
@@ -116,10 +116,7 @@ def _cut(text: Text) -> Text:
 
 
 def _waiting(plan: Plan) -> Text:
-    counts: Counter[str] = Counter()
-    for pods in plan.waiting:
-        counts[summary.WAITING_STATUS[pods.status]] += pods.count
-    waiting = ", ".join(f"{count:,} {status}" for status, count in counts.items()) or "none"
+    waiting = summary.waiting_tally(plan.waiting) or "none"
     return styled(f"{counted(len(plan.nodes), 'node')}; waiting pods: {waiting}", "dim")
 
 

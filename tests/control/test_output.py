@@ -9,7 +9,7 @@ from autoscaler.control.loop import Loop
 from autoscaler.dryrun import plan
 from autoscaler.model.settings import Settings
 from autoscaler.model.timing import Timing
-from autoscaler.reports.terminal.console import to_text
+from autoscaler.reports.console import to_text
 from autoscaler.reports.watch import Dashboard, JsonLines, TextLines
 from autoscaler.sources.decode import collect
 from autoscaler.sources.kube.client import connect

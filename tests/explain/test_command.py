@@ -4,8 +4,8 @@ import yaml
 from click.testing import CliRunner
 
 from autoscaler.cli import main
-from autoscaler.reports.terminal.console import to_text
-from autoscaler.reports.terminal.explanation import explanation_table
+from autoscaler.reports.console import to_text
+from autoscaler.reports.explain import explanation_table
 from tests.explain.cases import explained, running, taint
 from tests.support.builders import deployment, node, priority_class
 from tests.workloads.samples import SAMPLES

@@ -10,9 +10,8 @@ from autoscaler.explain.naming import names_a_pod
 from autoscaler.explain.pod import explain_pod
 from autoscaler.model.errors import InputError
 from autoscaler.model.settings import Settings
-from autoscaler.reports.terminal.console import to_text
-from autoscaler.reports.terminal.explanation import explanation_table
-from autoscaler.reports.terminal.pod import pod_table
+from autoscaler.reports.console import to_text
+from autoscaler.reports.explain import explanation_table, pod_table
 from tests.fit.manifests import cluster_of, mounts, zoned
 from tests.support import dra, storage
 from tests.support.builders import job, node, pod, workers

@@ -11,14 +11,14 @@ import yaml
 from markdown_it import MarkdownIt
 
 from autoscaler.cli.commands.plan import GATES
+from autoscaler.reports.console import to_text
 from autoscaler.reports.data import to_json, to_yaml
 from autoscaler.reports.html.plan import to_html
-from autoscaler.reports.junit import to_junit
 from autoscaler.reports.markdown import to_markdown
 from autoscaler.reports.nodes import nodes_table
+from autoscaler.reports.plan.junit import to_junit
+from autoscaler.reports.plan.terminal import plan_table
 from autoscaler.reports.report import Report, review
-from autoscaler.reports.terminal.console import to_text
-from autoscaler.reports.terminal.plan import plan_table
 from autoscaler.reports.text import plain
 from tests.reports.plans import CONTROLS, MARKUP, job, large, node, plan, saying, waiting
 from tests.support.builders import GPU

@@ -2,7 +2,7 @@ import pytest
 
 from autoscaler.cli.commands.plan import GATES
 from autoscaler.model.plan import Load
-from autoscaler.reports.gates import judge
+from autoscaler.reports.plan.gates import judge
 from tests.reports.plans import job, plan, saying, waiting
 
 OVER = {"cpu": Load(0.99, 0.99, 0.97, over=True)}

@@ -32,8 +32,8 @@ def check(files: tuple[str, ...], fix: bool, settings: "Settings", outputs: list
         raise click.UsageError("--fix prints the manifests, so give the report a file, as in -o json=FILE.")
     spare(files, outputs)
     from autoscaler.check.files import check_files
-    from autoscaler.reports.terminal.check import check_table
-    from autoscaler.reports.terminal.console import for_stream
+    from autoscaler.reports.check import check_table
+    from autoscaler.reports.console import for_stream
 
     found, manifests = check_files(files, settings, fix=fix)
     table = check_table(found, fixed=fix)

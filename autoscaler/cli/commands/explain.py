@@ -34,8 +34,7 @@ def explain(job: str, source: Source, settings: "Settings", outputs: list[Output
     from autoscaler.explain import explain as explain_job
     from autoscaler.explain.naming import names_a_pod
     from autoscaler.explain.pod import explain_pod
-    from autoscaler.reports.terminal.explanation import explanation_table
-    from autoscaler.reports.terminal.pod import pod_table
+    from autoscaler.reports.explain import explanation_table, pod_table
 
     try:
         cluster = read_source(source, settings)
@@ -56,7 +55,7 @@ def explain(job: str, source: Source, settings: "Settings", outputs: list[Output
 def _explain_partly(typed: str, source: Source, settings: "Settings", outputs: list[Output], refusal: str) -> None:
     from autoscaler.explain.naming import split_name
     from autoscaler.explain.own_object import explain_partly, named_workload
-    from autoscaler.reports.terminal.explanation import partial_table
+    from autoscaler.reports.explain import partial_table
     from autoscaler.sources.kube.one_job import add_pods, read_job, scheduling_of
 
     api, (qualifiers, name) = source.connect(), split_name(typed)

@@ -32,7 +32,7 @@ def history(job: str, record: str | None, source: Source, settings: "Settings", 
     """
     from autoscaler.explain.own_object import job_history
     from autoscaler.recording.history import recorded_history
-    from autoscaler.reports.terminal.history import history_table
+    from autoscaler.reports.explain import history_table
     from autoscaler.sources.kube.one_job import read_job
 
     if record is None:

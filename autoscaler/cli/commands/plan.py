@@ -107,9 +107,9 @@ def plan(
     if apply and assume_opted_in:
         raise click.UsageError("--apply resizes only the jobs that have opted in, so not with --assume-opted-in.")
     spare((*source.snapshots, *source.overlays), outputs)
-    from autoscaler.reports.gates import judge_age
+    from autoscaler.reports.plan.baseline import load_baseline
+    from autoscaler.reports.plan.gates import judge_age
     from autoscaler.reports.report import review
-    from autoscaler.sources.files.baseline import load_baseline
 
     earlier = None if baseline is None else load_baseline(baseline)
     api = source.connect() if source.live else None
@@ -162,7 +162,7 @@ def _render(
 ) -> "RenderableType":
     match name:
         case "table":
-            from autoscaler.reports.terminal.plan import plan_table
+            from autoscaler.reports.plan.terminal import plan_table
 
             return plan_table(report, everything)
         case "markdown":
@@ -174,7 +174,7 @@ def _render(
 
             return to_html(report, running, where)
         case "junit":
-            from autoscaler.reports.junit import to_junit
+            from autoscaler.reports.plan.junit import to_junit
 
             return to_junit(report)
     from autoscaler.reports.data import to_json, to_yaml

@@ -42,8 +42,8 @@ def report(file: str, since: dict[str, float], outputs: list[Output], everything
     from autoscaler.recording.file import reading_recording
     from autoscaler.recording.report import period_of, summarize_recording
     from autoscaler.reports.data import to_json
-    from autoscaler.reports.gains.page import gains_page, read_charts
-    from autoscaler.reports.gains.text_formats import gains_csv, gains_markdown, gains_table
+    from autoscaler.reports.gains import gains_csv, gains_markdown, gains_table
+    from autoscaler.reports.gains_page import gains_page, read_charts
 
     spare([file], outputs)
     with reading_recording(file) as db:

@@ -43,7 +43,7 @@ def restore(
     """
     from autoscaler.control import restore as restoring
     from autoscaler.control.forget import running_controller, written
-    from autoscaler.reports.terminal.restore import Restoration, restoration_table
+    from autoscaler.reports.restore import Restoration, restoration_table
 
     api, named = source.connect(), bool(click.get_current_context().params["namespaces"])
     scope = restoring.Scope(settings.namespaces, named) if job is None else named_job(api, settings, job)[1]

@@ -156,7 +156,7 @@ def _render(simulation: "Simulation", name: str, everything: bool) -> "Renderabl
 
         return simulation_table(simulation, everything)
     if name == "html":
-        from autoscaler.reports.html.simulation import simulation_page
+        from autoscaler.reports.simulation_page import simulation_page
 
         return simulation_page(simulation)
     from autoscaler.reports.data import to_json

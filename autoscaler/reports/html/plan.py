@@ -10,8 +10,8 @@ from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.plan import NodePlan, Plan
 from autoscaler.model.quantity import CPU, MEMORY, format_amount, gpus, is_extended, resource_order
 from autoscaler.model.settings import Settings
-from autoscaler.reports import sections
-from autoscaler.reports.html.page import render
+from autoscaler.reports.page import render
+from autoscaler.reports.plan import summary, tables
 from autoscaler.reports.report import Report
 from autoscaler.reports.text import change, counted, plain
 from autoscaler.workloads import find_jobs
@@ -19,8 +19,15 @@ from autoscaler.workloads import find_jobs
 
 def to_html(report: Report, running: "Mapping[str, Occupants] | None" = None, read_from: str = "") -> str:
     """`read_from` says which live cluster was read, and when."""
-    nodes = _node_map(report.plan, running or {})
-    return render("plan.html", report=report, plan=report.plan, sections=sections, node_map=nodes, read_from=read_from)
+    return render(
+        "plan.html",
+        report=report,
+        plan=report.plan,
+        summary=summary,
+        tables=tables,
+        node_map=_node_map(report.plan, running or {}),
+        read_from=read_from,
+    )
 
 
 class Occupants(NamedTuple):

@@ -1,1 +1,0 @@
-"""What is said of a recording: `report` in each format but JSON, and the curves that `simulate` assumed."""

@@ -1,0 +1,1 @@
+"""What `autoscale plan` prints: a report of the plan, its shared phrases and tables, and a module for each format."""

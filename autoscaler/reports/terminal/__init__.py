@@ -1,1 +1,0 @@
-"""Reports for a terminal, laid out by rich."""
