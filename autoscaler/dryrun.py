@@ -93,7 +93,9 @@ def next_change(state: PlanState) -> float:
     unsaved = any(planned.saves.next_in is not None for planned in state.jobs)
     for planned in state.all_jobs:
         job = planned.observed
-        times += (job.cooldown_ends, *planned.changes_at(), *changes_at(job, capacity.moment))
+        times += (job.cooldown_ends, *changes_at(job, capacity.moment))
+        has_limits = not planned.job.skip and job.size < planned.job.maximum
+        times += planned.limits.times if has_limits else (refusal.until for refusal in planned.refusals)
         times += [waits_for_saves_until(job, settings)] * unsaved
         times += (since + LEFT_FOR for since in job.status.releasable.values())
         times += (*policy.replan_times(job), *[job.settled_at] * bool(capacity.teams))

@@ -1,10 +1,59 @@
-"""Why a job shrinks or waits, as the steps of a plan find out."""
+"""Why a job has its target: what its growth checks found, and what the steps of the plan decided."""
 
-from autoscaler.model.job import JobKey
+from collections.abc import Callable, Iterable, Iterator
+
+from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.pods.pod import PodKey
-from autoscaler.model.reasons import Code, Reason, listed
+from autoscaler.model.reasons import NO_LIMIT, Code, Reason, Refusal, listed
 
 Receiver = JobKey | PodKey
+"""A job, or a pending pod, that others give way to."""
+StepCheck = Callable[[int], Iterable[Reason | None]]
+"""Why a job may not go from its target to this size, as the plan stands."""
+
+
+class GrowthLimits:
+    """A job's refusals and its checks for each step, sorted by how they bear on a growth."""
+
+    def __init__(self, job: Job, found: Iterable[Refusal | StepCheck], fit: StepCheck) -> None:
+        """`fit` is the one among them that places the pods."""
+        self.times: list[float] = []
+        """When a refusal ends or changes."""
+        self.stops: list[Reason] = []
+        """What refuses every growth."""
+        self.too_small: list[Refusal] = []
+        """What refuses only the smaller ones. The first step passes over those sizes."""
+        self._by_step: list[Refusal | StepCheck] = []
+        self._fit, least = fit, job.size_above(job.size) or job.size + 1
+        for limit in found:
+            if not isinstance(limit, Refusal):
+                self._by_step.append(limit)
+                continue
+            self.times.append(limit.until)
+            if limit.sizes.start <= least and limit.sizes.stop == NO_LIMIT:
+                self.stops.append(limit.reason)
+                continue
+            self._by_step.append(limit)
+            if limit.sizes.start and least < limit.sizes.stop < NO_LIMIT:
+                self.too_small.append(limit)
+
+    def against(self, size: int) -> Iterator[Reason]:
+        """All that refuses a step to this size, beside `stops`."""
+        for limit in self._by_step:
+            if not isinstance(limit, Refusal):
+                yield from filter(None, limit(size))
+            elif size in limit.sizes:
+                yield limit.reason
+
+    def allow(self, size: int, despite: Code | None = None) -> bool:
+        """Whether the size is neither too large nor refused by a check. Fit is left out, for it costs most."""
+        for limit in self._by_step:
+            if isinstance(limit, Refusal):
+                if limit.sizes.start <= size and limit.sizes.stop == NO_LIMIT:
+                    return False
+            elif limit != self._fit and any(reason and reason.code != despite for reason in limit(size)):
+                return False
+        return True
 
 
 class JobReasons:

@@ -8,10 +8,10 @@ from itertools import islice
 from autoscaler.lifecycle.saves import saves
 from autoscaler.model.job import Job
 from autoscaler.model.quantity import CPU, MEMORY, devices
-from autoscaler.model.reasons import ANY_SIZE, NO_LIMIT, Code, Reason, Refusal
+from autoscaler.model.reasons import ANY_SIZE, Code, Reason, Refusal
 from autoscaler.model.status import Curve
 from autoscaler.planning.capacity import Capacity, PodSet
-from autoscaler.planning.job_reasons import JobReasons
+from autoscaler.planning.job_reasons import GrowthLimits, JobReasons, StepCheck
 from autoscaler.planning.owners import believed_cost, settled_at, spared_until
 from autoscaler.planning.policies.policy import policy_named
 from autoscaler.planning.replicas import JobPods, PlannedReplica, PodOnNode, planned_replicas, uncertain_room
@@ -20,8 +20,6 @@ from autoscaler.speed.curve import as_measured
 
 Standing = Callable[[Job, Capacity], Iterable[Refusal]]
 """What is refused a job however much room there is. Asked of every job before the plan begins."""
-StepCheck = Callable[[int], Iterable[Reason | None]]
-"""Why a job may not go from its target to this size, as the plan stands."""
 GrowthCheck = Callable[["JobState"], Refusal | StepCheck | None]
 """Asked once, of a job that could grow: sizes that it is refused, a check for each step, or None."""
 
@@ -68,8 +66,6 @@ class JobState(JobPods):
         """The size that others give way for: its minimum, or that of a gang which has yet to start."""
         self.goes_last = True
         """Whether it lets others go first if it was resized recently."""
-        self.may_mix = False
-        """Set while its share is worked out, for a growth that this plan does not make."""
         self.penalty = 1.0
         """The factor by which it counts as better off than it is, when turns are taken."""
         self._donors: dict[JobState, None] = {}
@@ -84,6 +80,12 @@ class JobState(JobPods):
     def __str__(self) -> str:
         return str(self.job.key)
 
+    @cached_property
+    def limits(self) -> GrowthLimits:
+        """Found on first use, since they cost more than all else about a job."""
+        found = filter(None, (check(self) for check in self._checks))
+        return GrowthLimits(self.job, [*self.refusals, *found], self.misfit)
+
     @property
     def declared_throughput(self) -> Curve:
         return self.observed.throughput
@@ -94,7 +96,7 @@ class JobState(JobPods):
 
     @property
     def may_grow(self) -> bool:
-        return not (self.reasons.held or self.shrunk or self.target >= self.job.maximum or self._holds)
+        return not (self.reasons.held or self.shrunk or self.target >= self.job.maximum or self.limits.stops)
 
     @property
     def may_grow_soon(self) -> bool:
@@ -104,7 +106,7 @@ class JobState(JobPods):
         if not self.cooling or job.cooldown_ends > min(soon, spared_until(job, settings, for_guarantee=False)):
             return False
         wants = job.minimum <= job.size == self.target < job.maximum
-        return wants and not self.reasons.held and [reason.code for reason in self._holds] == ["cooldown"]
+        return wants and not self.reasons.held and [reason.code for reason in self.limits.stops] == ["cooldown"]
 
     @property
     def unsettled(self) -> bool:
@@ -143,11 +145,15 @@ class JobState(JobPods):
     def steps(self, most: int, count: int) -> list[int]:
         """The sizes up to `most` that it would take, turn by turn. At most `count` of them."""
         first = self.next_size()
-        return [first, *self.policy.next_sizes(first, most, count - 1)] if isinstance(first, int) else []
+        return [first, *self.policy.next_sizes(first, most, count - 1)] if first else []
 
-    def next_size(self) -> int | Reason:
+    def next_size(self) -> int | None:
+        """The size that it would grow to next. None if its policy would have it stay."""
+        return step if isinstance(step := self._next_step(), int) else None
+
+    def _next_step(self) -> int | Reason:
         size = self.job.minimum if self.target < self.job.minimum else self.policy.next_size(self.target)
-        for refusal in self._too_small if isinstance(size, int) else ():
+        for refusal in self.limits.too_small if isinstance(size, int) else ():
             size = refusal.sizes.stop if size in refusal.sizes else size
         return size
 
@@ -172,30 +178,21 @@ class JobState(JobPods):
             yield self.reasons.held
         if self.target >= self.job.maximum:
             yield Reason("at-max", f"at its maximum of {self.job.maximum}")
-        yield from self._holds
+        yield from self.limits.stops
 
     def obstacles(self, size: int | None = None) -> Iterator[Reason]:
         """All that stops its next step, or one to `size`. The plan gives the first, and `explain` all."""
         yield from self.holds()
-        if self.target < self.job.maximum:
-            step = size or self.next_size()
-            if not isinstance(step, int):
-                yield step
-                return
-            least = self.job.size_above(self.job.size) or step
-            # Where not even the least growth has room, that is the better reason.
-            if self._too_small and self.target < least and not any(self.misfit(least)) and any(self.misfit(step)):
-                yield from (refusal.reason for refusal in self._too_small if refusal.sizes.stop == step)
-            for found in self._found:
-                if not isinstance(found, Refusal):
-                    yield from filter(None, found(step))
-                elif step in found.sizes and not self._stops_growth(found):
-                    yield found.reason
-
-    def changes_at(self) -> Iterator[float]:
-        """When one of its refusals ends or changes."""
-        found = self._found if not self.job.skip and self.job.size < self.job.maximum else self.refusals
-        return (refusal.until for refusal in found if isinstance(refusal, Refusal))
+        if self.target >= self.job.maximum:
+            return
+        if not isinstance(step := size or self._next_step(), int):
+            yield step
+            return
+        least, too_small = self.job.size_above(self.job.size) or step, self.limits.too_small
+        # Where not even the least growth has room, that is the better reason.
+        if too_small and self.target < least and not any(self.misfit(least)) and any(self.misfit(step)):
+            yield from (refusal.reason for refusal in too_small if refusal.sizes.stop == step)
+        yield from self.limits.against(step)
 
     @cached_property
     def replicas(self) -> list[PlannedReplica]:
@@ -205,16 +202,12 @@ class JobState(JobPods):
     def step_to(self, size: int) -> list[PodSet]:
         return self.pod_sets_at(self.target) if size == self.target + 1 else self.pod_sets_between(self.target, size)
 
-    def may_step(self, size: int) -> bool:
-        """By every check but that for fit, which is made by placing the pods and costs most."""
-        return size <= self._most and not any(reason for check in self._checks_but_fit for reason in check(size))
-
-    def grow(self, size: int) -> bool:
-        """Take the whole step, or change nothing."""
+    def grow(self, size: int, despite: Code | None = None) -> bool:
+        """Take the whole step, or change nothing. A check that refuses with the code `despite` is passed over."""
         capacity, pod_sets = self.capacity, self.step_to(size)
         if pod_sets and pod_sets[0].fit.known_to_lack_room():
             return False
-        if not self.may_step(size) or (placed := capacity.place(pod_sets)) is None:
+        if not self.limits.allow(size, despite) or (placed := capacity.place(pod_sets)) is None:
             return False
         capacity.charge(pod_sets)
         if self.team:
@@ -222,6 +215,10 @@ class JobState(JobPods):
         grown = self._new_replicas(size, pod_sets, placed)
         self._set(size, self.replicas[: self.target] + grown if len(self.replicas) > self.target else None, grown)
         return True
+
+    def take_step(self) -> bool:
+        """Grow to its next size, or change nothing."""
+        return (size := self.next_size()) is not None and self.grow(size)
 
     def misfit(self, size: int) -> Iterator[Reason]:
         if refusal := self.capacity.misfit(self.step_to(size), "one more"):
@@ -273,37 +270,6 @@ class JobState(JobPods):
     def uncertain_room(self) -> list[PodOnNode]:
         """The room that it is only guessed to free."""
         return uncertain_room(self.replicas, self.target) if self.shrunk else []
-
-    @cached_property
-    def _found(self) -> list[Refusal | StepCheck]:
-        return [*self.refusals, *filter(None, (check(self) for check in self._checks))]
-
-    def _stops_growth(self, refusal: Refusal) -> bool:
-        least = self.job.size_above(self.job.size) or self.job.size + 1
-        return refusal.sizes.stop == NO_LIMIT and refusal.sizes.start <= least
-
-    @cached_property
-    def _holds(self) -> list[Reason]:
-        return [found.reason for found in self._found if isinstance(found, Refusal) and self._stops_growth(found)]
-
-    @cached_property
-    def _limits(self) -> list[Refusal]:
-        """Those that refuse some growths and not all."""
-        refusals = (found for found in self._found if isinstance(found, Refusal))
-        return [refusal for refusal in refusals if refusal.sizes.start and not self._stops_growth(refusal)]
-
-    @cached_property
-    def _most(self) -> int:
-        return min((limit.sizes.start for limit in self._limits if limit.sizes.stop == NO_LIMIT), default=NO_LIMIT) - 1
-
-    @cached_property
-    def _too_small(self) -> list[Refusal]:
-        least = self.job.size_above(self.job.size) or 0
-        return [limit for limit in self._limits if least < limit.sizes.stop < NO_LIMIT]
-
-    @cached_property
-    def _checks_but_fit(self) -> list[StepCheck]:
-        return [found for found in self._found if not isinstance(found, Refusal) and found != self.misfit]
 
     def _new_replicas(self, size: int, pod_sets: list[PodSet], placed: list[list[int]]) -> list[PlannedReplica]:
         rank = self.job.replicas[0].rank - 1 if self.job.replicas else -1

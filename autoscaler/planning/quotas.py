@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from autoscaler.model.quantity import Resources, format_amount
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import Capacity, PodSet, uncreated
-from autoscaler.planning.job_state import JobState, StepCheck
+from autoscaler.planning.job_reasons import StepCheck
+from autoscaler.planning.job_state import JobState
 from autoscaler.planning.kueue.growth import may_move_quota, refusal, shortfall
 
 Excess = Mapping[Any, int]

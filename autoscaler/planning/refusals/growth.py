@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from autoscaler.fit.fit import Fit
 from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.times import format_duration, format_time
-from autoscaler.planning.job_state import GrowthCheck, JobState, StepCheck
+from autoscaler.planning.job_reasons import StepCheck
+from autoscaler.planning.job_state import GrowthCheck, JobState
 from autoscaler.planning.quotas import KueueQuota, LoadCeiling, ResourceQuotas, TeamLimit, VolcanoQuota
 from autoscaler.planning.refusals import rented_nodes, repayment, reserved, room, speed, unjudged, volumes
 from autoscaler.planning.together.mixing import can_ever_mix, disagreeing, mixed_nodes_reason
@@ -60,7 +61,7 @@ def mixed_nodes(planned: JobState) -> StepCheck | None:
     agreements = [agreement for agreement in planned.agreements if can_ever_mix(planned, agreement)]
 
     def check(size: int) -> Iterator[Reason]:
-        for agreement in () if planned.may_mix else agreements:
+        for agreement in agreements:
             if len(nodes := disagreeing(planned, agreement, planned.target, size)):
                 yield mixed_nodes_reason(planned, agreement, nodes)
 

@@ -10,7 +10,8 @@ from autoscaler.model.reasons import Reason, Refusal, listed
 from autoscaler.model.status import MOST_NODES
 from autoscaler.model.times import format_duration
 from autoscaler.planning.capacity import Capacity
-from autoscaler.planning.job_state import JobState, StepCheck
+from autoscaler.planning.job_reasons import StepCheck
+from autoscaler.planning.job_state import JobState
 from autoscaler.planning.refusals.budgets import disruption_budgets
 from autoscaler.planning.together.open_nodes import OpenNodes
 

@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from autoscaler.model.quantity import format_resources
 from autoscaler.model.reasons import NO_LIMIT, Reason
 from autoscaler.planning.capacity import Capacity
-from autoscaler.planning.job_state import JobState, StepCheck
+from autoscaler.planning.job_reasons import StepCheck
+from autoscaler.planning.job_state import JobState
 from autoscaler.planning.owners import raised_minimum
 from autoscaler.planning.replicas import PodOnNode
 from autoscaler.planning.reserve.room import ReservedRoom

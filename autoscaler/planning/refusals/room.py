@@ -5,7 +5,8 @@ from collections import Counter
 from autoscaler.fit.devices.pods import devices_of
 from autoscaler.model.kube.dra import MOST_CONSUMERS
 from autoscaler.model.reasons import Reason, Refusal
-from autoscaler.planning.job_state import JobState, StepCheck
+from autoscaler.planning.job_reasons import StepCheck
+from autoscaler.planning.job_state import JobState
 
 _MOST_NEW_PODS = 5000
 """Controllers take minutes to create as many, and a job of tiny pods would otherwise cost every plan seconds."""

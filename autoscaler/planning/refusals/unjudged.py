@@ -10,7 +10,8 @@ from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.pods.shape import Shape
 from autoscaler.model.reasons import Reason, Refusal, listed
-from autoscaler.planning.job_state import JobState, StepCheck
+from autoscaler.planning.job_reasons import StepCheck
+from autoscaler.planning.job_state import JobState
 
 _TPU = "google.com/tpu"
 # Set by NVIDIA's GPU feature discovery, and by GKE.

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from autoscaler.fit.guarantee.pinned import sure_replicas
 from autoscaler.fit.volumes.claims import unusable
 from autoscaler.model.reasons import Reason
-from autoscaler.planning.job_state import JobState, StepCheck
+from autoscaler.planning.job_reasons import StepCheck
+from autoscaler.planning.job_state import JobState
 
 _LOOK_AHEAD = 5000
 _IN_TURN = Reason(

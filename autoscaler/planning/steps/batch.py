@@ -34,15 +34,17 @@ def grow_in_batches(jobs: Sequence[JobState]) -> None:
 def _most(planned: JobState, left: dict[str, int]) -> int:
     """The largest size that it could have if it grew alone, as far as its own limits go. 0 if it cannot grow."""
     first, sizes = planned.next_size(), planned.job.sizes
-    if not isinstance(first, int) or not planned.requests.keys() <= left.keys():
+    if first is None or not planned.requests.keys() <= left.keys():
         return 0
     if not all(fit.has_room() for fit, _ in planned.pod_sets):
         return 0
-    if planned.may_step(sizes[-1]):
+    if planned.limits.allow(sizes[-1]):
         return sizes[-1]
-    if not planned.may_step(first):
+    if not planned.limits.allow(first):
         return 0
-    return sizes[bisect_left(sizes, True, bisect_left(sizes, first), key=lambda size: not planned.may_step(size)) - 1]
+    return sizes[
+        bisect_left(sizes, True, bisect_left(sizes, first), key=lambda size: not planned.limits.allow(size)) - 1
+    ]
 
 
 def _place(capacity: Capacity, sizes: dict[JobState, int]) -> bool:
@@ -78,7 +80,7 @@ def _by_queue(most: Mapping[JobState, int], left: dict[str, int]) -> list[Turn]:
     try:
         with next(iter(most)).capacity.undo.trial():
             for planned in (queue := GrowthQueue(most)):
-                if not isinstance(size := planned.next_size(), int) or size > most[planned]:
+                if (size := planned.next_size()) is None or size > most[planned]:
                     continue
                 added, team = size - planned.target, planned.team
                 if team and team.excess(planned.requests, added):

@@ -16,8 +16,6 @@ from autoscaler.planning.steps.growth_queue import GrowthQueue
 from autoscaler.planning.steps.kept_room import drop_spoiling_growth, keep_coming_room
 from autoscaler.planning.steps.stranding import fill_without_stranding
 
-Accept = Callable[[list[JobState]], bool]
-
 
 def grow(state: PlanState) -> None:
     _reach_minimums(state)
@@ -79,13 +77,12 @@ def _leave_room(state: PlanState, cooling: list[JobState]) -> None:
         state.kept[planned] = KeptRoom(planned.pod_sets_between(planned.job.size, planned.target), share)
         planned.resize(planned.job.size)
     for planned in sorted(state.growing(), key=JobState.growth_order):
-        # One step is too little for the others to take it back.
-        settled = planned.target == planned.job.size and not planned.unsettled
-        if settled and isinstance(size := planned.next_size(), int):
-            planned.grow(size)
+        # Allow one step: a rebalance will not undo so small a change.
+        if planned.target == planned.job.size and not planned.unsettled:
+            planned.take_step()
     for planned in state.growing():
         with state.capacity.undo.trial():
-            fits = isinstance(size := planned.next_size(), int) and planned.grow(size)
+            fits = planned.take_step()
         if fits:
             planned.reasons.hold(Reason("cooldown", f"the room that is left is {share.message}"))
 
@@ -96,24 +93,30 @@ def _take_turns(jobs: list[JobState]) -> None:
     while jobs:
         grew = False
         for planned in (queue := GrowthQueue(jobs)):
-            size = planned.next_size()
-            if isinstance(size, int) and planned.grow(size):
+            if planned.take_step():
                 grew = True
-                if size < planned.job.maximum:
+                if planned.target < planned.job.maximum:
                     queue.again()
         # Free room only dwindles, but another job's pods can satisfy an affinity or even out a spread.
         jobs = [j for j in jobs if grew and j.may_grow and any(fit.rules for fit, _ in j.pod_sets)]
 
 
 def take(
-    reclaimer: Reclaimer, planned: JobState, size: int, constraints: Constraints, code: Code, accept: Accept = bool
+    reclaimer: Reclaimer,
+    planned: JobState,
+    size: int,
+    constraints: Constraints,
+    code: Code,
+    *,
+    accept: Callable[[list[JobState]], bool] = bool,
+    despite: Code | None = None,
 ) -> bool:
     """Grow a job by shrinking others, if `accept` agrees to those that gave, or change nothing."""
     if not reclaimer.may_find_donors(constraints):
         return False
     with planned.capacity.undo.trial() as trial:
         gave = reclaimer.make_room(RoomRequest.to_grow(planned, size), constraints)
-        if not gave or not planned.grow(size) or not accept(gave):
+        if not gave or not planned.grow(size, despite) or not accept(gave):
             return False
         trial.keep()
     planned.credit(gave, code)

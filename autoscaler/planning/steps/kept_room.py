@@ -13,7 +13,7 @@ from autoscaler.planning.state import KeptRoom, PlanState, being_freed_for
 def keep_coming_room(state: PlanState) -> None:
     """For the steps that have room only once the terminating pods have gone."""
     steps = {planned: planned.next_size() for planned in sorted(state.growing(), key=JobState.growth_order)}
-    short = {planned: size for planned, size in steps.items() if isinstance(size, int) and any(planned.misfit(size))}
+    short = {planned: size for planned, size in steps.items() if size and any(planned.misfit(size))}
     with state.after_terminations(), state.capacity.undo.trial():
         for planned, size in short.items():
             pod_sets = planned.step_to(size)

@@ -1,6 +1,6 @@
 """When nothing more fits, workers move from better-off jobs to worse-off ones."""
 
-from autoscaler.model.reasons import Reason, listed
+from autoscaler.model.reasons import Code, Reason, listed
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.reclaim.constraints import Constraints, has_waited
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
@@ -47,7 +47,7 @@ def _lost_to_pending_pods(state: PlanState, before: dict[JobState, int]) -> bool
             planned.resize(before[planned])
         for fit, pods in others:
             fit.place(pods)
-        return not any(isinstance(size := j.next_size(), int) and not any(j.misfit(size)) for j in grown)
+        return not any((size := j.next_size()) and not any(j.misfit(size)) for j in grown)
 
 
 def _drop_useless_workers(state: PlanState) -> bool:
@@ -74,8 +74,7 @@ def _wait_for_room(state: PlanState) -> None:
     """
     with state.after_terminations(), state.capacity.undo.trial():
         for planned in sorted(state.growing(), key=JobState.growth_order):
-            size = planned.next_size()
-            if isinstance(size, int) and planned.grow(size):
+            if planned.take_step():
                 planned.reasons.hold(ROOM_IS_COMING)
     _keep_room_together(state)
 
@@ -106,14 +105,12 @@ def leave_share_to_unmixed(state: PlanState) -> None:
         return
     grown = _planned_growth(state)
     for planned in (queue := GrowthQueue(waiting)):
-        planned.may_mix = True
         with state.capacity.undo.trial() as trial:
             step = planned.next_size() if planned.target < planned.job.maximum else None
-            took = isinstance(step, int) and (planned.grow(step) or _takes_growth(grown, planned))
+            took = step and (planned.grow(step, "mixed-nodes") or _takes_growth(grown, planned, "mixed-nodes"))
             if took and mixes_until_filled(planned):
                 trial.keep()
                 queue.again()
-        planned.may_mix = False
     for planned in (waiting := [planned for planned in waiting if planned.target > planned.job.size]):
         planned.resize(planned.job.size)
     for planned, target in before.items():
@@ -127,11 +124,12 @@ def _planned_growth(state: PlanState) -> Reclaimer:
     return Reclaimer(state.capacity, [planned for planned in state.jobs if planned.target > planned.job.size])
 
 
-def _takes_growth(grown: Reclaimer, planned: JobState) -> bool:
-    size = planned.next_size()
-    if grown.budget_spent or not isinstance(size, int):
+def _takes_growth(grown: Reclaimer, planned: JobState, despite: Code | None = None) -> bool:
+    """Its next step, out of the growth that the plan has given others."""
+    if (size := planned.next_size()) is None or grown.budget_spent:
         return False
-    return take(grown, planned, size, Constraints.for_share(planned, size, restarts=False), "rebalance")
+    constraints = Constraints.for_share(planned, size, restarts=False)
+    return take(grown, planned, size, constraints, "rebalance", despite=despite)
 
 
 def _move_workers(state: PlanState, reclaimer: Reclaimer) -> bool:
@@ -169,9 +167,9 @@ def _receive(reclaimer: Reclaimer, planned: JobState, targets: dict[JobState, in
         constraints = Constraints.for_share(planned, size, restarts)
         if only_other_teams and constraints.team_rule:
             constraints = constraints._replace(team_rule=constraints.team_rule._replace(own_team=False))
-        return take(reclaimer, planned, size, constraints, "rebalance", accept)
+        return take(reclaimer, planned, size, constraints, "rebalance", accept=accept)
 
-    if not isinstance(step := planned.next_size(), int):
+    if (step := planned.next_size()) is None:
         return False
     if reclaimer.effort and planned.grow(step):  # Into what an earlier move left over.
         return True
