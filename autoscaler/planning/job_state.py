@@ -27,11 +27,6 @@ _SOON = 10  # In restart costs.
 _LEAST_COST = 2**-10
 
 
-def better_off(score: float, factor: float) -> float:
-    """Scores may be negative."""
-    return score * factor if score > 0 else score / factor
-
-
 class JobState(JobPods):
     """A job's target so far, the replicas that make it up, and the reasons for it."""
 
@@ -64,18 +59,12 @@ class JobState(JobPods):
         """Whether some of its pods have no node."""
         self.needed = job.minimum if job.sizes else 0
         """The size that others give way for: its minimum, or that of a gang which has yet to start."""
-        self.goes_last = True
-        """Whether it lets others go first if it was resized recently."""
-        self.penalty = 1.0
-        """The factor by which it counts as better off than it is, when turns are taken."""
         self._donors: dict[JobState, None] = {}
 
         self.donor_priority = self.priority - 0.5 * self.unhealthy
         """An unhealthy job gives way before the others of its priority, whatever its score or its team's share."""
         self.policy = policy_named(capacity.settings.policy)(job, [a.pod for a in self.admitted], capacity)
         self.team = capacity.teams.of_job.get(job.key) if capacity.teams else None
-        self.tie_break = 0
-        """Its place among all jobs by `size_and_name`. One number is faster to compare."""
 
     def __str__(self) -> str:
         return str(self.job.key)
@@ -123,29 +112,10 @@ class JobState(JobPods):
             return False
         return self.capacity.now < spared_until(self.job, self.capacity.settings, for_guarantee=for_guarantee)
 
-    def size_and_name(self) -> tuple[object, ...]:
+    @cached_property
+    def tie_break(self) -> tuple[object, ...]:
+        """Of jobs that are equally well off, the one with the smallest workers grows first."""
         return devices(self.requests), self.requests.get(CPU, 0), self.requests.get(MEMORY, 0), self.job.key
-
-    def growth_order(self) -> tuple[object, ...]:
-        return -self.priority, self.team_score, *self.order_in_team()
-
-    def order_in_team(self) -> tuple[object, ...]:
-        score = self.policy.score(self.target)
-        return self.grows_last, score if self.penalty == 1 else better_off(score, self.penalty), self.tie_break
-
-    @property
-    def grows_last(self) -> bool:
-        return self.goes_last and self.policy.recently_resized(self.target)
-
-    def scores(self, sizes: Sequence[int]) -> list[float]:
-        """Those that `order_in_team` would go by."""
-        scores = self.policy.scores(sizes)
-        return scores if self.penalty == 1 else [better_off(score, self.penalty) for score in scores]
-
-    def steps(self, most: int, count: int) -> list[int]:
-        """The sizes up to `most` that it would take, turn by turn. At most `count` of them."""
-        first = self.next_size()
-        return [first, *self.policy.next_sizes(first, most, count - 1)] if first else []
 
     def next_size(self) -> int | None:
         """The size that it would grow to next. None if its policy would have it stay."""

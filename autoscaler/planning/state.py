@@ -42,8 +42,6 @@ class PlanState:
     def __init__(self, capacity: Capacity, jobs: Sequence[Job], limits: Limits) -> None:
         self.capacity, self.limits = capacity, limits
         self.all_jobs = [self._state_of(job) for job in sorted(jobs, key=attrgetter("key"))]
-        for place, planned in enumerate(sorted(self.all_jobs, key=JobState.size_and_name)):
-            planned.tie_break = place
         self.jobs = [planned for planned in self.all_jobs if not planned.job.skip]
         """Those that may be resized."""
         peers: dict[object, list[Policy]] = {}

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 from functools import cached_property, partial
 
 from autoscaler.model.reasons import Reason, listed
+from autoscaler.planning.growth_order import in_growth_order
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.kueue.accounts import Accounts
 from autoscaler.planning.kueue.flavors import assign, choices
@@ -47,7 +48,7 @@ def _stop_borrowing(state: PlanState, accounts: Accounts) -> None:
         jobs = [planned for planned in grown if planned.account and planned.account.queue is queue]
         before = {planned: planned.target for planned in jobs}
         with state.capacity.undo.trial() as trial:
-            for planned in sorted(jobs, key=JobState.growth_order, reverse=True):
+            for planned in reversed(in_growth_order(jobs)):
                 assert planned.account
                 while queue.reclaimable().keys() & planned.account.cost.keys():
                     if (size := planned.size_below(planned.job.submitted)) is None:

@@ -2,6 +2,7 @@
 
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet
+from autoscaler.planning.growth_order import in_growth_order
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.kueue.serving import serve_queued
 from autoscaler.planning.pending.demand import Demand, of_replicas
@@ -25,7 +26,7 @@ class PendingQueue:
         self.results = self._reservations.results
         self._demands, self._nominated = gather(state)
         limit_restarts(state, [*self._demands, *self._nominated])
-        self._jobs = sorted((planned for planned in state.jobs if planned.has_pending), key=JobState.growth_order)
+        self._jobs = in_growth_order(planned for planned in state.jobs if planned.has_pending)
 
     @property
     def has_waiting_pods(self) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from autoscaler.fit.eligible import room_if_empty
 from autoscaler.model.job import Job
-from autoscaler.planning.owners import first_minimum, settled_at
+from autoscaler.planning.owners import first_minimum
 from autoscaler.planning.policies.policy import Policy
 
 
@@ -38,9 +38,6 @@ class Fair(Policy):
 
     def min_donor_score(self, new_size: int) -> float:
         return self.score(new_size)
-
-    def recently_resized(self, size: int) -> bool:
-        return size == self.job.size and self.capacity.now < settled_at(self.job, self.capacity.settings)
 
     @cached_property
     def _base(self) -> int:

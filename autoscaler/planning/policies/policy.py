@@ -20,7 +20,8 @@ class Policy(ABC):
     """Whether it assumes a speed for a job that has no curve."""
 
     charges_restarts: ClassVar[bool] = False
-    """Whether its steps repay a restart already."""
+    """Whether its steps repay a restart already. If not, a job that was resized recently grows last, and workers move
+    to or from it only for a large difference in score."""
 
     def __init__(self, job: Job, pods: Sequence[Pod], capacity: Capacity) -> None:
         self.job, self.pods, self.capacity = job, pods, capacity
@@ -63,10 +64,6 @@ class Policy(ABC):
     def donor_score(self, size: int, new_size: int) -> float:
         """Of shrinks that are otherwise alike, the highest is made. It never rises as `new_size` falls."""
         return self.score(size)
-
-    def recently_resized(self, size: int) -> bool:
-        """If so the job grows last, and workers move to or from it only for a large difference in score."""
-        return False
 
     def gain(self, size: int, new_size: int) -> float:
         """Workers move between jobs only if these add up to more than 0. By default the scores alone decide."""

@@ -51,7 +51,7 @@ class Reclaimer:
         self._spared = np.array([donor.is_spared(for_guarantee=False) for donor in self._jobs], dtype=np.bool_)
         self._restart_gpus = np.array([devices(donor.requests) * donor.job.restarts for donor in self._jobs])
         # Of each donor's first step down.
-        self._able, self._recent, self._unsettled = np.zeros((3, len(self._jobs)), dtype=np.bool_)
+        self._able, self._unsettled = np.zeros((2, len(self._jobs)), dtype=np.bool_)
         self._target, self._size, self._before, self._after, self._restarts = np.zeros((5, len(self._jobs)))
         self._teams = DonorTeams(capacity.teams, self._jobs) if capacity.teams and self._jobs else None
         self._stale = np.ones(len(self._jobs), dtype=np.bool_)
@@ -261,10 +261,10 @@ class Reclaimer:
         donors: Mask = self._able & constraints.allows(
             slice(None), self._size, self._priority, self._after, self._restarts
         )
-        if (receiver := constraints.receiver) and constraints.evenly:
+        if (receiver := constraints.receiver) and constraints.evenly and not receiver.policy.charges_restarts:
             far_ahead = self._before >= _FAR_AHEAD * receiver.policy.score(receiver.target)
             far_ahead &= self._capacity.now >= receiver.job.established_at
-            recent = self._recent | receiver.policy.recently_resized(receiver.target)
+            recent = self._unsettled | receiver.unsettled
             foreign = constraints.teams.foreign if constraints.teams else False
             donors &= far_ahead | ~recent | foreign | (self._priority < constraints.priority)
         if receiver and receiver.job.key in self._numbers:
@@ -280,7 +280,6 @@ class Reclaimer:
                 size = donor.size_below(0)
                 self._able[number], self._target[number], self._size[number] = size is not None, donor.target, size or 0
                 self._restarts[number] = size is not None and size < donor.job.size <= donor.target
-                self._recent[number] = donor.policy.recently_resized(donor.target)
                 self._unsettled[number] = donor.unsettled
                 self._before[number] = donor.policy.score(donor.target)
                 self._after[number] = donor.policy.score(size) if size else -math.inf

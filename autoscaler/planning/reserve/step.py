@@ -13,6 +13,7 @@ from autoscaler.model.quantity import format_resources
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_time
 from autoscaler.planning.capacity import PodSet
+from autoscaler.planning.growth_order import in_growth_order
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.owners import raised_minimum
 from autoscaler.planning.quotas import RoomRequest
@@ -35,7 +36,7 @@ def keep_reserves(state: PlanState) -> None:
         return
     # A minimum is a need, and may use a reserve as a pending pod may.
     below = (j for j in state.jobs if j.target < j.job.minimum and j.may_grow and not raised_minimum(j.job))
-    for planned in sorted(below, key=JobState.growth_order):
+    for planned in in_growth_order(below):
         planned.grow(planned.job.minimum)
     wanted = _wanted(state)
     for room in rooms:

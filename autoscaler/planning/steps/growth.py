@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from autoscaler.model.reasons import Code, Reason, listed
 from autoscaler.model.times import format_time
+from autoscaler.planning.growth_order import GrowthOrder, GrowthQueue, in_growth_order
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.quotas import RoomRequest
 from autoscaler.planning.reclaim.constraints import Constraints
@@ -12,7 +13,6 @@ from autoscaler.planning.refusals.reserved import would_creep
 from autoscaler.planning.reserve.step import move_reserves
 from autoscaler.planning.state import KeptRoom, PlanState
 from autoscaler.planning.steps.batch import grow_in_batches
-from autoscaler.planning.steps.growth_queue import GrowthQueue
 from autoscaler.planning.steps.kept_room import drop_spoiling_growth, keep_coming_room
 from autoscaler.planning.steps.stranding import fill_without_stranding
 
@@ -26,7 +26,7 @@ def grow(state: PlanState) -> None:
 
 def _reach_minimums(state: PlanState) -> None:
     """A minimum is a need: others give way for it as they do for a pending pod. It is met whole or not at all."""
-    below = sorted((j for j in state.jobs if j.target < j.job.minimum and j.may_grow), key=JobState.growth_order)
+    below = in_growth_order(j for j in state.jobs if j.target < j.job.minimum and j.may_grow)
     below = [planned for planned in below if not planned.grow(planned.job.minimum)]
     if not below:
         return
@@ -43,40 +43,37 @@ def _reach_minimums(state: PlanState) -> None:
 
 
 def fill_free_room(state: PlanState) -> None:
-    """Jobs whose cooldown is about to end take their turns too, or the first one out of it would take all the room."""
+    """Jobs whose cooldown is about to end get their share too, or the first one out of it would take all the room."""
     if state.is_full:
         return
     jobs = state.growing()
     before = {planned: planned.target for planned in jobs}
     cooling = [planned for planned in state.jobs if jobs and planned.may_grow_soon]
-    for planned in jobs + cooling if cooling else ():
-        planned.goes_last = False
-    fill_without_stranding(jobs + cooling, lambda: _take_turns(jobs + cooling))
+    order = GrowthOrder(resized_last=not cooling)
+    fill_without_stranding(jobs + cooling, lambda penalties: _fill(jobs + cooling, order._replace(penalties=penalties)))
     if state.capacity.reserves.active and (left := state.growing()):
         with state.capacity.undo.trial() as trial:
             if move_reserves(state):
                 trial.keep()
-                _take_turns(left)
+                _fill(left, order)
     while creeping := {j: why for j in jobs if before[j] == j.job.size and (why := would_creep(j))}:
         for planned, why in creeping.items():
             planned.resize(planned.job.size)
             planned.reasons.hold(why)
-        _take_turns(state.growing())
+        _fill(state.growing(), order)
     if cooling := [planned for planned in cooling if planned.target > planned.job.size]:
-        _leave_room(state, cooling)
-    drop_spoiling_growth(state, before)
-    for planned in state.jobs:
-        planned.goes_last = True
+        _leave_room(state, cooling, order)
+    drop_spoiling_growth(state, before, order)
 
 
-def _leave_room(state: PlanState, cooling: list[JobState]) -> None:
+def _leave_room(state: PlanState, cooling: list[JobState], order: GrowthOrder) -> None:
     until = format_time(max(planned.job.cooldown_ends for planned in cooling))
     names = listed([str(planned) for planned in cooling])
     share = Reason("cooldown", f"the share of {names}, in cooldown until {until}")
     for planned in cooling:
         state.kept[planned] = KeptRoom(planned.pod_sets_between(planned.job.size, planned.target), share)
         planned.resize(planned.job.size)
-    for planned in sorted(state.growing(), key=JobState.growth_order):
+    for planned in in_growth_order(state.growing(), order):
         # Allow one step: a rebalance will not undo so small a change.
         if planned.target == planned.job.size and not planned.unsettled:
             planned.take_step()
@@ -87,12 +84,13 @@ def _leave_room(state: PlanState, cooling: list[JobState]) -> None:
             planned.reasons.hold(Reason("cooldown", f"the room that is left is {share.message}"))
 
 
-def _take_turns(jobs: list[JobState]) -> None:
-    grow_in_batches(jobs)
+def _fill(jobs: list[JobState], order: GrowthOrder) -> None:
+    """The job that is worst off takes a step, until none can."""
+    grow_in_batches(jobs, order)
     jobs = [planned for planned in jobs if planned.target < planned.job.maximum]
     while jobs:
         grew = False
-        for planned in (queue := GrowthQueue(jobs)):
+        for planned in (queue := GrowthQueue(jobs, order)):
             if planned.take_step():
                 grew = True
                 if planned.target < planned.job.maximum:

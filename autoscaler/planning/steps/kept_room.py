@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from autoscaler.fit.fit import Fit
 from autoscaler.model.reasons import Reason
+from autoscaler.planning.growth_order import GrowthOrder, in_growth_order
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.reserve.worst_case import room_for, slots_lost
 from autoscaler.planning.state import KeptRoom, PlanState, being_freed_for
@@ -12,7 +13,7 @@ from autoscaler.planning.state import KeptRoom, PlanState, being_freed_for
 
 def keep_coming_room(state: PlanState) -> None:
     """For the steps that have room only once the terminating pods have gone."""
-    steps = {planned: planned.next_size() for planned in sorted(state.growing(), key=JobState.growth_order)}
+    steps = {planned: planned.next_size() for planned in in_growth_order(state.growing())}
     short = {planned: size for planned, size in steps.items() if size and any(planned.misfit(size))}
     with state.after_terminations(), state.capacity.undo.trial():
         for planned, size in short.items():
@@ -21,9 +22,9 @@ def keep_coming_room(state: PlanState) -> None:
                 state.kept[planned] = KeptRoom(pod_sets, being_freed_for(planned))
 
 
-def drop_spoiling_growth(state: PlanState, least: Mapping[JobState, int]) -> None:
+def drop_spoiling_growth(state: PlanState, least: Mapping[JobState, int], order: GrowthOrder) -> None:
     """A growth that could spoil kept room waits whole, so that the job restarts once. Each keeps its `least`."""
-    grown = sorted((planned for planned, size in least.items() if planned.target > size), key=JobState.growth_order)
+    grown = in_growth_order((planned for planned, size in least.items() if planned.target > size), order)
     if not (state.kept and grown):
         return
     pod_sets = [pod_set for room in state.kept.values() for pod_set in room.pod_sets]

@@ -1,12 +1,12 @@
 """When nothing more fits, workers move from better-off jobs to worse-off ones."""
 
 from autoscaler.model.reasons import Code, Reason, listed
+from autoscaler.planning.growth_order import GrowthQueue, in_growth_order
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.reclaim.constraints import Constraints, has_waited
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.state import ROOM_IS_COMING, PlanState
 from autoscaler.planning.steps.growth import fill_free_room, take
-from autoscaler.planning.steps.growth_queue import GrowthQueue
 from autoscaler.planning.steps.stranding import move_strands
 from autoscaler.planning.together.mixing import mixes_until_filled
 
@@ -73,7 +73,7 @@ def _wait_for_room(state: PlanState) -> None:
     Only as many wait as the room is enough for, or one pod that never ends would stop all sharing.
     """
     with state.after_terminations(), state.capacity.undo.trial():
-        for planned in sorted(state.growing(), key=JobState.growth_order):
+        for planned in in_growth_order(state.growing()):
             if planned.take_step():
                 planned.reasons.hold(ROOM_IS_COMING)
     _keep_room_together(state)
@@ -82,7 +82,7 @@ def _wait_for_room(state: PlanState) -> None:
 def _keep_room_together(state: PlanState) -> None:
     """Pods end one by one. If others grew into the first of the room, a job's step would need a second shrink."""
     grown, short = _planned_growth(state), []
-    for planned in sorted(state.growing(), key=JobState.growth_order):
+    for planned in in_growth_order(state.growing()):
         with state.capacity.undo.trial():
             if not _takes_growth(grown, planned):
                 short.append(planned)

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from autoscaler.fit.node_state import HUGE, NodeState
 from autoscaler.model.quantity import CPU, MEMORY, gpus, is_gpu
-from autoscaler.planning.job_state import JobState, better_off
+from autoscaler.planning.growth_order import better_off
+from autoscaler.planning.job_state import JobState
 
 _PENALTIES = (1.5, 4)
 """The factors by which a job that needs more for each GPU may count as better off than it is. The last is the bound."""
@@ -17,24 +18,24 @@ _ALIKE = 1.1
 _Free = Mapping[str, NDArray[np.int64]]
 
 
-def fill_without_stranding(jobs: Sequence[JobState], fill: Callable[[], None]) -> None:
-    """Calls `fill` with the least penalty that puts the most GPUs to use. Other calls are undone."""
+def fill_without_stranding(jobs: Sequence[JobState], fill: Callable[[Mapping[JobState, float]], None]) -> None:
+    """Calls `fill` with the least penalties that put the most GPUs to use. Other calls are undone."""
     if len({_asks(planned) for planned in jobs if planned.gpus}) < 2:
-        return fill()
+        return fill({})
     node_state = jobs[0].capacity.node_state
-    before, hungry = _copy(node_state.free_array), _hungry(node_state, jobs)
+    before, demanding = _copy(node_state.free_array), _demanding(node_state, jobs)
     with node_state.undo.trial() as trial:
-        fill()
-        if not (hungry and (after := _stranded(node_state.free_array, jobs)) and after > _stranded(before, jobs)):
+        fill({})
+        if not (demanding and (after := _stranded(node_state.free_array, jobs)) and after > _stranded(before, jobs)):
             return trial.keep()
         most, best = gpus(node_state.used), 1.0
         at_once = most - _kept_for_later(jobs)
     for penalty in _PENALTIES:
         with node_state.undo.trial():
-            _with_penalty(hungry, penalty, fill)
+            fill(dict.fromkeys(demanding, penalty))
             if (used := gpus(node_state.used)) > most and used - _kept_for_later(jobs) >= at_once:
                 most, best = used, penalty
-    return _with_penalty(hungry, best, fill)
+    return fill(dict.fromkeys(demanding, best))
 
 
 def move_strands(receiver: JobState, donors: Sequence[JobState], targets: Mapping[JobState, int]) -> bool:
@@ -79,7 +80,7 @@ def _stranded(free: _Free, jobs: Sequence[JobState]) -> int:
     return count
 
 
-def _hungry(node_state: NodeState, jobs: Sequence[JobState]) -> list[JobState]:
+def _demanding(node_state: NodeState, jobs: Sequence[JobState]) -> list[JobState]:
     """Those that need more for each GPU than the leanest of the jobs with the smallest workers, which fill the gaps."""
     idle = np.zeros(len(node_state.index), dtype=np.bool_)
     for name in filter(is_gpu, node_state.total):
@@ -98,14 +99,6 @@ def _asks(planned: JobState) -> tuple[float, float]:
     """CPU and memory for each GPU."""
     requests, count = planned.requests, planned.gpus
     return requests.get(CPU, 0) / count, requests.get(MEMORY, 0) / count
-
-
-def _with_penalty(hungry: Sequence[JobState], penalty: float, fill: Callable[[], None]) -> None:
-    for planned in hungry:
-        planned.penalty = penalty
-    fill()
-    for planned in hungry:
-        planned.penalty = 1
 
 
 def _copy(free: _Free) -> dict[str, NDArray[np.int64]]:

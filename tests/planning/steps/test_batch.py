@@ -19,7 +19,7 @@ def both(monkeypatch):
         """The plain one and the one with batches, and whether each try at a batch was kept."""
         plain, kept, place = plan(), [], batch._place
         with monkeypatch.context() as patch:
-            patch.setattr(batch, "FEWEST_TURNS", 5)
+            patch.setattr(batch, "FEWEST_STEPS", 5)
             patch.setattr(batch, "_place", lambda *given: kept.append(place(*given)) or kept[-1])
             return plain, plan(), kept
 

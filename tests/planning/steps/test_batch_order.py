@@ -1,4 +1,4 @@
-"""Turns that are counted by sorting, against those that are taken from the queue."""
+"""Steps that are counted by sorting, against those that are taken from the queue."""
 
 import random
 
@@ -7,6 +7,7 @@ import pytest
 from autoscaler import dryrun
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
+from autoscaler.planning.growth_order import GrowthOrder
 from autoscaler.planning.steps import batch
 from autoscaler.sources.decode import collect
 from autoscaler.workloads import find_jobs
@@ -22,7 +23,7 @@ OPTIONS = (
 
 
 def drawn(seed, policy):
-    """Each job with the most that it may have, and the room."""
+    """Each job with the most that it may have, the room, and their order."""
     rng, manifests = random.Random(seed), [node("n", "999", "999Gi", 400), priority_class("high", 10)]
     for i in range(rng.randint(2, 8)):
         fields = {"annotations": rng.choice(OPTIONS)} | rng.choice([{}, {}, {"priorityClassName": "high"}])
@@ -31,25 +32,24 @@ def drawn(seed, policy):
     settings = Settings(policy=policy, cooldown=60)
     cluster = collect(manifests, settings)
     jobs = dryrun.initial_state(cluster, find_jobs(cluster, settings)[0], settings, NOW).growing()
-    for planned in jobs:
-        planned.penalty = rng.choice([1, 1, 4])
+    order = GrowthOrder(penalties={planned: rng.choice([1, 1, 4]) for planned in jobs})
     left = jobs[0].capacity.ceiling.left() | {GPU: rng.randint(10, 120), "cpu": rng.randint(40, 400) * 1000}
-    return {planned: rng.choice([7, planned.job.maximum]) for planned in jobs}, left
+    return {planned: rng.choice([7, planned.job.maximum]) for planned in jobs}, left, order
 
 
 @pytest.mark.parametrize("policy", ["fair", "throughput"])
 def test_they_are_the_same(policy):
     for seed in range(40):
-        most, left = drawn(seed, policy)
-        assert batch._by_sorting(most, left) == batch._by_queue(most, dict(left)) != [], seed
+        most, left, order = drawn(seed, policy)
+        assert batch._by_sorting(most, left, order) == batch._by_queue(most, dict(left), order) != [], seed
 
 
 def test_where_there_are_too_many_to_sort_they_are_the_first_of_the_same(monkeypatch):
     monkeypatch.setattr(batch, "_MOST_STEPS", 20)
     fewer = 0
     for seed in range(20):
-        most, left = drawn(seed, "fair")
-        first, whole = batch._by_sorting(most, left), batch._by_queue(most, dict(left))
+        most, left, order = drawn(seed, "fair")
+        first, whole = batch._by_sorting(most, left, order), batch._by_queue(most, dict(left), order)
         assert first == whole[: len(first)] != [], seed
         fewer += len(first) < len(whole)
     assert fewer > 10
