@@ -2,25 +2,24 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
-from click.shell_completion import CompletionItem
 
+from autoscaler.cli.options import (
+    Option,
+    completing,
+    parsed_by,
+)
 from autoscaler.model.errors import InputError
 from autoscaler.model.spelling import unknown
 from autoscaler.reports.text import plain
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
-
-Command = Callable[..., Any]
-Option = Callable[[Command], Command]
-
-all_option = click.option("--all", "everything", is_flag=True, help="List every row, however long the table.")
 
 
 class Output(NamedTuple):
@@ -31,24 +30,17 @@ class Output(NamedTuple):
     """None for stdout."""
 
 
-def with_options(command: Command, options: Iterable[Option]) -> Command:
-    """As if the options decorated the command, in this order."""
-    for option in reversed(list(options)):
-        command = option(command)
-    return command
-
-
 def output_option(*formats: str) -> Option:
     """Adds `-o FORMAT[=FILE]`, and passes `outputs`. The first format goes to stdout unless another does."""
 
-    def parse(_ctx: click.Context, _param: click.Parameter, values: Sequence[str]) -> list[Output]:
+    def parse(values: Sequence[str]) -> list[Output]:
         outputs = list(dict.fromkeys(_output(value, formats) for value in values))
         printed = [output.format for output in outputs if output.path is None]
         if len(printed) > 1:
-            raise click.BadParameter(f"only one format can go to stdout; give a file, as in -o {printed[1]}=FILE")
+            raise ValueError(f"only one format can go to stdout; give a file, as in -o {printed[1]}=FILE")
         paths = [os.path.realpath(output.path) for output in outputs if output.path]
         if len(set(paths)) < len(paths):
-            raise click.BadParameter("two formats name the same file")
+            raise ValueError("two formats name the same file")
         return outputs if printed else [*outputs, Output(formats[0])]
 
     return click.option(
@@ -57,8 +49,8 @@ def output_option(*formats: str) -> Option:
         "outputs",
         multiple=True,
         metavar="FORMAT[=FILE]",
-        callback=parse,
-        shell_complete=lambda _ctx, _param, start: [CompletionItem(f) for f in formats if f.startswith(start)],
+        callback=parsed_by(parse),
+        shell_complete=completing(formats),
         help=f"{', '.join(formats)}. Repeat it with =FILE to write several in one run.  [default: {formats[0]}]",
     )
 
@@ -68,22 +60,22 @@ def _output(value: str, formats: Sequence[str]) -> Output:
     name = {"md": "markdown", "yml": "yaml"}.get(name.lower(), name.lower())
     if name not in formats:
         advice = f". To write a file, use -o FORMAT={value}" if "." in name else ""
-        raise click.BadParameter(unknown("format", name, formats) + advice)
+        raise ValueError(unknown("format", name, formats) + advice)
     return Output(name, writable(path) if equals and path != "-" else None)
 
 
 def writable(path: str) -> str:
-    """Catches the common slips before a slow read, not after it."""
+    """The path of a file to write. Raises ValueError for the common slips, before a slow read and not after it."""
     # A shell leaves the ~ in `html=~/plan.html` alone.
     path = os.path.expanduser(path)  # noqa: PTH111 - Path.expanduser raises for an unknown user.
     if Path(path).is_dir():
-        raise click.BadParameter(f"{path!r} is a folder; name a file" if path else "the file's name is missing")
+        raise ValueError(f"{path!r} is a folder; name a file" if path else "the file's name is missing")
     if not Path(path).parent.is_dir():
-        raise click.BadParameter(f"the folder of {path!r} does not exist")
+        raise ValueError(f"the folder of {path!r} does not exist")
     return path
 
 
-def spare(inputs: Iterable[str], outputs: Iterable[Output]) -> None:
+def protect_inputs(inputs: Iterable[str], outputs: Iterable[Output]) -> None:
     """Refuses to write a report over a file that is being read."""
     read = {os.path.realpath(path) for path in inputs}
     for output in outputs:
@@ -91,28 +83,23 @@ def spare(inputs: Iterable[str], outputs: Iterable[Output]) -> None:
             raise click.UsageError(f"-o {output.format}={output.path} would overwrite an input.")
 
 
-def write(outputs: Sequence[Output], renderers: Mapping[str, Callable[[], "RenderableType"]]) -> None:
-    """A renderer gives either the finished text, or something for rich to lay out."""
+def write(outputs: Sequence[Output], data: object, **formats: Callable[[], "RenderableType"]) -> None:
+    """`data` is what JSON and YAML show. Each other format gives finished text, or something for rich to lay out."""
+    from autoscaler.reports.data import to_json, to_yaml
+    from autoscaler.sources.files.encoding import write_atomically
+
+    formats |= {"json": lambda: to_json(data), "yaml": lambda: to_yaml(data)}
     # Files come first, so that a reader who closes the pipe early does not cost them.
     for output in sorted(outputs, key=lambda output: output.path is None):
-        result = renderers[output.format]()
+        result = formats[output.format]()
         if output.path is None:
             show(result)
             continue
-        from autoscaler.sources.files.encoding import write_atomically
-
         if not isinstance(result, str):
             from autoscaler.reports.console import to_text
 
             result = to_text(result)
         write_atomically(output.path, result.encode())
-
-
-def write_answer(outputs: Sequence[Output], value: object, table: Callable[[], "RenderableType"]) -> None:
-    """For a command whose formats are a table, JSON and YAML."""
-    from autoscaler.reports.data import to_json, to_yaml
-
-    write(outputs, {"table": table, "json": lambda: to_json(value), "yaml": lambda: to_yaml(value)})
 
 
 def show(result: "RenderableType") -> None:

@@ -1,13 +1,15 @@
-"""A line on stderr that shows a slow read going on."""
+"""Shows on stderr that slow work is going on: a read of the cluster, or the replays of `simulate`."""
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from threading import Timer
 from typing import TYPE_CHECKING
 
-from autoscaler.reports.text import plain
+from autoscaler.cli.output import note
+from autoscaler.reports.text import counted, plain
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -60,3 +62,30 @@ class _Line:
         self.shown.enter_context(
             Live(console=console, get_renderable=draw, transient=True, redirect_stdout=False, refresh_per_second=8)
         )
+
+
+@contextmanager
+def replaying(jobs: int) -> Iterator[Callable[[str], None]]:
+    """Yields what to call as each job ends. A terminal gets a bar for each policy, and a log a line."""
+    done = Counter[str]()
+    if not sys.stderr.isatty():
+
+        def log(policy: str) -> None:
+            done[policy] += 1
+            if done[policy] % 1000 == 0 or done[policy] == jobs:
+                note(f"Replayed {done[policy]:,} of {counted(jobs, 'job')} under {policy}.")
+
+        yield log
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TaskID
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+        tasks: dict[str, TaskID] = {}
+
+        def advance(policy: str) -> None:
+            if policy not in tasks:
+                tasks[policy] = bars.add_task(f"Replaying {policy}", total=jobs)
+            bars.advance(tasks[policy])
+
+        yield advance

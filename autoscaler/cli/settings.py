@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from autoscaler.cli.output import Command, Option, note, with_options
+from autoscaler.cli.options import (
+    FILE,
+    Command,
+    Option,
+    completing,
+    with_options,
+)
+from autoscaler.cli.output import note
 from autoscaler.model.errors import InputError
 from autoscaler.model.spelling import nearest
 from autoscaler.planning.policies import POLICIES
@@ -32,9 +39,7 @@ _FLAGS = {
     "namespaces": "--namespace",
 }
 _OPTIONS: dict[str, Option] = {
-    "config": click.option(
-        "--config", type=click.Path(readable=False), envvar="AUTOSCALE_CONFIG", metavar="FILE", help="A settings file."
-    ),
+    "config": click.option("--config", type=FILE, envvar="AUTOSCALE_CONFIG", metavar="FILE", help="A settings file."),
     "config_map": click.option(
         "--config-map",
         metavar="[NAMESPACE/]NAME",
@@ -60,7 +65,7 @@ _OPTIONS: dict[str, Option] = {
     "policy": click.option(
         "--policy",
         metavar="|".join(POLICIES),
-        shell_complete=lambda _ctx, _param, start: [p for p in POLICIES if p.startswith(start)],
+        shell_complete=completing(POLICIES),
         help="Who gets spare room.  [default: fair]",
     ),
     "min_gain": click.option(

@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from autoscaler.cli.output import Command, Option, note, with_options
+from autoscaler.cli.options import (
+    FILE_OR_STDIN,
+    Command,
+    Option,
+    with_options,
+)
+from autoscaler.cli.output import note
 from autoscaler.cli.progress import reading
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.spelling import nearest
@@ -18,9 +24,6 @@ if TYPE_CHECKING:
     from autoscaler.cluster import Cluster
     from autoscaler.model.settings import Settings
     from autoscaler.sources.kube.client import Api
-
-
-__all__ = ["Source", "cluster_options", "read_source", "source_options"]
 
 
 def read_source(
@@ -50,10 +53,9 @@ def _check_ceilings(cluster: "Cluster", settings: "Settings") -> None:
             note(f"Warning: no node has {name}, so its ceiling binds nothing.{advice}")
 
 
-_PATH = click.Path(readable=False, allow_dash=True)
 _CLUSTER: dict[str, Option] = {
     "kubeconfig": click.option(
-        "--kubeconfig", type=_PATH, metavar="FILE", help="[default: KUBECONFIG, ~/.kube/config, or in-cluster]"
+        "--kubeconfig", type=FILE_OR_STDIN, metavar="FILE", help="[default: KUBECONFIG, ~/.kube/config, or in-cluster]"
     ),
     "context": click.option("--context", metavar="NAME", help="The kubeconfig context to use."),
 }
@@ -61,7 +63,7 @@ _FILES: dict[str, Option] = {
     "snapshots": click.option(
         "--snapshot",
         "snapshots",
-        type=_PATH,
+        type=FILE_OR_STDIN,
         multiple=True,
         help="Read what `kubectl get -o json|yaml` printed: a file, a folder, or - for stdin. Repeatable.",
     ),
@@ -69,7 +71,7 @@ _FILES: dict[str, Option] = {
     "overlays": click.option(
         "--with",
         "overlays",
-        type=_PATH,
+        type=FILE_OR_STDIN,
         multiple=True,
         help="Lay manifests over the source, as `kubectl apply` would. Repeatable.",
     ),

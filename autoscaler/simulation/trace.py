@@ -12,7 +12,7 @@ from unicodedata import normalize
 from autoscaler.model.errors import InputError
 from autoscaler.model.kube.pods.spec import PodSpec
 from autoscaler.model.quantity import thousandths
-from autoscaler.sources.config.suggest import nearest
+from autoscaler.model.spelling import nearest
 from autoscaler.sources.files.encoding import StrPath, name_of, read_text
 from autoscaler.speed.curve import expected_speed
 from autoscaler.workloads import ANNOTATIONS

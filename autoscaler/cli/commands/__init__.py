@@ -1,1 +1,1 @@
-"""One file for each command."""
+"""The commands: their flags and help, and the calls that each makes."""

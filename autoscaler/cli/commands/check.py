@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from autoscaler.cli.output import Output, output_option, show, spare, write_answer
+from autoscaler.cli.options import (
+    FILE_OR_STDIN,
+)
+from autoscaler.cli.output import Output, output_option, protect_inputs, show, write
 from autoscaler.cli.settings import config_option
 
 if TYPE_CHECKING:
@@ -13,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(readable=False, allow_dash=True))
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE_OR_STDIN)
 @click.option("--fix", is_flag=True, help="Print the manifests with the changes made. The files stay as they are.")
 @config_option
 @output_option("table", "json", "yaml")
@@ -30,14 +33,14 @@ def check(files: tuple[str, ...], fix: bool, settings: "Settings", outputs: list
     """
     if fix and any(output.path is None and output.format != "table" for output in outputs):
         raise click.UsageError("--fix prints the manifests, so give the report a file, as in -o json=FILE.")
-    spare(files, outputs)
+    protect_inputs(files, outputs)
     from autoscaler.check.files import check_files
     from autoscaler.reports.check import check_table
     from autoscaler.reports.console import for_stream
 
     found, manifests = check_files(files, settings, fix=fix)
     table = check_table(found, fixed=fix)
-    write_answer([output for output in outputs if output.path or not fix], found, lambda: table)
+    write([output for output in outputs if output.path or not fix], found, table=lambda: table)
     if fix:
         show(manifests)
         click.echo(for_stream(table, sys.stderr), err=True, nl=False)

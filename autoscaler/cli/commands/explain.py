@@ -1,15 +1,19 @@
-"""`autoscale explain`."""
+"""`autoscale explain` and `autoscale history`, which tell of one job or pod."""
 
 from typing import TYPE_CHECKING
 
 import click
 
-from autoscaler.cli.output import Output, output_option, write_answer
+from autoscaler.cli.options import (
+    FILE,
+)
+from autoscaler.cli.output import Output, output_option, protect_inputs, write
 from autoscaler.cli.progress import reading
-from autoscaler.cli.settings import settings_options
-from autoscaler.cli.source import Source, read_source, source_options
+from autoscaler.cli.settings import lookup_options, settings_options
+from autoscaler.cli.source import read_source, source_options
 from autoscaler.model.errors import ClusterError
 from autoscaler.reports.text import plain
+from autoscaler.sources.load import Source
 
 if TYPE_CHECKING:
     from autoscaler.model.settings import Settings
@@ -45,11 +49,11 @@ def explain(job: str, source: Source, settings: "Settings", outputs: list[Output
         return
     if names_a_pod(cluster, job):
         pod = explain_pod(cluster, settings, cluster.planning_time(), job)
-        write_answer(outputs, pod, lambda: pod_table(pod))
+        write(outputs, pod, table=lambda: pod_table(pod))
         return
     with reading("Planning each change"):
         answer = explain_job(cluster, settings, cluster.planning_time(), job)
-    write_answer(outputs, answer, lambda: explanation_table(answer))
+    write(outputs, answer, table=lambda: explanation_table(answer))
 
 
 def _explain_partly(typed: str, source: Source, settings: "Settings", outputs: list[Output], refusal: str) -> None:
@@ -66,9 +70,43 @@ def _explain_partly(typed: str, source: Source, settings: "Settings", outputs: l
         unseen = f"No plan was made, so who holds its room is not known: {refusal}"
         lines = plain(f"Pod {namespace}/{name} {state}") + f"\nWarning: {plain(unseen)}\n"
         pod = {"schema_version": 1, "partial": True, "namespace": namespace, "name": name}
-        write_answer(outputs, pod | {"node": node, "scheduler_message": said, "warnings": [unseen]}, lambda: lines)
+        write(outputs, pod | {"node": node, "scheduler_message": said, "warnings": [unseen]}, table=lambda: lines)
         return
     cluster = read_job(api, settings, typed)
     with_pods = add_pods(api, settings, cluster, named_workload(cluster, settings, typed).namespace)
     part = explain_partly(cluster, settings, cluster.planning_time(), typed, refusal, with_pods=with_pods)
-    write_answer(outputs, part, lambda: partial_table(part))
+    write(outputs, part, table=lambda: partial_table(part))
+
+
+@click.command()
+@click.argument("job", metavar="[NAMESPACE/]JOB")
+@click.option(
+    "--record",
+    metavar="FILE",
+    type=FILE,
+    help="Read every resize from this recording of `watch --record`, also of a job that has been deleted.",
+)
+@source_options
+@lookup_options
+@output_option("table", "json", "yaml")
+def history(job: str, record: str | None, source: Source, settings: "Settings", outputs: list[Output]) -> None:
+    """Show a job's last resizes, and why each was made.
+
+    It finds the job in any namespace, as `explain` does. With only the right to get that job, name its namespace.
+
+    Where a name fits several jobs, write KIND/NAMESPACE/JOB.
+    """
+    from autoscaler.explain.own_object import job_history
+    from autoscaler.recording.history import recorded_history
+    from autoscaler.reports.explain import history_table
+    from autoscaler.sources.kube.one_job import read_job
+
+    if record is None:
+        cluster = read_job(source.connect(), settings, job) if source.live else read_source(source, settings)
+        found = job_history(cluster, settings, job)
+    elif source != Source():
+        raise click.UsageError("--record is read in place of a cluster, so give no other source.")
+    else:
+        protect_inputs([record], outputs)
+        found = recorded_history(record, job, settings.namespaces)
+    write(outputs, found, table=lambda: history_table(found))

@@ -1,16 +1,24 @@
-"""`autoscale pause` and `autoscale resume`."""
+"""`autoscale pause`, `resume` and `restore`, with which people overrule the controller."""
 
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
-from autoscaler.cli.output import note
-from autoscaler.cli.source import Source, cluster_options
+from autoscaler.cli.logs import logging_to, progress_handler
+from autoscaler.cli.options import (
+    FILE,
+)
+from autoscaler.cli.output import Output, note, output_option, write
+from autoscaler.cli.settings import settings_options
+from autoscaler.cli.source import cluster_options, read_source
 from autoscaler.model.errors import InputError
+from autoscaler.model.timing import Timing
 from autoscaler.reports.text import plain
+from autoscaler.sources.load import Source
 
 if TYPE_CHECKING:
     from autoscaler.cluster import Cluster
@@ -69,9 +77,7 @@ def pause(duration: str | None, reason: str, growth_only: bool, namespaces: Sequ
 @click.argument("jobs", metavar="[[NAMESPACE/]JOB]...", nargs=-1)
 @_namespace_option
 @cluster_options
-@click.option(
-    "--config", type=click.Path(readable=False), metavar="FILE", help="Needed only for a job of a custom kind."
-)
+@click.option("--config", type=FILE, metavar="FILE", help="Needed only for a job of a custom kind.")
 def resume(jobs: Sequence[str], namespaces: Sequence[str], source: Source, config: str | None) -> None:
     """End a pause, or let a job grow again after a resize by hand or a restore.
 
@@ -100,7 +106,59 @@ def resume(jobs: Sequence[str], namespaces: Sequence[str], source: Source, confi
     _tell_of_others(api, scopes, "Still")
 
 
-def named_job(api: "Api", settings: "Settings", typed: str) -> "tuple[Cluster, Scope]":
+@click.command()
+@click.argument("job", metavar="[[NAMESPACE/]JOB]", required=False)
+@click.option("--apply", is_flag=True, help="Carry it out. Without it nothing is written.")
+@click.option(
+    "--forget", is_flag=True, help="Also remove autoscale's annotations, pauses and Lease. Stop `watch` first."
+)
+@cluster_options
+@settings_options
+@output_option("table", "json", "yaml")
+def restore(
+    job: str | None, apply: bool, forget: bool, source: Source, settings: "Settings", outputs: list[Output]
+) -> None:
+    """Shrink jobs to their submitted sizes, for an incident or an uninstall.
+
+    It is safe beside a running `watch`: the jobs do not grow again until `autoscale resume JOB`.
+
+    A job that cannot be shrunk safely is named, and the exit status is 1. A size that was set by hand stays unless you
+    name the job, and a paused namespace unless you name it or the job. A pause of the cluster does not stop it.
+
+    \b
+    Examples:
+      autoscale restore -n nlp
+      autoscale restore --apply --config-map autoscale/autoscale
+      autoscale restore --apply --forget
+    """
+    from autoscaler.control import restore as restoring
+    from autoscaler.control.forget import running_controller, written
+    from autoscaler.reports.restore import Restoration, restoration_table
+
+    api, named = source.connect(), bool(click.get_current_context().params["namespaces"])
+    scope = restoring.Scope(settings.namespaces, named) if job is None else _named_job(api, settings, job)[1]
+    settings = replace(settings, namespaces=tuple(scope.namespaces))
+    # Before any write, since it needs a right that the rest does not.
+    controller = running_controller(api) if forget else ""
+    if apply:
+        with logging_to(progress_handler()):
+            jobs = restoring.restore(api, settings, Timing(), scope)
+    if forget or not apply:
+        cluster = read_source(source, settings, api)
+    if not apply:
+        jobs = restoring.plan_restore(cluster.copy(), settings, scope, cluster.planning_time())
+    left = {found.key for found in jobs if found.problem}
+    removed = list(written(api, cluster, settings, scope, left)) if forget and not controller else []
+    for found in removed if apply else ():
+        found.remove(api)
+    refused = controller and f"{controller}, and would grow the jobs again. Stop it, and run this again."
+    done = Restoration(applied=apply, jobs=jobs, forgotten=list(map(str, removed)), not_forgotten=refused)
+    write(outputs, done, table=lambda: restoration_table(done, forget))
+    if left or controller:
+        click.get_current_context().exit(1)
+
+
+def _named_job(api: "Api", settings: "Settings", typed: str) -> "tuple[Cluster, Scope]":
     """For a command that writes. Unlike `explain`, it never settles for a job outside the namespaces that are named."""
     from autoscaler.control.restore import Scope
     from autoscaler.explain.own_object import job_history, named_workload
@@ -115,14 +173,14 @@ def named_job(api: "Api", settings: "Settings", typed: str) -> "tuple[Cluster, S
 
 
 def _resume_job(api: "Api", settings: "Settings", typed: str) -> None:
-    from autoscaler.control import restore
+    from autoscaler.control import restore as restoring
     from autoscaler.sources.kube.client import ApiError
     from autoscaler.workloads import is_outdated
 
     for tries_left in reversed(range(_TRIES)):
-        cluster, scope = named_job(api, settings, typed)
+        cluster, scope = _named_job(api, settings, typed)
         try:
-            resumed = restore.resume(api, cluster, settings, scope, time.time())
+            resumed = restoring.resume(api, cluster, settings, scope, time.time())
             break
         except ApiError as error:
             if not (tries_left and is_outdated(error.status, error.body)):

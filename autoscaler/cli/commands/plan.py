@@ -1,24 +1,29 @@
 """`autoscale plan`."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
-from autoscaler.cli.commands.watch import bind_timeout_option
-from autoscaler.cli.group import HOW_TO_OPT_IN
 from autoscaler.cli.logs import logging_to, progress_handler
-from autoscaler.cli.output import Output, all_option, note, output_option, spare, write
+from autoscaler.cli.options import (
+    FILE,
+    HOW_TO_OPT_IN,
+    all_option,
+    bind_timeout_option,
+    choices_option,
+    parsed_by,
+)
+from autoscaler.cli.output import Output, note, output_option, protect_inputs, write
 from autoscaler.cli.settings import settings_options
-from autoscaler.cli.source import Source, read_source, source_options
+from autoscaler.cli.source import read_source, source_options
 from autoscaler.model.errors import ClusterError
-from autoscaler.model.spelling import unknown
 from autoscaler.model.times import format_time, parse_age
 from autoscaler.model.timing import Timing
 from autoscaler.reports.text import plain
+from autoscaler.sources.load import Source
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -34,21 +39,6 @@ FORMATS = ("table", "json", "yaml", "markdown", "html", "junit")
 GATES = ("changes", "shrink", "loss", "unplaceable", "over-load", "unsafe", "unresizable", "warnings")
 
 
-def _gates(_ctx: click.Context, _param: click.Parameter, values: Sequence[str]) -> list[str]:
-    names = [name.strip() for value in values for name in value.split(",")]
-    for name in names:
-        if name not in GATES:
-            raise click.BadParameter(unknown("gate", name, GATES))
-    return names
-
-
-def _age(_ctx: click.Context, _param: click.Parameter, value: str | None) -> float | None:
-    try:
-        return None if value is None else parse_age(value)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
 @click.command(epilog=HOW_TO_OPT_IN)
 @source_options
 @settings_options
@@ -56,22 +46,21 @@ def _age(_ctx: click.Context, _param: click.Parameter, value: str | None) -> flo
 @all_option
 @click.option(
     "--baseline",
-    type=click.Path(readable=False),
+    type=FILE,
     metavar="FILE",
     help="Report what differs from this earlier `plan -o json`. Gates then trip only on what is new or worse.",
 )
-@click.option(
+@choices_option(
     "--fail-on",
-    multiple=True,
+    noun="gate",
+    choices=GATES,
     metavar="GATE",
-    callback=_gates,
-    shell_complete=lambda _ctx, _param, start: [gate for gate in GATES if gate.startswith(start)],
     help=f"Exit 1 on {', '.join(GATES[:-1])} or {GATES[-1]}. Repeatable.",
 )
 @click.option(
     "--max-age",
     metavar="DURATION",
-    callback=_age,
+    callback=parsed_by(parse_age),
     help="Exit 1 if the snapshot is older than this, such as 7d, or does not say when it was taken.",
 )
 @click.option(
@@ -106,7 +95,7 @@ def plan(
         raise click.UsageError("--apply acts on the live cluster as it is, so not with --snapshot, --demo or --with.")
     if apply and assume_opted_in:
         raise click.UsageError("--apply resizes only the jobs that have opted in, so not with --assume-opted-in.")
-    spare((*source.snapshots, *source.overlays), outputs)
+    protect_inputs((*source.snapshots, *source.overlays), outputs)
     from autoscaler.reports.plan.baseline import load_baseline
     from autoscaler.reports.plan.gates import judge_age
     from autoscaler.reports.report import review
@@ -135,7 +124,8 @@ def plan(
         report = review(done, fail_on, earlier, applied=True)
 
     where = f"Cluster {api.context or api.server}, at {format_time(time.time())}." if api else ""
-    write(outputs, {name: partial(_render, report, name, everything, running, where) for name in FORMATS})
+    render = partial(_render, report, everything, running, where)
+    write(outputs, report.as_data(), **{name: partial(render, name) for name in FORMATS})
     for gate in report.tripped:
         more = f" (and {len(gate.findings) - 1:,} more)" if gate.findings[1:] else ""
         flag = f"--fail-on {gate.name}" if gate.name in GATES else f"--{gate.name}"
@@ -158,25 +148,21 @@ def _plan(cluster: "Cluster", source: Source, settings: "Settings", assume: bool
 
 
 def _render(
-    report: "Report", name: str, everything: bool, running: "dict[str, Occupants] | None", where: str
+    report: "Report", everything: bool, running: "dict[str, Occupants] | None", where: str, name: str
 ) -> "RenderableType":
-    match name:
-        case "table":
-            from autoscaler.reports.plan.terminal import plan_table
+    """Only the format that is asked for is imported."""
+    if name == "table":
+        from autoscaler.reports.plan.terminal import plan_table
 
-            return plan_table(report, everything)
-        case "markdown":
-            from autoscaler.reports.markdown import to_markdown
+        return plan_table(report, everything)
+    if name == "markdown":
+        from autoscaler.reports.markdown import to_markdown
 
-            return to_markdown(report)
-        case "html":
-            from autoscaler.reports.html.plan import to_html
+        return to_markdown(report)
+    if name == "html":
+        from autoscaler.reports.html.plan import to_html
 
-            return to_html(report, running, where)
-        case "junit":
-            from autoscaler.reports.plan.junit import to_junit
+        return to_html(report, running, where)
+    from autoscaler.reports.plan.junit import to_junit
 
-            return to_junit(report)
-    from autoscaler.reports.data import to_json, to_yaml
-
-    return (to_json if name == "json" else to_yaml)(report.as_data())
+    return to_junit(report)

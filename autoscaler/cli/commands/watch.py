@@ -10,14 +10,20 @@ from typing import TYPE_CHECKING
 
 import click
 
-from autoscaler.cli.group import HOW_TO_OPT_IN
 from autoscaler.cli.logs import line_handlers, live_view, logging_to
-from autoscaler.cli.output import Option, writable
+from autoscaler.cli.options import (
+    FILE,
+    HOW_TO_OPT_IN,
+    bind_timeout_option,
+    duration_option,
+    parsed_by,
+)
+from autoscaler.cli.output import writable
 from autoscaler.cli.settings import settings_options
-from autoscaler.cli.source import Source, cluster_options
+from autoscaler.cli.source import cluster_options
 from autoscaler.model.errors import InputError
-from autoscaler.model.times import format_duration, parse_age
 from autoscaler.model.timing import Timing
+from autoscaler.sources.load import Source
 
 if TYPE_CHECKING:
     from autoscaler.control.loop import Loop
@@ -29,45 +35,19 @@ _LEASE = re.compile(r"(?:([a-z0-9](?:[-a-z0-9]*[a-z0-9])?)/)?([a-z0-9](?:[-.a-z0
 log = logging.getLogger(__name__)
 
 
-def _duration_option(flag: str, default: float | str, least: float, text: str) -> Option:
-    def parse(_ctx: click.Context, _param: click.Parameter, value: str) -> float:
-        try:
-            seconds = parse_age(value)
-        except ValueError as error:
-            raise click.BadParameter(str(error)) from None
-        if seconds < least:
-            raise click.BadParameter(f"{value!r} is too short; the least is {least:g}s")
-        return seconds
-
-    return click.option(
-        flag,
-        metavar="DURATION",
-        default=default if isinstance(default, str) else format_duration(default),
-        show_default=True,
-        envvar=f"AUTOSCALE_{flag.removeprefix('--').replace('-', '_').upper()}",
-        callback=parse,
-        help=text,
-    )
-
-
-def _address(_ctx: click.Context, _param: click.Parameter, value: str) -> tuple[str, int] | None:
+def _address(value: str) -> tuple[str, int] | None:
     if value == "off":
         return None
     host, colon, port = value.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
-        raise click.BadParameter(f"{value!r} is not an address (write it like 127.0.0.1:9464, :9464 or off)")
+        raise ValueError(f"{value!r} is not an address (write it like 127.0.0.1:9464, :9464 or off)")
     return host.strip("[]") if colon else "127.0.0.1", int(port)
 
 
-def _lease(_ctx: click.Context, _param: click.Parameter, value: str) -> tuple[str, str] | None:
+def _lease(value: str) -> tuple[str, str] | None:
     if not (found := _LEASE.fullmatch(value)):
-        raise click.BadParameter(f"{value!r} is not a Lease's name (write it like autoscale, ml/autoscale or off)")
+        raise ValueError(f"{value!r} is not a Lease's name (write it like autoscale, ml/autoscale or off)")
     return None if value == "off" else (found[1], found[2])
-
-
-bind_timeout_option = _duration_option(
-    "--bind-timeout", _DEFAULTS.bind_timeout, 1, "With --apply, take back growth of which no pod binds for this long."
-)
 
 
 @click.command(epilog=HOW_TO_OPT_IN)
@@ -85,7 +65,8 @@ bind_timeout_option = _duration_option(
     metavar="[HOST:]PORT|off",
     envvar="AUTOSCALE_LISTEN",
     help="Serve /metrics, /healthz and /readyz here; :PORT is every address.  [default: 127.0.0.1:9464, if free]",
-    callback=lambda ctx, param, value: ("127.0.0.1", 9464) if value is None else _address(ctx, param, value),
+    default="127.0.0.1:9464",
+    callback=parsed_by(_address),
 )
 @click.option(
     "--lease",
@@ -93,23 +74,23 @@ bind_timeout_option = _duration_option(
     default="autoscale",
     show_default=True,
     envvar="AUTOSCALE_LEASE",
-    callback=_lease,
+    callback=parsed_by(_lease),
     help="With --apply, write only while holding this Lease. The namespace defaults to the context's or the pod's.",
 )
 @click.option(
     "--record",
     metavar="FILE",
-    type=click.Path(readable=False),
+    type=FILE,
     envvar="AUTOSCALE_RECORD",
-    callback=lambda _ctx, _param, value: None if value is None else writable(value),
+    callback=parsed_by(writable),
     help="Add sizes, decisions and load to this SQLite file, for `report` and `simulate`. It works in a dry run too.",
 )
-@_duration_option("--record-max-age", "30d", 1, "Drop what is older than this from the recording.")
-@_duration_option("--lease-duration", _DEFAULTS.lease_duration, 1, "How long a dead leader keeps the Lease.")
+@duration_option("--record-max-age", "30d", 1, "Drop what is older than this from the recording.")
+@duration_option("--lease-duration", _DEFAULTS.lease_duration, 1, "How long a dead leader keeps the Lease.")
 @bind_timeout_option
-@_duration_option("--back-off", _DEFAULTS.back_off, 1, "Leave a job alone for this long after its first setback.")
-@_duration_option("--request-timeout", 60, 2, "Take a connection for dead after this much silence.")
-@_duration_option("--discovery-interval", _DEFAULTS.discovery_interval, 0.1, "How often to look for new kinds.")
+@duration_option("--back-off", _DEFAULTS.back_off, 1, "Leave a job alone for this long after its first setback.")
+@duration_option("--request-timeout", 60, 2, "Take a connection for dead after this much silence.")
+@duration_option("--discovery-interval", _DEFAULTS.discovery_interval, 0.1, "How often to look for new kinds.")
 def watch(
     source: Source,
     settings: "Settings",

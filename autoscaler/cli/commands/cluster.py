@@ -1,13 +1,20 @@
-"""`autoscale nodes`."""
+"""`autoscale nodes` and `autoscale snapshot`, which show or save the cluster as it is."""
 
 from typing import TYPE_CHECKING
 
 import click
 
-from autoscaler.cli.output import Output, all_option, output_option, spare, write_answer
-from autoscaler.cli.settings import settings_options
-from autoscaler.cli.source import Source, read_source, source_options
+from autoscaler.cli.options import (
+    FILE,
+    all_option,
+    parsed_by,
+)
+from autoscaler.cli.output import Output, note, output_option, printing, protect_inputs, writable, write
+from autoscaler.cli.settings import config_option, settings_options
+from autoscaler.cli.source import read_source, source_options
 from autoscaler.model.errors import InputError
+from autoscaler.reports.text import counted
+from autoscaler.sources.load import Source
 
 if TYPE_CHECKING:
     from autoscaler.model.settings import Settings
@@ -31,7 +38,7 @@ def nodes(key: str | None, source: Source, settings: "Settings", outputs: list[O
 
     if key is not None and (not key or "=" in key or "," in key):
         raise InputError(f"--by: {key!r} is not one label's key (write it like nvidia.com/gpu.product).")
-    spare((*source.snapshots, *source.overlays), outputs)
+    protect_inputs((*source.snapshots, *source.overlays), outputs)
     cluster = read_source(source, settings)
     plan, _, state = plan_jobs(cluster, find_jobs(cluster, settings)[0], settings, cluster.planning_time())
     groups, data = [], nodes_data(plan)
@@ -41,6 +48,29 @@ def nodes(key: str | None, source: Source, settings: "Settings", outputs: list[O
         data |= {"by": key, "groups": groups}
         if len(label.values) == 1:
             plan.warnings.append(f"--by {key}: {no_node_has(state.capacity.node_state, key)}")
-    write_answer(
-        outputs, data, lambda: groups_table(plan, key, groups, everything) if key else nodes_table(plan, everything)
+    write(
+        outputs,
+        data,
+        table=lambda: groups_table(plan, key, groups, everything) if key else nodes_table(plan, everything),
     )
+
+
+@click.command()
+@click.argument("file", type=FILE, callback=parsed_by(writable))
+@source_options
+@config_option
+def snapshot(file: str, source: Source, settings: "Settings") -> None:
+    """Save what planning reads, without secrets.
+
+    FILE is a Kubernetes List: JSON, or YAML if it ends in .yaml; gzipped if it ends in .gz; stdout if it is -.
+    """
+    from autoscaler.sources.snapshot.write import write_snapshot
+
+    cluster = read_source(source, settings)
+    with printing():
+        write_snapshot(cluster, file, cluster.planning_time())
+    for kind, cause in sorted(cluster.unread.items()) if source.live else ():
+        note(f"Warning: {kind} is not in the snapshot: {cause}")
+    pods = counted(sum(map(len, cluster.pods.values())), "pod")
+    saved = f"{counted(len(cluster.nodes), 'node')}, {pods} and {counted(len(cluster.workloads), 'workload')}"
+    note(f"Saved {saved} to {'stdout' if file == '-' else file}.")
