@@ -1,6 +1,7 @@
 """From what a user typed to one job, or to one pod."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
@@ -11,8 +12,19 @@ from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
 from autoscaler.model.spelling import similar
 from autoscaler.workloads import Catalog
+from autoscaler.workloads.kind import Kind
 
 _MOST_CHOICES = 20
+
+
+class _Namespaced(Protocol):
+    """A workload, or a job of a recording."""
+
+    @property
+    def namespace(self) -> str: ...
+
+
+T = TypeVar("T", bound=_Namespaced)
 
 
 def split_name(typed: str) -> tuple[list[str], str]:
@@ -23,23 +35,31 @@ def split_name(typed: str) -> tuple[list[str], str]:
     return qualifiers, name
 
 
+def qualified(
+    named: list[T], qualifiers: Sequence[str], has_kind: Callable[[T, str], bool], usual: Sequence[str]
+) -> list[T]:
+    """Of the jobs with one name, those that its qualifiers mean. Any in the `usual` namespaces come first."""
+    found = named
+    if len(qualifiers) == 2:
+        found = [job for job in named if has_kind(job, qualifiers[0]) and job.namespace == qualifiers[1]]
+    elif qualifiers:
+        found = [job for job in named if job.namespace == qualifiers[0]]
+        found = found or [job for job in named if has_kind(job, qualifiers[0])]
+    return [job for job in found if job.namespace in usual] or found
+
+
 def find_workload(cluster: Cluster, settings: Settings, jobs: Sequence[Job], typed: str) -> Workload:
-    """Where a name fits several, one that opted in comes first, then one in the namespaces that are managed."""
+    """Where a name fits several, one in the namespaces that are managed comes first, then one that opted in."""
     qualifiers, name = split_name(typed)
     catalog = Catalog(settings.kinds)
     known = [w for key, w in sorted(cluster.workloads.items()) if catalog.kind(key.group, key.kind)]
     managed = {job.key.workload for job in jobs if job.opted_in}
 
-    found = named = [w for w in known if w.name == name]
-    if len(qualifiers) == 2:
-        found = [w for w in named if is_kind(w.resource, qualifiers[0]) and w.namespace == qualifiers[1]]
-    elif qualifiers:
-        found = [w for w in named if w.namespace == qualifiers[0]]
-        found = found or [w for w in named if is_kind(w.resource, qualifiers[0])]
+    named = [w for w in known if w.name == name]
+    found = qualified(named, qualifiers, lambda w, kind: is_kind(w.resource, kind), settings.namespaces)
     if not found:
         advice = _advice(cluster, name, named, known, [w for w in known if w.key in managed])
         raise InputError(f"no job is named {typed!r}{advice}")
-    found = [w for w in found if w.namespace in settings.namespaces] or found
     found = [w for w in found if w.key in managed] or found
     if len(found) > 1:
         raise ambiguous(typed, _names(found))
@@ -60,6 +80,13 @@ def find_part(jobs: Sequence[Job], typed: str) -> Job:
 
 def key_of(workload: Workload) -> JobKey:
     return JobKey(workload.namespace, workload.name, workload.resource.kind, workload.resource.group)
+
+
+def kind_of(workload: Workload, settings: Settings) -> Kind:
+    """Of a workload that `find_workload` gave."""
+    kind = Catalog(settings.kinds).kind(workload.resource.group, workload.resource.kind)
+    assert kind is not None
+    return kind
 
 
 def is_kind(resource: ApiResource, typed: str) -> bool:

@@ -4,7 +4,7 @@ import msgspec
 
 from autoscaler.cluster import Cluster
 from autoscaler.dryrun import initial_state
-from autoscaler.explain.naming import find_workload
+from autoscaler.explain.naming import find_workload, kind_of
 from autoscaler.explain.result import Obstacle
 from autoscaler.explain.subject import find_subject
 from autoscaler.fit.admission.template import admit_replica
@@ -17,7 +17,7 @@ from autoscaler.model.quantity import gpus
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
 from autoscaler.planning.refusals.growth import cooldown
-from autoscaler.workloads import Catalog, find_jobs
+from autoscaler.workloads import find_jobs
 from autoscaler.workloads.annotations.history import read_history
 
 
@@ -55,9 +55,7 @@ def named_workload(cluster: Cluster, settings: Settings, typed: str) -> Workload
 
 def job_history(cluster: Cluster, settings: Settings, typed: str) -> History:
     workload = named_workload(cluster, settings, typed)
-    part, whole = typed.partition(":")[2], _history(cluster, settings, workload, "")
-    kind = Catalog(settings.kinds).kind(workload.resource.group, workload.resource.kind)
-    assert kind is not None
+    part, whole, kind = typed.partition(":")[2], _history(cluster, settings, workload, ""), kind_of(workload, settings)
     parts = {*whole.submitted_replicas, *(kind.listed_as(p) for p in kind.parts(workload, (), None))} - {""}
     if part and part.lower() not in map(str.lower, parts):
         advice = f"name {listed(sorted(parts))}, or none" if parts else "leave that out"
@@ -98,6 +96,5 @@ def explain_partly(
 
 
 def _history(cluster: Cluster, settings: Settings, workload: Workload, part: str) -> History:
-    kind = Catalog(settings.kinds).kind(workload.resource.group, workload.resource.kind)
-    resized = cluster.workloads.get(kind.resized_object(workload), workload) if kind else workload
+    resized = cluster.workloads.get(kind_of(workload, settings).resized_object(workload), workload)
     return read_history(workload, resized.body["metadata"].get("annotations", {}), part)

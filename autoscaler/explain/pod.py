@@ -9,8 +9,8 @@ import msgspec
 from autoscaler.cluster import Cluster
 from autoscaler.dryrun import plan_jobs
 from autoscaler.explain.naming import find_pod
-from autoscaler.explain.nodes import survey
 from autoscaler.explain.result import Loss, Nodes
+from autoscaler.explain.worker import survey
 from autoscaler.fit.admission.template import with_priority
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState

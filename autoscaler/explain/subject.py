@@ -1,24 +1,28 @@
-"""The job that is asked about, with what its own object says. One that is not managed is read as if it were."""
+"""The job that is asked about, read as if it were managed where it is not, and its next step after the plan."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
 
 from autoscaler.cluster import Cluster
-from autoscaler.explain.naming import find_part, find_workload, key_of
-from autoscaler.explain.suggestions.what_if import Change
+from autoscaler.explain.naming import find_part, find_workload, key_of, kind_of
+from autoscaler.explain.result import Obstacle, Speed
+from autoscaler.explain.what_if import Change, speedup, with_room
 from autoscaler.model.job import Job
-from autoscaler.model.kube.meta import Workload, WorkloadKey
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.selectors import LabelSelector
+from autoscaler.model.kube.meta import Workload
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
-from autoscaler.workloads import Catalog, find_jobs
+from autoscaler.planning.job_state import JobState
+from autoscaler.workloads import find_jobs
 from autoscaler.workloads.annotations.options import PREFIX, JobOptions, annotated, options_of, rule_for
 from autoscaler.workloads.fields.metadata import controller_of
 from autoscaler.workloads.fields.paths import text
 from autoscaler.workloads.hints import sign_of_service
 from autoscaler.workloads.part import Part
+
+_MOST_WORKERS = 5000
+"""Idle room is counted no further, since a pod with affinity rules is placed one at a time."""
 
 
 @dataclass(frozen=True)
@@ -33,24 +37,6 @@ class Subject:
     """What would have a skipped job managed."""
 
 
-class _Altered(NamedTuple):
-    """A cluster as `find_jobs` reads it, with other workloads."""
-
-    cluster: Cluster
-    workloads: Mapping[WorkloadKey, Workload]
-
-    @property
-    def pods(self) -> Mapping[str, Mapping[str, Pod]]:
-        return self.cluster.pods
-
-    @property
-    def finished(self) -> Mapping[str, Mapping[str, Pod]]:
-        return self.cluster.finished
-
-    def select(self, namespace: str, selector: LabelSelector) -> list[Pod]:
-        return self.cluster.select(namespace, selector)
-
-
 def find_subject(cluster: Cluster, settings: Settings, jobs: Sequence[Job], typed: str) -> Subject:
     workload = find_workload(cluster, settings, jobs, typed)
     options, release = options_of(workload, settings), None
@@ -60,8 +46,7 @@ def find_subject(cluster: Cluster, settings: Settings, jobs: Sequence[Job], type
             release = _unpause(settings, workload, options)
     else:
         job, release = _unmanaged(cluster, settings, workload, options, typed)
-    kind = Catalog(settings.kinds).kind(job.key.group, job.key.kind)
-    assert kind is not None
+    kind = kind_of(workload, settings)
     parts = kind.parts(workload, kind.children(workload, cluster), options.parts)
     return Subject(job, options, next((p for p in parts if kind.listed_as(p) == job.key.part), None), release)
 
@@ -93,7 +78,8 @@ def _unmanaged(
         causes.append("it has opted out with enabled: false" if options.enabled is False else "it has not opted in")
 
     def read(annotations: Mapping[str, str]) -> list[Job]:
-        altered = _Altered(cluster, cluster.workloads | {workload.key: annotated(workload, annotations)})
+        altered = copy(cluster)
+        altered.workloads = cluster.workloads | {workload.key: annotated(workload, annotations)}
         return [job for job in find_jobs(altered, settings)[0] if job.key.workload == workload.key]
 
     added = {} if options.opted_in else {"enabled": "true"}
@@ -107,7 +93,9 @@ def _unmanaged(
         most = 2 * max(job.size, options.min_replicas or 1, options.step)
         added = (added if options.enabled is False else {}) | {"max-replicas": str(most)}
         job = find_part(read(added), typed)
-    if not options.opted_in and (sign := _sign_of_service(cluster, settings, workload)):
+    kind = kind_of(workload, settings)
+    parts = kind.parts(workload, kind.children(workload, cluster), ())
+    if not options.opted_in and (sign := sign_of_service(kind, workload, parts)):
         advice = "autoscale sizes by free room and not by traffic, so leave it as it is"
         skip = Reason("not-opted-in", f"{', and '.join(causes)}. It looks like a service ({sign}); {advice}")
         return replace(job, sizes=(), bounds_from="", skip=skip, opted_in=False), None
@@ -123,6 +111,64 @@ def _unmanaged(
     return unmanaged, None if job.skip else release
 
 
-def _sign_of_service(cluster: Cluster, settings: Settings, workload: Workload) -> str | None:
-    kind = Catalog(settings.kinds).kind(workload.resource.group, workload.resource.kind)
-    return sign_of_service(kind, workload, kind.parts(workload, kind.children(workload, cluster), ())) if kind else None
+@dataclass(frozen=True)
+class NextStep:
+    """The job that is asked about, as the plan leaves it."""
+
+    subject: Subject
+    planned: JobState
+
+    @property
+    def blocked(self) -> bool:
+        """Whether no amount of room would get a new pod bound, or we cannot tell."""
+        return any(fit.blocked for fit, _ in self.planned.pod_sets)
+
+    @cached_property
+    def workers(self) -> int:
+        return with_room(self.planned)
+
+    @property
+    def at_max(self) -> bool:
+        return self.workers >= self.planned.job.maximum
+
+    @cached_property
+    def step(self) -> int:
+        """How many workers its next size adds."""
+        job, size = self.planned.job, self.workers
+        if size < job.minimum:
+            return job.minimum - size
+        wanted = None if self.at_max else self.planned.policy.next_size(size)
+        if not isinstance(wanted, int):
+            wanted = job.size_above(size) or size + self.subject.options.step
+        return wanted - size
+
+    @cached_property
+    def idle_room(self) -> int:
+        """How many more workers the nodes could take: up to its maximum, or as many again if it is there."""
+        planned, capacity = self.planned, self.planned.capacity
+        most = planned.job.maximum - (0 if self.at_max else self.workers)
+        most = min(most, _MOST_WORKERS)
+        with capacity.undo.trial():
+            return min(sum(n for _, n in fit.place(most * pods)) // pods for fit, pods in planned.pod_sets)
+
+    def speed(self) -> Speed:
+        job = self.planned.job
+        size = None if job.skip else self.workers + self.step
+        return Speed(
+            assumed=not job.throughput,
+            plan_gain=speedup(self.planned, job.size, self.planned.target),
+            next_size=size,
+            next_gain=speedup(self.planned, self.workers, size) if size else None,
+        )
+
+    def obstacles(self, first: Reason) -> list[Obstacle]:
+        """The plan gives only the first that it met. Removing that one is no use while another stands."""
+        planned, others = self.planned, list[Reason]()
+        if not planned.job.skip:
+            # Nothing can be said of room for a pod that cannot be judged, or while the job's own pods wait for it.
+            unjudged = self.blocked or (planned.reasons.held and planned.reasons.held.code == "workers-pending")
+            others += planned.holds() if unjudged else planned.obstacles(planned.target + self.step)
+        # The plan's own words stand for its reason. Only the ceiling can be met more than once.
+        said = (first.code, "at-max", "workers-pending")
+        others = [r for r in others if r.code not in said or (r.code == "max-load" and not planned.shrunk)]
+        return [Obstacle(*reason) for reason in dict.fromkeys([first, *others])]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from autoscaler.explain.naming import ambiguous, split_name
+from autoscaler.explain.naming import ambiguous, qualified, split_name
 from autoscaler.model.errors import InputError
 from autoscaler.model.history import History, PastResize
 from autoscaler.model.plan import Gpus
@@ -38,20 +38,19 @@ def recorded_history(path: str, typed: str, namespaces: Sequence[str] = ()) -> H
 
 
 def _named(jobs: dict[int, JobFacts], typed: str, namespaces: Sequence[str], path: str) -> dict[int, JobFacts]:
-    """By the rules of `find_workload`."""
     (qualifiers, name), part = split_name(typed), typed.partition(":")[2].lower()
-    found = named = {n: job for n, job in jobs.items() if job.name == name and part in ("", job.part.lower())}
-    if qualifiers:
-        kind = qualifiers[0].lower().partition(".")[0].removesuffix("s")
-        of_kind = {n: job for n, job in named.items() if job.kind.lower() == kind}
-        found = {n: job for n, job in (of_kind if qualifiers[1:] else named).items() if job.namespace == qualifiers[-1]}
-        found = found or ({} if qualifiers[1:] else of_kind)
-    found = {n: job for n, job in found.items() if job.namespace in namespaces} or found
+    named = [job for job in jobs.values() if job.name == name and part in ("", job.part.lower())]
+    found = qualified(named, qualifiers, _has_kind, namespaces)
     if not found:
         close = similar(name, {job.name for job in jobs.values()})
         near = sorted({job.full_name for job in jobs.values() if job.name in close})
         advice = f"did you mean {listed(near)}?" if near else "`autoscale report` lists those that it has"
         raise InputError(f"{path}: has no job named {typed!r}; {advice}")
-    if len(choices := sorted({f"{job.kind.lower()}/{job.namespace}/{name}" for job in found.values()})) > 1:
+    if len(choices := sorted({f"{job.kind.lower()}/{job.namespace}/{name}" for job in found})) > 1:
         raise ambiguous(typed, choices)
-    return found
+    return {number: job for number, job in jobs.items() if job in found}
+
+
+def _has_kind(job: JobFacts, typed: str) -> bool:
+    """A recording keeps neither a kind's plural nor its group."""
+    return job.kind.lower() == typed.lower().partition(".")[0].removesuffix("s")

@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 from autoscaler import dryrun
-from autoscaler.explain import explain
+from autoscaler.explain.explanation import explain
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.model.times import parse_time
 from autoscaler.sources.decode import collect

@@ -7,9 +7,9 @@ from fractions import Fraction
 import pytest
 
 from autoscaler import dryrun
-from autoscaler.explain import explain
+from autoscaler.explain import what_if
+from autoscaler.explain.explanation import explain
 from autoscaler.explain.result import Loss
-from autoscaler.explain.suggestions import bisection
 from autoscaler.model.plan import Gpus
 from autoscaler.model.settings import JobRule, MaxLoad
 from tests.explain.cases import NOW, container, explained, gains, load, running, taint, target
@@ -208,7 +208,7 @@ def test_getting_room_for_pending_workers_is_a_gain():
 
 
 def test_the_number_of_plans_is_bounded_and_the_answer_says_when_it_ran_out():
-    assert bisection.plans_allowed(5000) == 8
+    assert what_if.plans_allowed(5000) == 8
     labels = {f"label-{i}": "x" for i in range(12)}
     others = [node(key, gpu=1, labels=labels | {key: "y"}) for key in labels]
     cluster = node("a", gpu=1, labels=labels), others, running(["a"], 1, 9, gpu=1, nodeSelector=labels)

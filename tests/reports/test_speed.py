@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from autoscaler.cli import main
-from autoscaler.explain import explain
+from autoscaler.explain.explanation import explain
 from autoscaler.model.settings import Settings
 from autoscaler.reports.text import short
 from tests.fit.manifests import cluster_of

@@ -35,7 +35,7 @@ def explain(job: str, source: Source, settings: "Settings", outputs: list[Output
 
     Where a name fits several jobs, write KIND/NAMESPACE/JOB, or JOB:PART for one of a Ray cluster's worker groups.
     """
-    from autoscaler.explain import explain as explain_job
+    from autoscaler.explain.explanation import explain as explain_job
     from autoscaler.explain.naming import names_a_pod
     from autoscaler.explain.pod import explain_pod
     from autoscaler.reports.explain import explanation_table, pod_table

@@ -5,15 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace as replace_job
 from functools import partial
-from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
-from autoscaler.explain.next_step import NextStep
 from autoscaler.explain.result import ChangeKind
-from autoscaler.explain.suggestions.bisection import Bisection, single
-from autoscaler.explain.suggestions.what_if import Change
+from autoscaler.explain.subject import NextStep
+from autoscaler.explain.what_if import Bisection, Change, single
 from autoscaler.fit.filters.taints import tolerated
 from autoscaler.fit.fit import Fit
 from autoscaler.model.kube.admission import ResourceQuota
@@ -40,14 +38,14 @@ _KEEP_OFF = ("node.kubernetes.io/", "node.cloudprovider.", "node-role.kubernetes
 _PLATFORM = ("kubernetes.io/os", "kubernetes.io/arch")
 
 
-def lower_requests(at: NextStep) -> Iterator[Bisection[Any]]:
+def lower_requests(at: NextStep) -> Iterator[Bisection]:
     for fit, pods in at.planned.pod_sets:
         for resource in (CPU, MEMORY):
             if resource in fit.pod.requests:
                 yield from _lower_request(at, fit, pods, resource)
 
 
-def tolerations(at: NextStep) -> Iterator[Bisection[Any]]:
+def tolerations(at: NextStep) -> Iterator[Bisection]:
     room = Counter[tuple[Taint, ...]]()
     for fit, _ in at.planned.pod_sets:
         nodes, own = np.setdiff1d(fit.eligible.matching, fit.eligible.nodes), fit.pod.shape.spec.tolerations
@@ -64,10 +62,10 @@ def tolerations(at: NextStep) -> Iterator[Bisection[Any]]:
     for taints, pods in room.most_common(_MOST_TAINTS):
         names = [f"{taint.key}={taint.value}".removesuffix("=") + f":{taint.effect}" for taint in taints]
         message = f"tolerate the taint{'s' if len(names) > 1 else ''} {listed(names)}"
-        yield single(template_change(at, "toleration", message, partial(tolerate, taints)), likely=pods > 0)
+        yield single(_template_change(at, "toleration", message, partial(tolerate, taints)), likely=pods > 0)
 
 
-def fewer_selectors(at: NextStep) -> Iterator[Bisection[Any]]:
+def fewer_selectors(at: NextStep) -> Iterator[Bisection]:
     def without_label(key: str, spec: PodSpec) -> PodSpec:
         return replace(spec, node_selector={k: value for k, value in spec.node_selector.items() if k != key})
 
@@ -85,11 +83,11 @@ def fewer_selectors(at: NextStep) -> Iterator[Bisection[Any]]:
         fits = [(fit, Fit(fit.node_state, _edited(fit.pod, edit), growth=True)) for fit, _ in at.planned.pod_sets]
         if any(len(new.eligible.nodes) > len(old.eligible.nodes) for old, new in fits):
             yield single(
-                template_change(at, "selector", message, edit), likely=all(len(new.feasible()) for _, new in fits)
+                _template_change(at, "selector", message, edit), likely=all(len(new.feasible()) for _, new in fits)
             )
 
 
-def _lower_request(at: NextStep, fit: Fit, pods: int, resource: str) -> Iterator[Bisection[int]]:
+def _lower_request(at: NextStep, fit: Fit, pods: int, resource: str) -> Iterator[Bisection]:
     spec = fit.pod.shape.spec
     # The largest request has the most to give. A pod-level one overrides the containers', but cannot go below them.
     name: str | None = None
@@ -126,7 +124,7 @@ def _lower_request(at: NextStep, fit: Fit, pods: int, resource: str) -> Iterator
             message += " in spec.resources"
         elif len(at.planned.pod_sets) > 1 or len(spec.containers + spec.init_containers) > 1:
             message += f" in container {name}"
-        return template_change(at, "request", message, partial(edit, amount))
+        return _template_change(at, "request", message, partial(edit, amount))
 
     def enough(amount: int) -> bool:
         saved = fit.pod.shape.requests[resource] - shape_of(edit(amount, spec)).requests.get(resource, 0)
@@ -162,7 +160,7 @@ def _allowed_at(at: NextStep, fit: Fit, pods: int, resource: str, saved: int) ->
     return not capacity.ceiling.excess({resource: added}) and all(c.used + added * scale <= c.hard for c in charges)
 
 
-def template_change(at: NextStep, kind: ChangeKind, message: str, edit: Edit) -> Change:
+def _template_change(at: NextStep, kind: ChangeKind, message: str, edit: Edit) -> Change:
     job, capacity = at.planned.job, at.planned.capacity
     edited = {id(template): replace(template, spec=edit(template.spec)) for template in job.templates}
     templates = tuple(edited[id(template)] for template in job.templates)

@@ -1,1 +1,0 @@
-"""The smallest changes that would gain a job a worker, each checked by planning again."""
