@@ -30,8 +30,8 @@ class NodeSubset:
 class Eligible:
     """The nodes that match a pod's selectors and whose taints it tolerates."""
 
-    def __init__(self, index: NodeIndex, pod: Pod, growth: bool) -> None:
-        self._index = index
+    def __init__(self, node_state: NodeState, pod: Pod, growth: bool) -> None:
+        self._index = index = node_state.index
         self.matching = node_affinity.matching(index, pod.shape.spec.node_selector, pod.shape.node_affinity)
         classes = index.class_of[self.matching]
         self._refusals = {
@@ -87,15 +87,9 @@ def _refusal(index: NodeIndex, node: Node, pod: Pod, growth: bool) -> str | None
 
 
 def eligible(node_state: NodeState, pod: Pod, growth: bool) -> Eligible:
-    known, spec = node_state.shared(_known), pod.shape.spec
+    spec = pod.shape.spec
     key = _encode((spec.node_selector, pod.shape.node_affinity, spec.tolerations, growth))
-    if key not in known:
-        known[key] = Eligible(node_state.index, pod, growth)
-    return known[key]
-
-
-def _known(node_state: NodeState) -> dict[bytes, Eligible]:
-    return {}
+    return node_state.shared(Eligible, pod, growth, key=key)
 
 
 class _Sizes:
@@ -123,11 +117,5 @@ def room_if_empty(node_state: NodeState, pod: Pod, enough: int = HUGE) -> int:
     """On the nodes that it is eligible for, by their allocatable alone. Counting may stop at `enough`."""
     if not pod.requests.keys() <= node_state.allocatable.keys():
         return 0
-    known = node_state.shared(_sizes_by_shape)
-    if (key := (eligible(node_state, pod, growth=True), (PODS, *pod.requests))) not in known:
-        known[key] = _Sizes(node_state, *key)
-    return known[key].room((1, *pod.requests.values()), enough)
-
-
-def _sizes_by_shape(node_state: NodeState) -> dict[tuple[Eligible, tuple[str, ...]], _Sizes]:
-    return {}
+    sizes = node_state.shared(_Sizes, eligible(node_state, pod, growth=True), (PODS, *pod.requests))
+    return sizes.room((1, *pod.requests.values()), enough)

@@ -27,7 +27,7 @@ from autoscaler.fit.guarantee.worst_case import ARRAY_STEPS
 from autoscaler.fit.node_health import would_fail
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.shortcuts import NoRoom, PackingOrder, no_room
+from autoscaler.fit.shortcuts import NoRoom, PackingOrder
 from autoscaler.model.kube.known_fields import not_modelled
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.shape import MOST_BROAD_RULES, MOST_RULES
@@ -111,7 +111,7 @@ class Fit:
 
     @property
     def _no_room(self) -> NoRoom:
-        return no_room(self.node_state, self.eligible, self._resources)
+        return self.node_state.shared(NoRoom, self.eligible, key=(self.eligible, self._resources))
 
     def feasible_among(self, nodes: Positions) -> Positions:
         nodes = nodes[self.needs.passes(nodes)]
@@ -218,10 +218,7 @@ class Fit:
     def refusal(self, what: str = "") -> str:
         """Such as `0/3 nodes fit one more: 3 Insufficient nvidia.com/gpu`, and then the nodes that it cannot use."""
         gpu = next(filter(is_gpu, self._resources), "")
-        known = self.node_state.shared(_pools)
-        if (key := (self.eligible, gpu)) not in known:
-            known[key] = _pool(self.node_state, *key)
-        usable, models = known[key]
+        usable, models = self.node_state.shared(_pool, self.eligible, gpu)
         nodes, others = usable.nodes, len(self.node_state.index) - len(usable.nodes)
         if not len(nodes):
             return f"0/{others} nodes fit {what}".rstrip() + _listing(usable.ruled_out)
@@ -270,10 +267,6 @@ def _pool(node_state: NodeState, nodes: Eligible, gpu: str) -> tuple[Eligible, s
         nodes = nodes.within(NodeSubset(has, f"had no {node_state.label(gpu)}"))
     models = {node_state.index.gpu_models[node] for node in nodes.nodes.tolist()}
     return nodes, listed(sorted(models)) if models and all(models) and has[nodes.nodes].all() else ""
-
-
-def _pools(node_state: NodeState) -> dict[tuple[Eligible, str], tuple[Eligible, str]]:
-    return {}
 
 
 def _listing(tally: Mapping[str, int]) -> str:

@@ -1,6 +1,6 @@
 """What is on each node as the plan changes it, and how a trial is undone. The cluster itself is never touched."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import compress, repeat
 from operator import sub
 from typing import Any, Protocol, Self, TypeVar, TypeVarTuple
@@ -162,12 +162,20 @@ class NodeState:
         self._move(pod, node, count)
         self.undo.record(self._move, pod, node, -count)
 
-    def shared(self, make: Callable[["NodeState"], T]) -> T:
-        """The one `make(layout)` of this plan, made on first use: a place for what a filter caches."""
-        if make not in self._shared:
-            self._shared[make] = make(self)
-        made: T = self._shared[make]
+    def shared(self, make: Callable[["NodeState", *Args], T], *args: *Args, key: Hashable = None) -> T:
+        """The one `make(self, *args)` of this plan, made on first use. Calls share it if their arguments are equal.
+
+        With a `key`, they share it if that is equal instead.
+        """
+        made: T | None = self._shared.get(name := (make, args if key is None else key))
+        if made is None:
+            made = self._shared[name] = make(self, *args)
         return made
+
+    def with_nodes(self, pods: Iterable[Pod]) -> Iterator[tuple[Pod, int]]:
+        """Those of the pods that are on a known node, each with that node."""
+        position = self.index.position
+        return ((pod, position[pod.node]) for pod in pods if pod.node in position)
 
     def track(self, tracker: Tracker) -> None:
         """Tell a tracker of every change so far, and of each one from now on."""

@@ -43,17 +43,6 @@ class NoRoom:
         return self._lacking[key]
 
 
-def no_room(node_state: NodeState, eligible: Eligible, resources: tuple[str, ...]) -> NoRoom:
-    known = node_state.shared(_known)
-    if (key := (eligible, resources)) not in known:
-        known[key] = NoRoom(node_state, eligible)
-    return known[key]
-
-
-def _known(node_state: NodeState) -> dict[object, NoRoom]:
-    return {}
-
-
 _MOST_MISSES = 32
 _NODES = 2**24
 """An entry is a score times this, plus a node's number. Plain numbers compare several times faster than tuples."""

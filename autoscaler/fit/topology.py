@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from autoscaler.fit.node_index import At, Mask, NodeIndex, Positions
+from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.admission import Namespace
 from autoscaler.model.kube.pods.pod import Pod
@@ -135,8 +135,8 @@ EACH_NODE = ""
 class Topology:
     """The domains of one key. A node that lacks the key is alone in a domain numbered `size` or above."""
 
-    def __init__(self, index: NodeIndex, key: str) -> None:
-        self.key = key
+    def __init__(self, node_state: NodeState, key: str) -> None:
+        self.key, index = key, node_state.index
         members = [[i] for i in range(len(index))] if key == EACH_NODE else list(index.by_label(key).values())
         self.size = len(members)
         domains = [-1] * len(index)
@@ -171,14 +171,7 @@ def nested(inner: Positions, outer: Positions) -> bool:
 
 
 def topology(node_state: NodeState, key: str) -> Topology:
-    known = node_state.shared(_known)
-    if key not in known:
-        known[key] = Topology(node_state.index, key)
-    return known[key]
-
-
-def _known(node_state: NodeState) -> dict[str, Topology]:
-    return {}
+    return node_state.shared(Topology, key)
 
 
 class PodsByNode:

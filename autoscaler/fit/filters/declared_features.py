@@ -13,13 +13,13 @@ REASON = "didn't match Pod's required features"
 
 
 def checks(node_state: NodeState, pod: Pod) -> list[Check]:
-    if not (needed := frozenset(_features(pod.shape.spec))):
-        return []
-    known = node_state.shared(_by_features)
-    if needed not in known:
-        allowed = np.array([needed.issubset(node.declared_features) for node in node_state.index.nodes], dtype=np.bool_)
-        known[needed] = Check(REASON, allowed.__getitem__)
-    return [known[needed]]
+    needed = frozenset(_features(pod.shape.spec))
+    return [node_state.shared(_declares, needed)] if needed else []
+
+
+def _declares(node_state: NodeState, features: frozenset[str]) -> Check:
+    allowed = np.array([features.issubset(node.declared_features) for node in node_state.index.nodes], dtype=np.bool_)
+    return Check(REASON, allowed.__getitem__)
 
 
 def _features(spec: PodSpec) -> Iterator[str]:
@@ -29,7 +29,3 @@ def _features(spec: PodSpec) -> Iterator[str]:
                 yield "RestartAllContainersOnContainerExits"
     if spec.host_network and not spec.host_users:
         yield "UserNamespacesHostNetworkSupport"
-
-
-def _by_features(node_state: NodeState) -> dict[frozenset[str], Check]:
-    return {}

@@ -20,10 +20,8 @@ class _Ports:
         self._nodes = topology(node_state, EACH_NODE)
         self._users: dict[tuple[str, int, str], PodsByNode] = defaultdict(PodsByNode)
         self._checks: dict[tuple[HostPort, ...], list[Check]] = {}
-        position = node_state.index.position
-        for pod in node_state.cluster.with_host_ports.values():
-            if pod.node in position:
-                self.update(pod, position[pod.node], 1)
+        for pod, node in node_state.with_nodes(node_state.cluster.with_host_ports.values()):
+            self.update(pod, node, 1)
         node_state.track(self)
 
     def update(self, pod: Pod, node: int, count: int) -> None:

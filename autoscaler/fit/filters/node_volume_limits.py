@@ -59,9 +59,8 @@ class _Attached:
         self.free = {driver: limit.copy() for driver, limit in node_state.shared(Classes).attach_limits.items()}
         self.users: dict[tuple[str, Hashable], Counter[int]] = defaultdict(Counter)
         cluster, position = node_state.cluster, node_state.index.position
-        for pod in cluster.with_claims.values():
-            if pod.node in position:
-                self.update(pod, position[pod.node], 1)
+        for pod, number in node_state.with_nodes(cluster.with_claims.values()):
+            self.update(pod, number, 1)
         self.detaching: dict[str, Counter[int]] = defaultdict(Counter)
         """By driver and node, the volumes that no pod there mounts."""
         for attachment in cluster.all(VolumeAttachment).values():

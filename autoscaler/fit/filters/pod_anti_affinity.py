@@ -30,10 +30,8 @@ class AntiAffinityTerms:
         """By selection and topology key. It only grows."""
         self._index: SelectionIndex[tuple[PodsByNode, str]] = SelectionIndex()
         self._carried: dict[tuple[str, Shape], list[PodsByNode]] = {}
-        position = node_state.index.position
-        for pod in node_state.cluster.with_anti_affinity.values():
-            if pod.node in position:
-                self.update(pod, position[pod.node], 1)
+        for pod, node in node_state.with_nodes(node_state.cluster.with_anti_affinity.values()):
+            self.update(pod, node, 1)
         node_state.track(self)
 
     def update(self, pod: Pod, node: int, count: int) -> None:

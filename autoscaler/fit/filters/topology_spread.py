@@ -4,20 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.fit.check import Check, EvenSpread
-from autoscaler.fit.eligible import eligible
+from autoscaler.fit.eligible import Eligible, eligible
 from autoscaler.fit.filters.taints import tolerated
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.topology import (
-    PodCounts,
-    PodsByNode,
-    Selection,
-    Topology,
-    nominees,
-    own_values,
-    requirements,
-    topology,
-)
+from autoscaler.fit.topology import PodCounts, PodsByNode, Selection, nominees, own_values, requirements, topology
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.spec import TopologySpreadConstraint
 
@@ -51,10 +42,18 @@ def checks(node_state: NodeState, pod: Pod) -> list[Check]:
 class _Scope:
     """The nodes whose pods a constraint counts, and their domains."""
 
-    def __init__(self, topology: Topology, nodes: Positions) -> None:
-        self.topology, self.nodes = topology, nodes
-        self.domains: Positions = np.unique(topology.domain_of[nodes])
-        self._everywhere = len(nodes) == len(topology.domains)
+    def __init__(self, node_state: NodeState, pod: Pod, own: Eligible, constraint: TopologySpreadConstraint) -> None:
+        index = node_state.index
+        nodes = index.everywhere if constraint.node_affinity_policy == "Ignore" else own.matching
+        keep = np.logical_and.reduce([topology(node_state, c.topology_key).keyed[nodes] for c in pod.shape.spread])
+        if constraint.node_taints_policy == "Honor":
+            tolerations = pod.shape.spec.tolerations
+            classes = [all(tolerated(taint, tolerations) for taint in node.taints) for node in index.class_samples]
+            keep &= np.array(classes, dtype=np.bool_)[index.class_of[nodes]]
+        self.topology = topology(node_state, constraint.topology_key)
+        self.nodes: Positions = nodes if keep.all() else nodes[keep]
+        self.domains: Positions = np.unique(self.topology.domain_of[self.nodes])
+        self._everywhere = len(self.nodes) == len(index)
 
     def __contains__(self, node: int) -> bool:
         if self._everywhere:
@@ -64,23 +63,10 @@ class _Scope:
 
 
 def _scope(node_state: NodeState, pod: Pod, constraint: TopologySpreadConstraint) -> _Scope:
-    index, known = node_state.index, node_state.shared(_known)
     own = eligible(node_state, pod, growth=True)
     keys = tuple(each.topology_key for each in pod.shape.spread)
     key = own, keys, constraint.topology_key, constraint.node_affinity_policy, constraint.node_taints_policy
-    if key not in known:
-        nodes = index.everywhere if constraint.node_affinity_policy == "Ignore" else own.matching
-        keep = np.logical_and.reduce([topology(node_state, each).keyed[nodes] for each in keys])
-        if constraint.node_taints_policy == "Honor":
-            tolerations = pod.shape.spec.tolerations
-            classes = [all(tolerated(taint, tolerations) for taint in node.taints) for node in index.class_samples]
-            keep &= np.array(classes, dtype=np.bool_)[index.class_of[nodes]]
-        known[key] = _Scope(topology(node_state, constraint.topology_key), nodes if keep.all() else nodes[keep])
-    return known[key]
-
-
-def _known(node_state: NodeState) -> dict[object, _Scope]:
-    return {}
+    return node_state.shared(_Scope, pod, own, constraint, key=key)
 
 
 class _Counts:

@@ -1,6 +1,5 @@
 """VolumeBinding and VolumeZone: each claim needs a volume that the node can reach, whether it exists or is made."""
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +13,7 @@ from autoscaler.fit.volumes.claims import Unbound, claims_of
 from autoscaler.fit.volumes.classes import Classes
 from autoscaler.fit.volumes.existing import in_affinity, in_zones, zone_labels
 from autoscaler.fit.volumes.supply import Bindings, Supply, VolumeRequest
+from autoscaler.model.kube.meta import Labels
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.storage import PersistentVolume
 from autoscaler.model.reasons import Reason
@@ -131,15 +131,12 @@ def _follows_first_pod(node_state: NodeState, namespace: str, unbound: Unbound) 
 
 def _reach(node_state: NodeState, volume: PersistentVolume) -> list[Check]:
     nodes, zones = in_affinity(node_state, volume), zone_labels(volume)
-    known, key = node_state.shared(_known), (id(nodes), msgspec.msgpack.encode(zones))
-    if key not in known:
-        masks = {
-            REASON_AFFINITY: np.isin(node_state.index.everywhere, nodes),
-            REASON_ZONE: in_zones(node_state.index, zones),
-        }
-        known[key] = [Check(reason, mask.__getitem__) for reason, mask in masks.items() if not mask.all()]
-    return known[key]
+    return node_state.shared(_reach_checks, nodes, zones, key=(id(nodes), *zones.items()))
 
 
-def _known(node_state: NodeState) -> dict[tuple[int, bytes], list[Check]]:
-    return {}
+def _reach_checks(node_state: NodeState, nodes: Positions, zones: Labels) -> list[Check]:
+    masks = {
+        REASON_AFFINITY: np.isin(node_state.index.everywhere, nodes),
+        REASON_ZONE: in_zones(node_state.index, zones),
+    }
+    return [Check(reason, mask.__getitem__) for reason, mask in masks.items() if not mask.all()]

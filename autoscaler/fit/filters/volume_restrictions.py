@@ -23,12 +23,10 @@ class _Users:
         self.of: dict[Key, PodsByNode] = defaultdict(PodsByNode)
         self.assigned: dict[Key, list[Pod]] = defaultdict(list)
         """As they were before the plan."""
-        position = node_state.index.position
-        for pod in node_state.cluster.with_claims.values():
-            if pod.node in position:
-                self.update(pod, position[pod.node], 1)
-                for name in pod.shape.claims:
-                    self.assigned[pod.namespace, name].append(pod)
+        for pod, node in node_state.with_nodes(node_state.cluster.with_claims.values()):
+            self.update(pod, node, 1)
+            for name in pod.shape.claims:
+                self.assigned[pod.namespace, name].append(pod)
         node_state.track(self)
 
     def update(self, pod: Pod, node: int, count: int) -> None:

@@ -1,6 +1,5 @@
 """A pod's claims, sorted by what the scheduler will do about each."""
 
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -35,48 +34,23 @@ class Unbound(NamedTuple):
         return self.claim.metadata.annotations.selected_node
 
 
-@dataclass
 class PodClaims:
     """The volumes that a pod has, and those that it has yet to get."""
-
-    bound: list[PersistentVolume] = field(default_factory=list)
-    unbound: list[Unbound] = field(default_factory=list)
-    blocked: Reason | None = None
-    """Why they keep it off every node, or why we cannot tell."""
-
-
-def claims_of(node_state: NodeState, pod: Pod) -> PodClaims:
-    known = node_state.shared(_known)
-    key = pod.namespace, pod.shape, pod.name if pod.shape.claim_templates else pod.exists
-    if key not in known:
-        known[key] = _Reader(node_state, pod).read()
-    return known[key]
-
-
-def _known(node_state: NodeState) -> dict[object, PodClaims]:
-    return {}
-
-
-class _Reader:
-    """One pod's claims, as far as they have been looked up."""
 
     def __init__(self, node_state: NodeState, pod: Pod) -> None:
         self._node_state, self._cluster, self._pod = node_state, node_state.cluster, pod
         self._claims, self._classes = self._cluster.all(PersistentVolumeClaim), node_state.shared(Classes)
-        self._found = PodClaims()
+        self.bound: list[PersistentVolume] = []
+        self.unbound: list[Unbound] = []
         self._new: list[ClaimTemplate] = []
-
-    def read(self) -> PodClaims:
-        shape = self._pod.shape
-        reasons = [self._named(name) for name in dict.fromkeys(shape.claims)]
-        reasons += [self._own(volume, template) for volume, template in shape.claim_templates]
-        if self._new and not self._pod.node:
-            reasons.append(storage_quota.out_of_range(self._cluster, self._pod.namespace, self._new))
-            if self._pod.exists:  # Planning charges the quota for pods that do not.
-                reasons.append(storage_quota.refusal(self._node_state, self._pod.namespace, self._new))
-        # What is sure to stop it comes before what may.
-        self._found.blocked = min(filter(None, reasons), key=lambda r: r.code == "cannot-judge", default=None)
-        return self._found
+        reasons = [self._named(name) for name in dict.fromkeys(pod.shape.claims)]
+        reasons += [self._own(volume, template) for volume, template in pod.shape.claim_templates]
+        if self._new and not pod.node:
+            reasons.append(storage_quota.out_of_range(self._cluster, pod.namespace, self._new))
+            if pod.exists:  # Planning charges the quota for pods that do not.
+                reasons.append(storage_quota.refusal(node_state, pod.namespace, self._new))
+        self.blocked = min(filter(None, reasons), key=lambda reason: reason.code == "cannot-judge", default=None)
+        """Why they keep it off every node, or else why we cannot tell."""
 
     def _named(self, name: str) -> Reason | None:
         if claim := self._claims.get((self._pod.namespace, name)):
@@ -115,7 +89,7 @@ class _Reader:
         subject, name = f"PersistentVolumeClaim {claim.metadata.name}", claim.spec.volume_name
         volume = self._cluster.all(PersistentVolume).get(("", name))
         if volume and claim.bound:
-            self._found.bound.append(volume)
+            self.bound.append(volume)
         if claim.status.phase == "Lost":
             return Reason("volume", f"{subject} has lost its volume")
         if claim.metadata.deletion_timestamp:
@@ -140,9 +114,9 @@ class _Reader:
             return Reason("volume", f"{subject} is not bound")
 
         if volume := self._node_state.shared(Unclaimed).reserved(self._pod.namespace, claim, class_name):
-            self._found.bound.append(volume)
+            self.bound.append(volume)
             return None
-        self._found.unbound.append(Unbound(claim, storage_class, claim.metadata.name if exists else ""))
+        self.unbound.append(Unbound(claim, storage_class, claim.metadata.name if exists else ""))
         driver = self._cluster.all(CSIDriver).get(("", storage_class.driver))
         if driver and driver.spec.storage_capacity and "CSIStorageCapacity" in unread:
             return self._not_read(subject, "CSIStorageCapacity")
@@ -172,6 +146,11 @@ class _Reader:
     def _not_read(self, subject: str, kind: str) -> Reason:
         cause = self._cluster.unread[kind]
         return Reason("cannot-judge", f"{subject} is not bound yet, and no {kind} could be read ({cause})")
+
+
+def claims_of(node_state: NodeState, pod: Pod) -> PodClaims:
+    key = pod.namespace, pod.shape, pod.name if pod.shape.claim_templates else pod.exists
+    return node_state.shared(PodClaims, pod, key=key)
 
 
 def with_claims(node_state: NodeState, pod: Pod, names: dict[str, str]) -> Pod:

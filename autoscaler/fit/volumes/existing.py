@@ -71,22 +71,15 @@ def _holds(volume: PersistentVolume, claim: ClaimSpec) -> bool:
 def in_affinity(node_state: NodeState, volume: PersistentVolume) -> Positions:
     """Volumes with one affinity share the result."""
     required = volume.spec.node_affinity.required if volume.spec.node_affinity else None
-    known, key = node_state.shared(_affinities), msgspec.msgpack.encode(required)
-    if key not in known:
-        known[key] = _matching(node_state.index, required)
-    return known[key]
+    return node_state.shared(_matching, required, key=msgspec.msgpack.encode(required))
 
 
-def _affinities(node_state: NodeState) -> dict[bytes, Positions]:
-    return {}
-
-
-def _matching(index: NodeIndex, required: NodeSelector | None) -> Positions:
+def _matching(node_state: NodeState, required: NodeSelector | None) -> Positions:
     """The scheduler gives this match no node name, so `matchFields` always pass."""
     if required is None or any(t.match_fields and not t.match_expressions for t in required.node_selector_terms):
-        return index.everywhere
+        return node_state.index.everywhere
     by_labels = NodeSelector(tuple(NodeSelectorTerm(term.match_expressions) for term in required.node_selector_terms))
-    return node_affinity.matching(index, {}, by_labels)
+    return node_affinity.matching(node_state.index, {}, by_labels)
 
 
 def zone_labels(volume: PersistentVolume) -> Labels:
