@@ -9,13 +9,14 @@ from operator import floordiv
 import msgspec
 import numpy as np
 
-from autoscaler.fit.filters import node_affinity, taints
+from autoscaler.fit.filters import taints
 from autoscaler.fit.node_index import At, Mask, NodeIndex, Positions
 from autoscaler.fit.node_state import HUGE, NodeState
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import PODS
 
+_REASON_AFFINITY = "didn't match Pod's node affinity/selector"
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -32,7 +33,7 @@ class Eligible:
 
     def __init__(self, node_state: NodeState, pod: Pod, growth: bool) -> None:
         self._index = index = node_state.index
-        self.matching = node_affinity.matching(index, pod.shape.spec.node_selector, pod.shape.node_affinity)
+        self.matching = index.matching(pod.shape.spec.node_selector, pod.shape.node_affinity)
         classes = index.class_of[self.matching]
         self._refusals = {
             number: refusal
@@ -73,7 +74,7 @@ class Eligible:
 
     @cached_property
     def _refused(self) -> Counter[str]:
-        counts = Counter({node_affinity.REASON: len(self._index) - len(self.matching)})
+        counts = Counter({_REASON_AFFINITY: len(self._index) - len(self.matching)})
         if self._refusals:
             for number, count in Counter(self._index.class_of[self.matching].tolist()).items():
                 if number in self._refusals:

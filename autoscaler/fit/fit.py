@@ -5,48 +5,39 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
-from autoscaler.fit import unjudged
 from autoscaler.fit.check import Check
 from autoscaler.fit.eligible import Eligible, NodeSubset, eligible
-from autoscaler.fit.filters import (
-    declared_features,
-    dynamic_resources,
-    node_ports,
-    node_volume_limits,
-    pod_affinity,
-    pod_anti_affinity,
-    taints,
-    topology_spread,
-    volume_binding,
-    volume_restrictions,
-)
-from autoscaler.fit.filters.resources import Needs
-from autoscaler.fit.guarantee.count import budget, guaranteed_count, read_write_once_limit
-from autoscaler.fit.guarantee.storage import storage_limit
+from autoscaler.fit.filters import taints
+from autoscaler.fit.filters.node import Needs, device_checks, feature_checks, port_checks
+from autoscaler.fit.filters.node_volume_limits import attach_limit_checks, single_pod_checks
+from autoscaler.fit.filters.pod_affinity import AntiAffinityTerms, affinity_checks, anti_affinity_checks
+from autoscaler.fit.filters.topology_spread import spread_checks
+from autoscaler.fit.filters.volume_binding import REASON_SPACE, binding_checks, with_partial_storage
+from autoscaler.fit.guarantee.count import budget, guaranteed_count
+from autoscaler.fit.guarantee.storage import read_write_once_limit, storage_limit
 from autoscaler.fit.guarantee.worst_case import ARRAY_STEPS
 from autoscaler.fit.node_health import would_fail
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.shortcuts import NoRoom, PackingOrder
-from autoscaler.model.kube.known_fields import not_modelled
+from autoscaler.fit.unjudged import blocked
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.shape import MOST_BROAD_RULES, MOST_RULES
 from autoscaler.model.quantity import is_gpu
 from autoscaler.model.reasons import Reason, listed
 
 Filter = Callable[[NodeState, Pod], Iterable[Check]]
 
 # In the scheduler's order, which decides the reason that a node is counted under.
-_BEFORE_RESOURCES: tuple[Filter, ...] = (node_ports.checks,)
+_BEFORE_RESOURCES: tuple[Filter, ...] = (port_checks,)
 _AFTER_RESOURCES: tuple[Filter, ...] = (
-    volume_restrictions.checks,
-    node_volume_limits.checks,
-    volume_binding.checks,
-    topology_spread.checks,
-    pod_affinity.checks,
-    pod_anti_affinity.checks,
-    dynamic_resources.checks,
-    declared_features.checks,
+    single_pod_checks,
+    attach_limit_checks,
+    binding_checks,
+    spread_checks,
+    affinity_checks,
+    anti_affinity_checks,
+    device_checks,
+    feature_checks,
 )
 _NO_NODES: Positions = np.arange(0)
 
@@ -58,13 +49,7 @@ class Fit:
         """`growth` is for a pod that we would add; otherwise it exists, or its controller is about to make it."""
         self.node_state, self.pod, self.growth = node_state, pod, growth
         self.eligible = eligible(node_state, pod, growth)
-        self.blocked = (
-            _blocked(pod)
-            or dynamic_resources.blocked(node_state, pod, self.eligible.nodes)
-            or volume_binding.blocked(node_state, pod, growth=growth)
-            or unjudged.of_pod(node_state, pod)
-            or unjudged.of_group(node_state.cluster, pod, growth=growth)
-        )
+        self.blocked = blocked(node_state, pod, self.eligible.nodes, growth=growth)
         """Why no amount of room would get the pod bound, or why we cannot tell. Callers look at this first."""
         self.keeps_room = not self.blocked or self.blocked.code == "cannot-judge"
         """A pod that we cannot judge may be on its way to a node."""
@@ -72,7 +57,7 @@ class Fit:
         self._resources, self._amounts = tuple(self.needs.amounts), tuple(self.needs.amounts.values())
         self._early = [check for checks in _BEFORE_RESOURCES for check in checks(node_state, pod)]
         self._own = self._early + [check for checks in _AFTER_RESOURCES for check in checks(node_state, pod)]
-        self._terms = node_state.shared(pod_anti_affinity.AntiAffinityTerms)
+        self._terms = node_state.shared(AntiAffinityTerms)
         if pod.shape.anti_affinity:
             self._terms.meet(pod)
         self._rules, self._terms_seen = self._own, 0
@@ -134,11 +119,11 @@ class Fit:
     def _risks_partial_storage(self) -> Reason | None:
         if not self.pod.shape.has_volumes:
             return None
-        nodes = volume_binding.with_partial_storage(self.node_state, self.pod, self.eligible.nodes)
+        nodes = with_partial_storage(self.node_state, self.pod, self.eligible.nodes)
         if not len(nodes := nodes[self.needs.passes(nodes)]):
             return None
         for check in self.rules:
-            if check.reason != volume_binding.REASON_SPACE:
+            if check.reason != REASON_SPACE:
                 nodes = nodes[check.passes(nodes)]
         if not len(nodes):
             return None
@@ -272,15 +257,3 @@ def _pool(node_state: NodeState, nodes: Eligible, gpu: str) -> tuple[Eligible, s
 def _listing(tally: Mapping[str, int]) -> str:
     reasons = sorted((-count, reason) for reason, count in tally.items())
     return f": {', '.join(f'{-count} {reason}' for count, reason in reasons)}" if reasons else ""
-
-
-def _blocked(pod: Pod) -> Reason | None:
-    spec = pod.shape.spec
-    if spec.scheduling_gates:
-        return Reason("gated", f"it waits on scheduling gate {spec.scheduling_gates[0].name}")
-    if spec.unknown_field:
-        return Reason("cannot-judge", not_modelled("it", spec.unknown_field))
-    if pod.shape.too_many_rules:
-        limit = f"{MOST_RULES} in all, and {MOST_BROAD_RULES} that name no label value"
-        return Reason("cannot-judge", f"it has more affinity and spread rules than are judged ({limit})")
-    return None

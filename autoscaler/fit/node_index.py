@@ -1,12 +1,14 @@
 """The nodes of one plan, numbered in name order so that a filter can judge many at once."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from autoscaler.model.kube.meta import Labels
 from autoscaler.model.kube.node import Node
+from autoscaler.model.kube.selectors import NodeSelector, NodeSelectorTerm
 
 Mask = NDArray[np.bool_]
 Positions = NDArray[np.intp]
@@ -62,3 +64,32 @@ class NodeIndex:
                 if key in node.labels:
                     postings.setdefault(node.labels[key], []).append(i)
         return self._postings[key]
+
+    def matching(self, selector: Labels, affinity: NodeSelector | None) -> Positions:
+        """The nodes that match a `nodeSelector` and a required node affinity. Names and labels are looked up."""
+        if not selector and affinity is None:
+            return self.everywhere
+        pools = [self.by_label(key).get(value, []) for key, value in selector.items()]
+        labelled: Sequence[int] = min(pools, key=len, default=range(len(self)))
+        if affinity is not None:
+            found = set[int]()
+            for term in affinity.node_selector_terms:
+                narrowest = self._narrowest(term)
+                tried = labelled if narrowest is None else min(labelled, narrowest, key=len)
+                found.update(i for i in tried if term.matches(self.nodes[i].name, self.nodes[i].labels))
+            labelled = sorted(found)
+        return np.array([i for i in labelled if selector.items() <= self.nodes[i].labels.items()], dtype=np.intp)
+
+    def _narrowest(self, term: NodeSelectorTerm) -> list[int] | None:
+        """Nodes that include every match of the term, or None if it has nothing to look up."""
+        for field in term.match_fields:
+            if field.operator == "In":
+                return [self.position[name] for name in field.values if name in self.position]
+        lookups = [
+            [self.by_label(r.key).get(value, []) for value in r.values]
+            for r in term.match_expressions
+            if r.operator == "In"
+        ]
+        if not lookups:
+            return None
+        return [i for posting in min(lookups, key=lambda postings: sum(map(len, postings))) for i in posting]

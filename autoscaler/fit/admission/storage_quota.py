@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from autoscaler.cluster import Cluster
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.volumes.classes import Classes
+from autoscaler.fit.volumes.existing import Classes
 from autoscaler.model.kube.admission import LimitRange, ResourceQuota, ScopeRequirement
 from autoscaler.model.kube.selectors import Requirement
 from autoscaler.model.kube.storage import STORAGE, ClaimTemplate, PersistentVolumeClaim

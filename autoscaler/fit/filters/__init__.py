@@ -1,1 +1,1 @@
-"""kube-scheduler's filter plugins, one to a file. `fit.fit` lists them in the scheduler's order."""
+"""kube-scheduler's filter plugins, grouped by what they judge. `fit.fit` lists them in the scheduler's order."""

@@ -1,4 +1,4 @@
-"""NodeVolumeLimits: a node takes only so many volumes of each CSI driver."""
+"""How far volumes can be shared: by the volumes on one node, and by the pods and nodes that mount one claim."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
@@ -9,14 +9,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.fit.check import Check
-from autoscaler.fit.node_index import At, Mask
+from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
+from autoscaler.fit.topology import PodsByNode
 from autoscaler.fit.volumes.claims import claims_of
-from autoscaler.fit.volumes.classes import UNLIMITED, Classes
+from autoscaler.fit.volumes.existing import UNLIMITED, Classes
+from autoscaler.model.kube.meta import Key
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.storage import EBS_DRIVER, GCE_DRIVER, PersistentVolume, VolumeAttachment
+from autoscaler.model.kube.storage import (
+    EBS_DRIVER,
+    GCE_DRIVER,
+    PersistentVolume,
+    PersistentVolumeClaim,
+    VolumeAttachment,
+)
+from autoscaler.model.reasons import Reason
 
-REASON = "exceed max volume count"
+REASON_LIMIT = "exceed max volume count"
+REASON_IN_USE = (
+    "unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode already in-use by another pod"
+)
 
 
 class _Volumes(NamedTuple):
@@ -28,7 +40,7 @@ class _Volumes(NamedTuple):
 
 
 def _volumes(node_state: NodeState, pod: Pod) -> dict[str, _Volumes]:
-    """Of the drivers that have a limit."""
+    """The pod's volumes, by each driver that has a limit."""
     if not pod.shape.has_volumes or not (limits := node_state.shared(Classes).attach_limits):
         return {}
     shared: dict[str, set[Hashable]] = defaultdict(set)
@@ -94,13 +106,14 @@ class _Attached:
         return room
 
 
-def checks(node_state: NodeState, pod: Pod) -> list[Check]:
+def attach_limit_checks(node_state: NodeState, pod: Pod) -> list[Check]:
+    """NodeVolumeLimits: a node takes only so many volumes of each CSI driver."""
     return [_check(node_state, driver, volumes) for driver, volumes in _volumes(node_state, pod).items()]
 
 
 def _check(node_state: NodeState, driver: str, volumes: _Volumes) -> Check:
     room = partial(node_state.shared(_Attached).room, driver, volumes)
-    return Check(REASON, lambda at: room(at) > 0, lambda other: driver in _volumes(node_state, other), room=room)
+    return Check(REASON_LIMIT, lambda at: room(at) > 0, lambda other: driver in _volumes(node_state, other), room=room)
 
 
 def attachments(node_state: NodeState, pod: Pod) -> dict[str, int]:
@@ -109,7 +122,7 @@ def attachments(node_state: NodeState, pod: Pod) -> dict[str, int]:
 
 
 def room_if_unshared(node_state: NodeState, pod: Pod, at: At) -> NDArray[np.int64]:
-    """For pods like this one that each bring other volumes."""
+    """How many pods like this one each node can attach volumes for, if each brings other volumes."""
     room = np.full(len(node_state.index), UNLIMITED)[at]
     for driver, count in attachments(node_state, pod).items():
         room = np.minimum(room, np.maximum(node_state.shared(_Attached).free[driver][at], 0) // count)
@@ -125,3 +138,69 @@ def opened_by_detaching(node_state: NodeState, pod: Pod) -> Mask | None:
         for node, leaving in attached.detaching[driver].items():
             opened[node] |= 0 < count - attached.free[driver][node] <= leaving
     return opened if opened.any() else None
+
+
+class _Users:
+    """The pods that mount each claim, by node."""
+
+    def __init__(self, node_state: NodeState) -> None:
+        self.of: dict[Key, PodsByNode] = defaultdict(PodsByNode)
+        self.assigned: dict[Key, list[Pod]] = defaultdict(list)
+        """As they were before the plan."""
+        for pod, node in node_state.with_nodes(node_state.cluster.with_claims.values()):
+            self.update(pod, node, 1)
+            for name in pod.shape.claims:
+                self.assigned[pod.namespace, name].append(pod)
+        node_state.track(self)
+
+    def update(self, pod: Pod, node: int, count: int) -> None:
+        for name in pod.shape.claims:
+            self.of[pod.namespace, name].add(node, count)
+
+
+def _modes(node_state: NodeState, namespace: str, name: str) -> set[str]:
+    claim = node_state.cluster.all(PersistentVolumeClaim).get((namespace, name))
+    return set(claim.spec.access_modes if claim else ())
+
+
+def single_pod_checks(node_state: NodeState, pod: Pod) -> list[Check]:
+    """VolumeRestrictions: only one pod mounts a ReadWriteOncePod claim."""
+    names = pod.shape.claims
+    return [
+        _unused(node_state, pod.namespace, n)
+        for n in names
+        if "ReadWriteOncePod" in _modes(node_state, pod.namespace, n)
+    ]
+
+
+def _unused(node_state: NodeState, namespace: str, name: str) -> Check:
+    users = node_state.shared(_Users).of[namespace, name]
+
+    def passes(at: At) -> Mask:
+        return np.full(len(node_state.index.everywhere[at]), not users.on)
+
+    return Check(REASON_IN_USE, passes, lambda pod: pod.namespace == namespace and name in pod.shape.claims)
+
+
+def single_node(node_state: NodeState, pod: Pod) -> list[str]:
+    """The pod's ReadWriteOnce claims, which attach to one node at a time. No filter checks that."""
+    return [
+        name
+        for name in pod.shape.claims
+        if _modes(node_state, pod.namespace, name) == {"ReadWriteOnce"}
+        # Some drivers, such as NFS, do not enforce the mode, and pods that are ready on two nodes prove it.
+        and len({user.node for user in node_state.shared(_Users).assigned[pod.namespace, name] if user.ready}) < 2
+    ]
+
+
+def sure_to_attach(node_state: NodeState, pod: Pod, name: str, choices: Positions) -> tuple[int, Reason] | None:
+    """How many more pods are sure to attach a claim, if the scheduler may send them to any of `choices`."""
+    users = node_state.shared(_Users)
+    attached = {node_state.index.position[user.node] for user in users.assigned[pod.namespace, name]}
+    if len(attached.union(choices[:2].tolist())) <= 1:
+        return None
+    message = (
+        f"its workers share the ReadWriteOnce claim {name}, which attaches to one node, "
+        "and the scheduler could put the next one on another"
+    )
+    return 0 if attached or users.of[pod.namespace, name].on else 1, Reason("volume", message)

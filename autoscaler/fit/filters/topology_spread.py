@@ -16,7 +16,7 @@ REASON = "didn't match pod topology spread constraints"
 REASON_UNLABELLED = f"{REASON} (missing required label)"
 
 
-def checks(node_state: NodeState, pod: Pod) -> list[Check]:
+def spread_checks(node_state: NodeState, pod: Pod) -> list[Check]:
     found = []
     for constraint in pod.shape.spread:
         domains = topology(node_state, constraint.topology_key)

@@ -4,50 +4,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.fit.check import Check
-from autoscaler.fit.eligible import eligible
-from autoscaler.fit.filters.node_volume_limits import opened_by_detaching
-from autoscaler.fit.filters.resources import Needs
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.claims import Unbound, claims_of
-from autoscaler.fit.volumes.classes import Classes
-from autoscaler.fit.volumes.existing import in_affinity, in_zones, zone_labels
+from autoscaler.fit.volumes.existing import Classes, in_affinity, in_zones, zone_labels
 from autoscaler.fit.volumes.supply import Bindings, Supply, VolumeRequest
 from autoscaler.model.kube.meta import Labels
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.storage import PersistentVolume
-from autoscaler.model.reasons import Reason
 
 REASON_AFFINITY = "didn't match PersistentVolume's node affinity"
 REASON_ZONE = "had no available volume zone"
 REASON_BIND = "didn't find available persistent volumes to bind"
 REASON_SPACE = "did not have enough free storage"
-
-
-def blocked(node_state: NodeState, pod: Pod, *, growth: bool) -> Reason | None:
-    """Why the pod's volumes keep it off every node, or why we cannot tell."""
-    if not pod.shape.has_volumes:
-        return None
-    claims = claims_of(node_state, pod)
-    if claims.blocked:
-        return claims.blocked
-    if pod.shape.inline_disks:
-        return Reason("cannot-judge", "it mounts a disk without a claim, which is not modelled")
-    if growth:
-        return None
-    if len(possible_domains(node_state, claims.unbound)) > 1:
-        return Reason("cannot-judge", "its volume is made before it has a node, and may be out of that node's reach")
-    opened = opened_by_detaching(node_state, pod)
-    if opened is not None:
-        # A shrink that has just freed this room must not be followed by another.
-        nodes = eligible(node_state, pod, growth=False).nodes
-        waits = opened[nodes] & Needs(node_state, pod).passes(nodes)
-        for check in checks(node_state, pod):
-            waits &= check.passes(nodes)
-        if waits.any():
-            name = node_state.index.nodes[nodes[waits][0]].name
-            return Reason("cannot-judge", f"it fits node {name} once volumes that no pod mounts are detached from it")
-    return None
 
 
 def with_partial_storage(node_state: NodeState, pod: Pod, nodes: Positions) -> Positions:
@@ -75,7 +44,7 @@ def possible_domains(node_state: NodeState, claims: list[Unbound]) -> list[Mask]
     return choices
 
 
-def checks(node_state: NodeState, pod: Pod) -> list[Check]:
+def binding_checks(node_state: NodeState, pod: Pod) -> list[Check]:
     if not pod.shape.has_volumes:
         return []
     claims = claims_of(node_state, pod)

@@ -6,33 +6,19 @@ import numpy as np
 
 from autoscaler.fit.check import AntiAffinity, Check, EvenSpread, SelfAffinity
 from autoscaler.fit.eligible import eligible
-from autoscaler.fit.filters import pod_affinity, volume_restrictions
-from autoscaler.fit.filters.resources import Needs
+from autoscaler.fit.filters.node import Needs
+from autoscaler.fit.filters.pod_affinity import affinity_selection
 from autoscaler.fit.guarantee.worst_case import Amounts, Budget, Choices, Spread, fewest, fewest_together
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology import Moved, PodCounts, Selection, Topology, is_nominated, nominees, own_values
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.reasons import Reason
 
 _MOST = 2**31  # More pods than any cluster holds, and few enough for sums to be exact as floats.
 
 
 def budget(node_state: NodeState) -> Budget:
     return Budget()
-
-
-def read_write_once_limit(node_state: NodeState, pod: Pod, rules: Sequence[Check]) -> tuple[int, Reason] | None:
-    """How many pods can mount a ReadWriteOnce claim that they share, and why no more."""
-    names = volume_restrictions.single_node(node_state, pod)
-    if not names:
-        return None
-    # A node that only this plan has filled may still be free when the scheduler looks.
-    planned = list({node for moved, node, count in node_state.moves if count > 0 and not moved.node})
-    nodes = allowed_nodes(node_state, pod, [rule for rule in rules if not isinstance(rule.constraint, EvenSpread)])
-    nodes = nodes[Needs(node_state, pod).passes(nodes) | np.isin(nodes, planned)]
-    limits = (volume_restrictions.sure_to_attach(node_state, pod, name, nodes) for name in names)
-    return min(filter(None, limits), default=None) if len(nodes) else None
 
 
 def guaranteed_count(node_state: NodeState, pod: Pod, rules: Sequence[Check], wanted: int) -> tuple[int, str] | None:
@@ -133,7 +119,7 @@ def _placed_only_by_plan(node_state: NodeState, pod: Pod, topologies: list[Topol
         nodes = eligible(node_state, other, growth=False).nodes
         return any(len(np.unique(topology.domain_of[nodes])) > 1 for topology in topologies)
 
-    moved = node_state.shared(PodCounts).moved(pod_affinity.wanted(node_state, pod))
+    moved = node_state.shared(PodCounts).moved(affinity_selection(node_state, pod))
     return [(other, moves) for other, moves in moved if _unbound(other) and had_a_choice(other)]
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from autoscaler.fit.check import AntiAffinity, Check, EvenSpread, SelfAffinity
-from autoscaler.fit.filters import node_volume_limits
+from autoscaler.fit.filters.node import Needs
+from autoscaler.fit.filters.node_volume_limits import attach_limit_checks, single_node, sure_to_attach
 from autoscaler.fit.filters.volume_binding import possible_domains
 from autoscaler.fit.guarantee.count import allowed_nodes, guaranteed_count, room_on, same_count_in_any_order
 from autoscaler.fit.guarantee.worst_case import Amounts
@@ -13,7 +14,7 @@ from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology import nested
 from autoscaler.fit.volumes.claims import Unbound, claims_of
-from autoscaler.fit.volumes.classes import Classes
+from autoscaler.fit.volumes.existing import Classes
 from autoscaler.fit.volumes.supply import Bindings, Supply, Taken, VolumeRequest
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import Reason
@@ -25,6 +26,19 @@ _IMMEDIATE = (
     "its volumes are made before its pods have nodes, and one more could be made where there is no room; "
     "use a StorageClass with volumeBindingMode: WaitForFirstConsumer"
 )
+
+
+def read_write_once_limit(node_state: NodeState, pod: Pod, rules: Sequence[Check]) -> tuple[int, Reason] | None:
+    """How many pods can mount a ReadWriteOnce claim that they share, and why no more."""
+    names = single_node(node_state, pod)
+    if not names:
+        return None
+    # A node that only this plan has filled may still be free when the scheduler looks.
+    planned = list({node for moved, node, count in node_state.moves if count > 0 and not moved.node})
+    nodes = allowed_nodes(node_state, pod, [rule for rule in rules if not isinstance(rule.constraint, EvenSpread)])
+    nodes = nodes[Needs(node_state, pod).passes(nodes) | np.isin(nodes, planned)]
+    limits = (sure_to_attach(node_state, pod, name, nodes) for name in names)
+    return min(filter(None, limits), default=None) if len(nodes) else None
 
 
 def storage_limit(node_state: NodeState, pod: Pod, rules: Sequence[Check], wanted: int) -> Limit | None:
@@ -124,7 +138,7 @@ def _scarce_storage_limits(
 ) -> Iterator[tuple[int, str]]:
     """Limits from storage that can run out. Where the order of placing matters, the smallest supply is the limit."""
     nodes = allowed_nodes(node_state, pod, [rule for rule in rules if not (rule.constraint or rule.room)])
-    room = room_on(node_state, pod, node_volume_limits.checks(node_state, pod), nodes).clip(max=wanted)
+    room = room_on(node_state, pod, attach_limit_checks(node_state, pod), nodes).clip(max=wanted)
     for rule in rules:
         if isinstance(rule.constraint, AntiAffinity):
             room = np.minimum(room, np.where(rule.constraint.topology.keyed[nodes], rule.passes(nodes), room))

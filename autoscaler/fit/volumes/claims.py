@@ -6,8 +6,7 @@ from msgspec.structs import replace
 
 from autoscaler.fit.admission import storage_quota
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.volumes.classes import Classes
-from autoscaler.fit.volumes.existing import Unclaimed, in_affinity, suits
+from autoscaler.fit.volumes.existing import Classes, Unclaimed, in_affinity, suits
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.shape import shape_of
 from autoscaler.model.kube.pods.spec import ClaimVolumeSource, EphemeralVolumeSource, Volume

@@ -8,12 +8,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from autoscaler.fit.filters import node_affinity
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.claims import Unbound, claims_of
-from autoscaler.fit.volumes.classes import UNLIMITED, Classes
-from autoscaler.fit.volumes.existing import Unclaimed, in_affinity, suits
+from autoscaler.fit.volumes.existing import UNLIMITED, Classes, Unclaimed, in_affinity, suits
 from autoscaler.model.kube.meta import Key
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.selectors import NodeSelector, NodeSelectorTerm
@@ -180,7 +178,7 @@ def _served(node_state: NodeState, reported: CSIStorageCapacity) -> Positions:
     if (selector := reported.node_topology) is None:
         return node_state.index.everywhere[:0]
     terms = NodeSelector((NodeSelectorTerm(selector.match_expressions),)) if selector.match_expressions else None
-    return node_affinity.matching(node_state.index, selector.match_labels, terms)
+    return node_state.index.matching(selector.match_labels, terms)
 
 
 class Binding:
