@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from autoscaler.cluster import NOT_SAVED, Cluster
+from autoscaler.fit.admission.claim_quota import devices_over_quota
 from autoscaler.fit.devices.pods import unread_kind
-from autoscaler.fit.devices.quota import claim_over_quota
 from autoscaler.fit.filters.node import Needs
 from autoscaler.fit.filters.node_volume_limits import opened_by_detaching
 from autoscaler.fit.filters.volume_binding import binding_checks, possible_domains
@@ -57,7 +57,7 @@ def _of_devices(node_state: NodeState, pod: Pod, nodes: Positions) -> Reason | N
         cause = next((wants.failing[node] for node in nodes.tolist() if node in wants.failing), "")
     if cause:
         return Reason("cannot-judge", f"its devices (DRA) cannot be judged: {cause}")
-    return claim_over_quota(cluster, free.devices, pod) if pod.exists and wants else None
+    return devices_over_quota(cluster, free.devices, pod) if pod.exists and wants else None
 
 
 def _of_volumes(node_state: NodeState, pod: Pod, nodes: Positions, *, growth: bool) -> Reason | None:

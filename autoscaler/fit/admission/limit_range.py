@@ -4,10 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from autoscaler.cluster import Cluster
 from autoscaler.model.kube.admission import LimitRange, LimitRangeItem
 from autoscaler.model.kube.pods.requests import Thousandths, container_total, is_pod_level, pod_total, with_defaults
 from autoscaler.model.kube.pods.spec import Container, PodSpec, ResourceRequirements
+from autoscaler.model.kube.storage import STORAGE, ClaimTemplate
 from autoscaler.model.quantity import ResourceList, format_amount, parse_list, thousandths, to_units
+from autoscaler.model.reasons import Reason
 
 
 def apply(ranges: Sequence[LimitRange], spec: PodSpec) -> tuple[PodSpec, str | None]:
@@ -95,3 +98,22 @@ def _broken(item: LimitRangeItem, requests: Thousandths, limits: Thousandths) ->
 
 def _shown(name: str, amount: int) -> str:
     return f"{format_amount(name, to_units({name: amount})[name])} {name}"
+
+
+def claim_out_of_range(cluster: Cluster, namespace: str, claims: Sequence[ClaimTemplate]) -> Reason | None:
+    """Why a LimitRange would refuse one of these new PersistentVolumeClaims."""
+    for (own, name), limit_range in sorted(cluster.all(LimitRange).items()):
+        for item in limit_range.spec.limits if own == namespace else ():
+            if item.type == "PersistentVolumeClaim":
+                least, most = (parse_list(side, "").get(STORAGE) for side in (item.min, item.max))
+                for claim in claims:
+                    if least is not None and claim.spec.size < least:
+                        return _claim_refused(name, "least", least)
+                    if most is not None and claim.spec.size > most:
+                        return _claim_refused(name, "most", most)
+    return None
+
+
+def _claim_refused(name: str, side: str, bound: int) -> Reason:
+    size = format_amount(STORAGE, bound // 1000)
+    return Reason("admission", f"a new claim would be refused: LimitRange {name} needs it to request at {side} {size}")

@@ -1,12 +1,10 @@
 """ResourceQuota. The API server enforces it when a pod is created, so its symptom is a missing pod."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import partial
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from autoscaler.fit.admission import storage_quota
-from autoscaler.fit.devices.quota import claim_usage, counts_claims
+from autoscaler.fit.admission.claim_quota import device_usage, existing_volume_usage, is_storage_key, volume_usage
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.admission import ResourceQuota, ScopeRequirement
 from autoscaler.model.kube.pods.pod import Pod
@@ -31,7 +29,7 @@ class _QuotaLimit:
         self.used += amount
 
     def format(self, amount: int) -> str:
-        key = self.key.rpartition("/")[2] if storage_quota.is_storage_key(self.key) else self.key
+        key = self.key.rpartition("/")[2] if is_storage_key(self.key) else self.key
         resource = key.removeprefix("requests.").removeprefix("limits.")
         return format_amount(resource, to_units({resource: amount})[resource])
 
@@ -42,6 +40,9 @@ class _QuotaCost(NamedTuple):
     amounts: list[tuple[_QuotaLimit, int]]
     refusal: Reason | None
     """For a pod that is refused however much room there is."""
+
+
+_FREE = _QuotaCost([], None)
 
 
 class Charge(NamedTuple):
@@ -57,15 +58,8 @@ class Charge(NamedTuple):
 class _NamespaceQuotas:
     """The quotas of one namespace."""
 
-    def __init__(
-        self,
-        node_state: NodeState,
-        quotas: list[ResourceQuota],
-        pods: Iterable[Pod],
-        claims: Callable[[Shape], Thousandths],
-    ) -> None:
-        self._claims = claims
-        self._node_state = node_state
+    def __init__(self, node_state: NodeState, namespace: str, quotas: list[ResourceQuota]) -> None:
+        self._node_state, self._namespace = node_state, namespace
         self._costs: dict[Shape, _QuotaCost] = {}
         # The spec, since the status lags behind an edit, and a file may have none.
         self._quotas = [
@@ -82,36 +76,45 @@ class _NamespaceQuotas:
             for limit in limits
             if limit.key in used
         }
+        pods = node_state.cluster.pods.get(namespace, {}).values()
         for (shape, terminating), count in Counter((pod.shape, pod.terminating) for pod in pods).items():
-            for limit, amount in self.cost(shape).amounts:
+            for limit, amount in self._shape_cost(shape).amounts:
                 # Only the status knows whether a terminating pod has outlived its grace period, and so its charge.
                 if not (terminating and limit in reported):
                     limit.add(count * amount)
         for quota, limits in self._quotas:
-            stored = storage_quota.existing_usage(node_state, quota)
+            stored = existing_volume_usage(node_state, quota)
             for limit in limits:
                 limit.add(stored[limit.key])
         for limit, amount in reported.items():
             limit.used = max(limit.used, amount)
 
-    def cost(self, shape: Shape) -> _QuotaCost:
+    def cost(self, pod: Pod) -> _QuotaCost:
+        cost = self._shape_cost(pod.shape)
+        if pod.exists or not pod.shape.claim_templates:
+            return cost
+        # Once the claims of its volumes exist they are counted apart, and outlive it.
+        claims, amounts = [claim for _, claim in pod.shape.claim_templates if claim], list(cost.amounts)
+        for quota, limits in self._quotas:
+            usage = volume_usage(self._node_state, quota, claims)
+            amounts += [(limit, usage[limit.key]) for limit in limits if usage[limit.key]]
+        return cost._replace(amounts=amounts)
+
+    def _shape_cost(self, shape: Shape) -> _QuotaCost:
         if shape not in self._costs:
             spec, usage = shape.spec, _usage(shape.spec)
-            limits = [limit for quota, limits in self._quotas if _in_scope(quota, spec) for limit in limits]
+            limits = [
+                limit
+                for quota, limits in self._quotas
+                if all(_matches(scope, spec) for scope in quota.spec.requirements)
+                for limit in limits
+            ]
             amounts = [(limit, usage[limit.key]) for limit in limits if usage.get(limit.key)]
-            if claims := self._claims(shape):
-                unscoped = (limit for quota, some in self._quotas if counts_claims(quota) for limit in some)
+            if claims := device_usage(self._node_state.cluster, self._namespace, shape):
+                unscoped = (limit for quota, some in self._quotas if not quota.spec.requirements for limit in some)
                 amounts += [(limit, claims[limit.key]) for limit in unscoped if claims.get(limit.key)]
             self._costs[shape] = _QuotaCost(amounts, _unstated(limits, spec))
         return self._costs[shape]
-
-    def with_volumes(self, cost: _QuotaCost, shape: Shape) -> _QuotaCost:
-        """For a pod that is yet to be made. Once its claims exist they are counted apart, and outlive it."""
-        claims, amounts = [claim for _, claim in shape.claim_templates if claim], list(cost.amounts)
-        for quota, limits in self._quotas:
-            usage = storage_quota.usage(self._node_state, quota, claims)
-            amounts += [(limit, usage[limit.key]) for limit in limits if usage[limit.key]]
-        return cost._replace(amounts=amounts)
 
 
 class Quotas:
@@ -122,13 +125,13 @@ class Quotas:
         self.by_namespace: dict[str, list[ResourceQuota]] = {}
         for (namespace, _), quota in node_state.cluster.all(ResourceQuota).items():
             self.by_namespace.setdefault(namespace, []).append(quota)
-        self._ledgers: dict[str, _NamespaceQuotas] = {}
+        self._namespaces: dict[str, _NamespaceQuotas] = {}
 
     def refusal(self, pods: Sequence[tuple[Pod, int]]) -> Reason | None:
         """Why the API server would not admit all of these new pods, each with its count."""
         wanted: dict[_QuotaLimit, int] = {}
         for pod, count in pods:
-            if count > 0 and pod.namespace in self.by_namespace:
+            if count > 0:
                 amounts, refusal = self._cost(pod)
                 if refusal:
                     return refusal
@@ -145,39 +148,33 @@ class Quotas:
 
     def charge(self, pod: Pod, count: int) -> None:
         """Count planned pods in, or with a negative count any pods out. Those that exist are in from the start."""
-        if pod.namespace in self.by_namespace:
-            for limit, amount in self._cost(pod).amounts:
-                limit.add(count * amount)
-                self._node_state.undo.record(limit.add, -count * amount)
+        for limit, amount in self._cost(pod).amounts:
+            limit.add(count * amount)
+            self._node_state.undo.record(limit.add, -count * amount)
 
     def charges(self, pod: Pod) -> list[Charge]:
-        amounts = self._cost(pod).amounts if pod.namespace in self.by_namespace else []
+        amounts = self._cost(pod).amounts
         return [Charge(limit.quota, limit.key, amount, limit.used, limit.hard) for limit, amount in amounts]
 
     def excess(self, pods: Sequence[tuple[Pod, int]]) -> dict[Hashable, int]:
         """By how many thousandths these new pods, each with its count, would exceed each key of a quota."""
         wanted = Counter[_QuotaLimit]()
         for pod, count in pods:
-            for limit, amount in self._cost(pod).amounts if pod.namespace in self.by_namespace else ():
+            for limit, amount in self._cost(pod).amounts:
                 wanted[limit] += count * amount
         return {limit: over for limit, amount in wanted.items() if (over := limit.used + amount - limit.hard) > 0}
 
     def _cost(self, pod: Pod) -> _QuotaCost:
         namespace = pod.namespace
-        if namespace not in self._ledgers:
-            pods = self._node_state.cluster.pods.get(namespace, {})
-            claims = partial(claim_usage, self._node_state.cluster, namespace)
-            self._ledgers[namespace] = _NamespaceQuotas(
-                self._node_state, self.by_namespace[namespace], pods.values(), claims
-            )
-        cost = self._ledgers[namespace].cost(pod.shape)
-        if pod.shape.claim_templates and not pod.exists:
-            return self._ledgers[namespace].with_volumes(cost, pod.shape)
-        return cost
+        if namespace not in self.by_namespace:
+            return _FREE
+        if namespace not in self._namespaces:
+            self._namespaces[namespace] = _NamespaceQuotas(self._node_state, namespace, self.by_namespace[namespace])
+        return self._namespaces[namespace].cost(pod)
 
 
 def _usage(spec: PodSpec) -> Thousandths:
-    """Under every key that binds. `nvidia.com/gpu` and `limits.nvidia.com/gpu` are valid keys that never do."""
+    """What a pod costs under each key. `nvidia.com/gpu` and `limits.nvidia.com/gpu` are valid keys that never bind."""
     usage = {PODS: 1000, "count/pods": 1000}
     for resource, amount in pod_total(spec).items():
         usage[f"requests.{resource}"] = amount
@@ -188,7 +185,7 @@ def _usage(spec: PodSpec) -> Thousandths:
 
 
 def _unstated(limits: list[_QuotaLimit], spec: PodSpec) -> Reason | None:
-    """Under a quota on CPU or memory each container must state it, unless the pod has resources of its own."""
+    """Why it is refused for not stating CPU or memory that a quota limits, in each container or for the pod."""
     if spec.resources and (spec.resources.requests or spec.resources.limits):
         return None
     for limit in limits:
@@ -199,11 +196,6 @@ def _unstated(limits: list[_QuotaLimit], spec: PodSpec) -> Reason | None:
                     message = f"ResourceQuota {limit.quota} needs container {container.name} to state {limit.key}"
                     return Reason("quota", message)
     return None
-
-
-def _in_scope(quota: ResourceQuota, spec: PodSpec) -> bool:
-    scopes = (*map(ScopeRequirement, quota.spec.scopes), *quota.spec.scope_selector.match_expressions)
-    return all(_matches(scope, spec) for scope in scopes)
 
 
 def _matches(scope: ScopeRequirement, spec: PodSpec) -> bool:

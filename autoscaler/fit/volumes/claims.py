@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from autoscaler.fit.admission import storage_quota
+from autoscaler.fit.admission.claim_quota import volume_over_quota
+from autoscaler.fit.admission.limit_range import claim_out_of_range
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.existing import Classes, Unclaimed, in_affinity, suits
 from autoscaler.model.kube.pods.pod import Pod
@@ -45,9 +46,9 @@ class PodClaims:
         reasons = [self._named(name) for name in dict.fromkeys(pod.shape.claims)]
         reasons += [self._own(volume, template) for volume, template in pod.shape.claim_templates]
         if self._new and not pod.node:
-            reasons.append(storage_quota.out_of_range(self._cluster, pod.namespace, self._new))
+            reasons.append(claim_out_of_range(self._cluster, pod.namespace, self._new))
             if pod.exists:  # Planning charges the quota for pods that do not.
-                reasons.append(storage_quota.refusal(node_state, pod.namespace, self._new))
+                reasons.append(volume_over_quota(node_state, pod.namespace, self._new))
         self.blocked = min(filter(None, reasons), key=lambda reason: reason.code == "cannot-judge", default=None)
         """Why they keep it off every node, or else why we cannot tell."""
 

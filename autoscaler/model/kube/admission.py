@@ -118,6 +118,11 @@ class ResourceQuotaSpec(Fields, frozen=True):
     def __post_init__(self) -> None:
         parse_list(self.hard, "hard")
 
+    @property
+    def requirements(self) -> tuple[ScopeRequirement, ...]:
+        """Its scopes, in whichever of the two fields they are written."""
+        return *map(ScopeRequirement, self.scopes), *self.scope_selector.match_expressions
+
 
 class ResourceQuotaStatus(Fields, frozen=True):
     """The limits that are enforced, and how much of each is used."""
