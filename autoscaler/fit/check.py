@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from autoscaler.fit.node_index import At, Mask, Positions
+from autoscaler.fit.node_index import At, Counts, Mask, Positions
 from autoscaler.fit.topology import Topology
 from autoscaler.model.kube.pods.pod import Pod
 
@@ -46,5 +46,5 @@ class Check(NamedTuple):
     """Whether taking such a pod away could help. None if shrinking never would."""
     constraint: AntiAffinity | SelfAffinity | EvenSpread | None = None
     """How the place of one such pod binds the next, if it does."""
-    room: Callable[[At], NDArray[np.int64]] | None = None
+    room: Callable[[At], Counts] | None = None
     """How many such pods each node takes, if the rule counts something that they use up."""

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from autoscaler.fit.filters import taints
-from autoscaler.fit.node_index import At, Mask, NodeIndex, Positions
+from autoscaler.fit.node_index import UNLIMITED, At, Mask, NodeIndex, Positions
 from autoscaler.fit.node_state import HUGE, NodeState
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.pods.pod import Pod
@@ -110,7 +110,7 @@ class _Sizes:
                 return enough
         if amounts not in self._room:
             each = (self._rows // [min(amount, HUGE) for amount in amounts]).min(axis=1)
-            self._room[amounts] = int(np.minimum(each, 2**31) @ self._nodes)
+            self._room[amounts] = int(np.minimum(each, UNLIMITED) @ self._nodes)
         return self._room[amounts]
 
 

@@ -15,6 +15,10 @@ Positions = NDArray[np.intp]
 """Node numbers, ascending."""
 At = Positions | slice
 """Indexes an array that has one entry for each node."""
+Counts = NDArray[np.int64]
+"""A number of pods or of volumes, for each of some nodes or domains."""
+UNLIMITED = 2**31
+"""More pods than any cluster holds, and few enough for sums to be exact as floats."""
 
 
 class NodeIndex:

@@ -9,7 +9,6 @@ import numpy as np
 from autoscaler.fit.eligible import Eligible
 from autoscaler.fit.node_state import HUGE, NodeState
 
-Amounts = tuple[int, ...]
 _KEPT = 16
 
 
@@ -19,16 +18,16 @@ class NoRoom:
     def __init__(self, node_state: NodeState, eligible: Eligible) -> None:
         self._node_state, self._nodes = node_state, eligible.at if eligible.mask is None else eligible.nodes
         self._releases = self._moves = -1
-        self._too_much: list[Amounts] = []
+        self._too_much: list[tuple[int, ...]] = []
         self._lacking: dict[tuple[str, int], int] = {}
 
-    def covers(self, amounts: Amounts) -> bool:
+    def covers(self, amounts: tuple[int, ...]) -> bool:
         """Whether a pod that asks for no more of anything has fitted nowhere, and no room has come free since."""
         if self._releases != self._node_state.releases:
             return False
         return any(all(map(ge, amounts, known)) for known in self._too_much)
 
-    def add(self, amounts: Amounts) -> None:
+    def add(self, amounts: tuple[int, ...]) -> None:
         """A pod that asks for these fits nowhere."""
         earlier = self._too_much[:_KEPT] if self._releases == self._node_state.releases else []
         self._too_much = [amounts, *(known for known in earlier if not all(map(ge, known, amounts)))]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from autoscaler.cluster import Cluster
 from autoscaler.fit.devices.pods import Devices, devices_of
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.volumes.existing import Classes
+from autoscaler.fit.volumes.existing import StorageClasses
 from autoscaler.model.kube.admission import ResourceQuota, ScopeRequirement
 from autoscaler.model.kube.dra import MOST_DEVICES, DeviceClaim, ResourceClaimTemplate
 from autoscaler.model.kube.pods.pod import Pod
@@ -33,7 +33,7 @@ def volume_usage(node_state: NodeState, quota: ResourceQuota, claims: Iterable[C
     total = Counter[str]()
     for claim in claims:
         if all(_matches(scope, claim) for scope in quota.spec.requirements):
-            name, size = node_state.shared(Classes).name_for(claim), claim.spec.size
+            name, size = node_state.shared(StorageClasses).name_for(claim), claim.spec.size
             prefix = f"{name}.storageclass.storage.k8s.io/"
             total.update(
                 {_COUNT: 1000, f"count/{_COUNT}": 1000, _SIZE: size, prefix + _COUNT: 1000, prefix + _SIZE: size}

@@ -29,7 +29,7 @@ _PER_POD_LABELS = (
     "statefulset.kubernetes.io/pod-name",
 )
 
-Step = tuple[PodSpec, str | None]
+_Outcome = tuple[PodSpec, str | None]
 """The spec after one admission plugin, and why the plugin would refuse it."""
 
 
@@ -138,7 +138,7 @@ def with_priority(cluster: Cluster, pod: Pod) -> Pod:
     return replace(pod, shape=shape_of(spec)) if spec.priority or spec.preemption_policy else pod
 
 
-def _priority(admission: _Admission, spec: PodSpec, worker: Pod | None) -> Step:
+def _priority(admission: _Admission, spec: PodSpec, worker: Pod | None) -> _Outcome:
     classes, name = admission.priority_classes, spec.priority_class_name
     if not classes:  # Every real cluster has some, so the source did not say.
         stated = spec.priority if spec.priority is not None else worker.shape.priority if worker else 0
@@ -160,7 +160,7 @@ def _priority(admission: _Admission, spec: PodSpec, worker: Pod | None) -> Step:
     return replace(spec, priority=value, priority_class_name=name, preemption_policy=policy), refusal
 
 
-def _runtime_class(admission: _Admission, spec: PodSpec) -> Step:
+def _runtime_class(admission: _Admission, spec: PodSpec) -> _Outcome:
     name = spec.runtime_class_name
     if not (name or spec.overhead):
         return spec, None

@@ -6,7 +6,8 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple
 
-UNLIMITED = 2**31
+from autoscaler.fit.node_index import UNLIMITED
+
 _MOST_PODS = 128
 _STEPS, _FEW_STEPS, _STEPS_IN_ALL = 20_000, 300, 50_000
 """For one count, for one past the budget, and the budget of one kind of pod. Not times, so that a plan repeats."""

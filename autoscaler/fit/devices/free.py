@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from autoscaler.fit.devices.allocator import Allocator, Planned
 from autoscaler.fit.devices.inventory import without_implicit
 from autoscaler.fit.devices.pods import Devices
-from autoscaler.fit.devices.requests import PodRequests
+from autoscaler.fit.devices.requests import DeviceRequests
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import Resources
 
@@ -16,18 +16,18 @@ class FreeDevices:
     def __init__(self, devices: Devices) -> None:
         self.devices, self._names = devices, devices.names
         self._free = list(devices.free)
-        self._counts: list[dict[PodRequests, int]] = [{} for _ in self._free]
+        self._counts: list[dict[DeviceRequests, int]] = [{} for _ in self._free]
         self._planned: list[Planned] = [() for _ in self._free]
-        self._followed: list[PodRequests] = []
+        self._followed: list[DeviceRequests] = []
         self._picked: dict[tuple[int, Planned], int] = {}
-        self._most_taken: dict[tuple[PodRequests, PodRequests], int] = {}
+        self._most_taken: dict[tuple[DeviceRequests, DeviceRequests], int] = {}
         for wants, node in devices.unallocated:
             self._plan(wants, node, 1)
 
     def allocatable(self, resource: str, node: int) -> int:
         return (self._names.on_node[node].get(resource, 0) & self._names.counted[node]).bit_count()
 
-    def follow(self, wants: PodRequests) -> tuple[list[int], list[int]]:
+    def follow(self, wants: DeviceRequests) -> tuple[list[int], list[int]]:
         """Start to keep the room for such pods. Returns it, by node, as if each were empty and as it is."""
         self._followed.append(wants)
         empty = [wants.room(node, counted) for node, counted in enumerate(self._names.counted)]
@@ -95,7 +95,7 @@ class FreeDevices:
             )
         return self._most_taken[wants, victim]
 
-    def _plan(self, wants: PodRequests, node: int, count: int) -> None:
+    def _plan(self, wants: DeviceRequests, node: int, count: int) -> None:
         if not wants.admin:
             counts = self._counts[node]
             counts[wants] = counts.get(wants, 0) + count

@@ -39,7 +39,7 @@ class CannotJudgeError(Exception):
     """Why there is no telling which devices a claim would get."""
 
 
-class Selected(NamedTuple):
+class SelectedDevices(NamedTuple):
     """The devices that some selectors pick."""
 
     devices: Mask
@@ -78,7 +78,7 @@ class Inventory:
         self._tainted = [i for i, (_, device) in enumerate(self.devices) if device.taints]
         self._contents: dict[frozenset[str] | None, tuple[list[Content], Positions]] = {}
         self._spent, self._charged = Counter[str](), set[object]()
-        self._of_class: dict[str, Selected | str] = {}
+        self._of_class: dict[str, SelectedDevices | str] = {}
         self._groups: dict[str, list[tuple[int, ...]]] = {}
 
     def bits(self, devices: Mask) -> list[int]:
@@ -86,13 +86,13 @@ class Inventory:
         digits = (devices.astype(np.uint8) + ord("0")).tobytes()
         return [int(digits[start:end][::-1] or b"0", 2) for start, end in pairwise(self._starts)]
 
-    def of_class(self, name: str) -> Selected:
+    def of_class(self, name: str) -> SelectedDevices:
         if name not in self.classes:
             raise CannotJudgeError(f"DeviceClass {name} does not exist")
         if found_field := self.classes[name].spec.unknown_field:
             raise CannotJudgeError(not_modelled(f"DeviceClass {name}", found_field))
         if name not in self._of_class:
-            every = Selected(np.ones(len(self.devices), dtype=np.bool_), {})
+            every = SelectedDevices(np.ones(len(self.devices), dtype=np.bool_), {})
             try:
                 self._of_class[name] = self.narrow(every, self.classes[name].spec.selectors, f"DeviceClass {name}")
             except CannotJudgeError as error:
@@ -101,7 +101,7 @@ class Inventory:
             raise CannotJudgeError(found)
         return found
 
-    def narrow(self, selected: Selected, selectors: Iterable[DeviceSelector], owner: str) -> Selected:
+    def narrow(self, selected: SelectedDevices, selectors: Iterable[DeviceSelector], owner: str) -> SelectedDevices:
         """Each selector sees only the devices that passed those before it. `owner` pays for the work."""
         devices, failing = selected.devices, dict(selected.failing)
         for text in (selector.cel.expression for selector in selectors):
@@ -123,7 +123,7 @@ class Inventory:
                     raise CannotJudgeError(errors[number_of[i]])
                 failing.setdefault(int(self.node_of[i]), errors[number_of[i]])
             devices = devices & passes[number_of]
-        return Selected(devices, failing)
+        return SelectedDevices(devices, failing)
 
     def check_known(self, devices: Mask) -> None:
         for i in np.flatnonzero(devices).tolist() if self._unknown else ():

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from autoscaler.cluster import Cluster
 from autoscaler.fit.devices.claims import EXTENDED, ClaimUsers
 from autoscaler.fit.devices.inventory import CannotJudgeError, Inventory, ResourceNames, without_implicit
-from autoscaler.fit.devices.requests import Extended, PodRequests
+from autoscaler.fit.devices.requests import DeviceRequests, Extended
 from autoscaler.model.job import Job
 from autoscaler.model.kube.dra import DEVICE_KINDS, DeviceClaim, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from autoscaler.model.kube.meta import Key
@@ -30,7 +30,7 @@ class PodDevices(NamedTuple):
 
     held: int = 0
     """The devices of its node that come free when it goes."""
-    wants: PodRequests | None = None
+    wants: DeviceRequests | None = None
     reach: tuple[NodeSelector, ...] = ()
     """Where its allocated claims can be used."""
     unjudged: str = ""
@@ -49,13 +49,13 @@ class Devices:
         self.names = ResourceNames(inventory)
         self.free = list(self.names.counted)
         """By node, the devices that no claim has."""
-        self.unallocated: list[tuple[PodRequests, int]] = []
+        self.unallocated: list[tuple[DeviceRequests, int]] = []
         """The requests and the node of each assigned pod whose allocation has not been seen."""
-        self.requests: dict[str, PodRequests] = {}
+        self.requests: dict[str, DeviceRequests] = {}
         """All that have been met so far, by their resource."""
         self._extended: dict[Shape, Extended] = {}
-        self._by_content: dict[object, PodRequests] = {}
-        self._by_namespace: dict[str, dict[object, PodRequests | str]] = {}
+        self._by_content: dict[object, DeviceRequests] = {}
+        self._by_namespace: dict[str, dict[object, DeviceRequests | str]] = {}
         self._templates: dict[tuple[str, Shape], PodDevices] = {}
         self._amounts: dict[object, Resources] = {}
         self._pods: dict[Key, PodDevices] = {}
@@ -178,7 +178,7 @@ class Devices:
             raise CannotJudgeError(f"ResourceClaimTemplate {entry.resource_claim_template_name} does not exist")
         return template.spec.spec.devices
 
-    def _requests(self, namespace: str, claims: tuple[DeviceClaim, ...], extended: Extended) -> PodRequests:
+    def _requests(self, namespace: str, claims: tuple[DeviceClaim, ...], extended: Extended) -> DeviceRequests:
         known, key = self._by_namespace.setdefault(namespace, {}), (claims, extended)
         if key not in known:
             if len(known) >= _MOST_KINDS_OF_POD:
@@ -191,9 +191,9 @@ class Devices:
             raise CannotJudgeError(found)
         return found
 
-    def _new_requests(self, namespace: str, claims: tuple[DeviceClaim, ...], extended: Extended) -> PodRequests:
+    def _new_requests(self, namespace: str, claims: tuple[DeviceClaim, ...], extended: Extended) -> DeviceRequests:
         resource = f"devices {len(self.requests):06}"
-        made = PodRequests(resource, self.inventory, self.names, claims, extended, f"namespace {namespace}")
+        made = DeviceRequests(resource, self.inventory, self.names, claims, extended, f"namespace {namespace}")
         self.requests[made.resource] = self._by_content[claims, extended] = made
         return made
 

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from autoscaler.fit.devices.allocator import UNLIMITED, Allocator, Alternative, NodeRequests, Planned
+from autoscaler.fit.devices.allocator import Allocator, Alternative, NodeRequests, Planned
 from autoscaler.fit.devices.inventory import CannotJudgeError, Inventory, ResourceNames
+from autoscaler.fit.node_index import UNLIMITED
 from autoscaler.model.kube.dra import IMPLICIT_RESOURCE, MOST_DEVICES, DeviceClaim, DeviceRequest, ExactDeviceRequest
 from autoscaler.model.kube.known_fields import not_modelled
 
@@ -27,7 +28,7 @@ class _RequestColumn(NamedTuple):
     """The devices that it may take and how many it wants. None where a device plugin serves it."""
 
 
-class PodRequests:
+class DeviceRequests:
     """The requests of all of a pod's claims, which the scheduler allocates together on one node.
 
     Room for such pods is an amount, `resource`, of which each needs `size`. It is the free devices that they select,

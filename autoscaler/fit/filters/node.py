@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from autoscaler.fit.check import AntiAffinity, Check
 from autoscaler.fit.devices.requests import NOT_EXCLUSIVE
-from autoscaler.fit.node_index import At, Mask
+from autoscaler.fit.node_index import At, Counts, Mask
 from autoscaler.fit.node_state import HUGE, NodeState
 from autoscaler.fit.topology import EACH_NODE, PodsByNode, topology
 from autoscaler.model.kube.pods.pod import Pod
@@ -41,9 +40,9 @@ class Needs:
             mask &= free[at] >= amount
         return mask
 
-    def room(self, at: At) -> NDArray[np.int64]:
+    def room(self, at: At) -> Counts:
         """How many such pods each node has room for."""
-        room: NDArray[np.int64] = np.minimum.reduce([free[at] // amount for free, amount in self._free])
+        room: Counts = np.minimum.reduce([free[at] // amount for free, amount in self._free])
         return np.maximum(room, 0)
 
     def reason(self, resource: str) -> str:

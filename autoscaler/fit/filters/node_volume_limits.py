@@ -6,14 +6,13 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from autoscaler.fit.check import Check
-from autoscaler.fit.node_index import At, Mask, Positions
+from autoscaler.fit.node_index import UNLIMITED, At, Counts, Mask, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology import PodsByNode
 from autoscaler.fit.volumes.claims import claims_of
-from autoscaler.fit.volumes.existing import UNLIMITED, Classes
+from autoscaler.fit.volumes.existing import StorageClasses
 from autoscaler.model.kube.meta import Key
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.storage import (
@@ -41,7 +40,7 @@ class _Volumes(NamedTuple):
 
 def _volumes(node_state: NodeState, pod: Pod) -> dict[str, _Volumes]:
     """The pod's volumes, by each driver that has a limit."""
-    if not pod.shape.has_volumes or not (limits := node_state.shared(Classes).attach_limits):
+    if not pod.shape.has_volumes or not (limits := node_state.shared(StorageClasses).attach_limits):
         return {}
     shared: dict[str, set[Hashable]] = defaultdict(set)
     own = Counter[str]()
@@ -68,7 +67,7 @@ class _Attached:
 
     def __init__(self, node_state: NodeState) -> None:
         self._node_state = node_state
-        self.free = {driver: limit.copy() for driver, limit in node_state.shared(Classes).attach_limits.items()}
+        self.free = {driver: limit.copy() for driver, limit in node_state.shared(StorageClasses).attach_limits.items()}
         self.users: dict[tuple[str, Hashable], Counter[int]] = defaultdict(Counter)
         cluster, position = node_state.cluster, node_state.index.position
         for pod, number in node_state.with_nodes(cluster.with_claims.values()):
@@ -96,13 +95,13 @@ class _Attached:
         if not users[node]:
             del users[node]
 
-    def room(self, driver: str, volumes: _Volumes, at: At) -> NDArray[np.int64]:
+    def room(self, driver: str, volumes: _Volumes, at: At) -> Counts:
         added = np.full(len(self.free[driver]), len(volumes.shared))
         for identity in volumes.shared:
             added[list(self.users.get((driver, identity), ()))] -= 1
         # A node that is over its limit still takes a pod that adds nothing.
         left = np.maximum(self.free[driver][at], 0) - added[at]
-        room: NDArray[np.int64] = np.maximum(left // volumes.own, 0) if volumes.own else (left >= 0) * UNLIMITED
+        room: Counts = np.maximum(left // volumes.own, 0) if volumes.own else (left >= 0) * UNLIMITED
         return room
 
 
@@ -121,7 +120,7 @@ def attachments(node_state: NodeState, pod: Pod) -> dict[str, int]:
     return {driver: len(shared) + own for driver, (shared, own) in _volumes(node_state, pod).items()}
 
 
-def room_if_unshared(node_state: NodeState, pod: Pod, at: At) -> NDArray[np.int64]:
+def room_if_unshared(node_state: NodeState, pod: Pod, at: At) -> Counts:
     """How many pods like this one each node can attach volumes for, if each brings other volumes."""
     room = np.full(len(node_state.index), UNLIMITED)[at]
     for driver, count in attachments(node_state, pod).items():

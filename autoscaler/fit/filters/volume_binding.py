@@ -1,13 +1,12 @@
 """VolumeBinding and VolumeZone: each claim needs a volume that the node can reach, whether it exists or is made."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from autoscaler.fit.check import Check
-from autoscaler.fit.node_index import At, Mask, Positions
+from autoscaler.fit.node_index import At, Counts, Mask, Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.volumes.claims import Unbound, claims_of
-from autoscaler.fit.volumes.existing import Classes, in_affinity, in_zones, zone_labels
+from autoscaler.fit.volumes.claims import UnboundClaim, claims_of
+from autoscaler.fit.volumes.existing import StorageClasses, in_affinity, in_zones, zone_labels
 from autoscaler.fit.volumes.supply import Bindings, Supply, VolumeRequest
 from autoscaler.model.kube.meta import Labels
 from autoscaler.model.kube.pods.pod import Pod
@@ -33,9 +32,9 @@ def with_partial_storage(node_state: NodeState, pod: Pod, nodes: Positions) -> P
     return found
 
 
-def possible_domains(node_state: NodeState, claims: list[Unbound]) -> list[Mask]:
+def possible_domains(node_state: NodeState, claims: list[UnboundClaim]) -> list[Mask]:
     """Where the volumes of Immediate classes may be made: the nodes of each choice that their provisioners have."""
-    classes, choices = node_state.shared(Classes), [np.ones(len(node_state.index), dtype=np.bool_)]
+    classes, choices = node_state.shared(StorageClasses), [np.ones(len(node_state.index), dtype=np.bool_)]
     for _, storage_class, _ in claims:
         if not storage_class.waits_for_pod and (domains := classes.domains(storage_class.driver)) is not None:
             open_to = np.unique(domains[classes.allowed(storage_class) & classes.nodes_with(storage_class.driver)])
@@ -62,9 +61,9 @@ def binding_checks(node_state: NodeState, pod: Pod) -> list[Check]:
 
 
 def _supplied(
-    node_state: NodeState, namespace: str, supply: Supply, claims: list[tuple[Unbound, VolumeRequest]]
+    node_state: NodeState, namespace: str, supply: Supply, claims: list[tuple[UnboundClaim, VolumeRequest]]
 ) -> list[Check]:
-    allowed = node_state.shared(Classes).allowed(claims[0][0].storage_class)
+    allowed = node_state.shared(StorageClasses).allowed(claims[0][0].storage_class)
     if not supply.limited:
         return [] if allowed.all() else [Check(REASON_BIND, allowed.__getitem__)]
     named = node_state.shared(Bindings).named
@@ -75,7 +74,7 @@ def _supplied(
         wanted = tuple(r for u, r in claims if not u.selected_node and (namespace, u.name) not in named)
         return supply.room(wanted, at) > 0
 
-    def room(at: At) -> NDArray[np.int64]:
+    def room(at: At) -> Counts:
         return supply.room(own, at)
 
     if not supply.has_capacity:
@@ -83,10 +82,10 @@ def _supplied(
     return [Check(REASON_BIND, lambda at: allowed[at] | passes(at)), Check(REASON_SPACE, passes, room=room)]
 
 
-def _follows_first_pod(node_state: NodeState, namespace: str, unbound: Unbound) -> Check:
+def _follows_first_pod(node_state: NodeState, namespace: str, unbound: UnboundClaim) -> Check:
     """The first pod that mounts a claim decides where its volume is."""
     named, everywhere = node_state.shared(Bindings).named, node_state.index.everywhere
-    domains = node_state.shared(Classes).domains(unbound.storage_class.driver)
+    domains = node_state.shared(StorageClasses).domains(unbound.storage_class.driver)
 
     def passes(at: At) -> Mask:
         if (binding := named.get((namespace, unbound.name))) is None:

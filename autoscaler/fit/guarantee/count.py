@@ -8,13 +8,11 @@ from autoscaler.fit.check import AntiAffinity, Check, EvenSpread, SelfAffinity
 from autoscaler.fit.eligible import eligible
 from autoscaler.fit.filters.node import Needs
 from autoscaler.fit.filters.pod_affinity import affinity_selection
-from autoscaler.fit.guarantee.worst_case import Amounts, Budget, Choices, Spread, fewest, fewest_together
-from autoscaler.fit.node_index import Positions
+from autoscaler.fit.guarantee.worst_case import Budget, Choices, Spread, fewest, fewest_together
+from autoscaler.fit.node_index import UNLIMITED, Counts, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology import Moved, PodCounts, Selection, Topology, is_nominated, nominees, own_values
 from autoscaler.model.kube.pods.pod import Pod
-
-_MOST = 2**31  # More pods than any cluster holds, and few enough for sums to be exact as floats.
 
 
 def budget(node_state: NodeState) -> Budget:
@@ -26,24 +24,21 @@ def guaranteed_count(node_state: NodeState, pod: Pod, rules: Sequence[Check], wa
 
     None if all that are `wanted` do, or if its choices make no difference to the count.
     """
-    apart = list(dict.fromkeys(rule.constraint.topology for rule in rules if isinstance(rule.constraint, AntiAffinity)))
-    spreads = [rule.constraint for rule in rules if isinstance(rule.constraint, EvenSpread)]
-    together = [rule.constraint for rule in rules if isinstance(rule.constraint, SelfAffinity)]
+    apart, spreads, together = constraints(rules)
     one_count = same_count_in_any_order(apart, spreads)
     if one_count and not (together or spreads):
         return None
     # The scheduler has yet to place the job's waiting workers too. It may put them elsewhere, or not yet at all.
-    labelled = node_state.shared(PodCounts).moved(Selection(frozenset([pod.namespace]), own_values(pod, pod.labels)))
     workers = [
         (other, moves)
-        for other, moves in labelled
+        for other, moves in moved_with_its_labels(node_state, pod)
         if _unbound(other) and _scheduling_needs(other) == _scheduling_needs(pod)
     ]
     if one_count and not (together or workers):
         return None
 
     with node_state.undo.trial():
-        waiting = _take_off(node_state, workers)
+        waiting = take_off(node_state, workers)
         first = any(rule.first() for rule in together)
         only_planned = _placed_only_by_plan(node_state, pod, together[0].topologies) if together else []
         if one_count and not (first or only_planned or (waiting and spreads)):
@@ -55,14 +50,14 @@ def guaranteed_count(node_state: NodeState, pod: Pod, rules: Sequence[Check], wa
             node_state, pod, [rule for rule in rules if not isinstance(rule.constraint, EvenSpread | SelfAffinity)]
         )
         with node_state.undo.trial():
-            if _take_off(node_state, only_planned) and any(rule.first() for rule in together):
+            if take_off(node_state, only_planned) and any(rule.first() for rule in together):
                 return 0, "pod affinity"
             for rule in rules:
                 # Affinity is checked twice, with and without terminating pods. If either check finds no matching pod,
                 # the scheduler may put the first worker anywhere, so the other check must not narrow the nodes.
                 if isinstance(rule.constraint, SelfAffinity) and rule.constraint.first() == first:
                     nodes = nodes[rule.passes(nodes)]
-        total = min(wanted + waiting, _MOST)
+        total = min(wanted + waiting, UNLIMITED)
         nodes, choices = _choices(nodes, np.minimum(room_on(node_state, pod, rules, nodes), total), apart, spreads)
 
     node_state.shared(budget).next_job()
@@ -89,6 +84,13 @@ def guaranteed_count(node_state: NodeState, pod: Pod, rules: Sequence[Check], wa
     return (max(sure - waiting, 0), " and ".join(filter(causes.get, causes))) if sure < total else None
 
 
+def constraints(rules: Sequence[Check]) -> tuple[list[Topology], list[EvenSpread], list[SelfAffinity]]:
+    """The topologies of the rules that keep such pods apart, the rules that spread them, and those that join them."""
+    found = [rule.constraint for rule in rules]
+    apart = list(dict.fromkeys(each.topology for each in found if isinstance(each, AntiAffinity)))
+    return apart, [c for c in found if isinstance(c, EvenSpread)], [c for c in found if isinstance(c, SelfAffinity)]
+
+
 def same_count_in_any_order(apart: list[Topology], spreads: list[EvenSpread]) -> bool:
     """The usual case: at most one key to spread over, inside whose domains those of any anti-affinity nest."""
     over = {spread.topology for spread in spreads}
@@ -99,7 +101,7 @@ def same_count_in_any_order(apart: list[Topology], spreads: list[EvenSpread]) ->
 
 
 def _choices(
-    nodes: Positions, room: Amounts, apart: list[Topology], spreads: list[EvenSpread]
+    nodes: Positions, room: Counts, apart: list[Topology], spreads: list[EvenSpread]
 ) -> tuple[Positions, Choices]:
     """The nodes that have room, and the rules among them as they stand now."""
     for topology in apart:
@@ -123,7 +125,13 @@ def _placed_only_by_plan(node_state: NodeState, pod: Pod, topologies: list[Topol
     return [(other, moves) for other, moves in moved if _unbound(other) and had_a_choice(other)]
 
 
-def _take_off(node_state: NodeState, moved: list[Moved]) -> int:
+def moved_with_its_labels(node_state: NodeState, pod: Pod) -> list[Moved]:
+    """The pods that the plan has moved and that have all of this one's labels, as the workers of its job do."""
+    return node_state.shared(PodCounts).moved(Selection(frozenset([pod.namespace]), own_values(pod, pod.labels)))
+
+
+def take_off(node_state: NodeState, moved: list[Moved]) -> int:
+    """Takes planned pods off their nodes again, and returns their number."""
     places = [(pod, node, count) for pod, moves in moved for node, count in moves.on.items()]
     for pod, node, count in places:
         node_state.add(pod, node, -count)
@@ -138,7 +146,7 @@ def allowed_nodes(node_state: NodeState, pod: Pod, rules: Sequence[Check]) -> Po
     return nodes
 
 
-def room_on(node_state: NodeState, pod: Pod, rules: Sequence[Check], nodes: Positions) -> Amounts:
+def room_on(node_state: NodeState, pod: Pod, rules: Sequence[Check], nodes: Positions) -> Counts:
     """How many such pods each node has room for."""
     room = Needs(node_state, pod).room(nodes)
     for rule in rules:

@@ -10,14 +10,13 @@ from functools import partial
 from itertools import groupby
 
 import numpy as np
-from numpy.typing import NDArray
 
 from autoscaler.fit.check import AntiAffinity, EvenSpread, SelfAffinity
 from autoscaler.fit.filters.node_volume_limits import room_if_unshared
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.guarantee.count import allowed_nodes, guaranteed_count, room_on
 from autoscaler.fit.guarantee.storage import limited_classes, storage_limit
-from autoscaler.fit.node_index import Positions
+from autoscaler.fit.node_index import Counts, Positions
 from autoscaler.fit.volumes.claims import claims_of
 from autoscaler.fit.volumes.supply import Bindings
 
@@ -30,9 +29,9 @@ class _PodsOnSameNodes:
     """The new pods that can use the same nodes."""
 
     nodes: Positions
-    room: NDArray[np.int64]
+    room: Counts
     """By node, for all nodes."""
-    takes: NDArray[np.int64]
+    takes: Counts
     """The most of them that can land on each node."""
     node_bits: int
     needs_only_room: bool
@@ -44,7 +43,7 @@ class _PodsOnSameNodes:
     stored: int
     """How many there is storage for."""
     groups: Positions
-    left: NDArray[np.int64]
+    left: Counts
     """Each node's group among those that share storage, and for how many pods each group has some."""
     pods: int = 0
     overlapping: dict["_PodsOnSameNodes", Positions] = field(default_factory=dict)
@@ -67,7 +66,7 @@ class _PodsOnSameNodes:
         sure = max(min(int(self.room.sum()), self.stored) - lost, min(int(by_group), self.stored))
         return self.pods <= sure
 
-    def most_on(self, nodes: Positions, room: NDArray[np.int64]) -> int:
+    def most_on(self, nodes: Positions, room: Counts) -> int:
         return int(np.minimum(self.left, np.bincount(self.groups[nodes], room, len(self.left))).sum())
 
 
@@ -120,7 +119,7 @@ def _may_lack_room(replica: list[tuple[_PodsOnSameNodes, int]], affected: set[_P
     return not safe
 
 
-def _room(fit: Fit, nodes: Positions, wanted: int) -> NDArray[np.int64]:
+def _room(fit: Fit, nodes: Positions, wanted: int) -> Counts:
     room = np.minimum(
         room_on(fit.node_state, fit.pod, fit.rules, nodes), room_if_unshared(fit.node_state, fit.pod, nodes)
     )

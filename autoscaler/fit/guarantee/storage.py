@@ -4,22 +4,30 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from autoscaler.fit.check import AntiAffinity, Check, EvenSpread, SelfAffinity
+from autoscaler.fit.check import AntiAffinity, Check, EvenSpread
 from autoscaler.fit.filters.node import Needs
 from autoscaler.fit.filters.node_volume_limits import attach_limit_checks, single_node, sure_to_attach
 from autoscaler.fit.filters.volume_binding import possible_domains
-from autoscaler.fit.guarantee.count import allowed_nodes, guaranteed_count, room_on, same_count_in_any_order
-from autoscaler.fit.guarantee.worst_case import Amounts
-from autoscaler.fit.node_index import Positions
+from autoscaler.fit.guarantee.count import (
+    allowed_nodes,
+    constraints,
+    guaranteed_count,
+    moved_with_its_labels,
+    room_on,
+    same_count_in_any_order,
+    take_off,
+)
+from autoscaler.fit.node_index import Counts, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology import nested
-from autoscaler.fit.volumes.claims import Unbound, claims_of
-from autoscaler.fit.volumes.existing import Classes
+from autoscaler.fit.volumes.claims import UnboundClaim, claims_of
+from autoscaler.fit.volumes.existing import StorageClasses
 from autoscaler.fit.volumes.supply import Bindings, Supply, Taken, VolumeRequest
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import Reason
 
-Limit = tuple[int, Reason]
+SureCount = tuple[int, Reason]
+"""A number of pods, and why no more are sure."""
 _DEPENDS = "whether one more gets its volume depends on which nodes the scheduler picks"
 _PARTIAL_STORAGE = "one more could get only some of its volumes, which would tie it to nodes that have no storage left"
 _IMMEDIATE = (
@@ -28,7 +36,7 @@ _IMMEDIATE = (
 )
 
 
-def read_write_once_limit(node_state: NodeState, pod: Pod, rules: Sequence[Check]) -> tuple[int, Reason] | None:
+def read_write_once_limit(node_state: NodeState, pod: Pod, rules: Sequence[Check]) -> SureCount | None:
     """How many pods can mount a ReadWriteOnce claim that they share, and why no more."""
     names = single_node(node_state, pod)
     if not names:
@@ -41,7 +49,7 @@ def read_write_once_limit(node_state: NodeState, pod: Pod, rules: Sequence[Check
     return min(filter(None, limits), default=None) if len(nodes) else None
 
 
-def storage_limit(node_state: NodeState, pod: Pod, rules: Sequence[Check], wanted: int) -> Limit | None:
+def storage_limit(node_state: NodeState, pod: Pod, rules: Sequence[Check], wanted: int) -> SureCount | None:
     """How many pods get their volumes whichever nodes the scheduler picks, and why no more.
 
     None if all that are `wanted` do, or if every choice gives the count at which `Fit.place` stops.
@@ -56,7 +64,12 @@ def storage_limit(node_state: NodeState, pod: Pod, rules: Sequence[Check], wante
     if any(supply.limited for supply in supplies):
         with node_state.undo.trial():
             # The scheduler has yet to place the job's waiting workers too, and may put them elsewhere.
-            waiting = _take_off_waiting(node_state, pod)
+            workers = [
+                (other, moves)
+                for other, moves in moved_with_its_labels(node_state, pod)
+                if other.shape.has_volumes and not other.node and other.requests == pod.requests
+            ]
+            waiting = take_off(node_state, workers)
             scarce = _scarce_storage_limits(node_state, pod, rules, supplies, wanted + waiting, len(claims) > 1)
             if least := min(scarce, default=None):
                 count, message = least
@@ -72,9 +85,9 @@ def limited_classes(node_state: NodeState, pod: Pod) -> set[str]:
     return {found.metadata.name for found in classes if node_state.shared(Bindings).supply(found).limited}
 
 
-def _shared_claim_limits(node_state: NodeState, pod: Pod, claims: list[Unbound]) -> Iterator[Limit]:
+def _shared_claim_limits(node_state: NodeState, pod: Pod, claims: list[UnboundClaim]) -> Iterator[SureCount]:
     for unbound in claims:
-        domains = node_state.shared(Classes).domains(unbound.storage_class.driver)
+        domains = node_state.shared(StorageClasses).domains(unbound.storage_class.driver)
         if unbound.name and (domains is None or domains.any() or unbound.selected_node):
             first = (pod.namespace, unbound.name) not in node_state.shared(Bindings).named
             message = f"which nodes reach PersistentVolumeClaim {unbound.name} is known only once it is bound"
@@ -82,8 +95,8 @@ def _shared_claim_limits(node_state: NodeState, pod: Pod, claims: list[Unbound])
 
 
 def _immediate_binding_limits(
-    node_state: NodeState, pod: Pod, rules: Sequence[Check], claims: list[Unbound], wanted: int
-) -> Iterator[Limit]:
+    node_state: NodeState, pod: Pod, rules: Sequence[Check], claims: list[UnboundClaim], wanted: int
+) -> Iterator[SureCount]:
     """Every new volume may be made in the same domain, whichever has least room."""
     choices = possible_domains(node_state, claims)
     if len(choices) == 1 and choices[0].all():
@@ -111,28 +124,11 @@ def _under_constraints(node_state: NodeState, pod: Pod, rules: Sequence[Check], 
     return wanted
 
 
-def _take_off_waiting(node_state: NodeState, pod: Pod) -> int:
-    moves = [
-        (other, node, count)
-        for other, node, count in node_state.moves
-        if other.shape.has_volumes and not other.node
-        if (other.namespace, other.requests) == (pod.namespace, pod.requests)
-        if pod.labels.items() <= other.labels.items()
-    ]
-    net: dict[tuple[int, int], tuple[Pod, int]] = {}
-    for other, node, count in moves:
-        net[id(other), node] = other, net.get((id(other), node), (other, 0))[1] + count
-    for (_, node), (other, count) in net.items():
-        if count > 0:
-            node_state.add(other, node, -count)
-    return sum(max(count, 0) for _, count in net.values())
-
-
 def _scarce_storage_limits(
     node_state: NodeState,
     pod: Pod,
     rules: Sequence[Check],
-    supplies: dict[Supply, list[tuple[Unbound, VolumeRequest]]],
+    supplies: dict[Supply, list[tuple[UnboundClaim, VolumeRequest]]],
     wanted: int,
     several: bool,
 ) -> Iterator[tuple[int, str]]:
@@ -168,7 +164,7 @@ def _scarce_storage_limits(
 
 
 def _count_without_shared(
-    shared: Taken, supply: Supply, requests: tuple[VolumeRequest, ...], nodes: Positions, room: Amounts
+    shared: Taken, supply: Supply, requests: tuple[VolumeRequest, ...], nodes: Positions, room: Counts
 ) -> int:
     """How many pods the nodes take from the storage that no other group of nodes can reach."""
     supply.change(shared, -1)
@@ -180,10 +176,9 @@ def _count_without_shared(
 
 def _groups_nest(rules: Sequence[Check], groups: Positions, nodes: Positions) -> bool:
     """Whether the groups of nodes that share storage nest with the domains of the pod's other rules."""
-    apart = [rule.constraint.topology for rule in rules if isinstance(rule.constraint, AntiAffinity)]
-    spreads = [rule.constraint for rule in rules if isinstance(rule.constraint, EvenSpread)]
+    apart, spreads, together = constraints(rules)
     return (
-        not any(isinstance(rule.constraint, SelfAffinity) for rule in rules)
+        not together
         and same_count_in_any_order(apart, spreads)
         and all(nested(groups, t.domain_of[nodes]) or nested(t.domain_of[nodes], groups) for t in apart)
         and all(nested(groups, spread.topology.domain_of[nodes]) for spread in spreads)

@@ -8,12 +8,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from autoscaler.fit.node_index import Mask, Positions
+from autoscaler.fit.node_index import Counts, Mask, Positions
 from autoscaler.fit.topology import nested
-
-Amounts = NDArray[np.int64]
 
 # In steps, of about half a microsecond. The whole plan has a budget too, so that a thousand such jobs cannot stall it.
 _JOB_BUDGET = 200_000
@@ -45,22 +42,22 @@ class Spread(NamedTuple):
 
     domain_of: Positions
     """For each of the nodes."""
-    counts: Amounts
+    counts: Counts
     max_skew: int
     domains: Positions | None
     """Those that set the lowest count. None holds it at 0."""
 
-    def lowest(self, added: Amounts | int = 0) -> int:
+    def lowest(self, added: Counts | int = 0) -> int:
         return 0 if self.domains is None else int((self.counts + added)[self.domains].min())
 
-    def slack(self) -> Amounts:
+    def slack(self) -> Counts:
         """For each node, how many more its domain takes before the lowest count must rise."""
         return self.lowest() + self.max_skew - self.counts[self.domain_of]
 
-    def sum(self, amounts: Amounts, domain_of: Positions) -> Amounts:
+    def sum(self, amounts: Counts, domain_of: Positions) -> Counts:
         return np.bincount(domain_of, amounts, len(self.counts)).astype(np.int64)
 
-    def fill(self, room: Amounts) -> Amounts:
+    def fill(self, room: Counts) -> Counts:
         """What each domain ends up taking, given its room. The order makes no difference."""
         return np.clip(self.lowest(room) + self.max_skew - self.counts, 0, room)
 
@@ -68,7 +65,7 @@ class Spread(NamedTuple):
 class Choices(NamedTuple):
     """Some nodes, and the rules by which a pod on one of them binds the next."""
 
-    room: Amounts
+    room: Counts
     apart: list[Positions]
     """For each key of an anti-affinity, each node's domain. A domain of several nodes takes one pod."""
     spreads: list[Spread]
@@ -131,7 +128,7 @@ def _without_apart(choices: Choices) -> Choices:
     return choices._replace(apart=[]).only(np.unique(widest, return_index=True)[1])
 
 
-def _two_levels(room: Amounts, inner: Spread, outer: Spread, wanted: int, budget: Budget) -> int:
+def _two_levels(room: Counts, inner: Spread, outer: Spread, wanted: int, budget: Budget) -> int:
     """Such as hosts in zones. The lowest inner count at the end settles all else, so take the least that can last."""
     room = inner.sum(room, inner.domain_of)
     parent = np.zeros(len(room), dtype=np.intp)

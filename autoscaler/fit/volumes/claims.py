@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from autoscaler.fit.admission.claim_quota import volume_over_quota
 from autoscaler.fit.admission.limit_range import claim_out_of_range
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.volumes.existing import Classes, Unclaimed, in_affinity, suits
+from autoscaler.fit.volumes.existing import StorageClasses, UnclaimedVolumes, in_affinity, suits
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.shape import shape_of
 from autoscaler.model.kube.pods.spec import ClaimVolumeSource, EphemeralVolumeSource, Volume
@@ -21,7 +21,7 @@ from autoscaler.model.kube.storage import (
 from autoscaler.model.reasons import Reason
 
 
-class Unbound(NamedTuple):
+class UnboundClaim(NamedTuple):
     """A claim that has no volume yet."""
 
     claim: ClaimTemplate
@@ -39,9 +39,9 @@ class PodClaims:
 
     def __init__(self, node_state: NodeState, pod: Pod) -> None:
         self._node_state, self._cluster, self._pod = node_state, node_state.cluster, pod
-        self._claims, self._classes = self._cluster.all(PersistentVolumeClaim), node_state.shared(Classes)
+        self._claims, self._classes = self._cluster.all(PersistentVolumeClaim), node_state.shared(StorageClasses)
         self.bound: list[PersistentVolume] = []
-        self.unbound: list[Unbound] = []
+        self.unbound: list[UnboundClaim] = []
         self._new: list[ClaimTemplate] = []
         reasons = [self._named(name) for name in dict.fromkeys(pod.shape.claims)]
         reasons += [self._own(volume, template) for volume, template in pod.shape.claim_templates]
@@ -113,10 +113,10 @@ class PodClaims:
         if exists and not storage_class.waits_for_pod:
             return Reason("volume", f"{subject} is not bound")
 
-        if volume := self._node_state.shared(Unclaimed).reserved(self._pod.namespace, claim, class_name):
+        if volume := self._node_state.shared(UnclaimedVolumes).reserved(self._pod.namespace, claim, class_name):
             self.bound.append(volume)
             return None
-        self.unbound.append(Unbound(claim, storage_class, claim.metadata.name if exists else ""))
+        self.unbound.append(UnboundClaim(claim, storage_class, claim.metadata.name if exists else ""))
         driver = self._cluster.all(CSIDriver).get(("", storage_class.driver))
         if driver and driver.spec.storage_capacity and "CSIStorageCapacity" in unread:
             return self._not_read(subject, "CSIStorageCapacity")
@@ -129,7 +129,7 @@ class PodClaims:
     def _immediate(self, claim: ClaimTemplate, storage_class: StorageClass, subject: str) -> Reason | None:
         """Such a claim gets its volume with no regard for its pod."""
         node_state, name = self._node_state, storage_class.metadata.name
-        volumes = [v for v in node_state.shared(Unclaimed).available.get(name, ()) if suits(v, claim.spec)]
+        volumes = [v for v in node_state.shared(UnclaimedVolumes).available.get(name, ()) if suits(v, claim.spec)]
         if not (volumes or storage_class.driver):
             whose = f"StorageClass {name} makes none" if name else "it has no StorageClass"
             return Reason("volume", f"no PersistentVolume suits {subject}, and {whose}")
@@ -155,7 +155,7 @@ def claims_of(node_state: NodeState, pod: Pod) -> PodClaims:
 
 def with_claims(node_state: NodeState, pod: Pod, names: dict[str, str]) -> Pod:
     """`names` has the claim of each volume. The pod itself, unless one of them exists or has a volume kept for it."""
-    claims, kept_for = node_state.cluster.all(PersistentVolumeClaim), node_state.shared(Unclaimed).kept_for
+    claims, kept_for = node_state.cluster.all(PersistentVolumeClaim), node_state.shared(UnclaimedVolumes).kept_for
     known = {
         v: name for v, name in names.items() if (pod.namespace, name) in claims or (pod.namespace, name) in kept_for
     }

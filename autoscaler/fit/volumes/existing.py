@@ -4,9 +4,8 @@ from functools import cached_property
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from autoscaler.fit.node_index import Mask, NodeIndex, Positions
+from autoscaler.fit.node_index import UNLIMITED, Counts, Mask, NodeIndex, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.meta import Key, Labels
 from autoscaler.model.kube.selectors import NodeSelector, NodeSelectorTerm
@@ -21,7 +20,6 @@ from autoscaler.model.kube.storage import (
 )
 from autoscaler.model.quantity import thousandths
 
-UNLIMITED = 2**31
 # Each label, and the one that a node may have in its place.
 _ZONE_LABELS = {
     f"{prefix}/{name}": f"topology.kubernetes.io/{name}"
@@ -30,7 +28,7 @@ _ZONE_LABELS = {
 }
 
 
-class Classes:
+class StorageClasses:
     """The default class, the nodes that each class allows, and what each driver says of each node."""
 
     def __init__(self, node_state: NodeState) -> None:
@@ -80,9 +78,9 @@ class Classes:
         return mask
 
     @cached_property
-    def attach_limits(self) -> dict[str, NDArray[np.int64]]:
+    def attach_limits(self) -> dict[str, Counts]:
         """By node, for the drivers that have a limit on any."""
-        limits: dict[str, NDArray[np.int64]] = {}
+        limits: dict[str, Counts] = {}
         for driver, by_node in self._drivers.items():
             for node, found in by_node.items():
                 if found.allocatable and found.allocatable.count is not None:
@@ -101,7 +99,7 @@ class Classes:
         return drivers
 
 
-class Unclaimed:
+class UnclaimedVolumes:
     """The volumes that a claim could yet be bound to, smallest first."""
 
     def __init__(self, node_state: NodeState) -> None:

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from autoscaler.fit.node_index import At, Mask, Positions
+from autoscaler.fit.node_index import UNLIMITED, At, Counts, Mask, Positions
 from autoscaler.fit.node_state import NodeState
-from autoscaler.fit.volumes.claims import Unbound, claims_of
-from autoscaler.fit.volumes.existing import UNLIMITED, Classes, Unclaimed, in_affinity, suits
+from autoscaler.fit.volumes.claims import UnboundClaim, claims_of
+from autoscaler.fit.volumes.existing import StorageClasses, UnclaimedVolumes, in_affinity, suits
 from autoscaler.model.kube.meta import Key
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.selectors import NodeSelector, NodeSelectorTerm
@@ -55,7 +54,7 @@ class Supply:
 
     def __init__(self, node_state: NodeState, storage_class: StorageClass) -> None:
         cluster, name = node_state.cluster, storage_class.metadata.name
-        self._volumes = [(StorageSource(1, []), v) for v in node_state.shared(Unclaimed).available.get(name, ())]
+        self._volumes = [(StorageSource(1, []), v) for v in node_state.shared(UnclaimedVolumes).available.get(name, ())]
         reported = [c for _, c in sorted(cluster.all(CSIStorageCapacity).items()) if c.storage_class_name == name]
         driver = cluster.all(CSIDriver).get(("", storage_class.driver))
         self.has_capacity = driver.spec.storage_capacity if driver else bool(reported and "CSIDriver" in cluster.unread)
@@ -73,7 +72,7 @@ class Supply:
         for place, (nodes, _) in enumerate(places):
             for node in nodes.tolist():
                 reached[node].append(place)
-        allowed = node_state.shared(Classes).allowed(storage_class).tolist()
+        allowed = node_state.shared(StorageClasses).allowed(storage_class).tolist()
         numbers: dict[tuple[bool, tuple[int, ...]], int] = {}
         keys = zip(allowed, map(tuple, reached), strict=True)
         self.group_of: Positions = np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
@@ -90,7 +89,7 @@ class Supply:
             )
 
         self._requests: dict[bytes, VolumeRequest] = {}
-        self._room: dict[tuple[VolumeRequest, ...], tuple[NDArray[np.int64], set[int]]] = {}
+        self._room: dict[tuple[VolumeRequest, ...], tuple[Counts, set[int]]] = {}
         """For a pod's requests: the room of each group, and the groups for which that is out of date."""
 
     def request(self, claim: ClaimSpec) -> VolumeRequest:
@@ -98,7 +97,7 @@ class Supply:
             self._requests[key] = VolumeRequest(claim.size, {source for source, v in self._volumes if suits(v, claim)})
         return self._requests[key]
 
-    def room(self, requests: tuple[VolumeRequest, ...], at: At) -> NDArray[np.int64]:
+    def room(self, requests: tuple[VolumeRequest, ...], at: At) -> Counts:
         """How many pods with these requests, smallest first, each node has storage for if no other node takes any."""
         if requests not in self._room:
             self._room[requests] = np.zeros(len(self.groups), dtype=np.int64), set(range(len(self.groups)))
@@ -206,9 +205,9 @@ class Bindings:
             self._supplies[name] = Supply(self._node_state, storage_class)
         return self._supplies[name]
 
-    def by_class(self, claims: Sequence[Unbound]) -> dict[Supply, list[tuple[Unbound, VolumeRequest]]]:
+    def by_class(self, claims: Sequence[UnboundClaim]) -> dict[Supply, list[tuple[UnboundClaim, VolumeRequest]]]:
         """Smallest first, as the scheduler takes them."""
-        found: dict[Supply, list[tuple[Unbound, VolumeRequest]]] = {}
+        found: dict[Supply, list[tuple[UnboundClaim, VolumeRequest]]] = {}
         for unbound in sorted(claims, key=lambda unbound: unbound.claim.spec.size):
             supply = self.supply(unbound.storage_class)
             found.setdefault(supply, []).append((unbound, supply.request(unbound.claim.spec)))
@@ -227,7 +226,9 @@ class Bindings:
                     for _ in range(min(-count, len(made))):
                         supply.change(made.pop().taken, +1)
 
-    def _share(self, key: Key, supply: Supply, unbound: Unbound, request: VolumeRequest, node: int, count: int) -> None:
+    def _share(
+        self, key: Key, supply: Supply, unbound: UnboundClaim, request: VolumeRequest, node: int, count: int
+    ) -> None:
         if key not in self.named:
             self.named[key] = Binding(supply, supply.take(request, node, provision=bool(unbound.selected_node)), node)
         self.named[key].pods += count
