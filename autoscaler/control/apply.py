@@ -48,7 +48,7 @@ def carry_out(api: Api, settings: Settings, timing: Timing, first: Plan | None =
         reconciler.limits = reconciler.limits._replace(refusals=lambda job: _keep_to(shown.get(job.key), job))
 
     loop.on_lead = begin
-    readable = progressed = time.monotonic()
+    progressed = time.monotonic()
     with closing(loop.rounds()) as rounds:
         for made in rounds:
             now = time.monotonic()
@@ -61,11 +61,9 @@ def carry_out(api: Api, settings: Settings, timing: Timing, first: Plan | None =
                 or any(job.phase in ("Binding", "Requested") and job.action != "skip" for job in plan.jobs)
             ):
                 progressed = now
-            if not loop.fault:
-                readable = now
             if made == [] and not reconciler.awaited:
                 break
-            if now - readable > api.timeout:
+            if loop.timed_out:
                 failures.append(loop.fault)
                 break
             if now - progressed > timing.leave_timeout + timing.bind_timeout:

@@ -1,16 +1,18 @@
-"""What the controller says, in its log and in Events on pods: each thing once."""
+"""What the controller says, in its log and in Events: each thing once."""
 
 import logging
 from collections import Counter
 from collections.abc import Iterable
 
-from autoscaler.control.backend import Backend
-from autoscaler.model.job import JobKey
+from autoscaler.control.backend import Backend, Resize
+from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.pods.pod import PodKey
 from autoscaler.model.plan import JobPlan, Plan
+from autoscaler.model.status import JobStatus
 from autoscaler.planning.result import PlanResult
 from autoscaler.sources.kube.events import PastWarning
 
+log = logging.getLogger(__name__)
 decisions = logging.getLogger("autoscaler.decisions")
 """Each record has a `decision`, which is a JobPlan, and `applied`."""
 
@@ -18,6 +20,10 @@ plan_warnings = logging.getLogger("autoscaler.plan_warnings")
 
 _AFTERMATH = ("workers-pending", "cooldown")
 """Every resize is followed by these, so they are no news."""
+_BACK_OFF_EVENTS = {"taken-back": "GrowthTakenBack", "reverted": "ResizeReverted"}
+_CANNOT_JUDGE, _JOBS_PAUSED = "CannotJudge", "JobsPaused"
+_EACH_ROUND = 50
+"""The most pods that are told in one round, so that a burst of them keeps no resize waiting."""
 
 
 class DecisionLog:
@@ -54,7 +60,7 @@ class DecisionLog:
         self._warned = set(current)
 
 
-def explained(job: JobPlan) -> str:
+def _explained(job: JobPlan) -> str:
     """The reason for a growth is what stopped it, which would read oddly as its cause."""
     gpus = f"; from {job.gpus.current} to {job.gpus.target} GPUs" if job.gpus.current != job.gpus.target else ""
     return f"({'limit: ' if job.target > job.current else ''}{job.reason}): {job.why}{gpus}"
@@ -69,14 +75,33 @@ def _record(job: JobPlan, *, applied: bool) -> None:
         what = f"{job.action} {job.kind} {job.key} at {job.current}"
     else:
         what = f"{'' if applied else 'would '}{job.action} {job.kind} {job.key} from {job.current} to {job.target}"
-    decisions.info("%s %s", what, explained(job), extra={"decision": job, "applied": applied})
+    decisions.info("%s %s", what, _explained(job), extra={"decision": job, "applied": applied})
 
 
-log = logging.getLogger(__name__)
+def tell_of_resize(backend: Backend, job: Job, resize: Resize) -> None:
+    """Leaves an Event on a job, which is given as it was before the write."""
+    plan = resize.plan
+    sizes = f"from {plan.current} to {plan.target}"
+    if job.stopped:
+        backend.event(job.key, "StartedAgain", f"started again at {plan.target}", warning=False)
+    if plan.target == plan.current:
+        return
+    if plan.action == "shrink" and plan.reason == "regressed":
+        backend.event(job.key, "GrowthRolledBack", f"growth was rolled back, {sizes}: {plan.message}", warning=True)
+    elif not tell_of_status(backend, job.key, job.status, resize.stored.status):
+        reason = "ScaledUp" if plan.action == "grow" else "ScaledDown"
+        backend.event(job.key, reason, f"resized {sizes} {_explained(plan)}", warning=False)
 
-_CANNOT_JUDGE, _JOBS_PAUSED = "CannotJudge", "JobsPaused"
-_EACH_ROUND = 50
-"""So that a burst of such pods keeps no resize waiting."""
+
+def tell_of_status(backend: Backend, key: JobKey, before: JobStatus, after: JobStatus) -> bool:
+    """Leaves a Warning for each back-off or fault that has just begun. Returns whether there was one."""
+    begun = (b for b in after.back_offs if b not in before.back_offs and b.cause in _BACK_OFF_EVENTS)
+    warnings = [(_BACK_OFF_EVENTS[back_off.cause], back_off.message) for back_off in begun]
+    if after.log and after.log.fault and not (before.log and before.log.fault):
+        warnings.append(("ResizesStopped", after.log.fault))
+    for reason, message in warnings:
+        backend.event(key, reason, message, warning=True)
+    return bool(warnings)
 
 
 class UnjudgedPods:

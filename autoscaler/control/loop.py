@@ -75,7 +75,7 @@ class Loop:
         self._leading = False
         self._said = ""
         self._awaited, self._tell_at = "", math.inf
-        self._since = self._beat = time.monotonic()
+        self._since = self._beat = self._readable = time.monotonic()
 
     @property
     def alive(self) -> bool:
@@ -89,6 +89,11 @@ class Loop:
     def fault(self) -> str:
         """Why the accounts are not whole, if anything has gone wrong."""
         return next(filter(None, list(self.informer.missing.values())), "")
+
+    @property
+    def timed_out(self) -> bool:
+        """Whether that fault has lasted for longer than a request may take. A run that has an end then gives up."""
+        return bool(self.fault) and time.monotonic() - self._readable > self._api.timeout
 
     def stop(self) -> None:
         """Safe from any thread, and from a signal handler. A write that is under way is finished."""
@@ -116,6 +121,7 @@ class Loop:
                 for job in made or ():
                     self._decisions.resized(job)
                 self.gains.went_on(made or ())
+                self._readable = self._readable if self.fault else time.monotonic()
                 yield made
                 self._tell_of_wait()
         finally:

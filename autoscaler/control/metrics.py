@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 from prometheus_client import CollectorRegistry, MetricsHandler, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -26,6 +26,12 @@ from autoscaler.speed.curve import change
 _JOB = ("namespace", "kind", "name", "part")
 # Prometheus's increase() cannot see the first step of a series that starts at 1.
 _NO_RESIZES = {("grow", code): 0 for code in get_args(GrowthLimit)} | {("shrink", c): 0 for c in get_args(ShrinkCause)}
+_JOB_OF_TEAM, _TEAM = ("namespace", "kind", "name", "part", "team"), ("team", "namespace")
+_BY_JOB_TOO = {
+    "extra_gpu_seconds": "GPU time held above the submitted size.",
+    "yielded_gpu_seconds": "GPU time given up below the submitted size.",
+    "lost_gpu_seconds": "GPU time that resizes have cost in stalls and lost work, measured or else estimated.",
+}
 
 
 class _LoopCollector(Collector):
@@ -55,8 +61,7 @@ class _LoopCollector(Collector):
         if loop.sampler:
             reads = dict(loop.sampler.reads)
             yield _counter("speed_reads", "Queries of Prometheus and reads of pod logs.", reads, "source", "outcome")
-        for series in gain_series(loop.gains):
-            yield (_counter if series.is_counter else _gauge)(series.name, series.text, series.samples, *series.labels)
+        yield from _of_gains(loop.gains)
         if loop.state == "active" and (plan := reconciler.plan):
             yield from _of_plan(plan)
             stopped = {(j.key.namespace, j.key.kind, j.key.name, j.key.part): 1 for j in _not_started(reconciler)}
@@ -104,6 +109,42 @@ def _of_plan(plan: Plan) -> Iterator[Metric]:
     for line in plan.waiting:
         waiting[line.status,] += line.count
     yield _gauge("waiting_pods", "Pods that have no node yet.", dict(waiting.items()), "status")
+
+
+def _of_gains(accounts: GainAccounts) -> Iterator[Metric]:
+    """Runs on another thread, so it copies each dict in one step."""
+    sample, since = accounts.sample, accounts.waiting_since
+    teams, totals = dict(accounts.ledger.teams), dict(accounts.ledger.jobs)
+    for field, text in (
+        *_BY_JOB_TOO.items(),
+        ("waited_pods", "Pods that have had to wait for room."),
+        ("wait_seconds", "The time that pods have waited for room."),
+    ):
+        yield _counter(field, text, {key: getattr(own, field) for key, own in teams.items()}, *_TEAM)
+    yield _counter("team_resizes", "Resizes.", {key: own.resizes for key, own in teams.items()}, *_TEAM)
+    if accounts.recorder:
+        yield _gauge("recording", "0 while --record cannot write.", {(): accounts.recorder.store.healthy})
+    if not sample:
+        return
+    keys = {n: (f.namespace, f.kind, f.name, f.part, f.team) for n, (f, _, _) in sample.jobs.items() if n in totals}
+    for field, text in (*_BY_JOB_TOO.items(), ("resizes", "A job's resizes.")):
+        yield _counter(f"job_{field}", text, {key: getattr(totals[n], field) for n, key in keys.items()}, *_JOB_OF_TEAM)
+    jobs = {key: sample.jobs[number] for number, key in keys.items()}
+    gains = {k: change(parse_curve(f.measured), f.submitted, holding.size) for k, (f, holding, _) in jobs.items()}
+    costs = {keys[number]: cost for number, cost in dict(accounts.last_cost).items() if number in keys}
+    for name, text, values in (
+        ("stall_seconds", "How long its last measured resize stopped it.", {k: c.stall_s for k, c in costs.items()}),
+        ("lost_work_seconds", "The work that that resize lost.", {k: c.lost_s for k, c in costs.items()}),
+        ("gpus", "The GPUs that a job's workers hold.", {k: job.holding.gpus for k, job in jobs.items()}),
+        ("extra_gpus", "Those above its submitted size.", {k: job.holding.extra_gpus for k, job in jobs.items()}),
+        ("planned_gpus", "What a dry run would add.", {k: job.decision.planned_gpus for k, job in jobs.items()}),
+        ("speedup_ratio", "How much faster it was measured to be than at its submitted size.", gains),
+    ):
+        yield _gauge(f"job_{name}", text, {k: value for k, value in values.items() if value is not None}, *_JOB_OF_TEAM)
+    longest = dict.fromkeys(teams, 0.0)
+    for number, pod in sample.waiting.items():
+        longest[pod[:2]] = max(longest.get(pod[:2], 0), accounts.now - since.get(number, accounts.now))
+    yield _gauge("longest_wait_seconds", "Of the pods that wait for room now.", longest, *_TEAM)
 
 
 def _gauge(name: str, text: str, samples: Mapping[Any, float], *labels: str) -> Metric:
@@ -168,61 +209,3 @@ def serving(loop: Loop, host: str, port: int) -> Iterator[int]:
             yield listener.getsockname()[1]
         finally:
             server.shutdown()
-
-
-_JOB_OF_TEAM, _TEAM = ("namespace", "kind", "name", "part", "team"), ("team", "namespace")
-_BY_JOB_TOO = {
-    "extra_gpu_seconds": "GPU time held above the submitted size.",
-    "yielded_gpu_seconds": "GPU time given up below the submitted size.",
-    "lost_gpu_seconds": "GPU time that resizes have cost in stalls and lost work, measured or else estimated.",
-}
-
-
-class MetricSeries(NamedTuple):
-    """One metric, with its values by their labels' values."""
-
-    is_counter: bool
-    name: str
-    text: str
-    samples: Mapping[Any, float]
-    labels: tuple[str, ...] = ()
-
-
-def gain_series(accounts: GainAccounts) -> Iterator[MetricSeries]:
-    """Runs on another thread, so it copies each dict in one step."""
-    sample, since = accounts.sample, accounts.waiting_since
-    teams, totals = dict(accounts.ledger.teams), dict(accounts.ledger.jobs)
-    for field, text in (
-        *_BY_JOB_TOO.items(),
-        ("waited_pods", "Pods that have had to wait for room."),
-        ("wait_seconds", "The time that pods have waited for room."),
-    ):
-        yield MetricSeries(True, field, text, {key: getattr(own, field) for key, own in teams.items()}, _TEAM)
-    yield MetricSeries(True, "team_resizes", "Resizes.", {key: own.resizes for key, own in teams.items()}, _TEAM)
-    if accounts.recorder:
-        yield MetricSeries(False, "recording", "0 while --record cannot write.", {(): accounts.recorder.store.healthy})
-    if not sample:
-        return
-    keys = {n: (f.namespace, f.kind, f.name, f.part, f.team) for n, (f, _, _) in sample.jobs.items() if n in totals}
-    for field, text in (*_BY_JOB_TOO.items(), ("resizes", "A job's resizes.")):
-        yield MetricSeries(
-            True, f"job_{field}", text, {key: getattr(totals[n], field) for n, key in keys.items()}, _JOB_OF_TEAM
-        )
-    jobs = {key: sample.jobs[number] for number, key in keys.items()}
-    gains = {k: change(parse_curve(f.measured), f.submitted, holding.size) for k, (f, holding, _) in jobs.items()}
-    costs = {keys[number]: cost for number, cost in dict(accounts.last_cost).items() if number in keys}
-    for name, text, values in (
-        ("stall_seconds", "How long its last measured resize stopped it.", {k: c.stall_s for k, c in costs.items()}),
-        ("lost_work_seconds", "The work that that resize lost.", {k: c.lost_s for k, c in costs.items()}),
-        ("gpus", "The GPUs that a job's workers hold.", {k: job.holding.gpus for k, job in jobs.items()}),
-        ("extra_gpus", "Those above its submitted size.", {k: job.holding.extra_gpus for k, job in jobs.items()}),
-        ("planned_gpus", "What a dry run would add.", {k: job.decision.planned_gpus for k, job in jobs.items()}),
-        ("speedup_ratio", "How much faster it was measured to be than at its submitted size.", gains),
-    ):
-        yield MetricSeries(
-            False, f"job_{name}", text, {k: value for k, value in values.items() if value is not None}, _JOB_OF_TEAM
-        )
-    longest = dict.fromkeys(teams, 0.0)
-    for number, pod in sample.waiting.items():
-        longest[pod[:2]] = max(longest.get(pod[:2], 0), accounts.now - since.get(number, accounts.now))
-    yield MetricSeries(False, "longest_wait_seconds", "Of the pods that wait for room now.", longest, _TEAM)

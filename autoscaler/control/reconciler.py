@@ -13,7 +13,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from autoscaler.control.backend import Backend, Failure, Resize
-from autoscaler.control.decisions import explained
+from autoscaler.control.decisions import tell_of_resize
 from autoscaler.control.observation.observer import Observer
 from autoscaler.control.pending_pods import PendingPodExpectations
 from autoscaler.control.starts import Starts
@@ -22,22 +22,16 @@ from autoscaler.control.waves import Waves
 from autoscaler.dryrun import next_change, plan_jobs
 from autoscaler.lifecycle.back_offs import write_failed
 from autoscaler.lifecycle.phases import after_resize, unanswered
-from autoscaler.lifecycle.saves import asked, awaited_request, must_ask, request_text, stops_workers, withdrawn
+from autoscaler.lifecycle.saves import asked, awaited_request, must_ask, stops_workers, withdrawn
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.job import JobKey
 from autoscaler.model.limits import Limits
 from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.reasons import Code, Reason, listed
 from autoscaler.model.settings import Settings
-from autoscaler.model.status import JobStatus, Stored
 from autoscaler.model.timing import Timing
 from autoscaler.planning.refusals.rented_nodes import seen_releasable
 from autoscaler.planning.result import PlanResult
-
-_BACK_OFF_EVENTS = {"taken-back": "GrowthTakenBack", "reverted": "ResizeReverted"}
-_BETWEEN_SAVES = 60
-_STORING_TIME = 0.1
-"""Seconds of writing statuses after which the loop looks for events, so that a pending pod is not kept waiting."""
 
 
 class Reconciler:
@@ -54,13 +48,12 @@ class Reconciler:
         """The jobs whose last resize was given up."""
         self.limits = Limits(timing, applied=apply)
         self.on_plan: Callable[[PlanResult], None] = lambda result: None
-        self.statuses, self.waves, self.observer = Statuses(backend), Waves(timing), observer
+        self.statuses, self.waves, self.observer = Statuses(backend, timing), Waves(timing), observer
         self.pending_pods = PendingPodExpectations(backend, timing)
         self.starts = Starts(backend)
         self._backend, self._settings, self._apply = backend, settings, apply
         self._plan_at = -math.inf
         self._storing = False
-        self._unstored_logs = set[JobKey]()
 
     @property
     def wake_at(self) -> float:
@@ -82,7 +75,9 @@ class Reconciler:
             self.statuses.read()
             changed = True
         made = self._plan_and_resize(now) if changed else None
-        self._storing = self._apply and not made and (self._send_requests() or self._store())
+        self._storing = self._apply and not made and not self.statuses.write()
+        if self.statuses.outdated:
+            self._plan_at = -math.inf  # Our own write brings no event.
         return made
 
     def renew_deadlines(self) -> None:
@@ -132,8 +127,7 @@ class Reconciler:
         jobs, moment = {planned.job.key: planned.job for planned in result.state.jobs}, result.state.capacity.moment
         unread = set[JobKey]()
         if self.observer:
-            self._unstored_logs = set(self.statuses.with_unstored_log())
-            unread = self.observer.defer(result.plan.jobs, now) | self._unstored_logs
+            unread = self.observer.defer(result.plan.jobs, now) | self.statuses.with_unstored_log()
             self.observer.awaiting_save = {job.key for job in result.plan.jobs if job.reason == "checkpoint"}
         # A job that has saved stands still, so it is asked for a growth only once that has its place in a wave.
         asks = {job.key for job in result.plan.jobs if job.target < job.current or job.phase == "Requested"}
@@ -175,65 +169,8 @@ class Reconciler:
                     self.starts.failed(job.key)
                 continue
             self.failures.pop(job.key, None)
-            if job.stopped:
-                self._backend.event(job.key, "StartedAgain", f"started again at {plan.target}", warning=False)
-            if plan.target == plan.current:
-                self.statuses.written(job.key, outcome.stored)
-                continue
-            self.resizes[plan.action, plan.reason] += 1
-            if plan.action == "shrink" and plan.reason == "regressed":
-                message = f"growth was rolled back, from {plan.current} to {plan.target}: {plan.message}"
-                self._backend.event(job.key, "GrowthRolledBack", message, warning=True)
-            elif not self._tell_of_back_offs(job.key, job.status, outcome.stored.status):
-                message = f"resized from {plan.current} to {plan.target} {explained(plan)}"
-                self._backend.event(
-                    job.key, "ScaledUp" if plan.action == "grow" else "ScaledDown", message, warning=False
-                )
+            tell_of_resize(self._backend, job, outcome)
             self.statuses.written(job.key, outcome.stored)
-            yield plan
-
-    def _send_requests(self) -> bool:
-        """Brings each pod's annotation in line with its job's status. Returns whether it ran out of time."""
-        until = time.monotonic() + _STORING_TIME
-        for job in self.statuses:
-            if job.status.request or job.has_requests:
-                text = request_text(job)
-                for pod in (*job.fixed_pods, *reversed(job.workers)):
-                    if pod.request != text and time.monotonic() < until:
-                        self._backend.request(pod, text)
-        return time.monotonic() >= until
-
-    def _store(self) -> bool:
-        """Returns whether it ran out of time."""
-        until = time.monotonic() + _STORING_TIME
-        for job, stored in self.statuses.unwritten():
-            if not self._can_wait(stored, job.stored) and self._backend.store(job.key, job.stored):
-                self.statuses.written(job.key, job.stored)
-                if job.key in self._unstored_logs:
-                    self._plan_at = -math.inf  # Our own write brings no event.
-                self._tell_of_back_offs(job.key, stored.status, job.status)
-                if (log := job.status.log) and log.fault and not (stored.status.log and stored.status.log.fault):
-                    self._backend.event(job.key, "ResizesStopped", log.fault, warning=True)
-                if time.monotonic() > until:
-                    return True
-        return False
-
-    def _can_wait(self, old: Stored, new: Stored) -> bool:
-        """What changes with each pod that binds, or with each save, is written only once in a while."""
-        status, timeout = new.status, self.limits.timing.bind_timeout
-        if (
-            status.phase == old.status.phase == "Binding"
-            and (old.status.until or 0) - self._backend.now() > timeout / 2
-        ):
-            status = replace(status, until=old.status.until, unbound=old.status.unbound)
-        if status.log and (log := old.status.log):
-            status = replace(status, log=replace(status.log, saved_step=log.saved_step, interval=log.interval))
-        lately = (new.last_checkpoint or 0) - (old.last_checkpoint or 0) < _BETWEEN_SAVES
-        return lately and new._replace(status=status, last_checkpoint=old.last_checkpoint) == old
-
-    def _tell_of_back_offs(self, key: JobKey, before: JobStatus, after: JobStatus) -> bool:
-        """Leaves an Event for each that has just begun. Returns whether there was one."""
-        new = [b for b in after.back_offs if b not in before.back_offs and b.cause in _BACK_OFF_EVENTS]
-        for back_off in new:
-            self._backend.event(key, _BACK_OFF_EVENTS[back_off.cause], back_off.message, warning=True)
-        return bool(new)
+            if plan.target != plan.current:  # A start may only finish one.
+                self.resizes[plan.action, plan.reason] += 1
+                yield plan

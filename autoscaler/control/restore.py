@@ -127,12 +127,12 @@ def restore(api: Api, settings: Settings, timing: Timing, scope: Scope) -> list[
     """Marks and shrinks the jobs, and returns what became of each. Raises ClusterError if the cluster goes unread."""
     loop = Loop(api, settings, timing, apply=True, measure=False)
     restoring = _Restoring(loop, settings, timing, scope)
-    readable = progressed = time.monotonic()
+    progressed = time.monotonic()
     with closing(loop.rounds()) as rounds:
         for made in rounds:
             now = time.monotonic()
-            readable, progressed = readable if loop.fault else now, now if made else progressed
-            if now - readable > api.timeout:
+            progressed = now if made else progressed
+            if loop.timed_out:
                 raise ClusterError(loop.fault)
             if loop.state != "active":
                 continue

@@ -1,20 +1,27 @@
-"""Each job's status as it should be, until that has been stored on the job."""
+"""Each job's status as it should be, and the writes that store it on the job and pass its request on to its pods."""
 
 import dataclasses
+import time
 from collections.abc import Iterator
 from collections.abc import Set as AbstractSet
 
 from msgspec.structs import replace
 
 from autoscaler.control.backend import Backend
+from autoscaler.control.decisions import tell_of_status
+from autoscaler.lifecycle.saves import request_text
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.meta import WorkloadKey
 from autoscaler.model.status import JobStatus, Log, Stored
+from autoscaler.model.timing import Timing
 from autoscaler.planning.owners import refuses_shrinks
 
 _STILL_OURS = ("paused", "unproven", "unsafe", "not-elastic")
 """The skips under which a job's status is kept up to date."""
 _NO_LOG = Log()
+_BETWEEN_SAVES = 60
+_WRITING_TIME = 0.1
+"""Seconds of writing after which the loop looks for events, so that a pending pod is not kept waiting."""
 
 
 @dataclasses.dataclass(slots=True)
@@ -28,6 +35,16 @@ class _Known:
     resized: float | None
     """The latest that its last resize can have been, whatever its annotation says from now on."""
 
+    @property
+    def is_ours(self) -> bool:
+        return not self.seen.skip or self.seen.skip.code in _STILL_OURS
+
+    @property
+    def has_new_log(self) -> bool:
+        """Whether its log has shown what can impose or lift a skip. That counts once it is read from the job."""
+        ours, seen = self.job.status.log or _NO_LOG, self.seen.status.log or _NO_LOG
+        return (ours.framework, ours.sizes) != (seen.framework, seen.sizes)
+
 
 def _without_new_waits(edited: JobStatus, ours: JobStatus) -> JobStatus:
     """These bound what an owner may ask, or hold a shrink up. So an edit of the annotation only ends a back-off."""
@@ -38,16 +55,13 @@ def _without_new_waits(edited: JobStatus, ours: JobStatus) -> JobStatus:
     return edited
 
 
-def _shown(job: Job) -> tuple[object, ...]:
-    log = job.status.log or _NO_LOG
-    return log.framework, log.sizes
-
-
 class Statuses:
     """The jobs of the last plan, and those whose status has yet to be written."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, timing: Timing) -> None:
+        self.outdated = False
+        """Whether a write since the last `read` may have imposed or lifted a skip."""
+        self._backend, self._timing = backend, timing
         self._known: dict[JobKey, _Known] = {}
         self._unwritten: dict[JobKey, _Known] = {}
 
@@ -62,7 +76,7 @@ class Statuses:
 
     def read(self) -> None:
         """Take in the backend's jobs. What is stored on one wins if it has changed."""
-        earlier = self._known
+        earlier, self.outdated = self._known, False
         jobs = [(job, earlier.get(job.key)) for job in self._backend.jobs()]
         # An object's parts share the time of its last resize.
         resized = {j.key.workload for j, k in jobs if k and (j.size, j.stopped) != (k.seen.size, k.seen.stopped)}
@@ -73,26 +87,50 @@ class Statuses:
         if (known := self._known[job.key]).job is not job:
             known.job, self._unwritten[job.key] = job, known
 
-    def unwritten(self) -> list[tuple[Job, Stored]]:
-        """Each job as it should be, with what is stored on it."""
-        self._unwritten = {
-            key: known
-            for key, known in self._unwritten.items()
-            if known.job.stored != known.stored and (not known.seen.skip or known.seen.skip.code in _STILL_OURS)
-        }
-        return [(known.job, known.stored) for known in self._unwritten.values()]
-
     def with_unstored_log(self) -> AbstractSet[JobKey]:
-        """The jobs whose log has shown what can impose or lift a skip. That counts once it is read from the job."""
-        return {
-            key
-            for key, known in self._known.items()
-            if _shown(known.job) != _shown(known.seen) and (not known.seen.skip or known.seen.skip.code in _STILL_OURS)
-        }
+        return {key for key, known in self._unwritten.items() if known.is_ours and known.has_new_log}
+
+    def write(self) -> bool:
+        """Sends requests, and then stores statuses. Returns False if it ran out of time."""
+        return self._send_requests() and self._store()
 
     def written(self, key: JobKey, stored: Stored) -> None:
         known = self._known[key]
         known.stored, known.job = stored, known.job.with_stored(stored)
+
+    def _send_requests(self) -> bool:
+        """Brings each pod's annotation in line with its job's status."""
+        until = time.monotonic() + _WRITING_TIME
+        for job in self:
+            if job.status.request or job.has_requests:
+                text = request_text(job)
+                for pod in (*job.fixed_pods, *reversed(job.workers)):
+                    if pod.request != text and time.monotonic() < until:
+                        self._backend.request(pod, text)
+        return time.monotonic() < until
+
+    def _store(self) -> bool:
+        until = time.monotonic() + _WRITING_TIME
+        self._unwritten = {key: k for key, k in self._unwritten.items() if k.job.stored != k.stored and k.is_ours}
+        for key, known in self._unwritten.items():
+            old, new = known.stored, known.job.stored
+            if not self._can_wait(old, new) and self._backend.store(key, new):
+                self.written(key, new)
+                self.outdated |= known.has_new_log
+                tell_of_status(self._backend, key, old.status, new.status)
+                if time.monotonic() > until:
+                    return False
+        return True
+
+    def _can_wait(self, old: Stored, new: Stored) -> bool:
+        """What changes with each pod that binds, or with each save, is written only once in a while."""
+        status, left = new.status, (old.status.until or 0) - self._backend.now()
+        if status.phase == old.status.phase == "Binding" and left > self._timing.bind_timeout / 2:
+            status = replace(status, until=old.status.until, unbound=old.status.unbound)
+        if status.log and (log := old.status.log):
+            status = replace(status, log=replace(status.log, saved_step=log.saved_step, interval=log.interval))
+        lately = (new.last_checkpoint or 0) - (old.last_checkpoint or 0) < _BETWEEN_SAVES
+        return lately and new._replace(status=status, last_checkpoint=old.last_checkpoint) == old
 
     def _follow(self, job: Job, known: _Known | None, resized: AbstractSet[WorkloadKey]) -> _Known:
         if known and known.seen is job:

@@ -4,6 +4,9 @@ from autoscaler.model.job import OVERDUE, Job
 from autoscaler.model.status import LATEST, Hold
 from autoscaler.speed.curve import expected_speed
 
+_SHIFT, _LEAST_SHIFT = 0.2, 120
+"""A finish time is written again once it has moved by this share of the time left, and by this many seconds."""
+
 
 def granted(job: Job, max_hold: float, now: float) -> Hold | None:
     """The job's present or last hold, as its status should have it. It is held while `now` is before `until`.
@@ -28,10 +31,6 @@ def granted(job: Job, max_hold: float, now: float) -> Hold | None:
 def next_hold_at(hold: Hold) -> float:
     """From when a new hold has the whole of `max_hold` again."""
     return hold.until + (hold.until - hold.since)
-
-
-_SHIFT, _LEAST_SHIFT = 0.2, 120
-"""A finish time is written again once it has moved by this share of the time left, and by this many seconds."""
 
 
 def is_new_finish(job: Job, finishes_at: float, now: float) -> bool:
