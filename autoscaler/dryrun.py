@@ -17,7 +17,7 @@ from autoscaler.model.plan import Plan
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
 from autoscaler.planning.capacity import Capacity
-from autoscaler.planning.owners import believed, settled_at, spared_until, takes_for_minimum_from
+from autoscaler.planning.owners import believed, protected_until, settled_at, takes_for_minimum_from
 from autoscaler.planning.pending.queue import PendingQueue
 from autoscaler.planning.policies.policy import policy_named
 from autoscaler.planning.reclaim.constraints import waits_for_saves_until
@@ -100,7 +100,7 @@ def next_change(state: PlanState) -> float:
         times += (since + LEFT_FOR for since in job.status.releasable.values())
         times += (*policy.replan_times(job), *[job.settled_at] * bool(capacity.teams))
         if job.last_resize is not None or job.status.by_hand is not None:
-            times += (spared_until(job, settings, for_guarantee=owed) for owed in (False, True))
+            times += (protected_until(job, settings, for_guarantee=owed) for owed in (False, True))
             times += [settled_at(job, settings)] * (settled_at(job, settings) < job.settled_at)
             times += [takes_for_minimum_from(job, settings)] * (not job.skip and job.size < job.minimum)
     return min((time for time in times if time > capacity.now), default=math.inf)

@@ -57,7 +57,7 @@ class GrowthLimits:
 
 
 class JobReasons:
-    """One job's cause for shrinking, and any hold on its growth. A trial does not undo these, so set them after it."""
+    """Why one job shrinks, and what has ended its growth. A trial does not undo these, so set them after it."""
 
     def __init__(self, key: JobKey) -> None:
         self._key = key
@@ -66,10 +66,7 @@ class JobReasons:
         self.receivers: list[Receiver] = []
         """The jobs and pending pods for which it shrinks."""
 
-    def shrink(self, cause: Reason) -> None:
-        self.cause = cause
-
-    def hold(self, reason: Reason) -> None:
+    def stop_growth(self, reason: Reason) -> None:
         """The job grows no further in this plan. The first reason stands."""
         self.held = self.held or reason
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice
 
 from autoscaler.lifecycle.saves import saves
 from autoscaler.model.job import Job
@@ -12,7 +11,7 @@ from autoscaler.model.reasons import ANY_SIZE, Code, Reason, Refusal
 from autoscaler.model.status import Curve
 from autoscaler.planning.capacity import Capacity, PodSet
 from autoscaler.planning.job_reasons import GrowthLimits, JobReasons, StepCheck
-from autoscaler.planning.owners import believed_cost, settled_at, spared_until
+from autoscaler.planning.owners import protected_until, settled_at
 from autoscaler.planning.policies.policy import policy_named
 from autoscaler.planning.replicas import JobPods, PlannedReplica, PodOnNode, planned_replicas, uncertain_room
 from autoscaler.planning.together.labels import pinned
@@ -22,9 +21,6 @@ Standing = Callable[[Job, Capacity], Iterable[Refusal]]
 """What is refused a job however much room there is. Asked of every job before the plan begins."""
 GrowthCheck = Callable[["JobState"], Refusal | StepCheck | None]
 """Asked once, of a job that could grow: sizes that it is refused, a check for each step, or None."""
-
-_SOON = 10  # In restart costs.
-_LEAST_COST = 2**-10
 
 
 class JobState(JobPods):
@@ -38,13 +34,14 @@ class JobState(JobPods):
         self.account = capacity.kueue.of_job.get(job.key) if capacity.kueue else None
         if self.account and self.account.flavors:
             job = self.account.with_flavors(job)
-        if stopped := next((refusal for refusal in refusals if refusal.sizes == ANY_SIZE), None):
-            job = replace(job, skip=stopped.reason)
+        if left_alone := next((refusal for refusal in refusals if refusal.sizes == ANY_SIZE), None):
+            job = replace(job, skip=left_alone.reason)
         super().__init__(job := as_measured(pinned(job, capacity), capacity.now), capacity)
         self.floor = job.minimum if job.sizes else 0
         """The least size that it may shrink to."""
-        for sizes in (refusal.sizes for refusal in refusals if not refusal.sizes.start and refusal.sizes != ANY_SIZE):
-            self.floor = max(self.floor, min(job.size_above(sizes.stop - 1) or job.size, job.size))
+        for refusal in refusals:
+            if not refusal.sizes.start and refusal.sizes != ANY_SIZE:
+                self.floor = max(self.floor, min(job.size_above(refusal.sizes.stop - 1) or job.size, job.size))
         self.saves = saves(self.observed, capacity.now)
         self.resize_cost = job.restart_cost + self.saves.unsaved
         """The seconds of training that a resize would cost it now."""
@@ -59,8 +56,8 @@ class JobState(JobPods):
         """Whether some of its pods have no node."""
         self.needed = job.minimum if job.sizes else 0
         """The size that others give way for: its minimum, or that of a gang which has yet to start."""
-        self._donors: dict[JobState, None] = {}
-
+        self.donors: dict[JobState, None] = {}
+        """The jobs that shrink for its growth."""
         self.donor_priority = self.priority - 0.5 * self.unhealthy
         """An unhealthy job gives way before the others of its priority, whatever its score or its team's share."""
         self.policy = policy_named(capacity.settings.policy)(job, [a.pod for a in self.admitted], capacity)
@@ -84,18 +81,18 @@ class JobState(JobPods):
         return self.target < self.job.size
 
     @property
-    def may_grow(self) -> bool:
-        return not (self.reasons.held or self.shrunk or self.target >= self.job.maximum or self.limits.stops)
+    def added(self) -> list[PlannedReplica]:
+        """The replicas by which it grows."""
+        return self.replicas[self.job.size : self.target]
 
     @property
-    def may_grow_soon(self) -> bool:
-        """Only a cooldown stops it, and that ends before others could repay the restart of giving its share back."""
-        job, settings = self.job, self.capacity.settings
-        soon = self.capacity.now + _SOON * min(job.restart_cost, settings.restart_cost)
-        if not self.cooling or job.cooldown_ends > min(soon, spared_until(job, settings, for_guarantee=False)):
-            return False
-        wants = job.minimum <= job.size == self.target < job.maximum
-        return wants and not self.reasons.held and [reason.code for reason in self.limits.stops] == ["cooldown"]
+    def removed(self) -> list[PlannedReplica]:
+        """The replicas by which it shrinks."""
+        return self.replicas[self.target :] if self.shrunk else []
+
+    @property
+    def may_grow(self) -> bool:
+        return not (self.reasons.held or self.shrunk or self.target >= self.job.maximum or self.limits.stops)
 
     @property
     def unsettled(self) -> bool:
@@ -106,11 +103,11 @@ class JobState(JobPods):
     def team_score(self) -> float:
         return self.team.score(self.requests) if self.team else 0
 
-    def is_spared(self, *, for_guarantee: bool) -> bool:
+    def cooldown_protects(self, *, for_guarantee: bool) -> bool:
         """Whether its cooldown keeps it from a rebalance. One that keeps shrinking must not put off a guarantee."""
         if not self.cooling or (for_guarantee and self.shrunk):
             return False
-        return self.capacity.now < spared_until(self.job, self.capacity.settings, for_guarantee=for_guarantee)
+        return self.capacity.now < protected_until(self.job, self.capacity.settings, for_guarantee=for_guarantee)
 
     @cached_property
     def tie_break(self) -> tuple[object, ...]:
@@ -136,6 +133,7 @@ class JobState(JobPods):
             self.job = replace(self.job, sizes=[size for size in self.job.sizes if size not in sizes])
 
     def no_growth(self, reason: Reason | None) -> Refusal | None:
+        """The refusal of every growth, if there is a reason."""
         return reason and Refusal.above(self.job.size, reason)
 
     def at_most(self, size: int) -> int:
@@ -182,8 +180,10 @@ class JobState(JobPods):
         capacity.charge(pod_sets)
         if self.team:
             self.team.charge(self.requests, size - self.target)
-        grown = self._new_replicas(size, pod_sets, placed)
-        self._set(size, self.replicas[: self.target] + grown if len(self.replicas) > self.target else None, grown)
+        grown = self.new_replicas(range(self.target, size), pod_sets, placed)
+        # A copy at each step would make a large growth quadratic.
+        self._set(size, self.replicas[: self.target] if len(self.replicas) > self.target else self.replicas)
+        self.replicas += grown
         return True
 
     def take_step(self) -> bool:
@@ -208,14 +208,6 @@ class JobState(JobPods):
                 self.capacity.quotas.charge(pod, sign)
         self._set(size, replicas)
 
-    def credit(self, donors: Sequence["JobState"], code: Code) -> None:
-        """Record that these jobs shrank for its growth. One whose own growth was undone names those that gave to it."""
-        for donor in donors:
-            for source in [donor, *(donor._forget_donors() if donor.target <= donor.job.size else ())]:
-                if source.shrunk:
-                    source.reasons.give_way(self.job.key, code)
-                    self._donors[source] = None
-
     def postpone(self, size: int) -> list[PlannedReplica]:
         """Drop its growth beyond `size`, but leave the room taken, so that it is there for the next plan."""
         grown = self.replicas[size : self.target]
@@ -223,15 +215,6 @@ class JobState(JobPods):
         if self.account:
             self.account.keep(len(grown))
         return grown
-
-    def shrink_cost(self, size: int) -> float:
-        """The GPU-seconds that a shrink to this size loses. 0 only if the job is not restarted, or is so anyway."""
-        if not size < self.job.size <= self.target:
-            return 0
-        if self.job.status.phase in ("Requested", "Stopping"):  # A resize has interrupted it already.
-            return _LEAST_COST
-        seconds = believed_cost(self.resize_cost, self.capacity.settings)
-        return max(round(seconds), 1) * self.job.size * max(self.gpus, _LEAST_COST)
 
     def size_below(self, floor: int) -> int | None:
         size = self.job.size_at_most(self.target - 1)
@@ -241,36 +224,9 @@ class JobState(JobPods):
         """The room that it is only guessed to free."""
         return uncertain_room(self.replicas, self.target) if self.shrunk else []
 
-    def _new_replicas(self, size: int, pod_sets: list[PodSet], placed: list[list[int]]) -> list[PlannedReplica]:
-        rank = self.job.replicas[0].rank - 1 if self.job.replicas else -1
-        if len(self.admitted) == len(pod_sets) == 1:
-            charged = (pod := pod_sets[0].fit.pod,)
-            on_node = {node: ((pod, node),) for node in set(placed[0])}
-            return [PlannedReplica(rank, on_node[node], charged, (), True) for node in placed[0]]
-        nodes = {fit: iter(some) for (fit, _), some in zip(pod_sets, placed, strict=True)}
-        grown = []
-        for index in range(self.target, size):
-            held = [(fit.pod, node) for fit, pods in self.pod_sets_at(index) for node in islice(nodes[fit], pods)]
-            grown.append(PlannedReplica(rank, tuple(held), tuple(pod for pod, _ in held), chosen=True))
-        return grown
-
-    def _forget_donors(self) -> list["JobState"]:
-        donors, self._donors = list(self._donors), {}
-        if not self.has_pending:  # Or else they may give way to its pending pods too.
-            for donor in donors:
-                donor.reasons.forget(self.job.key)
-        return donors
-
-    def _set(self, size: int, replicas: list[PlannedReplica] | None, grown: Sequence[PlannedReplica] = ()) -> None:
+    def _set(self, size: int, replicas: list[PlannedReplica]) -> None:
         self.capacity.undo.record(self._restore, self.target, self.replicas, len(self.replicas))
-        if replicas is None:
-            self.replicas.extend(grown)
-        else:
-            self.replicas = replicas
-        self.target = size
-        if self.account:
-            self.account.resize(size)
-        self.capacity.resized.append(self.job.key)
+        self._restore(size, replicas, len(replicas))
 
     def _restore(self, size: int, replicas: list[PlannedReplica], length: int) -> None:
         del replicas[length:]

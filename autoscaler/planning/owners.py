@@ -55,7 +55,7 @@ def refuses_shrinks(back_off: BackOff) -> bool:
     return back_off.refuses[0] == 0
 
 
-def spared_until(job: Job, settings: Settings, *, for_guarantee: bool) -> float:
+def protected_until(job: Job, settings: Settings, *, for_guarantee: bool) -> float:
     """Until when its cooldown keeps it from a rebalance. A guarantee waits only for the cooldown in the config."""
     resized, most = job.last_resize or 0, _configured_cooldown(job, settings)
     if not for_guarantee:

@@ -2,8 +2,9 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import msgspec
@@ -38,6 +39,10 @@ class PlannedReplica(msgspec.Struct, eq=False):
     """Among equal ranks the order is ours to choose, and so no guess."""
     unplaced: Sequence[Fit] = ()
     """One entry for each pod that has no room yet."""
+
+
+def room_of(replicas: Iterable[PlannedReplica]) -> list[PodOnNode]:
+    return [pod_on_node for replica in replicas for pod_on_node in replica.held]
 
 
 def planned_replicas(job: Job, index: NodeIndex) -> list[PlannedReplica]:
@@ -168,6 +173,20 @@ class JobPods:
         for index in range(start, end):
             counts.update(dict(self.pod_sets_at(index)))
         return sorted(map(PodSet._make, counts.items()), key=lambda pod_set: -len(pod_set.fit.pod.shape.claims))
+
+    def new_replicas(self, indexes: range, pod_sets: list[PodSet], placed: list[list[int]]) -> list[PlannedReplica]:
+        """The replicas that these pod sets make up. `placed` has the node of each pod."""
+        rank = self.job.replicas[0].rank - 1 if self.job.replicas else -1
+        if len(self.admitted) == len(pod_sets) == 1:
+            charged = (pod := pod_sets[0].fit.pod,)
+            on_node = {node: ((pod, node),) for node in set(placed[0])}
+            return [PlannedReplica(rank, on_node[node], charged, (), True) for node in placed[0]]
+        nodes = {fit: iter(some) for (fit, _), some in zip(pod_sets, placed, strict=True)}
+        grown = []
+        for index in indexes:
+            held = [(fit.pod, node) for fit, pods in self.pod_sets_at(index) for node in islice(nodes[fit], pods)]
+            grown.append(PlannedReplica(rank, tuple(held), tuple(pod for pod, _ in held), chosen=True))
+        return grown
 
     @cached_property
     def own_pods(self) -> list[Pod]:

@@ -17,6 +17,7 @@ from autoscaler.model.reasons import Code, Reason, Refusal, listed
 from autoscaler.planning.capacity import PodSet
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.pending.demand import Demand
+from autoscaler.planning.replicas import room_of
 from autoscaler.planning.state import PlanState
 from autoscaler.workloads.jobs import missing_pods
 
@@ -94,7 +95,7 @@ def _optional_workers(planned: JobState) -> list[Fit]:
 def _sure_size(planned: JobState, waiting: Sequence[PodSet]) -> int | None:
     """How many workers will bind once all its pods have gone. None if its own room is sure to be there."""
     job, node_state, fit = planned.job, planned.capacity.node_state, planned.pod_sets[0].fit
-    position, own = node_state.index.position, [held for r in planned.replicas[: planned.target] for held in r.held]
+    position, own = node_state.index.position, room_of(planned.replicas[: planned.target])
     if not (waiting or job.fixed_pods or fit.rules) and np.isin([node for _, node in own], fit.eligible.nodes).all():
         return None
     fixed = [PodSet(Fit(node_state, pod, growth=False), 1) for pod in job.fixed_pods]

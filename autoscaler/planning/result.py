@@ -15,7 +15,7 @@ from autoscaler.model.times import format_time
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.node_plans import NodePlans
 from autoscaler.planning.pending.results import PendingPods, PendingResult, merged
-from autoscaler.planning.replicas import PlannedReplica, split_tie
+from autoscaler.planning.replicas import PlannedReplica, room_of, split_tie
 from autoscaler.planning.reserve.room import reserve_plan, reserve_warnings
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.teams import team_plans
@@ -95,11 +95,11 @@ def job_plan(planned: JobState) -> JobPlan:
     placed, removes = [], []
     if planned.target > job.size:
         action = "grow"
-        placed = sorted([node for added in planned.replicas[job.size : planned.target] for _, node in added.held])
+        placed = sorted([node for _, node in room_of(planned.added)])
     elif planned.shrunk:
         action = "shrink"
         guessed = set(split_tie(planned.replicas, planned.target)[1])
-        removes = [pod.name for r in planned.replicas[planned.target :] if r not in guessed for pod in r.pods]
+        removes = [pod.name for r in planned.removed if r not in guessed for pod in r.pods]
     reason = reason_for(planned)
     return JobPlan(
         kind=job.key.kind,
@@ -148,7 +148,7 @@ def _gpus(planned: JobState) -> Gpus:
     current = job.size * each + job.memo.call(_beyond_template, job.replicas, len(job.templates), each)
     change = (planned.target - job.size) * each
     if planned.shrunk:
-        change -= _beyond_template(planned.replicas[planned.target :], len(job.templates), each)
+        change -= _beyond_template(planned.removed, len(job.templates), each)
     return Gpus(current, current + change)
 
 

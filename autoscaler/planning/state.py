@@ -15,7 +15,7 @@ from autoscaler.planning.job_state import JobState
 from autoscaler.planning.policies.policy import Policy
 from autoscaler.planning.refusals.growth import GROWTH_CHECKS
 from autoscaler.planning.refusals.standing import STANDING
-from autoscaler.planning.replicas import PlannedReplica, PodOnNode
+from autoscaler.planning.replicas import PlannedReplica, PodOnNode, room_of
 from autoscaler.planning.teams import Team
 from autoscaler.planning.together.open_nodes import OpenNodes
 
@@ -79,13 +79,13 @@ class PlanState:
         return all(capacity.ceiling.excess(planned.requests) for planned in self.jobs)
 
     def await_room(self, replicas: Iterable[PlannedReplica]) -> None:
-        self.awaited.update(node for replica in replicas for _, node in replica.held)
+        self.awaited.update(node for _, node in room_of(replicas))
 
     def wait_for_room(self, planned: JobState, size: int) -> None:
         """Its growth beyond `size` is for a later plan, and keeps its room."""
         pod_sets, replicas = planned.pod_sets_between(size, planned.target), planned.postpone(size)
         self.kept[planned] = KeptRoom(pod_sets, being_freed_for(planned), replicas)
-        planned.reasons.hold(ROOM_IS_COMING)
+        planned.reasons.stop_growth(ROOM_IS_COMING)
         self.await_room(replicas)
 
     @property
@@ -99,9 +99,9 @@ class PlanState:
         self._release_uncertain_room()
         yield
         self._count_leaving(+1)
-        self.hold_uncertain_room()
+        self.keep_uncertain_room()
 
-    def hold_uncertain_room(self) -> None:
+    def keep_uncertain_room(self) -> None:
         """Put back the room that shrinks are only guessed to free, so that growth cannot count on it."""
         self._release_uncertain_room()
         self._uncertain = [holding for planned in self.jobs for holding in planned.uncertain_room()]

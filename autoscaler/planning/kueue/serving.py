@@ -18,7 +18,6 @@ from autoscaler.planning.pending.results import PendingResult
 from autoscaler.planning.quotas import Excess, RoomRequest
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
-from autoscaler.planning.reclaim.team_floors import TeamRule
 from autoscaler.planning.state import PlanState
 
 _TURNS = 4
@@ -59,7 +58,7 @@ def _stop_borrowing(state: PlanState, accounts: Accounts) -> None:
         risk = f"{queue} borrows quota, for which ClusterQueue {min(exposed.values())} could evict its jobs"
         for planned in jobs:
             if planned.target < before[planned]:
-                planned.reasons.shrink(Reason("kueue-quota", risk))
+                planned.reasons.cause = Reason("kueue-quota", risk)
 
 
 class _WaitingWorkloads:
@@ -198,7 +197,7 @@ class _WaitingWorkloads:
         self._record(demand, placed, f"it waits in {queue}", gave)
         for planned in gave:
             if len(planned.reasons.receivers) == 1:
-                planned.reasons.shrink(Reason("make-room", f"gives way to {queued.key}, which waits in {queue}"))
+                planned.reasons.cause = Reason("make-room", f"gives way to {queued.key}, which waits in {queue}")
         return None
 
     def _free_quota(self, queued: Queued, wanted: list[KueueRequest]) -> list[JobState]:
@@ -278,8 +277,7 @@ class _WaitingWorkloads:
         return None
 
     def _constraints(self, demand: Demand, priority: int) -> Constraints:
-        team = self._reservations.team_of(demand)
-        return Constraints(priority, team_rule=TeamRule.for_need(team, demand.requests) if team else None)
+        return Constraints.for_need(priority, self._reservations.team_of(demand), demand.requests)
 
     def _keep_quota(self, queued: Queued, requests: Sequence[KueueRequest]) -> None:
         del self._waiting[queued]

@@ -116,7 +116,7 @@ def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Dema
         planned.may_take = False
     if job.skip or (doubt and not doubt.keeps_room):
         if doubt and not job.skip:
-            planned.reasons.hold(Reason("cannot-judge", doubt.message))
+            planned.reasons.stop_growth(Reason("cannot-judge", doubt.message))
         # Its unassigned pods wait like any others. Those that it is due may never come, so nobody shrinks for them.
         due = Counter(i for replica in job.replicas for i in replica.due if not planned.admitted[i].refusal)
         counts = Counter(fixed)
@@ -144,7 +144,7 @@ def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Dema
     planned.has_pending = True
     unplaced = {*fixed, *(fit for replica in planned.replicas for fit in replica.unplaced)}
     if doubts := sorted(fits.doubted[fit] for fit in unplaced if fit in fits.doubted):
-        planned.reasons.hold(Reason("workers-pending", f"one of its pods may never bind: {doubts[0]}"))
+        planned.reasons.stop_growth(Reason("workers-pending", f"one of its pods may never bind: {doubts[0]}"))
     planned.needed = max(job.minimum, _gang_size(planned, fixed, fits.doubts.gangs))
     core = [replica for replica in planned.replicas[: planned.needed] if replica.unplaced]
     if not (core or fixed):

@@ -12,7 +12,6 @@ from autoscaler.planning.pending.stopped_jobs import StoppedJobs
 from autoscaler.planning.quotas import RoomRequest
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
-from autoscaler.planning.reclaim.team_floors import TeamRule
 from autoscaler.planning.restarts import limit_restarts
 from autoscaler.planning.state import PlanState
 
@@ -87,8 +86,7 @@ class PendingQueue:
                 self._state.unplaced += ((pods, str(demand.key)) for pods in waiting)
 
     def _constraints(self, demand: Demand) -> Constraints:
-        team = self._reservations.team_of(demand)
-        return Constraints(demand.priority, team_rule=TeamRule.for_need(team, demand.requests) if team else None)
+        return Constraints.for_need(demand.priority, self._reservations.team_of(demand), demand.requests)
 
     def _take(self, demand: Demand, reclaimer: Reclaimer) -> bool:
         if demand.refusal or not demand.may_take:
@@ -142,7 +140,7 @@ def withdraw_unplaceable(planned: JobState, reservations: Reservations) -> bool:
     shrinks = bool(stuck) and size < planned.target
     if shrinks:
         why = next(iter(stuck.values())).message
-        planned.reasons.shrink(Reason("withdrawn", f"{len(stuck)} of its workers cannot be placed: {why}"))
+        planned.reasons.cause = Reason("withdrawn", f"{len(stuck)} of its workers cannot be placed: {why}")
         planned.resize(size)
         reservations.note_shrink(planned)
         reserve_optional_workers(planned, reservations)

@@ -10,6 +10,7 @@ from autoscaler.planning.job_state import JobState
 from autoscaler.planning.pending.demand import Demand
 from autoscaler.planning.pending.results import PendingResult
 from autoscaler.planning.pending.stopped_jobs import waits_on
+from autoscaler.planning.replicas import room_of
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.teams import Team
 
@@ -72,9 +73,8 @@ class Reservations:
         return [nodes] if nodes else None
 
     def note_shrink(self, planned: JobState) -> None:
-        for replica in planned.replicas[planned.target :]:
-            for _, node in replica.held:
-                self._freed_by.setdefault(node, {})[planned] = None
+        for _, node in room_of(planned.replicas[planned.target :]):
+            self._freed_by.setdefault(node, {})[planned] = None
 
     def record(self, demand: Demand, placed: Placed, gave: Sequence[JobState] = ()) -> None:
         nodes_of = {fit: nodes for (fit, _), nodes in zip(demand.pod_sets, placed, strict=True)}
@@ -110,7 +110,7 @@ class Reservations:
     def give_up(self, demand: Demand, reason: Reason, stopped: Sequence[JobState] = ()) -> None:
         """`stopped` are the paused, held or unsafe jobs that would have given way."""
         if demand.planned and (reason.code == "failing-node" or reason == demand.planned.unjudged):
-            demand.planned.reasons.hold(reason)
+            demand.planned.reasons.stop_growth(reason)
         _hold(demand, f"{'some workers' if demand.above_minimum else 'its minimum'} must wait: {reason.message}")
         if stopped:
             reason = Reason(reason.code, f"{reason.message}; {waits_on(stopped)}")
@@ -147,4 +147,4 @@ class Reservations:
 
 def _hold(demand: Demand, message: str) -> None:
     if demand.planned:
-        demand.planned.reasons.hold(Reason("workers-pending", message))
+        demand.planned.reasons.stop_growth(Reason("workers-pending", message))

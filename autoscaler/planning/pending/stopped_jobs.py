@@ -44,7 +44,7 @@ class StoppedJobs:
         stopped = [planned for planned in gave if helped and planned in self._jobs]
         for planned in stopped:
             if not planned.job.skip and (reason := _stopped_by(planned)):
-                planned.reasons.hold(reason)
+                planned.reasons.stop_growth(reason)
         return stopped
 
     @contextmanager

@@ -15,19 +15,18 @@ from autoscaler.fit.node_index import Mask, Positions
 from autoscaler.model.quantity import PODS
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.reclaim.constraints import Constraints, ShrinkCost
+from autoscaler.planning.reclaim.constraints import Constraints, ShrinkCost, restart_cost
 from autoscaler.planning.reclaim.team_floors import Column
-from autoscaler.planning.replicas import ties
+from autoscaler.planning.replicas import room_of, ties
 
-Rows = Positions
 _FEW_NODES = 16  # Up to here, looking up each node's rows beats a pass over the table.
 
 
 class Candidates:
     """The table: one column for each figure, and one row for each donor, node and amount."""
 
-    def __init__(self, capacity: Capacity, donors: Sequence[JobState], *, filled: bool = True) -> None:
-        """Unless it is `filled`, a donor's rows are empty until `refresh`."""
+    def __init__(self, capacity: Capacity, donors: Sequence[JobState]) -> None:
+        """A donor's rows are empty until `refresh`."""
         self._capacity, self.donors = capacity, donors
         # Rows keep their places for good: by donor, then node, then amount. Only what they say changes.
         self._places: list[dict[int, range]] = []
@@ -37,8 +36,9 @@ class Candidates:
         devices = capacity.node_state.devices
         resources = {PODS, *(devices.devices.requests if devices else ())}
         for donor in donors:
-            counts = Counter(node for replica in donor.replicas for _, node in replica.held)
-            resources.update(*{id(pod.requests): pod.requests for s in donor.replicas for pod, _ in s.held}.values())
+            room = room_of(donor.replicas)
+            counts = Counter(node for _, node in room)
+            resources.update(*{id(pod.requests): pod.requests for pod, _ in room}.values())
             self._places.append({})
             for node, count in counts.items():
                 places = self._places[-1][node] = range(len(nodes), len(nodes) + count)
@@ -54,8 +54,6 @@ class Candidates:
         self.size, self.best_case_size, self._restarts, self._lost, self._before, self._after, *freed = self._table
         """`size` is 0 where the room can never be sure. `best_case_size` is the size if that node's pods go first."""
         self.freed = dict(zip(self._resources, freed, strict=True))
-        for number in range(len(donors) * filled):
-            self.refresh(number)
 
     def refresh(self, number: int) -> None:
         donor, start = self.donors[number], self._starts[number]
@@ -69,7 +67,7 @@ class Candidates:
                 size = size if size >= donor.floor else 0
                 before = donor.policy.donor_score(donor.target, size)
                 after = donor.policy.score(size) if size else -math.inf
-                restarts = donor.shrink_cost(size)
+                restarts = restart_cost(donor, size)
                 rows[place - start] = (size, best_case_size, restarts, donor.target - size, before, after, *freed)
         if rows:
             self._table[:, start : start + len(rows)] = np.array(rows, dtype=np.float64).T
@@ -103,7 +101,7 @@ class Candidates:
             self._in_the_way[key] = np.array(found, dtype=np.bool_)
         return self._in_the_way[key]
 
-    def open_to(self, fit: Fit, donors: Mask) -> Rows:
+    def open_to(self, fit: Fit, donors: Mask) -> Positions:
         """The rows of these donors on nodes that the pod is eligible for."""
         nodes = fit.eligible.nodes
         if len(nodes) <= _FEW_NODES:
@@ -116,27 +114,27 @@ class Candidates:
             mask &= eligible[self.node]
         return mask.nonzero()[0]
 
-    def allowed(self, rows: Rows, constraints: Constraints) -> Rows:
+    def allowed(self, rows: Positions, constraints: Constraints) -> Positions:
         rows = rows[self.size[rows] > 0]
-        plain = constraints.restarts and not (constraints.floors or constraints.teams)
+        plain = constraints.restarts and constraints.floors is None and not constraints.teams
         if plain and constraints.min_donor_score == -math.inf:
             return rows
         columns = self.size, self.priority, self._after, self._restarts
         return rows[constraints.allows(self.donor[rows], *(column[rows] for column in columns))]
 
-    def enough_alone(self, rows: Rows, fit: Fit) -> Rows:
+    def enough_alone(self, rows: Positions, fit: Fit) -> Positions:
         for name, amount in reversed(fit.needs.amounts.items()):
             free = self._capacity.node_state.free_array[name][self.node[rows]]
             rows = rows[(free + self.freed[name][rows] if name in self.freed else free) >= amount]
         return rows
 
-    def cheapest(self, rows: Rows, constraints: Constraints) -> int:
+    def cheapest(self, rows: Positions, constraints: Constraints) -> int:
         for column, sign in self._cost_columns(constraints):
             values = sign * column[rows]
             rows = rows[values == values.min()]
         return int(rows[0])
 
-    def cheaper_than(self, rows: Rows, cost: ShrinkCost, constraints: Constraints) -> Rows:
+    def cheaper_than(self, rows: Positions, cost: ShrinkCost, constraints: Constraints) -> Positions:
         """The rows that could be one of several in a cheaper shrink."""
         less, equal = np.zeros(len(rows), dtype=np.bool_), np.ones(len(rows), dtype=np.bool_)
         for (column, sign), bound in zip(self._cost_columns(constraints)[:-1], cost, strict=False):
@@ -145,7 +143,7 @@ class Candidates:
             equal &= values == bound
         return rows[less]
 
-    def room_for(self, rows: Rows, fit: Fit) -> int:
+    def room_for(self, rows: Positions, fit: Fit) -> int:
         """How many such pods there could be room for at the very most."""
         nodes, last = fit.eligible.nodes, self._last(rows)
         room = np.full(len(nodes), np.inf)
@@ -154,7 +152,7 @@ class Candidates:
             room = np.minimum(room, free[nodes] // amount)
         return int(np.maximum(room, 0).sum())
 
-    def promising_nodes(self, rows: Rows, fit: Fit, most: int) -> list[int]:
+    def promising_nodes(self, rows: Positions, fit: Fit, most: int) -> list[int]:
         """Nodes on which these rows together free enough, the likely cheapest first."""
         last = self._last(rows)
         nodes = np.unique(self.node[last])
@@ -171,14 +169,14 @@ class Candidates:
         team = constraints.teams.score[self.donor] if constraints.teams else self.priority
         return constraints.cost_terms(self.priority, team, self._restarts, self._lost, self._before, self._after)
 
-    def _last(self, rows: Rows) -> Rows:
+    def _last(self, rows: Positions) -> Positions:
         """Of each donor's rows on each node, the one that frees most."""
         donor, node = self.donor[rows], self.node[rows]
         last = np.ones(len(rows), dtype=np.bool_)
         last[:-1] = (donor[1:] != donor[:-1]) | (node[1:] != node[:-1])
         return rows[last]
 
-    def _per_node(self, rows: Rows, column: Column | None) -> Column:
+    def _per_node(self, rows: Positions, column: Column | None) -> Column:
         weights = np.zeros(len(rows)) if column is None else column[rows]
         return np.bincount(self.node[rows], weights, len(self._capacity.node_state.index)).astype(np.float64)
 

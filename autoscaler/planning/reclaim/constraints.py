@@ -2,34 +2,47 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from autoscaler.fit.node_index import At, Mask
 from autoscaler.model.job import Job, JobKey
+from autoscaler.model.quantity import Resources
 from autoscaler.model.settings import Settings
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.owners import raised_minimum, takes_for_minimum_from
+from autoscaler.planning.owners import believed_cost, raised_minimum, takes_for_minimum_from
 from autoscaler.planning.reclaim.team_floors import Column, TeamFloors, TeamRule
 from autoscaler.planning.replicas import PlannedReplica
+from autoscaler.planning.teams import Team
 from autoscaler.speed.curve import expected_speed
+
+_LEAST_COST = 2**-10
 
 
 class Shrink(NamedTuple):
-    """One job's share of a shrink."""
+    """A job, the size that it comes down to, and the order of its replicas if that changes."""
 
     donor: JobState
     size: int
     order: Sequence[PlannedReplica] | None = None
 
 
-class Floors(NamedTuple):
-    """The least size of each donor, by its number."""
+def apply(shrinks: Iterable[Shrink]) -> None:
+    for donor, size, order in shrinks:
+        donor.resize(size, order)
 
-    sizes: Column
-    numbers: Mapping[JobKey, int]
+
+def restart_cost(donor: JobState, size: int) -> float:
+    """The GPU-seconds that a shrink to this size loses. 0 only if the job is not restarted, or is so anyway."""
+    job = donor.job
+    if not size < job.size <= donor.target:
+        return 0
+    if job.status.phase in ("Requested", "Stopping"):  # A resize has interrupted it already.
+        return _LEAST_COST
+    seconds = believed_cost(donor.resize_cost, donor.capacity.settings)
+    return max(round(seconds), 1) * job.size * max(donor.gpus, _LEAST_COST)
 
 
 ShrinkCost = tuple[float, ...]
@@ -58,23 +71,31 @@ class Constraints(NamedTuple):
     evenly: bool = False
     """Take from the best off even if that restarts more jobs, or the next plan would have to even it out."""
     team_rule: TeamRule | None = None
-    teams: TeamFloors | None = None
-    """The reclaimer works these out, where there are teams. Scores of jobs are compared only within a team."""
-    floors: Floors | None = None
-    """The reclaimer works these out, where some donors may give less to this receiver than to others."""
     gain: float = math.inf
     """The share by which the receiver would be faster. A donor waits for its next save unless that is worth more."""
-    spares: bool = False
-    """Whether a donor's own cooldown counts."""
+    honours_cooldowns: bool = False
+
+    # The reclaimer fills these in.
+    numbers: Mapping[JobKey, int] = {}
+    """Each donor's place in the columns."""
+    floors: Column | None = None
+    """The least size of each, where some may give less to this receiver than to others."""
+    teams: TeamFloors | None = None
+    """Where there are teams. Scores of jobs are compared only within a team."""
+
+    @classmethod
+    def for_need(cls, priority: int, team: Team | None, requests: Resources, count: int = 1) -> "Constraints":
+        """For pods that cannot do without the room, such as those that are Pending."""
+        return cls(priority, team_rule=TeamRule.for_need(team, requests, count) if team else None)
 
     @classmethod
     def for_minimum(cls, planned: JobState) -> "Constraints":
-        job, team, capacity = planned.job, planned.team, planned.capacity
+        job, capacity = planned.job, planned.capacity
         restarts = planned.may_take and capacity.now >= takes_for_minimum_from(job, capacity.settings)
         if raised_minimum(job):
             return cls.for_share(planned, job.minimum, restarts)
-        rule = TeamRule.for_need(team, planned.requests, job.minimum - planned.target) if team else None
-        return cls(planned.priority, restarts=restarts, receiver=planned, team_rule=rule)
+        need = cls.for_need(planned.priority, planned.team, planned.requests, job.minimum - planned.target)
+        return need._replace(restarts=restarts, receiver=planned)
 
     @classmethod
     def for_share(cls, planned: JobState, size: int, restarts: bool) -> "Constraints":
@@ -84,10 +105,10 @@ class Constraints(NamedTuple):
         gain = expected_speed(job.throughput, size) / max(expected_speed(job.throughput, planned.target), 1e-300) - 1
         gain = min(gain, size / max(planned.target, 1) - 1)
         # A team's guarantee does not wait for a save, and no job waits for long.
-        if planned.team_score < 0 or has_waited(planned):
+        if (guaranteed := planned.team_score < 0) or has_waited(planned):
             gain = math.inf
         least, restarts = planned.policy.min_donor_score(size), restarts and planned.may_take
-        return cls(planned.priority, least, restarts, planned, True, rule, gain=gain, spares=planned.team_score >= 0)
+        return cls(planned.priority, least, restarts, planned, True, rule, gain, not guaranteed)
 
     def floor(self, donor: JobState) -> int:
         """The least size that a job may be left with."""
@@ -95,10 +116,10 @@ class Constraints(NamedTuple):
         if donor.donor_priority > self.priority or donor is self.receiver:
             return donor.target
         floor, foreign = donor.floor, False
-        if self.floors:
-            floor = max(floor, int(self.floors.sizes[self.floors.numbers[job.key]]))
+        if self.floors is not None:
+            floor = max(floor, int(self.floors[self.numbers[job.key]]))
         if self.teams:
-            number = self.teams.numbers[donor]
+            number = self.numbers[job.key]
             floor, foreign = max(floor, int(min(self.teams.floor[number], donor.target))), self.teams.foreign[number]
         if donor.donor_priority == self.priority and self.min_donor_score > -math.inf and not foreign:
             i = bisect_left(job.sizes, self.min_donor_score, key=donor.policy.score)
@@ -109,8 +130,8 @@ class Constraints(NamedTuple):
         """`floor`, for many shrinks at once. `donor` has the number of each one's job."""
         fair = score_after >= self.min_donor_score
         mask: Mask = np.ones(len(size), dtype=np.bool_) if self.restarts else restarts == 0
-        if self.floors:
-            mask &= size >= self.floors.sizes[donor]
+        if self.floors is not None:
+            mask &= size >= self.floors[donor]
         if self.teams:
             fair |= self.teams.foreign[donor]
             mask &= size >= self.teams.floor[donor]
@@ -120,8 +141,8 @@ class Constraints(NamedTuple):
     def cost(self, shrinks: Sequence[Shrink]) -> ShrinkCost:
         """Lower is cheaper, and one more donor never makes it cheaper. Asked before the shrinks are made."""
         priority = max(donor.donor_priority for donor, _, _ in shrinks)
-        team = min(float(self.teams.score[self.teams.numbers[s.donor]]) for s in shrinks) if self.teams else 0
-        restarts = sum(donor.shrink_cost(size) for donor, size, _ in shrinks)
+        team = min(float(self.teams.score[self.numbers[s.donor.job.key]]) for s in shrinks) if self.teams else 0
+        restarts = sum(restart_cost(donor, size) for donor, size, _ in shrinks)
         lost = sum(donor.target - size for donor, size, _ in shrinks)
         score = min(
             donor.policy.score(size) if self.evenly else donor.policy.donor_score(donor.target, size)

@@ -8,7 +8,7 @@ import numpy as np
 from autoscaler.fit.fit import Fit
 from autoscaler.planning.capacity import Capacity, PodSet
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.reclaim.constraints import Shrink
+from autoscaler.planning.reclaim.constraints import Shrink, apply
 from autoscaler.planning.replicas import PlannedReplica, split_tie, ties
 
 
@@ -101,8 +101,7 @@ def worst_removal_order(capacity: Capacity, shrinks: Sequence[Shrink], pod_sets:
     for fit, _ in pod_sets:
         worst = []
         with capacity.undo.trial():
-            for donor, size, order in shrinks:
-                donor.resize(size, order)
+            apply(shrinks)
             for shrink in shrinks:
                 shrink.donor.resize(targets[shrink.donor])
                 worst.append(_worst(shrink, fit))

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import combinations
 
@@ -16,7 +16,7 @@ from autoscaler.planning.capacity import Capacity, PodSet
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.quotas import QUOTAS, Excess, RoomRequest
 from autoscaler.planning.reclaim.candidates import Candidates
-from autoscaler.planning.reclaim.constraints import Constraints, Floors, Shrink
+from autoscaler.planning.reclaim.constraints import Constraints, Shrink, apply
 from autoscaler.planning.reclaim.many_pods import extend_shrink, worst_removal_order
 from autoscaler.planning.reclaim.search import Search, least_shrinks
 from autoscaler.planning.reclaim.team_floors import DonorTeams
@@ -43,12 +43,11 @@ class Reclaimer:
         self._jobs = [donor for donor in jobs if donor.target > donor.floor]
         self._numbers = {donor.job.key: number for number, donor in enumerate(self._jobs)}
         self._priority = np.array([donor.donor_priority for donor in self._jobs], dtype=np.float64)
-        self._submitted, self._current, self._unsaved, self._next_save = (
-            np.array([(d.job.submitted, d.job.size, *_waiting_for_save(d)) for d in self._jobs], dtype=np.float64)
-            .reshape(-1, 4)
-            .T
+        figures = [(donor.job.submitted, donor.job.size, *_waiting_for_save(donor)) for donor in self._jobs]
+        self._submitted, self._current, self._unsaved, self._next_save = np.array(figures, np.float64).reshape(-1, 4).T
+        self._protected = np.array(
+            [donor.cooldown_protects(for_guarantee=False) for donor in self._jobs], dtype=np.bool_
         )
-        self._spared = np.array([donor.is_spared(for_guarantee=False) for donor in self._jobs], dtype=np.bool_)
         self._restart_gpus = np.array([devices(donor.requests) * donor.job.restarts for donor in self._jobs])
         # Of each donor's first step down.
         self._able, self._unsettled = np.zeros((2, len(self._jobs)), dtype=np.bool_)
@@ -104,8 +103,7 @@ class Reclaimer:
         shrinks = [] if fits else self._find_shrinks(pod_sets, constraints)
         if not (fits or shrinks):
             return []
-        for donor, size, order in shrinks:
-            donor.resize(size, order)
+        apply(shrinks)
         gave = [shrink.donor for shrink in shrinks]
         for quota in (kind(capacity, request) for kind in QUOTAS):
             if excess := quota.excess():
@@ -119,24 +117,23 @@ class Reclaimer:
     def for_pods(self, pod_sets: Sequence[PodSet], constraints: Constraints) -> Constraints:
         """With the floors for these pods. One that has asked not to preempt others gets only borrowed workers."""
         never = any(fit.pod.shape.spec.preemption_policy == "Never" for fit, _ in pod_sets)
-        sizes = np.maximum(self._submitted * never, self._current * (self._spared & constraints.spares))
-        if self._restart_gpus.any() and (
-            larger := max((devices(f.pod.requests) * f.growth for f, _ in pod_sets), default=0)
-        ):
+        sizes = np.maximum(self._submitted * never, self._current * (self._protected & constraints.honours_cooldowns))
+        if self._restart_gpus.any():
+            larger = max((devices(fit.pod.requests) for fit, _ in pod_sets if fit.growth), default=0)
             # A restart scatters the pods that stay, so only a pod that is Pending already gets more than one's room.
             sizes = np.maximum(sizes, self._current * ((self._restart_gpus > 0) & (self._restart_gpus < larger)))
         if constraints.gain < math.inf and self._unsaved.any():
             self._rescore()
             waits = (self._unsaved > constraints.gain * self._next_save) & (self._priority >= constraints.priority)
             sizes = np.maximum(sizes, self._current * (waits & (self._target >= self._current)))
-        return constraints._replace(floors=Floors(sizes, self._numbers)) if sizes.any() else constraints
+        return constraints._replace(numbers=self._numbers, floors=sizes) if sizes.any() else constraints
 
-    def extend_to_identical(self, gave: Sequence[JobState], pod_set: PodSet, constraints: Constraints) -> None:
+    def extend_to_identical(self, gave: Iterable[JobState], pod_set: PodSet, constraints: Constraints) -> None:
         """Jobs that have just made room for one pod make room for more like it, while none costs more than it did."""
         (fit, pods), constraints = pod_set, self.for_pods([pod_set], constraints)
-        # Evening out goes by turns, unless there is nobody to take turns with.
         if pods <= _MANY_PODS or fit.rules:
             return
+        # Evening out goes step by step, unless there is only one donor.
         if constraints.evenly and self._able_donors(self._with_teams(constraints)).sum() > 1:
             return
         for donor in gave:
@@ -201,21 +198,19 @@ class Reclaimer:
     ) -> list[Shrink]:
         gave = dict.fromkeys(shrink.donor for shrink in so_far)
         with self._capacity.undo.trial():
-            for donor, size, order in so_far:
-                donor.resize(size, order)
+            apply(so_far)
             for fit, pods in pod_sets:
                 while pods := pods - sum(count for _, count in fit.place(pods)):
                     shrinks = self._cheapest(fit, self._with_teams(constraints))
                     if not shrinks:
                         return []
-                    for donor, size, order in shrinks:
-                        donor.resize(size, order)
-                        gave[donor] = None
-                    self.extend_to_identical([shrink.donor for shrink in shrinks], PodSet(fit, pods), constraints)
+                    apply(shrinks)
+                    gave |= (donors := dict.fromkeys(shrink.donor for shrink in shrinks))
+                    self.extend_to_identical(donors, PodSet(fit, pods), constraints)
             return [Shrink(donor, donor.target, list(donor.replicas)) for donor in gave]
 
     def _improve(self, best: list[Shrink], pod_sets: Sequence[PodSet], constraints: Constraints) -> list[Shrink]:
-        """The cheapest for each pod in turn need not be the cheapest for all of them, so try a few other donors."""
+        """The cheapest for each pod by itself need not be the cheapest for all of them, so try a few other donors."""
         capacity = self._capacity
         used = {shrink.donor: shrink for shrink in best}
         donors = self._able_donors(constraints) & (self._priority <= max(donor.donor_priority for donor in used))
@@ -250,10 +245,11 @@ class Reclaimer:
             return constraints
         self._rescore()
         receiver, settings = constraints.receiver, self._capacity.settings
-        spared = self._unsettled | bool(receiver and receiver.unsettled)
+        unsettled = self._unsettled | bool(receiver and receiver.unsettled)
         peer = (self._priority == constraints.priority) | (constraints.priority == math.inf)
         margin = 1 + float(settings.min_gain)
-        return constraints._replace(teams=self._teams.floors(constraints.team_rule, self._target, peer, spared, margin))
+        teams = self._teams.floors(constraints.team_rule, self._target, peer, unsettled, margin)
+        return constraints._replace(numbers=self._numbers, teams=teams)
 
     def _able_donors(self, constraints: Constraints) -> Mask:
         """The donors that may come down by at least one step."""
@@ -288,7 +284,7 @@ class Reclaimer:
 
     @cached_property
     def _candidates(self) -> Candidates:
-        return Candidates(self._capacity, self._jobs, filled=False)
+        return Candidates(self._capacity, self._jobs)
 
     def _fresh_candidates(self, donors: Mask) -> Candidates:
         """Only the rows of these donors can be relied on. Often they are few."""
@@ -302,6 +298,6 @@ class Reclaimer:
 def _waiting_for_save(donor: JobState) -> tuple[float, float]:
     """Its unsaved seconds, and those for which a receiver would go without its workers if it waited."""
     unsaved, next_in = donor.saves
-    return (
-        (0, 0) if unsaved <= JUST_SAVED else (unsaved, LONGEST_PAYBACK if next_in is None else next_in / WAITING_MARGIN)
-    )
+    if unsaved <= JUST_SAVED:
+        return 0, 0
+    return unsaved, LONGEST_PAYBACK if next_in is None else next_in / WAITING_MARGIN

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from autoscaler.fit.fit import Fit
-from autoscaler.fit.node_index import Mask
+from autoscaler.fit.node_index import Mask, Positions
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.reclaim.candidates import Candidates, Rows
-from autoscaler.planning.reclaim.constraints import Constraints, Shrink, ShrinkCost
+from autoscaler.planning.reclaim.candidates import Candidates
+from autoscaler.planning.reclaim.constraints import Constraints, Shrink, ShrinkCost, apply
 from autoscaler.planning.replicas import order_to_free, ties
 
 # The table is exact for one donor. These bound the searches for what it cannot tell, in a cluster of any size.
@@ -28,7 +28,7 @@ class Search:
         self.best: list[Shrink] | None = None
         self._cost: ShrinkCost | None = None
 
-    def among(self, donors: Mask, rows: Rows) -> None:
+    def among(self, donors: Mask, rows: Positions) -> None:
         """Look for a shrink of these donors, whose rows these are."""
         table, fit, constraints = self._table, self._fit, self._constraints
         clear = rows[fit.passes_rules(table.node[rows])] if fit.rules else rows
@@ -48,7 +48,7 @@ class Search:
             if self._beats([case]) and (shrink := self._in_any_order(case.donor)):
                 self._consider([shrink])
 
-    def _alone(self, rows: Rows) -> None:
+    def _alone(self, rows: Positions) -> None:
         """One donor frees enough on one node."""
         for _ in range(_NODES):
             if not len(rows):
@@ -58,7 +58,7 @@ class Search:
                 return
             rows = rows[rows != row]
 
-    def _together(self, rows: Rows) -> None:
+    def _together(self, rows: Positions) -> None:
         """Several donors free enough on one node."""
         table = self._table
         if self._cost:
@@ -69,7 +69,7 @@ class Search:
             if shrinks := self._clear_node(node, rows[table.node[rows] == node]):
                 self._consider(self._freeing(shrinks, node))
 
-    def _clear_node(self, node: int, rows: Rows) -> list[Shrink] | None:
+    def _clear_node(self, node: int, rows: Positions) -> list[Shrink] | None:
         """Branch and bound over how much each donor on one node gives."""
         table, free = self._table, self._capacity.node_state.free
         short = {name: n - free[name][node] for name, n in self._fit.needs.amounts.items() if n > free[name][node]}
@@ -104,7 +104,7 @@ class Search:
                         break
         return best
 
-    def _best_cases(self, rows: Rows) -> Iterator[tuple[int, int]]:
+    def _best_cases(self, rows: Positions) -> Iterator[tuple[int, int]]:
         best_cases = np.zeros(len(self._table.donors), dtype=np.int64)
         np.maximum.at(best_cases, self._table.donor[rows], self._table.best_case_size[rows].astype(np.int64))
         return ((number, int(best_cases[number])) for number in best_cases.nonzero()[0].tolist())
@@ -136,7 +136,7 @@ class Search:
                     return Shrink(donor, size, list(donor.replicas)) if size else None
         return None
 
-    def _unblock(self, blockers: list[JobState], rows: Rows) -> None:
+    def _unblock(self, blockers: list[JobState], rows: Positions) -> None:
         """For nodes that a rule refuses. The pods in the way may be on another node, such as one of the same zone."""
         if not blockers:
             return
@@ -164,8 +164,7 @@ class Search:
     def _consider(self, shrinks: list[Shrink]) -> bool:
         """Returns whether the shrinks work. The table knows only amounts, and a shrink can also break an affinity."""
         with self._capacity.undo.trial():
-            for donor, size, order in shrinks:
-                donor.resize(size, order)
+            apply(shrinks)
             if not len(self._fit.feasible()):
                 return False
         if self._beats(shrinks):

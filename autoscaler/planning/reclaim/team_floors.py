@@ -56,7 +56,6 @@ class TeamFloors(NamedTuple):
     floor: Column
     score: Column
     foreign: Mask
-    numbers: dict[JobState, int]
 
 
 class DonorTeams:
@@ -67,7 +66,6 @@ class DonorTeams:
         self._teams = {team: number for number, team in enumerate(dict.fromkeys(own))}
         self._team = np.array([self._teams[team] for team in own], dtype=np.intp)
         self._names = list(dict.fromkeys([*teams.shared, *(n for team in self._teams for n in team.share.guaranteed)]))
-        self._numbers = {donor: number for number, donor in enumerate(donors)}
         self._requests = self._table([donor.requests for donor in donors])
         self._whole = self._table([team.whole for team in own])
         self._guaranteed = self._table([team.share.guaranteed for team in own]) * (self._requests > 0)
@@ -84,12 +82,12 @@ class DonorTeams:
         self._refresh()
         return rule.other_teams and (rule.least_score <= 0 or self._best >= rule.least_score * (1 - 2 * _ROUNDING))
 
-    def floors(self, rule: TeamRule | None, target: Column, peer: Mask, spared: Mask, margin: float) -> TeamFloors:
-        """A `peer` has the receiver's priority. One that is `spared` gives only if its team was ahead by `margin`."""
+    def floors(self, rule: TeamRule | None, target: Column, peer: Mask, unsettled: Mask, margin: float) -> TeamFloors:
+        """A `peer` has the receiver's priority. An `unsettled` one gives only if its team was ahead by `margin`."""
         self._refresh()
         use, score = self._use, self._score
         if rule is None:
-            return TeamFloors(np.zeros(len(target)), score, np.ones(len(target), dtype=np.bool_), self._numbers)
+            return TeamFloors(np.zeros(len(target)), score, np.ones(len(target), dtype=np.bool_))
         foreign = ~self.members(rule.team)
         spare = self._beyond_guarantee(1 + rule.least_score) if rule.least_score < 0 else self._lent.copy()
         if not self.others_may_give(rule):
@@ -97,11 +95,11 @@ class DonorTeams:
         elif rule.least_score > 0:
             spare = np.minimum(spare, self._spare(use, self._whole * rule.least_score))
             ours = max((rule.team.before[name] / whole for name, whole in rule.team.whole.items()), default=0)
-            spare[spared & (self._first_score < ours * margin)] = 0
+            spare[unsettled & (self._first_score < ours * margin)] = 0
         spare[score <= rule.above] = 0
         floor = np.where(foreign & peer, np.maximum(target - spare, 0), 0)
         floor[np.where(foreign, not rule.other_teams, not rule.own_team)] = np.inf
-        return TeamFloors(floor, score, foreign, self._numbers)
+        return TeamFloors(floor, score, foreign)
 
     def _refresh(self) -> None:
         """Most searches find no donor, and so leave every team as it was."""

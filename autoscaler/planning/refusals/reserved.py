@@ -9,7 +9,7 @@ from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_reasons import StepCheck
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.owners import raised_minimum
-from autoscaler.planning.replicas import PodOnNode
+from autoscaler.planning.replicas import PodOnNode, room_of
 from autoscaler.planning.reserve.room import ReservedRoom
 from autoscaler.planning.reserve.worst_case import room_for, slots_lost
 
@@ -81,10 +81,9 @@ class _Limits:
         # The workers that this plan has added are no more bound than the next, and nor is any that restarts.
         staying = 0 if planned.job.restarts else planned.job.size
         added: dict[ReservedRoom, list[PodOnNode]] = {}
-        for replica in planned.replicas[staying : planned.target]:
-            for held in replica.held:
-                for room in self._on_node.get(held[1], ()):
-                    added.setdefault(room, []).append(held)
+        for pod, node in room_of(planned.replicas[staying : planned.target]):
+            for room in self._on_node.get(node, ()):
+                added.setdefault(room, []).append((pod, node))
         kind, limits = _kind(planned), {}
         for room, known in self._more.items():
             if not room.kept:

@@ -20,6 +20,7 @@ from autoscaler.planning.quotas import RoomRequest
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.reclaim.team_floors import TeamRule
+from autoscaler.planning.replicas import room_of
 from autoscaler.planning.reserve.room import ReservedRoom
 from autoscaler.planning.state import PlanState
 
@@ -94,7 +95,7 @@ def _room_without_shrinks(state: PlanState, rooms: Sequence[ReservedRoom]) -> Co
     node_state, free = state.capacity.node_state, Counter[ReservedRoom]()
     with state.capacity.reserves.counting([]):
         for planned in state.jobs:
-            for pod, node in _removed(planned):
+            for pod, node in room_of(planned.removed):
                 node_state.add(pod, node)
         for room in rooms:
             # Its own nodes first, so that it takes no room that another has.
@@ -108,11 +109,7 @@ def _room_without_shrinks(state: PlanState, rooms: Sequence[ReservedRoom]) -> Co
 
 
 def _shrinking_on_its_nodes(state: PlanState, room: ReservedRoom) -> list[str]:
-    return [str(planned) for planned in state.jobs if any(node in room.nodes for _, node in _removed(planned))]
-
-
-def _removed(planned: JobState) -> list[tuple[Pod, int]]:
-    return [held for replica in planned.replicas[planned.target :] for held in replica.held] if planned.shrunk else []
+    return [str(planned) for planned in state.jobs if any(node in room.nodes for _, node in room_of(planned.removed))]
 
 
 class _Restorer:
@@ -160,7 +157,7 @@ class _Restorer:
         for planned in gave:
             room.restored_by.append(str(planned))
             earlier = planned.reasons.cause if planned in shrunk else None
-            planned.reasons.shrink(
+            planned.reasons.cause = (
                 Reason(earlier.code, f"{earlier.message}, and {cause.message}") if earlier else cause
             )
 

@@ -6,6 +6,7 @@ from autoscaler.model.reasons import Code, Reason, listed
 from autoscaler.model.times import format_time
 from autoscaler.planning.growth_order import GrowthOrder, GrowthQueue, in_growth_order
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.owners import protected_until
 from autoscaler.planning.quotas import RoomRequest
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
@@ -15,6 +16,8 @@ from autoscaler.planning.state import KeptRoom, PlanState
 from autoscaler.planning.steps.batch import grow_in_batches
 from autoscaler.planning.steps.kept_room import drop_spoiling_growth, keep_coming_room
 from autoscaler.planning.steps.stranding import fill_without_stranding
+
+_SOON = 10  # In restart costs.
 
 
 def grow(state: PlanState) -> None:
@@ -37,7 +40,7 @@ def _reach_minimums(state: PlanState) -> None:
             job = planned.job
             if not planned.grow(job.minimum):
                 take(reclaimer, planned, job.minimum, Constraints.for_minimum(planned), "make-room")
-                state.await_room(planned.replicas[job.size : planned.target])
+                state.await_room(planned.added)
             elif coming:
                 state.wait_for_room(planned, job.size)
 
@@ -48,7 +51,7 @@ def fill_free_room(state: PlanState) -> None:
         return
     jobs = state.growing()
     before = {planned: planned.target for planned in jobs}
-    cooling = [planned for planned in state.jobs if jobs and planned.may_grow_soon]
+    cooling = [planned for planned in state.jobs if jobs and _may_grow_soon(planned)]
     order = GrowthOrder(resized_last=not cooling)
     fill_without_stranding(jobs + cooling, lambda penalties: _fill(jobs + cooling, order._replace(penalties=penalties)))
     if state.capacity.reserves.active and (left := state.growing()):
@@ -59,11 +62,21 @@ def fill_free_room(state: PlanState) -> None:
     while creeping := {j: why for j in jobs if before[j] == j.job.size and (why := would_creep(j))}:
         for planned, why in creeping.items():
             planned.resize(planned.job.size)
-            planned.reasons.hold(why)
+            planned.reasons.stop_growth(why)
         _fill(state.growing(), order)
     if cooling := [planned for planned in cooling if planned.target > planned.job.size]:
         _leave_room(state, cooling, order)
     drop_spoiling_growth(state, before, order)
+
+
+def _may_grow_soon(planned: JobState) -> bool:
+    """Only a cooldown stops it, and that ends before others could repay the restart of giving its share back."""
+    job, settings = planned.job, planned.capacity.settings
+    soon = planned.capacity.now + _SOON * min(job.restart_cost, settings.restart_cost)
+    if not planned.cooling or job.cooldown_ends > min(soon, protected_until(job, settings, for_guarantee=False)):
+        return False
+    wants = job.minimum <= job.size == planned.target < job.maximum
+    return wants and [reason.code for reason in planned.holds()] == ["cooldown"]
 
 
 def _leave_room(state: PlanState, cooling: list[JobState], order: GrowthOrder) -> None:
@@ -81,7 +94,7 @@ def _leave_room(state: PlanState, cooling: list[JobState], order: GrowthOrder) -
         with state.capacity.undo.trial():
             fits = planned.take_step()
         if fits:
-            planned.reasons.hold(Reason("cooldown", f"the room that is left is {share.message}"))
+            planned.reasons.stop_growth(Reason("cooldown", f"the room that is left is {share.message}"))
 
 
 def _fill(jobs: list[JobState], order: GrowthOrder) -> None:
@@ -117,5 +130,19 @@ def take(
         if not gave or not planned.grow(size, despite) or not accept(gave):
             return False
         trial.keep()
-    planned.credit(gave, code)
+    _credit(planned, gave, code)
     return True
+
+
+def _credit(receiver: JobState, gave: list[JobState], code: Code) -> None:
+    """Record that these jobs shrank for its growth. One whose own growth was undone names those that gave to it."""
+    for donor in gave:
+        earlier: dict[JobState, None] = {}
+        if donor.target <= donor.job.size:
+            earlier, donor.donors = donor.donors, {}
+        for source in () if donor.has_pending else earlier:  # Or else they may give way to its pending pods too.
+            source.reasons.forget(donor.job.key)
+        for source in (donor, *earlier):
+            if source.shrunk:
+                source.reasons.give_way(receiver.job.key, code)
+                receiver.donors[source] = None

@@ -7,6 +7,7 @@ from autoscaler.fit.fit import Fit
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.growth_order import GrowthOrder, in_growth_order
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.replicas import room_of
 from autoscaler.planning.reserve.worst_case import room_for, slots_lost
 from autoscaler.planning.state import KeptRoom, PlanState, being_freed_for
 
@@ -31,10 +32,9 @@ def drop_spoiling_growth(state: PlanState, least: Mapping[JobState, int], order:
     if len({_kind(fit) for fit, _ in pod_sets + [pod_set for planned in grown for pod_set in planned.pod_sets]}) == 1:
         return
     with state.after_terminations(), state.capacity.undo.trial():
-        added = [r for planned in state.jobs for r in planned.replicas[planned.job.size : planned.target]]
-        for replica in added + [replica for room in state.kept.values() for replica in room.replicas]:
-            for pod, node in replica.held:
-                state.capacity.node_state.add(pod, node, -1)
+        added = [r for planned in state.jobs for r in planned.added]
+        for pod, node in room_of(added + [replica for room in state.kept.values() for replica in room.replicas]):
+            state.capacity.node_state.add(pod, node, -1)
         alike: dict[Hashable, list[tuple[Fit, int, KeptRoom]]] = {}
         for room in state.kept.values():
             for fit, pods in room.pod_sets:
@@ -50,7 +50,7 @@ def drop_spoiling_growth(state: PlanState, least: Mapping[JobState, int], order:
                     kept.coming.update({_kind(fit): pods for fit, pods in workers})
     for planned, reason in spoiling.items():
         planned.resize(least[planned])
-        planned.reasons.hold(reason)
+        planned.reasons.stop_growth(reason)
 
 
 class _Slots:

@@ -28,7 +28,7 @@ def come_down_to_maximum(state: PlanState) -> None:
         most, cause = min([*caps, (job.maximum, None)], key=itemgetter(0))
         if planned.target > (most := planned.at_most(most)):
             planned.resize(most)
-            planned.reasons.shrink(cause or Reason("above-max", f"it is above its maximum of {job.maximum}"))
+            planned.reasons.cause = cause or Reason("above-max", f"it is above its maximum of {job.maximum}")
 
 
 def _past_peak(job: Job) -> Iterator[tuple[int, Reason]]:
@@ -58,7 +58,7 @@ def _lower_load(state: PlanState, constraints: Constraints) -> bool:
         gave = reclaimer.reduce_excess(constraints, ceiling.excess, lambda j, _: bool(over.keys() & j.requests))
         for planned in gave:
             name = next(name for name in over if name in planned.requests)
-            planned.reasons.shrink(Reason("max-load", f"{name} is at {over[name]}"))
+            planned.reasons.cause = Reason("max-load", f"{name} is at {over[name]}")
     return bool(gave)
 
 

@@ -18,11 +18,13 @@ def rebalance(state: PlanState) -> None:
     if state.room_is_coming:
         _wait_for_room(state)
     if _drop_useless_workers(state):
-        state.hold_uncertain_room()
+        state.keep_uncertain_room()
         fill_free_room(state)
     effort = 0
     for _ in range(_ROUNDS):
-        donors = [planned for planned in state.jobs if not planned.is_spared(for_guarantee=bool(state.capacity.teams))]
+        donors = [
+            planned for planned in state.jobs if not planned.cooldown_protects(for_guarantee=bool(state.capacity.teams))
+        ]
         reclaimer = Reclaimer(state.capacity, donors, effort)
         before = {planned: planned.target for planned in state.jobs}
         with state.capacity.undo.trial() as trial:
@@ -31,7 +33,7 @@ def rebalance(state: PlanState) -> None:
             trial.keep()
         effort = reclaimer.effort
         _drop_useless_workers(state)
-        state.hold_uncertain_room()
+        state.keep_uncertain_room()
         fill_free_room(state)
 
 
@@ -61,7 +63,7 @@ def _drop_useless_workers(state: PlanState) -> bool:
             if planned.shrunk and (earlier := planned.reasons.cause):
                 message = f"{earlier.message}, and is no faster with {planned.target} than with {size}"
                 cause = Reason(earlier.code, message)
-            planned.reasons.shrink(cause)
+            planned.reasons.cause = cause
             planned.resize(size)
             any_did = True
     return any_did
@@ -75,7 +77,7 @@ def _wait_for_room(state: PlanState) -> None:
     with state.after_terminations(), state.capacity.undo.trial():
         for planned in in_growth_order(state.growing()):
             if planned.take_step():
-                planned.reasons.hold(ROOM_IS_COMING)
+                planned.reasons.stop_growth(ROOM_IS_COMING)
     _keep_room_together(state)
 
 
@@ -117,7 +119,7 @@ def leave_share_to_unmixed(state: PlanState) -> None:
         if planned.target < target:
             names = listed([str(other) for other in waiting])
             message = f"the room that is left is the share of {names}, which waits for other nodes to fill"
-            planned.reasons.hold(Reason("mixed-nodes", message))
+            planned.reasons.stop_growth(Reason("mixed-nodes", message))
 
 
 def _planned_growth(state: PlanState) -> Reclaimer:

@@ -10,6 +10,7 @@ from autoscaler.fit.node_state import HUGE, NodeState
 from autoscaler.model.quantity import CPU, MEMORY, gpus, is_gpu
 from autoscaler.planning.growth_order import better_off
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.replicas import room_of
 
 _PENALTIES = (1.5, 4)
 """The factors by which a job that needs more for each GPU may count as better off than it is. The last is the bound."""
@@ -50,7 +51,7 @@ def move_strands(receiver: JobState, donors: Sequence[JobState], targets: Mappin
     before = _copy(after)
     for planned in moved:
         low, high = sorted((planned.target, targets[planned]))
-        for pod, node in (held for replica in planned.replicas[low:high] for held in replica.held):
+        for pod, node in room_of(planned.replicas[low:high]):
             for name, amount in pod.requests.items():
                 before[name][node] += min(amount, HUGE // 2) * (1 if planned is receiver else -1)
     return _stranded(after, moved) > _stranded(before, moved)

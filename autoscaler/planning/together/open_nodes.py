@@ -15,7 +15,7 @@ from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import JobKey
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.replicas import PodOnNode, split_tie
+from autoscaler.planning.replicas import PodOnNode, room_of, split_tie
 
 
 class OpenNodes:
@@ -70,8 +70,8 @@ def _may_be_removed(planned: JobState) -> list[PodOnNode]:
     """Where the order of removal is a guess, any of the tied replicas may go."""
     if not planned.shrunk:
         return []
-    replicas = [*split_tie(planned.replicas, planned.target)[0], *planned.replicas[planned.target :]]
-    return [(pod, node) for replica in replicas for pod, node in replica.held if pod.node]
+    replicas = [*split_tie(planned.replicas, planned.target)[0], *planned.removed]
+    return [(pod, node) for pod, node in room_of(replicas) if pod.node]
 
 
 def _feasible(fit: Fit, planned: Fit) -> Positions:

@@ -23,6 +23,8 @@ def test_the_table_allows_and_ranks_shrinks_as_the_scalar_forms_do():
         for donor in donors[::2]:
             donor.resize(donor.size_below(0))
         table = Candidates(state.capacity, donors)
+        for number in range(len(donors)):
+            table.refresh(number)
         scores = [-np.inf, *(donor.policy.score(donor.target - 1) for donor in donors)]
         limits = Constraints(rng.choice(PRIORITIES), rng.choice(scores), rng.random() < 0.7, evenly=rng.random() < 0.5)
         rows = np.flatnonzero((table.size > 0) & (table.priority <= limits.priority))
