@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from difflib import get_close_matches
 
 from msgspec.structs import replace
 
@@ -15,6 +14,7 @@ from autoscaler.model.kube.admission import Namespace
 from autoscaler.model.limits import NO_LIMITS, Limits
 from autoscaler.model.plan import Plan
 from autoscaler.model.settings import Settings
+from autoscaler.model.spelling import similar
 from autoscaler.model.times import parse_time
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.owners import believed, protected_until, settled_at, takes_for_minimum_from
@@ -45,7 +45,7 @@ def _absent(cluster: Cluster, settings: Settings) -> Iterator[str]:
         listed = {name for _, name in cluster.all(Namespace)}
         known = listed.union(cluster.pods, (key.namespace for key in cluster.workloads))
         for name in sorted(set(settings.namespaces) - known):
-            advice = "".join(f"; did you mean {near}?" for near in get_close_matches(name, sorted(known), 1))
+            advice = "".join(f"; did you mean {near}?" for near in similar(name, sorted(known), 1))
             yield f"namespace {name} {'does not exist' if listed else 'has no pods or jobs, and may not exist'}{advice}"
 
 
@@ -88,7 +88,7 @@ def run_steps(state: PlanState) -> PendingQueue:
 def next_change(state: PlanState) -> float:
     """When the plan may next change although the cluster has not."""
     capacity, policy = state.capacity, policy_named(state.capacity.settings.policy)
-    settings, times = capacity.settings, list(capacity.replan_times)
+    settings, times = capacity.settings, list(state.replan_times)
     times += (parse_time(pause.until) for pause in capacity.pauses.all if pause.until)
     unsaved = any(planned.saves.next_in is not None for planned in state.jobs)
     for planned in state.all_jobs:

@@ -1,12 +1,13 @@
 """Weekly hours in a time zone, such as `Mon-Fri 08:00-19:00 Europe/Berlin`."""
 
-import difflib
 import math
 import re
 from datetime import datetime, time, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
+
+from autoscaler.model.spelling import similar
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAY = 24 * 60
@@ -102,5 +103,5 @@ def _zone(name: str) -> ZoneInfo:
     if name.lower() in zones:
         return ZoneInfo(zones[name.lower()])
     zones |= {zone.rpartition("/")[2]: zones[zone] for zone in sorted(zones)}
-    near = difflib.get_close_matches(name.lower(), zones, 1, 0.8)
+    near = similar(name.lower(), zones, 1, 0.8)
     raise ValueError(f"{name!r} is not a time zone" + (f"; did you mean {zones[near[0]]}?" if near else ""))

@@ -83,10 +83,8 @@ class Capacity:
         now, settings, _ = self.moment = moment
         self.cluster, self.settings, self.now = cluster, settings, now
         self.jobs, self.pauses = jobs, pauses_in(cluster, now)
-        self.replan_times: list[float] = []
-        """When something that a step went by runs out."""
         self.ending = self._ending(ignored)
-        """The terminating pods that are waited for. The others count as running."""
+        """The terminating pods that are waited for, each with until when. The others count as running."""
         self._shared: dict[object, Any] = {}
         self.node_state = NodeState(cluster, now)
         self.undo = self.node_state.undo
@@ -99,7 +97,7 @@ class Capacity:
         self.resized: list[JobKey] = []
         """Each job whose target changes is appended. A reader keeps its own place in the list."""
 
-    def _ending(self, ignored: Container[object]) -> dict[PodKey, Pod]:
+    def _ending(self, ignored: Container[object]) -> dict[PodKey, float]:
         resized: dict[str, float] = {}
         for job in self.jobs if self.cluster.terminating else ():
             resized[job.key.namespace] = max(resized.get(job.key.namespace, -math.inf), job.last_resize or -math.inf)
@@ -107,8 +105,7 @@ class Capacity:
         for key, pod in self.cluster.terminating.items():
             until = awaited_until(pod, resized.get(key.namespace, -math.inf), self.moment, ignored=key in ignored)
             if self.now < until:
-                ending[key] = pod
-                self.replan_times.append(until)
+                ending[key] = until
         return ending
 
     def shared(self, make: Callable[["Capacity"], T]) -> T:

@@ -53,10 +53,13 @@ class PlanState:
         """Nodes on which room is reserved that is not free yet."""
         self.unplaced: list[tuple[PodSet, str]] = []
         """The Pending pods that get no room, each with a name. The scheduler gives them any that comes free."""
+        self.replan_times = list(capacity.ending.values())
+        """When something that a step went by runs out."""
         self.kept: dict[JobState, KeptRoom] = {}
 
         position = capacity.node_state.index.position
-        going = capacity.ending | {pod.key: pod for planned in self.jobs for pod in planned.job.surplus}
+        going = {key: capacity.cluster.terminating[key] for key in capacity.ending}
+        going |= {pod.key: pod for planned in self.jobs for pod in planned.job.surplus}
         self.leaving = [(going[key], position[going[key].node]) for key in sorted(going) if going[key].node in position]
         """Pods that are terminating and not stuck, or about to be."""
         self._uncertain: list[PodOnNode] = []

@@ -121,5 +121,5 @@ def just_admitted(
                 missing.append(request._replace(pods=request.pods - existing))
             existing = max(0, existing - request.pods)
         if missing:
-            capacity.replan_times.append(until)
+            state.replan_times.append(until)
             yield admitted, missing

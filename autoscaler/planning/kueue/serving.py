@@ -141,7 +141,7 @@ class _WaitingWorkloads:
         queue, demand = queued.queue, queued.demand(requests)
         resized = (planned.job.last_resize or 0 for planned in self._jobs[queue.root])
         until = max(queued.since, *resized) + self._state.limits.timing.bind_timeout
-        self._capacity.replan_times.append(until)
+        self._state.replan_times.append(until)
         recent = self._capacity.now < until or any(planned.shrunk for planned in self._jobs[queue.root])
         placed = self._reservations.place(demand) if recent else None
         if not placed and queue.by_topology(requests) and self._capacity.misfit(demand.pod_sets, ""):

@@ -1,6 +1,8 @@
 """Whether a pending pod lacks only room. No job shrinks for one that would not start if it had some."""
 
+import math
 from collections import Counter
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -48,7 +50,7 @@ class Doubts:
         ):
             return None
         if pod.exists:
-            return self._unseen(pod) if pod.created else None
+            return self._unseen(pod)
         # A job that has no creation time is only proposed, and no scheduler could have looked at it.
         name = _scheduler(pod)
         if job and job.created is not None and name != DEFAULT_SCHEDULER and name not in self._working:
@@ -81,19 +83,29 @@ class Doubts:
             return Doubt(
                 "its controller has yet to make its pods, and no job shrinks until one exists", keeps_room=True
             )
-        if capacity.now < (ends := _last_made(job) + timeout):
-            capacity.replan_times.append(ends)
+        if capacity.now < _last_made(job) + timeout:
             return None
         return Doubt(f"its controller has made no pod in {format_duration(timeout)}; see the job's Events")
+
+    def deadlines(self) -> Iterator[float]:
+        """When a scheduler, or a job's controller, will have had long enough."""
+        yield from (self._seen_by(pod) for pod in self._capacity.cluster.waiting.values() if not pod.seen_by_scheduler)
+        for job in () if self._limits.applied else self._capacity.jobs:
+            if job.fixed_due or any(replica.due for replica in job.replicas):
+                yield _last_made(job) + self._limits.timing.bind_timeout
+
+    def _seen_by(self, pod: Pod) -> float:
+        """When its scheduler should have marked it. Infinity where the lack of a mark says nothing."""
+        unmarked = _scheduler(pod) == DEFAULT_SCHEDULER and (pod.shape.spec.scheduling_gates or not self._shows_marks)
+        return math.inf if unmarked or not pod.created else parse_time(pod.created) + self._limits.timing.bind_timeout
 
     def _unseen(self, pod: Pod) -> Doubt | None:
         """A scheduler marks a pod within moments. kube-scheduler is taken to be about to."""
         name, timeout = _scheduler(pod), self._limits.timing.bind_timeout
-        if name == DEFAULT_SCHEDULER and (pod.shape.spec.scheduling_gates or not self._shows_marks):
+        if (deadline := self._seen_by(pod)) == math.inf:
             return None
-        if (ends := parse_time(pod.created) + timeout) <= self._capacity.now:
+        if deadline <= self._capacity.now:
             return Doubt(f"the scheduler {name} has not looked at it in {format_duration(timeout)}; is it running?")
-        self._capacity.replan_times.append(ends)
         return None if name == DEFAULT_SCHEDULER else Doubt(f"the scheduler {name} has yet to look at it", True)
 
     @cached_property

@@ -28,6 +28,7 @@ def gather(state: PlanState) -> tuple[list[Demand], list[Demand]]:
     A job's workers above its minimum are in neither: they are left in its replicas, as `unplaced`.
     """
     fits = _Fits(state)
+    state.replan_times += fits.doubts.deadlines()
     demands, nominated = [], []
     claimed: set[PodKey] = set()
     for pod in sorted(filter(fits.nominated, state.capacity.cluster.waiting.values()), key=lambda pod: pod.key):

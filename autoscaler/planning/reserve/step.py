@@ -30,7 +30,7 @@ _OPENING = 1800
 
 def keep_reserves(state: PlanState) -> None:
     capacity = state.capacity
-    capacity.replan_times += (time for room in capacity.reserves.all for time in room.period if math.isfinite(time))
+    state.replan_times += (time for room in capacity.reserves.all for time in room.period)
     # Those with the fewest nodes first, or another could take the only room that they can use.
     rooms = sorted(capacity.reserves.active, key=lambda room: len(room.fit.eligible.nodes))
     if not rooms:

@@ -1,7 +1,6 @@
 """Each node's value of a label, and the values that a job's workers have."""
 
 import dataclasses
-from difflib import get_close_matches
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from autoscaler.model.job import Job
 from autoscaler.model.kube.node import GPU_MODEL_LABELS
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.quantity import devices
+from autoscaler.model.spelling import similar
 from autoscaler.planning.capacity import Capacity
 
 NVIDIA_PRODUCT = "nvidia.com/gpu.product"
@@ -63,7 +63,7 @@ def kept_together(capacity: Capacity) -> list[str]:
 
 def no_node_has(node_state: NodeState, key: str) -> str:
     keys = sorted({known for node in node_state.index.nodes for known in node.labels})
-    near = [known for known in keys if known.lower().endswith(key.lower())] or get_close_matches(key, keys, 1, 0.75)
+    near = [known for known in keys if known.lower().endswith(key.lower())] or similar(key, keys, 1, 0.75)
     return "no node has that label" + (f"; did you mean {near[0]}?" if near else "")
 
 

@@ -73,7 +73,7 @@ def test_a_shrink_that_is_under_way_is_not_made_again():
 def test_it_is_made_whole_when_its_hours_begin_and_given_up_when_they_end(now, created, target):
     result = result_of(ONE, small(8), notebooks(2, created=created), reserve=(gpus(8, when=OFFICE),), now=now)
     assert targets(result.plan) == {"train": target}
-    assert parse_time(result.plan.reserves[0].changes_at) in result.state.capacity.replan_times
+    assert parse_time(result.plan.reserves[0].changes_at) in result.state.replan_times
 
 
 def test_what_jobs_hold_of_it_comes_back_however_little():
