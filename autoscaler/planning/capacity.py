@@ -1,7 +1,7 @@
 """What a new pod needs: room on a node, and within each quota."""
 
 import math
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from autoscaler.cluster import Cluster
@@ -67,6 +67,10 @@ def pauses_in(cluster: Cluster, now: float) -> Pauses:
 
 def size_key(pod: Pod) -> tuple[int, int, int]:
     return devices(pod.requests), pod.requests.get(CPU, 0), pod.requests.get(MEMORY, 0)
+
+
+def largest_first(pod_sets: Iterable[PodSet]) -> list[PodSet]:
+    return sorted(pod_sets, key=lambda pod_set: size_key(pod_set.fit.pod), reverse=True)
 
 
 def uncreated(pod_sets: Sequence[PodSet]) -> list[tuple[Pod, int]]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from autoscaler.model.quantity import Resources, format_amount
-from autoscaler.model.reasons import Reason
+from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.planning.capacity import Capacity, PodSet, uncreated
 from autoscaler.planning.job_reasons import StepCheck
 from autoscaler.planning.job_state import JobState
@@ -43,6 +43,11 @@ class Quota(ABC):
     def binds(planned: JobState) -> bool:
         """Whether it can ever stop this job's growth."""
 
+    @staticmethod
+    def closed_to(planned: JobState) -> Reason | None:
+        """Why it admits none of this job's pods, whatever is free."""
+        return None
+
     @abstractmethod
     def excess(self) -> Excess:
         """Empty if the request is within it."""
@@ -60,13 +65,16 @@ class Quota(ABC):
         return True
 
     @classmethod
-    def check(cls, planned: JobState) -> StepCheck | None:
+    def check(cls, planned: JobState) -> Refusal | StepCheck | None:
+        """As a `GrowthCheck`."""
+        if reason := cls.closed_to(planned):
+            return planned.no_growth(reason)
         if not cls.binds(planned):
             return None
         return lambda size: cls(planned.capacity, RoomRequest.to_grow(planned, size)).reasons()
 
 
-class ResourceQuotas(Quota):
+class NamespaceQuota(Quota):
     """The ResourceQuotas of the pods' namespace."""
 
     @staticmethod
@@ -83,7 +91,7 @@ class ResourceQuotas(Quota):
         return donor.job.key.namespace == self.pod_sets[0].fit.pod.namespace
 
 
-class LoadCeiling(Quota):
+class CeilingQuota(Quota):
     """`max_load_desired`."""
 
     @staticmethod
@@ -105,7 +113,7 @@ class LoadCeiling(Quota):
         return bool(excess.keys() & donor.requests)
 
 
-class TeamLimit(Quota):
+class TeamQuota(Quota):
     """The `limit` of the job's team."""
 
     @staticmethod
@@ -135,7 +143,12 @@ class KueueQuota(Quota):
 
     @staticmethod
     def binds(planned: JobState) -> bool:
-        return bool(planned.account and not planned.account.hold)
+        return bool(planned.account)
+
+    @staticmethod
+    def closed_to(planned: JobState) -> Reason | None:
+        account = planned.account
+        return Reason("kueue-quota", account.no_growth) if account and account.no_growth else None
 
     def excess(self) -> Excess:
         if not (self._accounts and self._account):
@@ -166,6 +179,11 @@ class VolcanoQuota(Quota):
     def binds(planned: JobState) -> bool:
         return any(queue.limit for queue in planned.capacity.volcano.lineage(planned.admitted[0].pod))
 
+    @staticmethod
+    def closed_to(planned: JobState) -> Reason | None:
+        message = planned.capacity.volcano.not_open(planned.admitted[0].pod)
+        return Reason("quota", message) if message else None
+
     def excess(self) -> Excess:
         return self.capacity.volcano.excess([(fit.pod, pods) for fit, pods in self.pod_sets], growth=bool(self.job))
 
@@ -180,5 +198,5 @@ class VolcanoQuota(Quota):
         return not (self.job and any(queue.unseen[name] for queue, name in excess))
 
 
-QUOTAS: tuple[type[Quota], ...] = (ResourceQuotas, LoadCeiling, TeamLimit, KueueQuota, VolcanoQuota)
+QUOTAS: tuple[type[Quota], ...] = (NamespaceQuota, CeilingQuota, TeamQuota, KueueQuota, VolcanoQuota)
 """In the order in which jobs shrink for them."""

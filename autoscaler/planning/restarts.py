@@ -16,19 +16,19 @@ from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import Code, Reason, Refusal, listed
 from autoscaler.planning.capacity import PodSet
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.pending.demand import Demand
+from autoscaler.planning.pending.results import PendingGroup
 from autoscaler.planning.replicas import room_of
 from autoscaler.planning.state import PlanState
 from autoscaler.workloads.jobs import missing_pods
 
 
-def limit_restarts(state: PlanState, demands: Iterable[Demand]) -> None:
+def limit_restarts(state: PlanState, groups: Iterable[PendingGroup]) -> None:
     """Call it before any room is reserved. A growth must hold by itself, and a shrink may count on borrowed room."""
     jobs = [planned for planned in state.jobs if planned.job.restarts and not planned.job.lacks_nodes]
     if not jobs:
         return
     pending = Counter(fit for planned in state.jobs if planned.has_pending for fit in _optional_workers(planned))
-    for fit, pods in (pod_set for demand in demands for pod_set in demand.pod_sets):
+    for fit, pods in (pod_set for group in groups for pod_set in group.pod_sets):
         pending[fit] += pods
     waiting = [PodSet(fit, pods) for fit, pods in pending.items() if fit.keeps_room]
     with state.after_terminations():

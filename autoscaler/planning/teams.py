@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from fnmatch import fnmatchcase
 
 from autoscaler.cluster import Cluster
@@ -45,9 +45,6 @@ class Membership:
         )
 
 
-Requests = Mapping[str, int]
-
-
 class Team:
     """One team's settings, and the requests of its pods that have room."""
 
@@ -57,22 +54,22 @@ class Team:
         self.before = dict(self.use)
         self.changes = 0
         """How often its use has changed, so that what was worked out from it can be kept meanwhile."""
-        self._scores: dict[tuple[int, int], tuple[Requests, float]] = {}
+        self._scores: dict[tuple[int, int], tuple[Resources, float]] = {}
         self.whole = {name: node_state.total[name] * share.weight for name in shared}
         """The use of each resource at which its score would be 1."""
 
-    def charge(self, requests: Requests, count: int) -> None:
+    def charge(self, requests: Resources, count: int) -> None:
         """Count pods in, or with a negative count out. Requests that name no `pods` are those of one."""
         self._add(requests, count)
         self._undo.record(self._add, requests, -count)
 
-    def score(self, requests: Requests, more: int = 0) -> float:
+    def score(self, requests: Resources, more: int = 0) -> float:
         """With `more` such pods added. Where they complete its guarantee, that is still within it."""
         if (key := (id(requests), more)) not in self._scores:
             self._scores[key] = requests, self._score(requests, more)  # Holding them keeps their id from reuse.
         return self._scores[key][1]
 
-    def _score(self, requests: Requests, more: int) -> float:
+    def _score(self, requests: Resources, more: int) -> float:
         use = self.use
         owed = [
             (use[n] + more * requests[n]) / most for n, most in self.share.guaranteed.items() if most and n in requests
@@ -83,7 +80,7 @@ class Team:
             [(use[name] + more * requests.get(name, 0)) / whole for name, whole in self.whole.items()], default=0
         )
 
-    def excess(self, requests: Requests, count: int = 1) -> dict[str, int]:
+    def excess(self, requests: Resources, count: int = 1) -> dict[str, int]:
         """How far so many more such pods would take it past its limit."""
         return {
             name: over
@@ -91,7 +88,7 @@ class Team:
             if (added := count * requests.get(name, name == PODS)) and (over := self.use[name] + added - most) > 0
         }
 
-    def _add(self, requests: Requests, count: int) -> None:
+    def _add(self, requests: Resources, count: int) -> None:
         self.changes += 1
         self._scores.clear()
         for name in self.use:

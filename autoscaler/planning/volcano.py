@@ -18,7 +18,7 @@ _JOBS = "batch.volcano.sh"
 
 
 @dataclass(eq=False)
-class Queue:
+class _Queue:
     """A Queue's limits, and what its pods and those of the Queues beneath it request."""
 
     name: str
@@ -29,16 +29,12 @@ class Queue:
     """Its capability, or what the guarantees of the Queues beside it leave, if that is less."""
     use: Counter[str] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
-    """What its status counts beyond that. A status lags behind a shrink, so this only holds growth back."""
-    lineage: list["Queue"] = field(default_factory=list)
+    """What its status counts beyond that. A status lags behind a shrink, so this only limits growth."""
+    lineage: list["_Queue"] = field(default_factory=list)
     """Itself, and then its ancestors."""
 
     def used(self, resource: str, growth: bool) -> int:
         return self.use[resource] + self.unseen[resource] * growth
-
-
-Excess = dict[tuple[Queue, str], int]
-"""By Queue and resource."""
 
 
 class VolcanoQueues:
@@ -49,7 +45,7 @@ class VolcanoQueues:
         self._undo, self._gangs = node_state.undo, Gangs(cluster)
         stored = {name: queue for (_, name), queue in cluster.all(VolcanoQueue).items()}
         self._by_name = {
-            name: Queue(name, queue.status.state, _units(queue.spec.capability), _units(queue.spec.guarantee.resource))
+            name: _Queue(name, queue.status.state, _units(queue.spec.capability), _units(queue.spec.guarantee.resource))
             for name, queue in stored.items()
         }
         self._set_limits({name: queue.spec.parent or _ROOT for name, queue in stored.items()}, node_state.total)
@@ -72,7 +68,7 @@ class VolcanoQueues:
             queue.use = queue.use or allocated  # A snapshot may lack all its pods.
             queue.unseen = allocated - queue.use
 
-    def lineage(self, pod: Pod) -> Sequence[Queue]:
+    def lineage(self, pod: Pod) -> Sequence[_Queue]:
         """Empty for a pod that is in no Queue. One that does not exist yet is known by its labels."""
         if not self._by_name:
             return ()
@@ -92,9 +88,9 @@ class VolcanoQueues:
             queue.use.update(amounts := {name: amount * count for name, amount in _requests(pod).items()})
             self._undo.record(queue.use.subtract, amounts)
 
-    def excess(self, pods: Iterable[tuple[Pod, int]], growth: bool = False) -> Excess:
-        """By how much these pods, each with its count, would take Queues over their limits."""
-        wanted = Counter[tuple[Queue, str]]()
+    def excess(self, pods: Iterable[tuple[Pod, int]], growth: bool = False) -> dict[tuple[_Queue, str], int]:
+        """By how much these pods, each with its count, would take each Queue over its limit of a resource."""
+        wanted = Counter[tuple[_Queue, str]]()
         for pod, count in pods:
             for queue in self.lineage(pod):
                 wanted.update({(queue, name): n * count for name, n in _requests(pod).items() if name in queue.limit})

@@ -12,7 +12,7 @@ from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.plan import QueuePlan
 from autoscaler.model.quantity import PODS
 from autoscaler.planning.kueue.flavors import assign, choices, on_flavor, suits, unassignable
-from autoscaler.planning.kueue.queues import LeftWaiting, Queue, Queues, kueue_is_absent, unread_queues
+from autoscaler.planning.kueue.queues import ClusterQueues, LeftWaiting, QueueState, kueue_is_absent, unread_queues
 from autoscaler.planning.kueue.requests import (
     KueueRequest,
     job_name,
@@ -33,10 +33,11 @@ _NO_KUEUE = "it is labelled for a queue, but the cluster has no ClusterQueue, so
 
 @dataclass(eq=False)
 class Account:
-    """What one job is charged in its ClusterQueue. Without a queue, it has only the reason why the job may not grow."""
+    """What one job is charged in its ClusterQueue. Without a queue, it has only `no_growth`."""
 
-    hold: str = ""
-    queue: Queue | None = None
+    no_growth: str = ""
+    """Why the job may not grow, whatever is free."""
+    queue: QueueState | None = None
     cost: Usage = field(default_factory=dict)
     """Of one replica."""
     priority: int = 0
@@ -65,7 +66,7 @@ class Account:
             made = {key: on_flavor(template, flavor) for key, template in made.items()}
         return replace(job, templates=tuple(made[id(template)] for template in job.templates))
 
-    def gives_to(self, queue: Queue, priority: int, short: Iterable[FlavorResource]) -> bool:
+    def gives_to(self, queue: QueueState, priority: int, short: Iterable[FlavorResource]) -> bool:
         """Whether this job should shrink for a Workload that lacks `short`. No queue gives up its own quota."""
         own = self.queue
         if not own or self.priority > priority:
@@ -83,15 +84,15 @@ class Accounts:
         """For a source that shows nothing of Kueue, as the first release's snapshots do. No job has an account."""
         self.reserved_for: dict[tuple[QuotaHolder, FlavorResource], list[str]] = {}
         """By root and resource: the queued jobs for which the plan has set quota aside."""
-        self.waiting_for: dict[tuple[QuotaHolder, FlavorResource], dict[Queue, LeftWaiting]] = {}
+        self.waiting_for: dict[tuple[QuotaHolder, FlavorResource], dict[QueueState, LeftWaiting]] = {}
         """Likewise, for each queue, the last of the jobs that are left waiting for that quota."""
-        self.pending_usage: list[tuple[Queue, Usage]] = []
+        self.pending_usage: list[tuple[QueueState, Usage]] = []
         """What would get each of those admitted."""
         unread = unread_queues(cluster)
         if not unread and kueue_is_absent(cluster):
             self.warning = _NO_KUEUE
         self.workloads = [] if unread else unfinished_workloads(cluster)
-        self.queues = Queues(cluster, self.workloads, {pod.key for job in jobs for pod in job.surplus})
+        self.queues = ClusterQueues(cluster, self.workloads, {pod.key for job in jobs for pod in job.surplus})
         self.of_running_jobs: set[str] = set()
         """The names of those jobs' Workloads. Nobody gives way for one that waits, since it is a growth."""
         self._owned: dict[tuple[str, str, str], list[KueueWorkload]] = {}
@@ -122,35 +123,37 @@ class Accounts:
     def _account_of(self, job: Job) -> Account:
         assert job.kueue
         key, per_pod = job.key, job.kueue.per_pod
-        own, holding = self.workloads_of(job), self.admitted(job)
-        if len(holding) >= (job.minimum if per_pod else 1):
+        own, with_quota = self.workloads_of(job), self.admitted(job)
+        if len(with_quota) >= (job.minimum if per_pod else 1):
             self.of_running_jobs.update(own)
         elif own:
             return Account("Kueue has yet to admit it")
         proposed = self._cluster.workloads[key.workload].proposed
-        if not (holding or per_pod or proposed):
+        if not (with_quota or per_pod or proposed):
             return Account("it has no Workload in Kueue; is Kueue running?")
 
-        queue = self.queues.find(key.namespace, holding[0].spec.queue_name if holding else job.kueue.queue)
+        queue = self.queues.find(key.namespace, with_quota[0].spec.queue_name if with_quota else job.kueue.queue)
         if isinstance(queue, str):
             return Account(queue)
-        if any(w.status.admission and w.status.admission.cluster_queue != queue.name for w in holding):
+        if any(w.status.admission and w.status.admission.cluster_queue != queue.name for w in with_quota):
             return Account(f"it was admitted by another queue than {queue}")
-        if holding and not per_pod:
-            account, admitted = self._of_slice(job, queue, holding[0])
+        if with_quota and not per_pod:
+            account, admitted = self._of_slice(job, queue, with_quota[0])
         else:
-            account, admitted = self._of_replicas(job, queue, holding), len(holding)
-        if holding:
-            account.priority = max(workload.spec.priority for workload in holding)
+            account, admitted = self._of_replicas(job, queue, with_quota), len(with_quota)
+        if with_quota:
+            account.priority = max(workload.spec.priority for workload in with_quota)
         if account.queue:
             self._charge_last_resize(account, job, admitted, proposed)
-        if holding and not account.hold and (other := queue.preemptor(account.priority, own)):
+        if with_quota and not account.no_growth and (other := queue.preemptor(account.priority, own)):
             waits = f"{other.metadata.namespace}/{job_name(other)} waits in {queue}"
             policy = queue.spec.preemption.within_cluster_queue
-            account.hold = f"{waits}, and could preempt the whole job after a growth (withinClusterQueue: {policy})"
+            account.no_growth = (
+                f"{waits}, and could preempt the whole job after a growth (withinClusterQueue: {policy})"
+            )
         return account
 
-    def _of_slice(self, job: Job, queue: Queue, workload: KueueWorkload) -> tuple[Account, int]:
+    def _of_slice(self, job: Job, queue: QueueState, workload: KueueWorkload) -> tuple[Account, int]:
         """An elastic job has one Workload, and stays in its flavors. Also returns the size that is admitted."""
         request, width = of_workers(requests_of(self._cluster, workload), job.key), len(job.templates)
         if not request or not request.flavors:
@@ -158,13 +161,13 @@ class Accounts:
         account = Account("", queue, usage_of([request._replace(pods=width)]))
         names, spec = dict.fromkeys(request.flavors.values()), job.templates[0].spec
         if unfit := [name for name in names if name not in queue.flavors or not suits(queue.flavors[name], spec)]:
-            account.hold = f"its flavor {unfit[0]} has left {queue}, or no longer suits its pods"
+            account.no_growth = f"its flavor {unfit[0]} has left {queue}, or no longer suits its pods"
         elif changed := sorted((request.each.keys() & {key.resource for key in queue.quota}) - request.flavors.keys()):
-            account.hold = f"it was admitted before {queue} had a quota of {changed[0]}"
+            account.no_growth = f"it was admitted before {queue} had a quota of {changed[0]}"
         elif queue.by_topology([request]):
-            account.hold = "Kueue places its pods by topology, which is not modelled"
+            account.no_growth = "Kueue places its pods by topology, which is not modelled"
         else:
-            account.hold = queue.unjudged([request]) or ""
+            account.no_growth = queue.unjudged([request]) or ""
             # Kueue writes a flavor into the template once. A toleration that the flavor gains later reaches no pod.
             flavors = (queue.flavors[name] for name in names)
             account.flavors = [
@@ -172,9 +175,9 @@ class Accounts:
             ]
         return account, request.pods // width
 
-    def _of_replicas(self, job: Job, queue: Queue, holding: Sequence[KueueWorkload]) -> Account:
+    def _of_replicas(self, job: Job, queue: QueueState, with_quota: Sequence[KueueWorkload]) -> Account:
         """Kueue chooses flavors anew for each replica of a Deployment or LeaderWorkerSet, and for a new job."""
-        held = [list(requests_of(self._cluster, workload)) for workload in holding]
+        held = [list(requests_of(self._cluster, workload)) for workload in with_quota]
         requests = held[-1] if held else list(self._from_templates(job))
         if problem := unassignable(queue, requests, self.queues.ignored_resources):
             return Account(problem)
@@ -188,7 +191,9 @@ class Accounts:
         account = Account(queue.unjudged(requests) or "", queue, usage_of(requests))
         account.flavors = [queue.flavors[name] for name in names]
         if queue.may_preempt_despite_room and len(list(choices(queue, whole))) > 1:
-            account.hold = account.hold or f"by the flavorFungibility of {queue}, a new worker may preempt another job"
+            account.no_growth = (
+                account.no_growth or f"by the flavorFungibility of {queue}, a new worker may preempt another job"
+            )
         if any(usage_of(some) != account.cost for some in held):  # We cannot tell which flavor a shrink would free.
             account.least = min(job.size, len(held))
         return account
@@ -211,9 +216,9 @@ class Accounts:
             key = next(iter(short))
             account.size = account.most = admitted
             lacks = queue.describe(key, usage[key], "that worker needs" if more == 1 else "those workers need")
-            account.hold = f"{more} of its {job.size} workers wait for Kueue: {lacks}"
+            account.no_growth = f"{more} of its {job.size} workers wait for Kueue: {lacks}"
             queue.left_waiting.append(LeftWaiting(str(job.key), account.priority))
         elif more:
             queue.charge(usage)
             if not proposed:
-                account.hold = account.hold or f"Kueue has yet to admit {more} of its {job.size} workers"
+                account.no_growth = account.no_growth or f"Kueue has yet to admit {more} of its {job.size} workers"

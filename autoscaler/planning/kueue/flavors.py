@@ -10,7 +10,7 @@ from autoscaler.model.kube.kueue import ResourceFlavorSpec, ResourceGroup
 from autoscaler.model.kube.pods.shape import shape_of
 from autoscaler.model.kube.pods.spec import PodSpec, PodTemplate
 from autoscaler.model.quantity import PODS
-from autoscaler.planning.kueue.queues import Queue
+from autoscaler.planning.kueue.queues import QueueState
 from autoscaler.planning.kueue.requests import KueueRequest, usage_of
 from autoscaler.planning.kueue.tree import FlavorResource
 
@@ -37,7 +37,7 @@ def on_flavor(template: PodTemplate, flavor: ResourceFlavorSpec) -> PodTemplate:
     return replace(template, spec=spec)
 
 
-def unassignable(queue: Queue, requests: Sequence[KueueRequest], ignored: Set[str]) -> str | None:
+def unassignable(queue: QueueState, requests: Sequence[KueueRequest], ignored: Set[str]) -> str | None:
     """Why no amount of free quota would give these pods flavors.
 
     Kueue either refuses every resource that has no quota or, by its `quotaCheckStrategy`, none. The API does not say
@@ -52,7 +52,7 @@ def unassignable(queue: Queue, requests: Sequence[KueueRequest], ignored: Set[st
     return None
 
 
-def assign(queue: Queue, requests: Sequence[KueueRequest]) -> list[KueueRequest] | None:
+def assign(queue: QueueState, requests: Sequence[KueueRequest]) -> list[KueueRequest] | None:
     """The requests with the flavors that Kueue would give them now. None if it would keep them waiting."""
     assigned, taken = [], Counter[FlavorResource]()
     for request in requests:
@@ -71,7 +71,7 @@ def assign(queue: Queue, requests: Sequence[KueueRequest]) -> list[KueueRequest]
     return assigned
 
 
-def choices(queue: Queue, requests: Sequence[KueueRequest]) -> Iterator[list[KueueRequest]]:
+def choices(queue: QueueState, requests: Sequence[KueueRequest]) -> Iterator[list[KueueRequest]]:
     """Ways to give them flavors, whatever is free, in the queue's order of preference."""
 
     def chosen(request: KueueRequest, preferred: Mapping[int, str]) -> KueueRequest:
@@ -89,11 +89,11 @@ def choices(queue: Queue, requests: Sequence[KueueRequest]) -> Iterator[list[Kue
         yield [chosen(request, dict(zip(suitable, names, strict=True))) for request in requests]
 
 
-def _groups(queue: Queue, request: KueueRequest) -> list[ResourceGroup]:
+def _groups(queue: QueueState, request: KueueRequest) -> list[ResourceGroup]:
     return [group for group in queue.spec.resource_groups if request.each.keys() & group.covered_resources]
 
 
-def _suitable(queue: Queue, group: ResourceGroup, request: KueueRequest) -> list[str]:
+def _suitable(queue: QueueState, group: ResourceGroup, request: KueueRequest) -> list[str]:
     return [flavor.name for flavor in group.flavors if suits(queue.flavors[flavor.name], request.template.spec)]
 
 

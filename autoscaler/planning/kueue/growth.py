@@ -9,7 +9,7 @@ from autoscaler.model.reasons import Reason, Refusal, listed
 from autoscaler.model.times import format_duration, parse_time
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.kueue.accounts import Account, Accounts
-from autoscaler.planning.kueue.queues import Queue
+from autoscaler.planning.kueue.queues import QueueState
 from autoscaler.planning.kueue.tree import FlavorResource, Usage
 
 
@@ -48,7 +48,7 @@ def refusal(accounts: Accounts, account: Account, replicas: int, borrowing: str)
 
 
 def _bounds(
-    accounts: Accounts, account: Account, queue: Queue, key: FlavorResource, borrowing: str
+    accounts: Accounts, account: Account, queue: QueueState, key: FlavorResource, borrowing: str
 ) -> Iterator[_Bound]:
     yield _Bound(queue.available(key))
     if not queue.parent:
@@ -64,7 +64,7 @@ def _bounds(
             yield _Bound(queue.unused(key), f"for which {waiting.name} waits in {other}")
 
 
-def may_move_quota(accounts: Accounts, queue: Queue) -> bool:
+def may_move_quota(accounts: Accounts, queue: QueueState) -> bool:
     """Whether quota that one job gives up would stay free for another to grow into, and is not being freed already."""
     root, queues = queue.root, accounts.queues
     if root in queues.out_of_date or any(other.root is root for other, _ in queues.releasing):

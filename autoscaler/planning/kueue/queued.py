@@ -11,13 +11,13 @@ from autoscaler.model.kube.kueue import KueueWorkload
 from autoscaler.model.kube.pods.pod import PodKey
 from autoscaler.model.kube.pods.shape import shape_of
 from autoscaler.model.times import parse_time
-from autoscaler.planning.capacity import Capacity, PodSet, size_key
+from autoscaler.planning.capacity import Capacity, PodSet, largest_first
 from autoscaler.planning.kueue.accounts import Accounts
 from autoscaler.planning.kueue.flavors import assign, on_flavor, unassignable
-from autoscaler.planning.kueue.queues import Queue
+from autoscaler.planning.kueue.queues import QueueState
 from autoscaler.planning.kueue.requests import KueueRequest, job_name, name_of, requests_of, usage_of
 from autoscaler.planning.kueue.tree import QuotaHolder
-from autoscaler.planning.pending.demand import Demand
+from autoscaler.planning.pending.results import PendingGroup
 from autoscaler.planning.state import PlanState
 
 # The reasons that Kueue gives a Workload which lacks more than quota.
@@ -29,7 +29,7 @@ class Queued:
     """A Workload and its ClusterQueue."""
 
     workload: KueueWorkload
-    queue: Queue
+    queue: QueueState
     capacity: Capacity
 
     @cached_property
@@ -79,7 +79,7 @@ class Queued:
         other.queue.charge(usage_of(theirs), -1)
         return not fits
 
-    def demand(self, requests: Sequence[KueueRequest]) -> Demand:
+    def pending_pods(self, requests: Sequence[KueueRequest]) -> PendingGroup:
         """The pods of these requests, on the nodes of their flavors."""
         capacity, pod_sets, refusal = self.capacity, [], None
         for request in requests:
@@ -89,8 +89,8 @@ class Queued:
             admitted = admit(capacity.cluster, self.key.namespace, template)
             refusal = refusal or admitted.refusal
             pod_sets.append(PodSet(Fit(capacity.node_state, admitted.pod, growth=False), request.pods))
-        pod_sets.sort(key=lambda pod_set: size_key(pod_set.fit.pod), reverse=True)
-        return Demand(self.key, pod_sets, f"Workload/{name_of(self.workload)}", whole=True, refusal=refusal)
+        owner = f"Workload/{name_of(self.workload)}"
+        return PendingGroup(self.key, largest_first(pod_sets), owner, whole=True, refusal=refusal)
 
 
 def just_admitted(

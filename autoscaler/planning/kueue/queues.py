@@ -30,7 +30,7 @@ class LeftWaiting(NamedTuple):
     priority: int
 
 
-class Queue(QuotaHolder):
+class QueueState(QuotaHolder):
     """A ClusterQueue, with what the plan has decided about the Workloads that wait in it."""
 
     def __init__(self, stored: ClusterQueue, cluster: Cluster) -> None:
@@ -132,19 +132,21 @@ class Queue(QuotaHolder):
         return any(self.flavors[name].topology_name for request in requests for name in request.flavors.values())
 
 
-class Queues:
+class ClusterQueues:
     """Every ClusterQueue by name, and the quota that Kueue is about to take back in each."""
 
     def __init__(self, cluster: Cluster, workloads: Sequence[KueueWorkload], leaving: Collection[object]) -> None:
         """`leaving` has the keys of the pods that their controllers are about to delete."""
         self._cluster, self._workloads = cluster, workloads
-        self.by_name = {key[1]: Queue(stored, cluster) for key, stored in sorted(cluster.all(ClusterQueue).items())}
-        self.releasing: list[tuple[Queue, Usage]] = []
+        self.by_name = {
+            key[1]: QueueState(stored, cluster) for key, stored in sorted(cluster.all(ClusterQueue).items())
+        }
+        self.releasing: list[tuple[QueueState, Usage]] = []
         """Growth cannot count on it yet, and no job shrinks to free as much again."""
         self.out_of_date: set[QuotaHolder] = set()
         """The roots beneath which Kueue counts Workloads that we do not see, as just after one has ended."""
         self._join_cohorts()
-        seen = Counter[Queue]()
+        seen = Counter[QueueState]()
         for workload in workloads:
             if workload.spec.active and (not workload.status.admission or workload.condition("Evicted")):
                 local = cluster.all(LocalQueue).get((workload.metadata.namespace, workload.spec.queue_name))
@@ -172,7 +174,7 @@ class Queues:
                     ignored.update(name for name, amount in requests.items() if amount and name not in given.flavors)
         return ignored
 
-    def find(self, namespace: str, name: str) -> Queue | str:
+    def find(self, namespace: str, name: str) -> QueueState | str:
         """The ClusterQueue behind a LocalQueue, or why nothing is admitted through it."""
         local = self._cluster.all(LocalQueue).get((namespace, name))
         if not local:
@@ -221,7 +223,7 @@ class Queues:
         pods = (self._cluster.pod(namespace, owner.name) for owner in owners)
         return all(not pod or pod.terminating or pod.key in leaving for pod in pods)
 
-    def _charge_unseen(self, queue: Queue) -> None:
+    def _charge_unseen(self, queue: QueueState) -> None:
         """A queue's status lags behind its Workloads, so it counts only where some of those are missing."""
         for flavor in queue.status.flavors_reservation:
             for reserved in flavor.resources:

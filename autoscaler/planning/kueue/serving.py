@@ -1,4 +1,4 @@
-"""Queued Workloads are waiting demand: jobs that share their quota shrink, if that gets them admitted and running."""
+"""Queued Workloads wait for room too: jobs that share their quota shrink, if that gets them admitted and running."""
 
 from collections.abc import Container, Iterator, Sequence
 from functools import cached_property, partial
@@ -9,18 +9,17 @@ from autoscaler.planning.job_state import JobState
 from autoscaler.planning.kueue.accounts import Accounts
 from autoscaler.planning.kueue.flavors import assign, choices
 from autoscaler.planning.kueue.queued import Queued, just_admitted
-from autoscaler.planning.kueue.queues import LeftWaiting, Queue
+from autoscaler.planning.kueue.queues import LeftWaiting, QueueState
 from autoscaler.planning.kueue.requests import KueueRequest, name_of, of_workers, queue_order, requests_of, usage_of
 from autoscaler.planning.kueue.tree import QuotaHolder
-from autoscaler.planning.pending.demand import Demand
 from autoscaler.planning.pending.reservations import Placed, Reservations
-from autoscaler.planning.pending.results import PendingResult
+from autoscaler.planning.pending.results import PendingGroup, PendingResult
 from autoscaler.planning.quotas import Excess, RoomRequest
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.state import PlanState
 
-_TURNS = 4
+_ROUNDS = 4
 _MOST_LISTED = 50
 """Of the Workloads that are left waiting in one queue. A queue may hold thousands."""
 
@@ -72,25 +71,25 @@ class _WaitingWorkloads:
             if planned.account and planned.account.queue:
                 self._jobs.setdefault(planned.account.queue.root, []).append(planned)
         self._waiting = dict.fromkeys(self._gather())
-        self._lost_its_turn = False
+        self._overtaken = False
 
     def serve(self) -> None:
         for admitted, missing in just_admitted(self._state, self._accounts, self._jobs):
-            if placed := self._reservations.place(demand := admitted.demand(missing)):
-                self._record(demand, placed, f"Kueue has admitted it to {admitted.queue}, and its pods are due")
+            if placed := self._reservations.place(group := admitted.pending_pods(missing)):
+                self._record(group, placed, f"Kueue has admitted it to {admitted.queue}, and its pods are due")
         # Kueue admits what fits without waiting for us, whatever is ahead of it, unless the queue is strict.
-        blocked: set[Queue] = set()
+        blocked: set[QueueState] = set()
         for queued in list(self._waiting):
             free = queued.queue not in blocked and not queued.refusal and not self._ahead(queued)
             if free and (requests := assign(queued.queue, queued.requests)):
                 self._await_admission(queued, requests)
             elif queued.queue.strict:
                 blocked.add(queued.queue)
-        # One that had to let another go first gets a new turn, so that a job shrinks once for both.
-        for _ in range(_TURNS):
-            count, self._lost_its_turn = len(self._waiting), False
+        # One that had to let another go first is tried again, so that a job shrinks once for both.
+        for _ in range(_ROUNDS):
+            count, self._overtaken = len(self._waiting), False
             refused = self._shrink_in_order()
-            if not self._lost_its_turn or len(self._waiting) == count:
+            if not self._overtaken or len(self._waiting) == count:
                 break
         for queued in self._waiting:
             self._leave_waiting(queued, self._ahead(queued) or refused[queued.equivalence_key])
@@ -98,7 +97,7 @@ class _WaitingWorkloads:
     def _shrink_in_order(self) -> dict[object, str]:
         """Returns, by their `equivalence_key`, why those that are left are not admitted."""
         refused: dict[object, str] = {}
-        blocked: set[Queue] = set()
+        blocked: set[QueueState] = set()
         for queued in list(self._waiting):
             if queued.queue in blocked or self._ahead(queued):
                 continue
@@ -115,7 +114,7 @@ class _WaitingWorkloads:
             if workload.status.admission or not workload.spec.active or name_of(workload) in passed_over:
                 continue
             queue = accounts.queues.find(workload.metadata.namespace, workload.spec.queue_name)
-            if isinstance(queue, Queue) and queue.root in self._jobs:
+            if isinstance(queue, QueueState) and queue.root in self._jobs:
                 queued = Queued(workload, queue, self._capacity)
                 if workload.metadata.annotations.replaces:  # The growth of a job that runs already.
                     queue.left_waiting.append(LeftWaiting(str(queued.key), queued.priority))
@@ -138,20 +137,20 @@ class _WaitingWorkloads:
 
     def _await_admission(self, queued: Queued, requests: list[KueueRequest]) -> None:
         """Its room is kept only for a while, or an outage of Kueue would hold up the jobs outside it."""
-        queue, demand = queued.queue, queued.demand(requests)
+        queue, group = queued.queue, queued.pending_pods(requests)
         resized = (planned.job.last_resize or 0 for planned in self._jobs[queue.root])
         until = max(queued.since, *resized) + self._state.limits.timing.bind_timeout
         self._state.replan_times.append(until)
         recent = self._capacity.now < until or any(planned.shrunk for planned in self._jobs[queue.root])
-        placed = self._reservations.place(demand) if recent else None
-        if not placed and queue.by_topology(requests) and self._capacity.misfit(demand.pod_sets, ""):
+        placed = self._reservations.place(group) if recent else None
+        if not placed and queue.by_topology(requests) and self._capacity.misfit(group.pod_sets, ""):
             return  # It waits for room, and has no pods to show for it.
         self._keep_quota(queued, requests)
         if placed:
-            self._record(demand, placed, f"{queue} has quota for it, which is kept until Kueue admits it")
+            self._record(group, placed, f"{queue} has quota for it, which is kept until Kueue admits it")
         else:
             why = "its pods have no room yet" if recent else "Kueue has not admitted it"
-            self._list(demand, f"{queue} has quota for it, which is kept, but {why}")
+            self._list(group, f"{queue} has quota for it, which is kept, but {why}")
 
     def _shrink_for(self, queued: Queued) -> str | None:
         """Returns why not."""
@@ -181,20 +180,18 @@ class _WaitingWorkloads:
                 why := self._order_unknown(queued, requests, gave) or self._admitted_instead(queued, requests)
             ):
                 return why
-            demand = queued.demand(requests)
-            if demand.refusal:
-                return demand.refusal.message
-            if not (placed := self._reservations.place(demand)):
-                gave += self._reclaimer.make_room(
-                    RoomRequest(demand.pod_sets), self._constraints(demand, demand.priority)
-                )
-                if not (placed := self._reservations.place(demand)):
-                    why = self._reservations.refusal(demand).message
+            group = queued.pending_pods(requests)
+            if group.refusal:
+                return group.refusal.message
+            if not (placed := self._reservations.place(group)):
+                gave += self._reclaimer.make_room(RoomRequest(group.pod_sets), self._constraints(group, group.priority))
+                if not (placed := self._reservations.place(group)):
+                    why = self._reservations.refusal(group).message
                     return f"no job shrinks for it, as its pods would not run: {why}"
             trial.keep()
         gave = list(dict.fromkeys(gave))
         self._keep_quota(queued, requests)
-        self._record(demand, placed, f"it waits in {queue}", gave)
+        self._record(group, placed, f"it waits in {queue}", gave)
         for planned in gave:
             if len(planned.reasons.receivers) == 1:
                 planned.reasons.cause = Reason("make-room", f"gives way to {queued.key}, which waits in {queue}")
@@ -215,11 +212,11 @@ class _WaitingWorkloads:
         if not levels:
             return []
         before, gave = {planned: planned.target for level in levels.values() for planned in level}, []
-        demand = queued.demand(wanted)
+        group = queued.pending_pods(wanted)
         for _, level in sorted(levels.items()):
-            constraints = self._constraints(demand, max(demand.priority, *(planned.priority for planned in level)))
+            constraints = self._constraints(group, max(group.priority, *(planned.priority for planned in level)))
             gave += self._reclaimer.reduce_excess(
-                self._reclaimer.for_pods(demand.pod_sets, constraints),
+                self._reclaimer.for_pods(group.pod_sets, constraints),
                 partial(queue.shortfall, usage),
                 partial(gives, level),
             )
@@ -250,7 +247,7 @@ class _WaitingWorkloads:
                 continue
             borrows = order[0] if other.queue is queued.queue else other.queue.would_borrow(usage_of(theirs))
             if (borrows, queue_order(other.workload)) < order and queued.is_displaced_by(other, theirs):
-                self._lost_its_turn = True
+                self._overtaken = True
                 return f"Kueue would give the quota that a shrink frees to {other.key}"
         return None
 
@@ -272,12 +269,12 @@ class _WaitingWorkloads:
             else:
                 wasted = other.queue is queue and queue.strict
             if wasted:
-                self._lost_its_turn = True
+                self._overtaken = True
                 return f"Kueue's fair sharing may put {other.key} first, so a shrink may not get it admitted"
         return None
 
-    def _constraints(self, demand: Demand, priority: int) -> Constraints:
-        return Constraints.for_need(priority, self._reservations.team_of(demand), demand.requests)
+    def _constraints(self, group: PendingGroup, priority: int) -> Constraints:
+        return Constraints.for_need(priority, self._reservations.team_of(group), group.requests)
 
     def _keep_quota(self, queued: Queued, requests: Sequence[KueueRequest]) -> None:
         del self._waiting[queued]
@@ -290,15 +287,15 @@ class _WaitingWorkloads:
         queue.left_waiting.append(left)
         if len(queue.left_waiting) > _MOST_LISTED:
             return
-        self._list(queued.demand(queued.requests), f"it waits in Kueue: {why}")
+        self._list(queued.pending_pods(queued.requests), f"it waits in Kueue: {why}")
         for requests in () if queued.refusal else choices(queue, queued.requests):
             self._accounts.pending_usage.append((queue, usage := usage_of(requests)))
             for key in usage:
                 self._accounts.waiting_for.setdefault((queue.root, key), {})[queue] = left
 
-    def _record(self, demand: Demand, placed: Placed, message: str, gave: Sequence[JobState] = ()) -> None:
+    def _record(self, group: PendingGroup, placed: Placed, message: str, gave: Sequence[JobState] = ()) -> None:
         results, start = self._reservations.results, len(self._reservations.results)
-        self._reservations.record(demand, placed, gave)
+        self._reservations.record(group, placed, gave)
         for i, result in enumerate(results[start:], start):
             if names := sorted(map(str, result.helped_by)):
                 verb = "gives" if len(names) == 1 else "give"
@@ -306,9 +303,9 @@ class _WaitingWorkloads:
             else:
                 results[i] = result._replace(status="fits", reason=Reason("fits", message))
 
-    def _list(self, demand: Demand, message: str) -> None:
+    def _list(self, group: PendingGroup, message: str) -> None:
         reason = Reason("kueue-quota", message)
-        self._reservations.results += [PendingResult(demand, pods, "unplaceable", reason) for pods in demand.pod_sets]
+        self._reservations.results += [PendingResult(group, pods, "unplaceable", reason) for pods in group.pod_sets]
 
     @cached_property
     def _reclaimer(self) -> Reclaimer:

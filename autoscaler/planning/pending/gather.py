@@ -13,95 +13,107 @@ from autoscaler.model.job import Job
 from autoscaler.model.kube.pods.groups import VolcanoPodGroup
 from autoscaler.model.kube.pods.pod import Pod, PodKey
 from autoscaler.model.reasons import Reason
-from autoscaler.planning.capacity import PodSet, size_key
+from autoscaler.planning.capacity import PodSet, largest_first, size_key
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.pending.demand import Demand, of_replicas
-from autoscaler.planning.pending.doubts import NEVER_MADE, Doubt, Doubts, due_since
+from autoscaler.planning.pending.blockers import NEVER_MADE, Blocker, Blockers, due_since
 from autoscaler.planning.pending.gangs import Gangs, gang_of, gang_templates
+from autoscaler.planning.pending.results import PendingGroup, of_replicas
 from autoscaler.planning.state import PlanState
 from autoscaler.workloads import Catalog
 
 
-def gather(state: PlanState) -> tuple[list[Demand], list[Demand]]:
-    """The demands in the order to serve them, and apart from them the pods that are nominated to a node.
+def gather(state: PlanState) -> tuple[list[PendingGroup], list[PendingGroup]]:
+    """The groups in the order to serve them, and apart from them the pods that are nominated to a node.
 
     A job's workers above its minimum are in neither: they are left in its replicas, as `unplaced`.
     """
     fits = _Fits(state)
-    state.replan_times += fits.doubts.deadlines()
-    demands, nominated = [], []
+    state.replan_times += fits.blockers.deadlines()
+    groups, nominated = [], []
     claimed: set[PodKey] = set()
     for pod in sorted(filter(fits.nominated, state.capacity.cluster.waiting.values()), key=lambda pod: pod.key):
         claimed.add(pod.key)
-        nominated.append(Demand(pod.key, [PodSet(fits.own(pod), 1)], _owner(pod), pods=[pod]))
-    podless = {(group.metadata.namespace, group.metadata.name): group for group in fits.doubts.gangs.without_pods()}
+        nominated.append(PendingGroup(pod.key, [PodSet(fits.own(pod), 1)], _owner(pod), pods=[pod]))
+    podless = {
+        (pod_group.metadata.namespace, pod_group.metadata.name): pod_group
+        for pod_group in fits.blockers.gangs.without_pods()
+    }
     for planned in state.all_jobs:
-        group = fits.doubts.gangs.owned_by(planned.job.key) if podless else None
-        name = (group.metadata.namespace, group.metadata.name) if group else ("", "")
+        pod_group = fits.blockers.gangs.owned_by(planned.job.key) if podless else None
+        name = (pod_group.metadata.namespace, pod_group.metadata.name) if pod_group else ("", "")
         # A job that we resize has its pods due. Any other waits as its PodGroup does.
         if not (planned.job.skip and name in podless):
             podless.pop(name, None)
-            demands += _of_job(planned, fits, claimed)
+            groups += _of_job(planned, fits, claimed)
     if podless:
         catalog = Catalog(state.capacity.settings.kinds)
-        for group in podless.values():
-            demands += _of_pod_group(group, state.capacity.cluster, catalog, fits)
+        for pod_group in podless.values():
+            groups += _of_pod_group(pod_group, state.capacity.cluster, catalog, fits)
 
     gangs: dict[tuple[str, str], list[Pod]] = {}
     for key, pod in state.capacity.cluster.waiting.items():
         if key not in claimed:
             gangs.setdefault((pod.namespace, gang_of(pod)), []).append(pod)
     for (_, gang), pods in gangs.items():
-        demands += _of_gang(gang, pods, fits) if gang else _of_pods(pods, fits)
-    return sorted(demands, key=Demand.order), nominated
+        groups += _of_gang(gang, pods, fits) if gang else _of_pods(pods, fits)
+    return sorted(groups, key=PendingGroup.order), nominated
 
 
-def _of_pods(pods: list[Pod], fits: "_Fits") -> Iterator[Demand]:
+def _of_pods(pods: list[Pod], fits: "_Fits") -> Iterator[PendingGroup]:
     alike: dict[object, list[Pod]] = {}
     for pod in pods:
         alike.setdefault(fits.likeness(pod), []).append(pod)
     for same in alike.values():
         first = min(same, key=lambda pod: pod.name)
         if any(queue.limit for queue in fits.volcano.lineage(first)):  # Its Queue may have room for only some.
-            yield from (Demand(pod.key, [PodSet(fits.of(pod), 1)], _owner(pod), whole=True, pods=[pod]) for pod in same)
+            yield from (
+                PendingGroup(pod.key, [PodSet(fits.of(pod), 1)], _owner(pod), whole=True, pods=[pod]) for pod in same
+            )
         else:
-            yield Demand(first.key, [PodSet(fits.own(first), len(same))], _owner(first), pods=same)
+            yield PendingGroup(first.key, [PodSet(fits.own(first), len(same))], _owner(first), pods=same)
 
 
-def _of_pod_group(group: VolcanoPodGroup, cluster: Cluster, catalog: Catalog, fits: "_Fits") -> Iterator[Demand]:
-    meta, pod_sets, refusal = group.metadata, [], None
-    for template, count in gang_templates(cluster, catalog, group):
+def _of_pod_group(
+    pod_group: VolcanoPodGroup, cluster: Cluster, catalog: Catalog, fits: "_Fits"
+) -> Iterator[PendingGroup]:
+    meta, pod_sets, refusal = pod_group.metadata, [], None
+    for template, count in gang_templates(cluster, catalog, pod_group):
         admitted = admit(cluster, meta.namespace, template)
         pod_sets.append(PodSet(fits.own(structs.replace(admitted.pod, group=meta.name)), count))
         refusal = refusal or admitted.refusal
     if pod_sets:
-        pod_sets.sort(key=lambda pod_set: size_key(pod_set.fit.pod), reverse=True)
         key = PodKey(meta.namespace, meta.owner_references[0].name if meta.owner_references else meta.name)
-        doubt = Doubt(NEVER_MADE) if fits.doubts.never_made(key) else None
-        yield Demand(
-            key, pod_sets, f"PodGroup/{meta.name}", whole=True, refusal=refusal, due_since=fits.now, doubt=doubt
+        blocker = Blocker(NEVER_MADE) if fits.blockers.never_made(key) else None
+        yield PendingGroup(
+            key,
+            largest_first(pod_sets),
+            f"PodGroup/{meta.name}",
+            whole=True,
+            refusal=refusal,
+            due_since=fits.now,
+            blocker=blocker,
         )
 
 
-def _of_gang(name: str, pods: list[Pod], fits: "_Fits") -> Iterator[Demand]:
+def _of_gang(name: str, pods: list[Pod], fits: "_Fits") -> Iterator[PendingGroup]:
     """Part of a gang does no work. Without its PodGroup, all of its pending pods are taken to be needed."""
-    gangs = fits.doubts.gangs
+    gangs = fits.blockers.gangs
     pods = sorted(pods, key=lambda pod: (size_key(pod), pod.name))
-    needed = gangs.lacks(group) if (group := gangs.group(pods[0])) else len(pods)
+    needed = gangs.lacks(pod_group) if (pod_group := gangs.group(pods[0])) else len(pods)
     if needed <= 1:
         yield from _of_pods(pods, fits)
         return
     first, counts = min(pods, key=lambda pod: pod.name), Counter(map(fits.of, pods[:needed]))
-    demand = Demand(
+    group = PendingGroup(
         first.key, [PodSet(*item) for item in reversed(counts.items())], _owner(first), whole=True, pods=pods[:needed]
     )
-    if needed > len(pods) and not demand.refusal:
-        demand.refusal = Reason("cannot-judge", f"its gang {name} needs {needed} pods at once, and has {len(pods)}")
-    yield demand
+    if needed > len(pods) and not group.refusal:
+        group.refusal = Reason("cannot-judge", f"its gang {name} needs {needed} pods at once, and has {len(pods)}")
+    yield group
     yield from (replace(rest, may_take=False) for rest in _of_pods(pods[needed:], fits))
 
 
-def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Demand]:
+def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[PendingGroup]:
     job = planned.job
     fixed = [
         fits.of(admit(planned.capacity.cluster, job.key.namespace, template).pod, job) for template in job.fixed_due
@@ -113,11 +125,11 @@ def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Dema
         workers = {fits.of(admitted.pod, job) for admitted in planned.admitted}
         workers.update(fits.of(pod) for pod in job.workers if not pod.node)
         names = {fit: name for fit, name in names.items() if job.key.part and fit not in workers}
-    if doubt := fits.doubts.of_due_pods(planned):
+    if blocker := fits.blockers.of_due_pods(planned):
         planned.may_take = False
-    if job.skip or (doubt and not doubt.keeps_room):
-        if doubt and not job.skip:
-            planned.reasons.stop_growth(Reason("cannot-judge", doubt.message))
+    if job.skip or (blocker and not blocker.keeps_room):
+        if blocker and not job.skip:
+            planned.reasons.stop_growth(Reason("cannot-judge", blocker.message))
         # Its unassigned pods wait like any others. Those that it is due may never come, so nobody shrinks for them.
         due = Counter(i for replica in job.replicas for i in replica.due if not planned.admitted[i].refusal)
         counts = Counter(fixed)
@@ -125,7 +137,9 @@ def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Dema
             counts[fits.of(planned.admitted[i].pod, job)] += count
         since, takes = due_since(job, planned.capacity) if counts else None, not job.opted_in
         return [
-            Demand(job.key, [PodSet(*item)], job.key, may_take=takes, names=names, due_since=since, doubt=doubt)
+            PendingGroup(
+                job.key, [PodSet(*item)], job.key, may_take=takes, names=names, due_since=since, blocker=blocker
+            )
             for item in counts.items()
         ]
 
@@ -144,15 +158,15 @@ def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Dema
         replica.unplaced = claim(observed.pods) + missing
     planned.has_pending = True
     unplaced = {*fixed, *(fit for replica in planned.replicas for fit in replica.unplaced)}
-    if doubts := sorted(fits.doubted[fit] for fit in unplaced if fit in fits.doubted):
-        planned.reasons.stop_growth(Reason("workers-pending", f"one of its pods may never bind: {doubts[0]}"))
-    planned.needed = max(job.minimum, _gang_size(planned, fixed, fits.doubts.gangs))
+    if blockers := sorted(fits.blocked[fit] for fit in unplaced if fit in fits.blocked):
+        planned.reasons.stop_growth(Reason("workers-pending", f"one of its pods may never bind: {blockers[0]}"))
+    planned.needed = max(job.minimum, _gang_size(planned, fixed, fits.blockers.gangs))
     core = [replica for replica in planned.replicas[: planned.needed] if replica.unplaced]
     if not (core or fixed):
         return []
-    demand = of_replicas(planned, core, fixed)
-    pods = demand.pods + [pod for pod in job.fixed_pods if not pod.node]
-    return [replace(demand, names=names, pods=pods, doubt=doubt)]
+    group = of_replicas(planned, core, fixed)
+    pods = group.pods + [pod for pod in job.fixed_pods if not pod.node]
+    return [replace(group, names=names, pods=pods, blocker=blocker)]
 
 
 def _gang_size(planned: JobState, fixed: list[Fit], gangs: Gangs) -> int:
@@ -160,8 +174,12 @@ def _gang_size(planned: JobState, fixed: list[Fit], gangs: Gangs) -> int:
     lacking = 0
     for size, replica in enumerate(planned.replicas, 1):
         if replica.unplaced and not lacking:
-            group = gangs.group(replica.unplaced[0].pod)
-            if not group or group.metadata.owner_references or (lacking := gangs.lacks(group) - len(fixed)) <= 0:
+            pod_group = gangs.group(replica.unplaced[0].pod)
+            if (
+                not pod_group
+                or pod_group.metadata.owner_references
+                or (lacking := gangs.lacks(pod_group) - len(fixed)) <= 0
+            ):
                 return 0
         if replica.unplaced and (lacking := lacking - len(replica.unplaced)) <= 0:
             return size
@@ -176,10 +194,10 @@ class _Fits:
     """One `Fit` for all the pods that no rule can tell apart."""
 
     def __init__(self, state: PlanState) -> None:
-        self._node_state, self.doubts = state.capacity.node_state, Doubts(state)
+        self._node_state, self.blockers = state.capacity.node_state, Blockers(state)
         self.now = state.capacity.now
         self.volcano, self._ignored = state.capacity.volcano, state.limits.ignored_pods
-        self.doubted: dict[Fit, str] = {}
+        self.blocked: dict[Fit, str] = {}
         self._fits: dict[object, Fit] = {}
         cluster = state.capacity.cluster
         shapes = {admitted.pod.shape for planned in state.all_jobs for admitted in planned.admitted}
@@ -199,7 +217,7 @@ class _Fits:
             pod.gpu_share,
             gang_of(pod),
             *self.volcano.lineage(pod),
-            self.doubts.of(pod, job),
+            self.blockers.of(pod, job),
         )
 
     def of(self, pod: Pod, job: Job | None = None) -> Fit:
@@ -210,9 +228,9 @@ class _Fits:
 
     def own(self, pod: Pod, job: Job | None = None) -> Fit:
         fit = Fit(self._node_state, with_priority(self._node_state.cluster, pod), growth=False)
-        if fit.keeps_room and (doubt := self.doubts.of(pod, job)):
-            fit.blocked, fit.keeps_room = Reason("cannot-judge", doubt.message), doubt.keeps_room
-            self.doubted[fit] = doubt.message
+        if fit.keeps_room and (blocker := self.blockers.of(pod, job)):
+            fit.blocked, fit.keeps_room = Reason("cannot-judge", blocker.message), blocker.keeps_room
+            self.blocked[fit] = blocker.message
         return fit
 
     def nominated(self, pod: Pod) -> bool:

@@ -5,10 +5,9 @@ from autoscaler.planning.capacity import PodSet
 from autoscaler.planning.growth_order import in_growth_order
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.kueue.serving import serve_queued
-from autoscaler.planning.pending.demand import Demand, of_replicas
 from autoscaler.planning.pending.gather import gather
-from autoscaler.planning.pending.reservations import Placed, Reservations
-from autoscaler.planning.pending.stopped_jobs import StoppedJobs
+from autoscaler.planning.pending.reservations import Placed, ProtectedJobs, Reservations
+from autoscaler.planning.pending.results import PendingGroup, of_replicas
 from autoscaler.planning.quotas import RoomRequest
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
@@ -23,32 +22,32 @@ class PendingQueue:
         self._state = state
         self._reservations = Reservations(state)
         self.results = self._reservations.results
-        self._demands, self._nominated = gather(state)
-        limit_restarts(state, [*self._demands, *self._nominated])
+        self._groups, self._nominated = gather(state)
+        limit_restarts(state, [*self._groups, *self._nominated])
         self._jobs = in_growth_order(planned for planned in state.jobs if planned.has_pending)
 
     @property
     def has_waiting_pods(self) -> bool:
         """Whether some that could bind have no room so far."""
-        return any(demand.pod_sets and demand.keeps_room for demand in self._demands)
+        return any(group.pod_sets and group.keeps_room for group in self._groups)
 
     def reserve_free_room(self) -> None:
         """The scheduler binds what fits now without waiting for us, whatever else is in the queue."""
-        for demand in self._nominated:
-            self._reservations.nominate(demand)
-        for demand in self._demands:
-            self._reservations.reserve(demand)
+        for group in self._nominated:
+            self._reservations.nominate(group)
+        for group in self._groups:
+            self._reservations.reserve(group)
 
     def make_room(self) -> None:
         """Shrink jobs for the pods that are left, and withdraw the optional workers that have no room."""
         state, reservations = self._state, self._reservations
         for planned in self._jobs:
-            reserve_optional_workers(planned, reservations)
+            _reserve_optional_workers(planned, reservations)
 
         reservations.room_is_future = True
         self.serve()
         with state.after_terminations():
-            withdrawn = [planned for planned in self._jobs if withdraw_unplaceable(planned, reservations)]
+            withdrawn = [planned for planned in self._jobs if _withdraw_unplaceable(planned, reservations)]
         if withdrawn:
             self.serve()
         serve_queued(state, reservations)
@@ -56,51 +55,51 @@ class PendingQueue:
     def serve(self) -> None:
         """Serve what is left, from room that is about to be freed, and by shrinking jobs."""
         state, reservations = self._state, self._reservations
-        self._demands = [demand for demand in self._demands if demand.pod_sets]
-        if not self._demands:
+        self._groups = [group for group in self._groups if group.pod_sets]
+        if not self._groups:
             return
         for planned in state.jobs:
             if planned.shrunk:
                 reservations.note_shrink(planned)
         with state.after_terminations():
             reclaimer = Reclaimer(state.capacity, state.jobs)
-            for demand in self._demands:
-                reservations.reserve(demand)
-                while demand.pod_sets and self._take(demand, reclaimer):
+            for group in self._groups:
+                reservations.reserve(group)
+                while group.pod_sets and self._take(group, reclaimer):
                     pass
             # A shrink for a later one may have left room over.
-            for demand in self._demands:
-                if demand.pod_sets:
-                    reservations.reserve(demand)
+            for group in self._groups:
+                if group.pod_sets:
+                    reservations.reserve(group)
 
     def give_up(self) -> None:
         """What has no room by now is unplaceable."""
         with self._state.after_terminations():
-            stopped, left = StoppedJobs(self._state), [demand for demand in self._demands if demand.pod_sets]
+            protected, left = ProtectedJobs(self._state), [group for group in self._groups if group.pod_sets]
             with self._state.capacity.undo.trial():
-                could_take = (demand for demand in left if demand.may_take and not demand.refusal)
-                jobs = {demand: stopped.in_the_way(demand.least, self._constraints(demand)) for demand in could_take}
-            for demand in left:
-                self._reservations.give_up(demand, self._reservations.refusal(demand), jobs.get(demand, ()))
-                waiting = (pods for pods in demand.pod_sets if pods.fit.pod.exists and pods.fit.keeps_room)
-                self._state.unplaced += ((pods, str(demand.key)) for pods in waiting)
+                could_take = (group for group in left if group.may_take and not group.refusal)
+                jobs = {group: protected.in_the_way(group.least, self._constraints(group)) for group in could_take}
+            for group in left:
+                self._reservations.give_up(group, self._reservations.refusal(group), jobs.get(group, ()))
+                waiting = (pods for pods in group.pod_sets if pods.fit.pod.exists and pods.fit.keeps_room)
+                self._state.unplaced += ((pods, str(group.key)) for pods in waiting)
 
-    def _constraints(self, demand: Demand) -> Constraints:
-        return Constraints.for_need(demand.priority, self._reservations.team_of(demand), demand.requests)
+    def _constraints(self, group: PendingGroup) -> Constraints:
+        return Constraints.for_need(group.priority, self._reservations.team_of(group), group.requests)
 
-    def _take(self, demand: Demand, reclaimer: Reclaimer) -> bool:
-        if demand.refusal or not demand.may_take:
+    def _take(self, group: PendingGroup, reclaimer: Reclaimer) -> bool:
+        if group.refusal or not group.may_take:
             return False
-        capacity, constraints = self._state.capacity, self._constraints(demand)
+        capacity, constraints = self._state.capacity, self._constraints(group)
         with capacity.undo.trial() as trial:
-            gave = reclaimer.make_room(RoomRequest(demand.least), constraints)
-            if not (demand.whole or capacity.over_quota(demand.pod_sets)):
-                reclaimer.extend_to_identical(gave, demand.pod_sets[0], constraints)
-            placed = self._reservations.place(demand) if gave else None
-            if not placed or (demand.planned and self._falls_short(demand.planned, reclaimer)):
+            gave = reclaimer.make_room(RoomRequest(group.least), constraints)
+            if not (group.whole or capacity.over_quota(group.pod_sets)):
+                reclaimer.extend_to_identical(gave, group.pod_sets[0], constraints)
+            placed = self._reservations.place(group) if gave else None
+            if not placed or (group.planned and self._falls_short(group.planned, reclaimer)):
                 return False
             trial.keep()
-        self._reservations.record(demand, placed, gave)
+        self._reservations.record(group, placed, gave)
         return True
 
     def _falls_short(self, planned: JobState, reclaimer: Reclaimer) -> bool:
@@ -113,14 +112,14 @@ class PendingQueue:
             return not planned.grow(minimum)
 
 
-def reserve_optional_workers(planned: JobState, reservations: Reservations) -> None:
-    for demand, placed in _place(planned, reservations):
-        reservations.record(demand, placed)
+def _reserve_optional_workers(planned: JobState, reservations: Reservations) -> None:
+    for group, placed in _place(planned, reservations):
+        reservations.record(group, placed)
 
 
-def withdraw_unplaceable(planned: JobState, reservations: Reservations) -> bool:
-    """Returns whether the job shrank."""
-    reserve_optional_workers(planned, reservations)
+def _withdraw_unplaceable(planned: JobState, reservations: Reservations) -> bool:
+    """Shrink a job by its workers above the minimum that have no room. Returns whether it shrank."""
+    _reserve_optional_workers(planned, reservations)
     job, extras = planned.job, _unplaced(planned)
     reasons: dict[tuple[PodSet, ...], Reason] = {}
     for extra in extras:
@@ -143,19 +142,20 @@ def withdraw_unplaceable(planned: JobState, reservations: Reservations) -> bool:
         planned.reasons.cause = Reason("withdrawn", f"{len(stuck)} of its workers cannot be placed: {why}")
         planned.resize(size)
         reservations.note_shrink(planned)
-        reserve_optional_workers(planned, reservations)
+        _reserve_optional_workers(planned, reservations)
     for extra in extras:
         if extra.replicas[0].unplaced:
             reservations.give_up(extra, reasons[tuple(extra.pod_sets)])
     return shrinks
 
 
-def _unplaced(planned: JobState) -> list[Demand]:
+def _unplaced(planned: JobState) -> list[PendingGroup]:
     replicas = planned.replicas[planned.needed : planned.target]
     return [of_replicas(planned, [replica], [], above_minimum=True) for replica in replicas if replica.unplaced]
 
 
-def _place(planned: JobState, reservations: Reservations) -> list[tuple[Demand, Placed]]:
+def _place(planned: JobState, reservations: Reservations) -> list[tuple[PendingGroup, Placed]]:
+    """Those of its optional workers that have room, once its minimum has."""
     if any(replica.unplaced for replica in planned.replicas[: planned.needed]):
         return []
     done, failed = [], set()

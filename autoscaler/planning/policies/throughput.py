@@ -222,12 +222,12 @@ def by_work_left(jobs: Sequence[tuple[Job, float]], now: float) -> list[float]:
             if jobs[i][0].finishes_at is None:
                 most = min(most, weights[i])  # Or else any finish time, however far, would be a gain.
             else:
-                weights[i] = min(ranked, most, weights[i] if _is_past_due(jobs[i][0], now) else 1)
+                weights[i] = min(ranked, most, weights[i] if _is_late(jobs[i][0], now) else 1)
             ahead += 1
     return weights
 
 
-def _is_past_due(job: Job, now: float) -> bool:
+def _is_late(job: Job, now: float) -> bool:
     return job.status.due is not None and now >= job.status.due
 
 

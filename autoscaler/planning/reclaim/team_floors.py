@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.fit.node_index import Mask
+from autoscaler.model.quantity import Resources
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.teams import Requests, Team, Teams
+from autoscaler.planning.teams import Team, Teams
 
 Column = NDArray[np.float64]
 _ROUNDING = 1e-9
@@ -28,7 +29,7 @@ class TeamRule(NamedTuple):
     """Whose jobs may give at all."""
 
     @classmethod
-    def for_need(cls, team: Team, requests: Requests, count: int = 1) -> "TeamRule":
+    def for_need(cls, team: Team, requests: Resources, count: int = 1) -> "TeamRule":
         """A pending pod or a minimum takes anything but another team's guarantee, while its own is within its limit."""
         return cls(team, min(team.score(requests, count), 0), other_teams=not team.excess(requests, count))
 
@@ -38,7 +39,7 @@ class TeamRule(NamedTuple):
         return cls(teams.nobody, 0)
 
     @classmethod
-    def for_share(cls, team: Team, requests: Requests, count: int) -> "TeamRule":
+    def for_share(cls, team: Team, requests: Resources, count: int) -> "TeamRule":
         """A growth leaves no team worse off than its own. Both tests are needed to rule out the move back."""
         within = not team.excess(requests, count)
         return cls(team, team.score(requests, count), above=team.score(requests), other_teams=within)
@@ -112,7 +113,7 @@ class DonorTeams:
     def _beyond_guarantee(self, share: float) -> Column:
         return np.where(self._has_guarantee, self._spare(self._use, self._guaranteed * share), np.inf)
 
-    def _table(self, amounts: Sequence[Requests] | Sequence[dict[str, float]]) -> Column:
+    def _table(self, amounts: Sequence[Resources] | Sequence[dict[str, float]]) -> Column:
         return np.array([[each.get(name, 0) for each in amounts] for name in self._names], dtype=np.float64)
 
     def _scores(self, use: Column) -> Column:

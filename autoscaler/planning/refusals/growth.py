@@ -10,7 +10,7 @@ from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_reasons import StepCheck
 from autoscaler.planning.job_state import GrowthCheck, JobState
-from autoscaler.planning.quotas import KueueQuota, LoadCeiling, ResourceQuotas, TeamLimit, VolcanoQuota
+from autoscaler.planning.quotas import CeilingQuota, KueueQuota, NamespaceQuota, TeamQuota, VolcanoQuota
 from autoscaler.planning.refusals import rented_nodes, repayment, reserved, room, speed, unjudged, volumes
 from autoscaler.planning.together.mixing import can_ever_mix, disagreeing, mixed_nodes_reason
 
@@ -46,16 +46,6 @@ def cooldown(planned: JobState) -> Refusal | None:
     return Refusal.above(job.size, Reason("cooldown", message), job.cooldown_ends)
 
 
-def kueue_admission(planned: JobState) -> Refusal | None:
-    hold = planned.account.hold if planned.account else ""
-    return planned.no_growth(Reason("kueue-quota", hold) if hold else None)
-
-
-def volcano_queue_open(planned: JobState) -> Refusal | None:
-    message = planned.capacity.volcano.not_open(planned.admitted[0].pod)
-    return planned.no_growth(Reason("quota", message) if message else None)
-
-
 def mixed_nodes(planned: JobState) -> StepCheck | None:
     """New workers must be sure to land on nodes that agree with those of the running ones."""
     agreements = [agreement for agreement in planned.agreements if can_ever_mix(planned, agreement)]
@@ -85,18 +75,16 @@ GROWTH_CHECKS: tuple[GrowthCheck, ...] = (
     repayment.before_next_resize,
     room.pods_at_once,
     volumes.left_over_claims,
-    TeamLimit.check,
-    kueue_admission,
+    TeamQuota.check,
     KueueQuota.check,
-    volcano_queue_open,
     VolcanoQuota.check,
     mixed_nodes,
     rented_nodes.keep_off_nodes,
     reserved.reserved,
     room.node_fit,
     room.shared_claims,
-    ResourceQuotas.check,
-    LoadCeiling.check,
+    NamespaceQuota.check,
+    CeilingQuota.check,
     room.scheduler_choice,
     volumes.pinned_order,
 )

@@ -28,7 +28,7 @@ def resources(planned: JobState) -> Refusal | StepCheck | None:
     reason = planned.unjudged
     if not reason or any(pod.gpu_share for pod in planned.job.workers):
         return planned.no_growth(reason)
-    # Room that nodes do list is real. Only the lack of it is in doubt.
+    # Room that nodes do list is real. Only the lack of it is unsure.
     return lambda size: [reason for _ in planned.misfit(size)]
 
 
@@ -49,7 +49,7 @@ def _added_rules(admitted: Sequence[Admitted], shapes: Collection[Shape]) -> Rea
 
 
 def shared_gpus(planned: JobState) -> Refusal | StepCheck | None:
-    """A node lists each time slice as a GPU, so more workers could mean more turns on the same card."""
+    """A node lists each time slice as a GPU, so more workers could mean more slices of the same card."""
     node_state = planned.capacity.node_state
     shared, fits = node_state.shared(_nodes_with_shared_gpus), _gpu_pods_near_shared(planned)
     if not fits or asks_for_shared_gpus(planned):

@@ -9,7 +9,7 @@ from autoscaler.planning.job_reasons import StepCheck
 from autoscaler.planning.job_state import JobState
 
 _LOOK_AHEAD = 5000
-_IN_TURN = Reason(
+_IN_ORDER = Reason(
     "volume",
     "claims left by a shrink tie its next workers to some nodes, and others could take that room first; "
     "more follow once the workers before them have bound",
@@ -49,6 +49,6 @@ def pinned_order(planned: JobState) -> StepCheck | None:
             else:
                 sure = sure_replicas(replicas, len(replicas) * len(job.templates), in_order=own.in_order)
                 most = planned.target + sure
-        return [_IN_TURN] if size > most else []
+        return [_IN_ORDER] if size > most else []
 
     return check

@@ -20,31 +20,31 @@ from autoscaler.planning.state import PlanState
 NEVER_MADE = "its pods have had room and were not made, so none is kept for them"
 
 
-class Doubt(NamedTuple):
-    """Why room might not start a pod, and whether room that is free is still kept for it."""
+class Blocker(NamedTuple):
+    """Why a pod might not start even with room, and whether room that is free is still kept for it."""
 
     message: str
     keeps_room: bool = False
 
 
-class Doubts:
-    """What the cluster shows of its schedulers, queues and gangs."""
+class Blockers:
+    """Finds each pod's `Blocker`, by what the cluster shows of its schedulers, queues and gangs."""
 
     def __init__(self, state: PlanState) -> None:
         self._capacity, self._limits = state.capacity, state.limits
         self.gangs = Gangs(state.capacity.cluster)
 
-    def of(self, pod: Pod, job: Job | None = None) -> Doubt | None:
+    def of(self, pod: Pod, job: Job | None = None) -> Blocker | None:
         """`job` is the one that a pod which does not exist yet is due to."""
         if pod.exists and pod.key in self._limits.ignored_pods:
-            return Doubt("it has had room and did not bind, so no job shrinks for it")
+            return Blocker("it has had room and did not bind, so no job shrinks for it")
         volcano = self._capacity.volcano
         group = self.gangs.group(pod, job.key if job else None)
         # Where a Queue's limit explains it, a shrink within that Queue would start it.
         if pod.queued and not (group and volcano.excess([(pod, max(self.gangs.lacks(group), 1))])):
-            return Doubt("its scheduler holds it for a queue or a quota, so room would not start it")
+            return Blocker("its scheduler holds it for a queue or a quota, so room would not start it")
         if refusal := volcano.not_open(pod):
-            return Doubt(f"{refusal}, so room would not start it")
+            return Blocker(f"{refusal}, so room would not start it")
         if pod.seen_by_scheduler or (
             group and (group.status.conditions or (isinstance(group, VolcanoPodGroup) and group.status.phase))
         ):
@@ -54,14 +54,14 @@ class Doubts:
         # A job that has no creation time is only proposed, and no scheduler could have looked at it.
         name = _scheduler(pod)
         if job and job.created is not None and name != DEFAULT_SCHEDULER and name not in self._working:
-            return Doubt(f"there is no sign that the scheduler {name} is running", keeps_room=True)
+            return Blocker(f"there is no sign that the scheduler {name} is running", keeps_room=True)
         return None
 
     def never_made(self, key: Receiver) -> bool:
         """Whether the controller has given up on the pods that a job or a gang is due."""
         return key in self._limits.ignored_pods or PodKey(key.namespace, "") in self._limits.ignored_pods
 
-    def of_due_pods(self, planned: JobState) -> Doubt | None:
+    def of_due_pods(self, planned: JobState) -> Blocker | None:
         """The API server may be refusing them. Where it is not, the first of them soon exists, and speaks for all."""
         job, capacity, timeout = planned.job, self._capacity, self._limits.timing.bind_timeout
         if not (job.fixed_due or job.lacks_nodes) or due_since(job, capacity) is None:
@@ -70,7 +70,7 @@ class Doubts:
         if not (due or job.fixed_due) or any(planned.admitted[i].refusal for i in due):
             return None
         if job.status.phase != "Binding" and self.never_made(job.key):  # That phase has a deadline of its own.
-            return Doubt(NEVER_MADE)
+            return Blocker(NEVER_MADE)
         pods = (*job.workers, *job.fixed_pods)
         if (
             not all(pod.node for pod in pods)
@@ -80,12 +80,12 @@ class Doubts:
         ):
             return None
         if self._limits.applied or (pods and capacity.now >= _last_made(job) + timeout):
-            return Doubt(
+            return Blocker(
                 "its controller has yet to make its pods, and no job shrinks until one exists", keeps_room=True
             )
         if capacity.now < _last_made(job) + timeout:
             return None
-        return Doubt(f"its controller has made no pod in {format_duration(timeout)}; see the job's Events")
+        return Blocker(f"its controller has made no pod in {format_duration(timeout)}; see the job's Events")
 
     def deadlines(self) -> Iterator[float]:
         """When a scheduler, or a job's controller, will have had long enough."""
@@ -99,14 +99,14 @@ class Doubts:
         unmarked = _scheduler(pod) == DEFAULT_SCHEDULER and (pod.shape.spec.scheduling_gates or not self._shows_marks)
         return math.inf if unmarked or not pod.created else parse_time(pod.created) + self._limits.timing.bind_timeout
 
-    def _unseen(self, pod: Pod) -> Doubt | None:
+    def _unseen(self, pod: Pod) -> Blocker | None:
         """A scheduler marks a pod within moments. kube-scheduler is taken to be about to."""
         name, timeout = _scheduler(pod), self._limits.timing.bind_timeout
         if (deadline := self._seen_by(pod)) == math.inf:
             return None
         if deadline <= self._capacity.now:
-            return Doubt(f"the scheduler {name} has not looked at it in {format_duration(timeout)}; is it running?")
-        return None if name == DEFAULT_SCHEDULER else Doubt(f"the scheduler {name} has yet to look at it", True)
+            return Blocker(f"the scheduler {name} has not looked at it in {format_duration(timeout)}; is it running?")
+        return None if name == DEFAULT_SCHEDULER else Blocker(f"the scheduler {name} has yet to look at it", True)
 
     @cached_property
     def _shows_marks(self) -> bool:
