@@ -21,6 +21,7 @@ from autoscaler.planning.owners import believed, protected_until, settled_at, ta
 from autoscaler.planning.pending.queue import PendingQueue
 from autoscaler.planning.policies.policy import policy_named
 from autoscaler.planning.reclaim.constraints import waits_for_saves_until
+from autoscaler.planning.refusals.mixed_nodes import drop_unsure_growth
 from autoscaler.planning.refusals.rented_nodes import LEFT_FOR
 from autoscaler.planning.reserve.step import keep_reserves
 from autoscaler.planning.result import PlanResult, ResultBuilder
@@ -28,7 +29,6 @@ from autoscaler.planning.state import PlanState
 from autoscaler.planning.steps.growth import grow
 from autoscaler.planning.steps.limits import come_down_to_ceiling, come_down_to_maximum
 from autoscaler.planning.steps.rebalance import leave_share_to_unmixed, rebalance
-from autoscaler.planning.together.mixing import drop_unsure_growth
 from autoscaler.workloads import find_jobs
 
 

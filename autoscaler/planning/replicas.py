@@ -20,7 +20,7 @@ from autoscaler.model.kube.pods.requests import total
 from autoscaler.model.quantity import PODS, Resources, gpus
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import Capacity, PodSet, size_key
-from autoscaler.planning.together.labels import Agreement, agreement_of, kept_together
+from autoscaler.planning.together.labels import WorkerLabel, kept_together, worker_label
 
 PodOnNode = tuple[Pod, int]
 """A pod and its node."""
@@ -134,9 +134,9 @@ class JobPods:
         self._pod_sets_at: dict[int, list[PodSet]] = {}
 
     @cached_property
-    def agreements(self) -> list[Agreement]:
-        """One for each label of `keep_together`."""
-        return [agreement_of(self.capacity.node_state, self.job, key) for key in self.capacity.shared(kept_together)]
+    def worker_labels(self) -> list[WorkerLabel]:
+        """Its workers' values of each label of `keep_together`."""
+        return [worker_label(self.capacity.node_state, self.job, key) for key in self.capacity.shared(kept_together)]
 
     @cached_property
     def pod_sets(self) -> list[PodSet]:
@@ -197,7 +197,7 @@ class JobPods:
     def _fit(self, pod: Pod) -> Fit:
         """Only nodes that agree count, or room would be made for it where it may not go."""
         fit = Fit(self.capacity.node_state, pod, growth=True)
-        for agreement in self.agreements:
-            if agreement.own and agreement.binds(pod):
-                fit.eligible = fit.eligible.within(agreement.label.nodes_with(agreement.own))
+        for of_workers in self.worker_labels:
+            if of_workers.own and of_workers.applies_to(pod):
+                fit.eligible = fit.eligible.within(of_workers.label.nodes_with(of_workers.own))
         return fit

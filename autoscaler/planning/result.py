@@ -15,13 +15,12 @@ from autoscaler.model.times import format_time
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.node_plans import NodePlans
 from autoscaler.planning.pending.results import PendingPods, PendingResult, merged
+from autoscaler.planning.refusals.mixed_nodes import missing_label_warnings
 from autoscaler.planning.replicas import PlannedReplica, room_of, split_tie
 from autoscaler.planning.reserve.room import reserve_plan, reserve_warnings
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.teams import team_plans
-from autoscaler.planning.together.mixing import missing_label_warnings
-from autoscaler.planning.unreadable import unreadable_warnings
-from autoscaler.planning.warnings import job_warnings, unread_warning
+from autoscaler.planning.warnings import job_warnings, unread_warning, unreadable_warnings
 from autoscaler.speed.curve import change, estimate, thinned
 
 _AFTER_SHRINKS = Reason("terminating-pods", "more may fit once this plan's shrinks have happened")

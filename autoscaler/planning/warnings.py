@@ -11,8 +11,8 @@ from autoscaler.model.kube.pods.shape import Shape
 from autoscaler.model.reasons import listed
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.refusals.mixed_nodes import mixed_models_warning
 from autoscaler.planning.refusals.unjudged import asks_for_shared_gpus
-from autoscaler.planning.together.mixing import mixed_models_warning
 from autoscaler.workloads.annotations.options import HOLD_UNTIL
 
 
@@ -92,3 +92,9 @@ def unread_warning(cluster: Cluster, pods: Iterable[Pod]) -> str | None:
         f"{subject} went unchecked ({causes}): to check them, plan from a login that may list {plurals}, "
         "or from its `autoscale snapshot`"
     )
+
+
+def unreadable_warnings(cluster: Cluster) -> Iterator[str]:
+    for _, obj in sorted(cluster.unreadable.items()):
+        node = f"No room on node {obj.node} is counted on, and any" if obj.node else "Any"
+        yield f"{obj} cannot be read: {obj.problem.rstrip('.')}. {node} job that it bears on is left alone."

@@ -11,8 +11,18 @@ from autoscaler.model.kube.kueue import KueueWorkload, ResourceFlavorSpec
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.plan import QueuePlan
 from autoscaler.model.quantity import PODS
-from autoscaler.planning.kueue.flavors import assign, choices, on_flavor, suits, unassignable
-from autoscaler.planning.kueue.queues import ClusterQueues, LeftWaiting, QueueState, kueue_is_absent, unread_queues
+from autoscaler.planning.kueue.queues import (
+    ClusterQueues,
+    LeftWaiting,
+    QueueState,
+    assign,
+    choices,
+    kueue_is_absent,
+    on_flavor,
+    suits,
+    unassignable,
+    unread_queues,
+)
 from autoscaler.planning.kueue.requests import (
     KueueRequest,
     job_name,

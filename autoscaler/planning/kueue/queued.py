@@ -13,8 +13,7 @@ from autoscaler.model.kube.pods.shape import shape_of
 from autoscaler.model.times import parse_time
 from autoscaler.planning.capacity import Capacity, PodSet, largest_first
 from autoscaler.planning.kueue.accounts import Accounts
-from autoscaler.planning.kueue.flavors import assign, on_flavor, unassignable
-from autoscaler.planning.kueue.queues import QueueState
+from autoscaler.planning.kueue.queues import QueueState, assign, on_flavor, unassignable
 from autoscaler.planning.kueue.requests import KueueRequest, job_name, name_of, requests_of, usage_of
 from autoscaler.planning.kueue.tree import QuotaHolder
 from autoscaler.planning.pending.results import PendingGroup

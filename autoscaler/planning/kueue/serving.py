@@ -7,9 +7,8 @@ from autoscaler.model.reasons import Reason, listed
 from autoscaler.planning.growth_order import in_growth_order
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.kueue.accounts import Accounts
-from autoscaler.planning.kueue.flavors import assign, choices
 from autoscaler.planning.kueue.queued import Queued, just_admitted
-from autoscaler.planning.kueue.queues import LeftWaiting, QueueState
+from autoscaler.planning.kueue.queues import LeftWaiting, QueueState, assign, choices
 from autoscaler.planning.kueue.requests import KueueRequest, name_of, of_workers, queue_order, requests_of, usage_of
 from autoscaler.planning.kueue.tree import QuotaHolder
 from autoscaler.planning.pending.reservations import Placed, Reservations

@@ -3,39 +3,12 @@
 To add a check, write one function of the type `GrowthCheck`, and list it at the end.
 """
 
-from collections.abc import Iterator
-
-from autoscaler.fit.fit import Fit
 from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.times import format_duration, format_time
-from autoscaler.planning.job_reasons import StepCheck
 from autoscaler.planning.job_state import GrowthCheck, JobState
 from autoscaler.planning.quotas import CeilingQuota, KueueQuota, NamespaceQuota, TeamQuota, VolcanoQuota
-from autoscaler.planning.refusals import rented_nodes, repayment, reserved, room, speed, unjudged, volumes
-from autoscaler.planning.together.mixing import can_ever_mix, disagreeing, mixed_nodes_reason
-
-
-def admission(planned: JobState) -> Refusal | None:
-    return planned.no_growth(next((admitted.refusal for admitted in planned.admitted if admitted.refusal), None))
-
-
-def unschedulable(planned: JobState) -> Refusal | None:
-    """A new pod would wait on a gate or a volume, or on something that is not modelled."""
-    return planned.no_growth(next((fit.blocked for fit, _ in planned.pod_sets if fit.blocked), None))
-
-
-def failing_node(planned: JobState) -> Refusal | StepCheck | None:
-    """We set only the size, so a job must not grow while the scheduler could send a worker to such a node."""
-    node_state = planned.capacity.node_state
-    if not len(node_state.index.failing):
-        return None
-    fits = [Fit(node_state, fit.pod, growth=False) for fit, _ in planned.pod_sets]
-
-    def check(size: int) -> Iterator[Reason]:
-        return filter(None, (fit.failing_node() for fit in fits))
-
-    # Such a node may be full now, and get room from a shrink later in the plan.
-    return planned.no_growth(next(check(planned.target), None)) or check
+from autoscaler.planning.refusals import gain, rented_nodes, reserved, room, unjudged
+from autoscaler.planning.refusals.mixed_nodes import mixed_nodes
 
 
 def cooldown(planned: JobState) -> Refusal | None:
@@ -46,35 +19,23 @@ def cooldown(planned: JobState) -> Refusal | None:
     return Refusal.above(job.size, Reason("cooldown", message), job.cooldown_ends)
 
 
-def mixed_nodes(planned: JobState) -> StepCheck | None:
-    """New workers must be sure to land on nodes that agree with those of the running ones."""
-    agreements = [agreement for agreement in planned.agreements if can_ever_mix(planned, agreement)]
-
-    def check(size: int) -> Iterator[Reason]:
-        for agreement in agreements:
-            if len(nodes := disagreeing(planned, agreement, planned.target, size)):
-                yield mixed_nodes_reason(planned, agreement, nodes)
-
-    return check if agreements else None
-
-
 GROWTH_CHECKS: tuple[GrowthCheck, ...] = (
-    admission,
-    unschedulable,
+    room.admission,
+    room.unschedulable,
     unjudged.resources,
     unjudged.added_rules,
     unjudged.shared_gpus,
-    failing_node,
+    room.failing_node,
     cooldown,
-    speed.first_speed,
-    speed.peak,
-    speed.unmeasured,
-    repayment.before_save,
-    repayment.before_end,
-    repayment.in_time,
-    repayment.before_next_resize,
+    gain.first_speed,
+    gain.peak,
+    gain.unmeasured,
+    gain.before_save,
+    gain.before_end,
+    gain.in_time,
+    gain.before_next_resize,
     room.pods_at_once,
-    volumes.left_over_claims,
+    room.left_over_claims,
     TeamQuota.check,
     KueueQuota.check,
     VolcanoQuota.check,
@@ -86,6 +47,6 @@ GROWTH_CHECKS: tuple[GrowthCheck, ...] = (
     NamespaceQuota.check,
     CeilingQuota.check,
     room.scheduler_choice,
-    volumes.pinned_order,
+    room.pinned_order,
 )
 """In the order in which they are reported, but that what stops all growth comes before what stops one step."""

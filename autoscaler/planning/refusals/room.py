@@ -1,8 +1,12 @@
-"""What stops a step for want of room on the nodes."""
+"""What stops a growth because its new pods would not be admitted, or might not get a node."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from autoscaler.fit.devices.pods import devices_of
+from autoscaler.fit.fit import Fit
+from autoscaler.fit.guarantee.pinned import sure_replicas
+from autoscaler.fit.volumes.claims import unusable
 from autoscaler.model.kube.dra import MOST_CONSUMERS
 from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.planning.job_reasons import StepCheck
@@ -13,6 +17,36 @@ _MOST_NEW_PODS = 5000
 _TOO_MANY = Reason(
     "workers-pending", f"one resize adds up to {_MOST_NEW_PODS:,} pods; more follow once those have bound"
 )
+
+_LOOK_AHEAD = 5000
+_IN_ORDER = Reason(
+    "volume",
+    "claims left by a shrink tie its next workers to some nodes, and others could take that room first; "
+    "more follow once the workers before them have bound",
+)
+
+
+def admission(planned: JobState) -> Refusal | None:
+    return planned.no_growth(next((admitted.refusal for admitted in planned.admitted if admitted.refusal), None))
+
+
+def unschedulable(planned: JobState) -> Refusal | None:
+    """A new pod would wait on a scheduling gate or a volume, or on something that is not modelled."""
+    return planned.no_growth(next((fit.blocked for fit, _ in planned.pod_sets if fit.blocked), None))
+
+
+def failing_node(planned: JobState) -> Refusal | StepCheck | None:
+    """We set only the size, so a job must not grow while the scheduler could send a worker to such a node."""
+    node_state = planned.capacity.node_state
+    if not len(node_state.index.failing):
+        return None
+    fits = [Fit(node_state, fit.pod, growth=False) for fit, _ in planned.pod_sets]
+
+    def check(size: int) -> Iterator[Reason]:
+        return filter(None, (fit.failing_node() for fit in fits))
+
+    # Such a node may be full now, and get room from a shrink later in the plan.
+    return planned.no_growth(next(check(planned.target), None)) or check
 
 
 def pods_at_once(planned: JobState) -> Refusal | None:
@@ -51,7 +85,7 @@ def scheduler_choice(planned: JobState) -> StepCheck:
         if all(fit.needs_only_room for fit, _ in planned.pod_sets):
             return []
         if planned.target <= planned.job.size:  # Later on, our own placements would pass for pods that are bound.
-            # Where the next replica has its claims already, `volumes.pinned_order` counts the new ones.
+            # Where the next replica has its claims already, `pinned_order` counts the new ones.
             new = planned.pod_sets_at(planned.target) is planned.pod_sets
             limits[:] = sorted(
                 (planned.target + sure[0] // pods, sure[1])
@@ -59,5 +93,44 @@ def scheduler_choice(planned: JobState) -> StepCheck:
                 if (sure := fit.guaranteed((planned.job.maximum - planned.target) * pods, new_volumes=new))
             )
         return [limits[0][1]] if limits and size > limits[0][0] else []
+
+    return check
+
+
+def left_over_claims(planned: JobState) -> StepCheck | None:
+    """Ordinals cannot be skipped, so the first that cannot use its claims ends the growth."""
+    job, node_state = planned.job, planned.capacity.node_state
+    if not (own := job.own_claims):
+        return None
+
+    def check(size: int) -> Iterator[Reason | None]:
+        for index in range(planned.target, size):
+            for pod in range(len(job.templates)):
+                yield from (unusable(node_state, job.key.namespace, name) for name in own.names(index, pod).values())
+            yield from (fit.blocked for fit, _ in planned.pod_sets_at(index))
+
+    return check
+
+
+def pinned_order(planned: JobState) -> StepCheck | None:
+    """Claims that a shrink left behind tie some workers to nodes, which the workers before them must not fill."""
+    if not (own := planned.job.own_claims):
+        return None
+    job, most = planned.job, 0
+
+    def check(size: int) -> list[Reason]:
+        nonlocal most
+        if planned.target <= job.size:  # Later on, our own placements would pass for pods that are bound.
+            end = min(job.maximum, planned.target + _LOOK_AHEAD)
+            replicas = [planned.pod_sets_at(index) for index in range(planned.target, end)]
+            waiting = (pod for replica in planned.replicas[: planned.target] for pod, _ in replica.held if not pod.node)
+            if all(replica is planned.pod_sets for replica in replicas) and not any(p.shape.claims for p in waiting):
+                most = job.maximum
+            elif planned.has_pending:
+                most = planned.target
+            else:
+                sure = sure_replicas(replicas, len(replicas) * len(job.templates), in_order=own.in_order)
+                most = planned.target + sure
+        return [_IN_ORDER] if size > most else []
 
     return check

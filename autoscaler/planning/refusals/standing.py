@@ -15,7 +15,7 @@ from autoscaler.planning.job_state import Standing
 from autoscaler.planning.kueue.growth import evicted, pods_not_ready
 from autoscaler.planning.refusals.budgets import disruption_budgets
 from autoscaler.planning.refusals.rented_nodes import give_up_nodes
-from autoscaler.planning.unreadable import unread
+from autoscaler.planning.refusals.unreadable import unreadable
 from autoscaler.workloads.annotations.options import HOLD_UNTIL
 
 
@@ -29,11 +29,6 @@ def held(job: Job, capacity: Capacity) -> Iterator[Refusal]:
     if (hold := job.status.hold) and capacity.now < hold.until:
         message = f"{HOLD_UNTIL} keeps it at its size until {format_time(hold.until)}"
         yield Refusal(Reason("held", message), until=hold.until)
-
-
-def unreadable(job: Job, capacity: Capacity) -> Iterator[Refusal]:
-    if message := unread(capacity.cluster, job):
-        yield Refusal(Reason("unread", message))
 
 
 def kind_or_health(job: Job, capacity: Capacity) -> Iterator[Refusal]:

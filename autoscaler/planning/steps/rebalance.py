@@ -5,10 +5,10 @@ from autoscaler.planning.growth_order import GrowthQueue, in_growth_order
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.reclaim.constraints import Constraints, has_waited
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
+from autoscaler.planning.refusals.mixed_nodes import mixes_until_filled
 from autoscaler.planning.state import ROOM_IS_COMING, PlanState
 from autoscaler.planning.steps.growth import fill_free_room, take
 from autoscaler.planning.steps.stranding import move_strands
-from autoscaler.planning.together.mixing import mixes_until_filled
 
 _ROUNDING = 1e-9
 _ROUNDS = 5  # A move can open the way for another. Further rounds all but never find one.

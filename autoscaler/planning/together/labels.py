@@ -87,20 +87,20 @@ def _products(node_state: NodeState) -> dict[str, list[int]]:
     return found
 
 
-class Agreement(NamedTuple):
+class WorkerLabel(NamedTuple):
     """A label, and the numbers of its values on the nodes of one job's workers. Empty until one has a node."""
 
     label: NodeLabel
     own: frozenset[int]
 
-    def binds(self, pod: Pod) -> bool:
+    def applies_to(self, pod: Pod) -> bool:
         """A pod that uses no GPU runs as fast beside any model."""
         return self.label.key not in GPU_MODEL_LABELS or devices(pod.requests) > 0
 
 
-def agreement_of(node_state: NodeState, job: Job, key: str) -> Agreement:
-    position, blank = node_state.index.position, Agreement(node_label(node_state, key), frozenset())
-    nodes = [position[p.node] for p in job.workers if p.node in position and blank.binds(p)]
+def worker_label(node_state: NodeState, job: Job, key: str) -> WorkerLabel:
+    position, blank = node_state.index.position, WorkerLabel(node_label(node_state, key), frozenset())
+    nodes = [position[p.node] for p in job.workers if p.node in position and blank.applies_to(p)]
     # A master trains with its workers, and a launcher, which has no GPU, does not.
     nodes = nodes or [position[pod.node] for pod in job.fixed_pods if pod.node in position and devices(pod.requests)]
     return blank._replace(own=frozenset(blank.label.number_of[nodes].tolist()))
@@ -112,7 +112,7 @@ def pinned(job: Job, capacity: Capacity) -> Job:
         return job
     nodes, selector = capacity.cluster.nodes, {}
     for key in capacity.shared(kept_together):
-        label, own = agreement_of(capacity.node_state, job, key)
+        label, own = worker_label(capacity.node_state, job, key)
         training = (*job.workers, *(pod for pod in job.fixed_pods if devices(pod.requests)))
         values = {nodes[pod.node].labels.get(key) for pod in training if pod.node in nodes}
         if len(own) == len(values) == 1 and len(label.values) > 2 and (value := values.pop()) is not None:

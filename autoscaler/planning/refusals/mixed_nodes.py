@@ -11,34 +11,51 @@ from autoscaler.model.kube.node import GPU_MODEL_LABELS
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import Reason, listed
 from autoscaler.planning.capacity import Capacity
+from autoscaler.planning.job_reasons import StepCheck
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.together.labels import Agreement, NodeLabel, agreement_of, no_node_has, node_label
+from autoscaler.planning.together.labels import NodeLabel, WorkerLabel, no_node_has, node_label, worker_label
 from autoscaler.planning.together.open_nodes import OpenNodes
 
 _NOWHERE: Positions = np.zeros(0, dtype=np.intp)
 
 
-def can_ever_mix(planned: JobState, agreement: Agreement) -> bool:
+def mixed_nodes(planned: JobState) -> StepCheck | None:
+    """New workers must be sure to land on nodes that agree with those of the running ones."""
+    worker_labels = _could_mix(planned)
+
+    def check(size: int) -> Iterator[Reason]:
+        for of_workers in worker_labels:
+            if len(nodes := _differing_nodes(planned, of_workers, planned.target, size)):
+                yield _reason(planned, of_workers, nodes)
+
+    return check if worker_labels else None
+
+
+def _could_mix(planned: JobState) -> list[WorkerLabel]:
+    return [of_workers for of_workers in planned.worker_labels if _can_ever_mix(planned, of_workers)]
+
+
+def _can_ever_mix(planned: JobState, of_workers: WorkerLabel) -> bool:
     """False where the job's selectors or the nodes' taints keep it together already."""
-    node_state, label = planned.capacity.node_state, agreement.label
-    known, numbers = node_state.shared(_values_by_selectors), set(agreement.own)
-    for pod in filter(agreement.binds, (fit.pod for fit, _ in planned.pod_sets)):
+    node_state, label = planned.capacity.node_state, of_workers.label
+    known, numbers = node_state.shared(_values_by_selectors), set(of_workers.own)
+    for pod in filter(of_workers.applies_to, (fit.pod for fit, _ in planned.pod_sets)):
         nodes = eligible(node_state, pod, growth=False)
         if (nodes, label) not in known:
             known[nodes, label] = _numbers(label, nodes.matching if node_state.index.room_unknown else nodes.nodes)
         numbers |= known[nodes, label]
-    return len(numbers) > max(len(agreement.own), 1)
+    return len(numbers) > max(len(of_workers.own), 1)
 
 
-def disagreeing(
-    planned: JobState, agreement: Agreement, start: int, end: int, *, labelled_only: bool = False
+def _differing_nodes(
+    planned: JobState, of_workers: WorkerLabel, start: int, end: int, *, labelled_only: bool = False
 ) -> Positions:
     """The nodes that the replicas from `start` to `end` could land on, and so mix the job. Empty if it is sure not to.
 
     With `labelled_only`, a missing label is no sign of a difference.
     """
-    (label, own), open_nodes = agreement, planned.capacity.node_state.shared(OpenNodes)
-    fits = [fit for fit, _ in planned.pod_sets_between(start, end) if agreement.binds(fit.pod)]
+    (label, own), open_nodes = of_workers, planned.capacity.node_state.shared(OpenNodes)
+    fits = [fit for fit, _ in planned.pod_sets_between(start, end) if of_workers.applies_to(fit.pod)]
     if not fits or (labelled_only and 0 in own):
         return _NOWHERE
     nodes = np.concatenate([open_nodes.to(fit) for fit in fits])
@@ -53,16 +70,18 @@ def disagreeing(
 def mixes_until_filled(planned: JobState) -> bool:
     """Whether a new worker could land on a node that disagrees, and the plan fills every such node with other pods."""
     size = planned.job.size
-    agreements = [agreement for agreement in planned.agreements if agreement.own and can_ever_mix(planned, agreement)]
-    nodes = np.concatenate([_NOWHERE, *(disagreeing(planned, agreement, size, size + 1) for agreement in agreements)])
+    worker_labels = [of_workers for of_workers in _could_mix(planned) if of_workers.own]
+    nodes = np.concatenate(
+        [_NOWHERE, *(_differing_nodes(planned, of_workers, size, size + 1) for of_workers in worker_labels)]
+    )
     if not len(nodes):
         return False
     with planned.capacity.reserves.counting([]):
         return not any(fit.needs.passes(nodes).any() for fit, _ in planned.pod_sets)
 
 
-def mixed_nodes_reason(planned: JobState, agreement: Agreement, nodes: Positions) -> Reason:
-    (label, own), index = agreement, planned.capacity.node_state.index
+def _reason(planned: JobState, of_workers: WorkerLabel, nodes: Positions) -> Reason:
+    (label, own), index = of_workers, planned.capacity.node_state.index
     others = _named(label, _numbers(label, nodes))
     if not own:
         return Reason("mixed-nodes", f"its workers have no node yet, and could differ in {label.key}: {others}")
@@ -77,8 +96,7 @@ def drop_unsure_growth(jobs: Iterable[JobState]) -> None:
     """The last step: a shrink that was planned after a growth may have opened a node that disagrees."""
     for planned in jobs:
         if planned.target > (size := planned.job.size) and any(
-            can_ever_mix(planned, agreement) and len(disagreeing(planned, agreement, size, planned.target))
-            for agreement in planned.agreements
+            len(_differing_nodes(planned, of_workers, size, planned.target)) for of_workers in _could_mix(planned)
         ):
             planned.resize(size)
 
@@ -87,12 +105,12 @@ def mixed_models_warning(planned: JobState) -> Iterator[str]:
     job, capacity = planned.job, planned.capacity
     for key in capacity.node_state.shared(_mixed_model_labels) if planned.target > job.size else ():
         if key not in capacity.settings.keep_together:
-            agreement = agreement_of(capacity.node_state, job, key)
-            if can_ever_mix(planned, agreement) and len(
-                nodes := disagreeing(planned, agreement, job.size, planned.target, labelled_only=True)
+            of_workers = worker_label(capacity.node_state, job, key)
+            if _can_ever_mix(planned, of_workers) and len(
+                nodes := _differing_nodes(planned, of_workers, job.size, planned.target, labelled_only=True)
             ):
                 # No node is named, or `watch` would log the warning anew as the free nodes change.
-                models = _named(agreement.label, agreement.own | _numbers(agreement.label, nodes))
+                models = _named(of_workers.label, of_workers.own | _numbers(of_workers.label, nodes))
                 yield (
                     f"its growth could mix GPU models ({models}), and training runs at the pace of the slowest worker; "
                     f"give it a nodeSelector on {key}, or set keep_together: [{key}]"

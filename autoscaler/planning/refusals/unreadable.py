@@ -9,6 +9,8 @@ from autoscaler.model.kube.meta import UnreadableObject
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.storage import PersistentVolumeClaim
 from autoscaler.model.pause import CLUSTER_NAMESPACE
+from autoscaler.model.reasons import Reason, Refusal
+from autoscaler.planning.capacity import Capacity
 from autoscaler.workloads.other_controllers import HPA, KUEUE_WORKLOAD
 
 _GUARDS = {
@@ -19,8 +21,12 @@ _GUARDS = {
 }
 
 
-def unread(cluster: Cluster, job: Job) -> str | None:
-    """Why the job is left alone, if something that we cannot see could bear on it."""
+def unreadable(job: Job, capacity: Capacity) -> Iterator[Refusal]:
+    if message := _why(capacity.cluster, job):
+        yield Refusal(Reason("unread", message))
+
+
+def _why(cluster: Cluster, job: Job) -> str | None:
     for _, obj in sorted(cluster.unreadable.items()):
         if obj.namespace in ("", job.key.namespace) and _bears_on(cluster, obj, job):
             return f"{obj} cannot be read, and could change what a resize does"
@@ -29,12 +35,6 @@ def unread(cluster: Cluster, job: Job) -> str | None:
         if (cause := cluster.unread.get(kind, NOT_SAVED)) != NOT_SAVED and _may_guard(cluster, kind, job):
             return f"{cause}, so there is no telling whether {question}"
     return None
-
-
-def unreadable_warnings(cluster: Cluster) -> Iterator[str]:
-    for _, obj in sorted(cluster.unreadable.items()):
-        node = f"No room on node {obj.node} is counted on, and any" if obj.node else "Any"
-        yield f"{obj} cannot be read: {obj.problem.rstrip('.')}. {node} job that it bears on is left alone."
 
 
 def _may_guard(cluster: Cluster, kind: str, job: Job) -> bool:
