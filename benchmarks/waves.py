@@ -22,7 +22,7 @@ from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import collect
 from autoscaler.sources.kube.client import connect
 from autoscaler.sources.kube.list_once import read_cluster
-from autoscaler.workloads import resize_patch
+from autoscaler.workloads.patch import parts_patch
 from tests.control.running import resizes as resized
 from tests.support import alibaba
 from tests.support.builders import GPU, Manifest
@@ -32,7 +32,7 @@ LEAST_IN_USE, MEAN_IN_USE, MOST_RESIZES = 0.96, 0.97, 2
 
 
 class Result(NamedTuple):
-    pending: int
+    pending: float
     in_use: float
     resizes: float
     """For each job."""
@@ -54,15 +54,18 @@ def all_at_once(live: ControlPlane) -> None:
     cluster = read_cluster(api, settings)
     for job in plan(cluster, settings, now).jobs:
         if job.target != job.current:
-            patch = resize_patch(cluster, settings, job.key, job.target, job.removes, now)
+            patch = parts_patch(cluster, settings, [(job.key, job.target, job.removes)], now, {})
             api.request("resize", "PATCH", patch.path, body=patch.body, content_type=patch.content_type)
 
 
-def measure(live: ControlPlane, manifests: list[Manifest], scale: Callable[[ControlPlane], None]) -> Result:
-    """Every figure comes from the API server, and none from what `autoscale` says of itself."""
+def set_up(live: ControlPlane, manifests: list[Manifest]) -> None:
     live.reset()
     live.create_all(manifests)
     live.settle()
+
+
+def measure(live: ControlPlane, scale: Callable[[ControlPlane], None]) -> Result:
+    """Every figure comes from the API server, and none from what `autoscale` says of itself."""
     before, started = {pod["metadata"]["uid"] for pod in live.list("Pod")}, time.monotonic()
     scale(live)
     live.settle()
@@ -98,16 +101,23 @@ def best_possible(manifests: list[Manifest]) -> float:
 @click.option("--draws", default=10, show_default=True, type=click.IntRange(1))
 @click.option("--seed", default=1, show_default=True, help="Of the first draw.")
 def main(folder: Path, draws: int, seed: int) -> None:
-    waves, possible = [], []
+    at_once, waves, again, possible = [], [], [], []
+    methods = {"all at once": at_once, "waves": waves, "waves again": again}
     click.echo("Draw  Method       Pending  GPUs in use  Resizes a job  Seconds")
     with ControlPlane() as live:
         for draw in range(seed, seed + draws):
             manifests = alibaba.manifests(folder, draw)
-            click.echo(f"{draw:>4}  all at once  {measure(live, manifests, all_at_once)}")
-            waves.append(measure(live, manifests, in_waves))
-            click.echo(f"{draw:>4}  waves        {waves[-1]}")
+            set_up(live, manifests)
+            at_once.append(measure(live, all_at_once))
+            set_up(live, manifests)
+            waves.append(measure(live, in_waves))
+            again.append(measure(live, in_waves))
+            for name, results in methods.items():
+                click.echo(f"{draw:>4}  {name:<11}  {results[-1]}")
             possible.append(best_possible(manifests))
             click.echo(f"{draw:>4}  best possible         {possible[-1]:>11.1%}")
+    for name, results in methods.items():
+        click.echo(f"mean  {name:<11}  {Result(*(round(mean(column), 4) for column in zip(*results, strict=True)))}")
     pending, in_use = sum(result.pending for result in waves), min(result.in_use for result in waves)
     resizes, overall = mean(result.resizes for result in waves), mean(result.in_use for result in waves)
     click.echo(

@@ -11,6 +11,7 @@ import msgspec
 
 from autoscaler.control.backend import Failure, Resize
 from autoscaler.model.job import Job, JobKey
+from autoscaler.model.kube.meta import Workload
 from autoscaler.model.kube.objects import PODS
 from autoscaler.model.kube.pods.pod import REQUEST, Pod, PodKey
 from autoscaler.model.plan import JobPlan
@@ -187,7 +188,9 @@ class ApiBackend:
         stored = self._api.parse(what, answer, dict[str, Any])
         # Some kinds are resized through a child object.
         if resource := decoder.resource(stored["apiVersion"], stored["kind"]):
-            self._informer.record(decoder.catalog.decode(resource._replace(api_version=stored["apiVersion"]), stored))
+            written = decoder.decode(resource._replace(api_version=stored["apiVersion"]), answer)
+            assert isinstance(written, Workload)
+            self._informer.record(written)
 
     def _failed(self, job: JobPlan, error: ApiError) -> Iterator[Failure]:
         key, outdated = job.key, is_outdated(error.status, error.body)
