@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import msgspec
 
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.kube.meta import Workload, WorkloadKey
-from autoscaler.model.kube.pods.pod import Owner, Pod
+from autoscaler.model.kube.meta import Owner, Workload, WorkloadKey
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.reasons import Reason

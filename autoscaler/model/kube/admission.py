@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from autoscaler.model.kube.meta import Fields, Int32, Labels, ObjectMeta
+from autoscaler.model.kube.meta import Fields, Int32, KeptObject, Labels, ObjectMeta
 from autoscaler.model.kube.pods.spec import Toleration
 from autoscaler.model.quantity import ResourceList, parse_list
 
@@ -23,17 +23,15 @@ class NamespaceMeta(ObjectMeta, frozen=True):
     annotations: NamespaceAnnotations | None = None
 
 
-class Namespace(Fields, frozen=True):
+class Namespace(KeptObject, frozen=True):
     """A namespace, with the labels that selectors match."""
 
-    kind: str = ""
     metadata: NamespaceMeta = field(default_factory=NamespaceMeta)
 
 
-class PriorityClass(Fields, frozen=True):
+class PriorityClass(KeptObject, frozen=True):
     """A named priority, whether it is the default, and whether its pods preempt others."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     value: Int32 = 0
     global_default: bool = False
@@ -56,10 +54,9 @@ class Scheduling(Fields, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
 
 
-class RuntimeClass(Fields, frozen=True):
+class RuntimeClass(KeptObject, frozen=True):
     """What admission adds to the pods that name this runtime."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     overhead: Overhead | None = None
     scheduling: Scheduling | None = None
@@ -86,10 +83,9 @@ class LimitRangeSpec(Fields, frozen=True):
     limits: tuple[LimitRangeItem, ...] = ()
 
 
-class LimitRange(Fields, frozen=True):
+class LimitRange(KeptObject, frozen=True):
     """Bounds and default requests for the pods of one namespace."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: LimitRangeSpec = LimitRangeSpec()
 
@@ -135,10 +131,9 @@ class ResourceQuotaStatus(Fields, frozen=True):
         parse_list(self.used, "used")
 
 
-class ResourceQuota(Fields, frozen=True):
+class ResourceQuota(KeptObject, frozen=True):
     """Limits on what the pods of one namespace may request in all."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: ResourceQuotaSpec = field(default_factory=ResourceQuotaSpec)
     status: ResourceQuotaStatus = field(default_factory=ResourceQuotaStatus)

@@ -4,7 +4,7 @@ import math
 
 from msgspec import field
 
-from autoscaler.model.kube.meta import Fields, ObjectMeta
+from autoscaler.model.kube.meta import Fields, KeptObject, ObjectMeta
 from autoscaler.model.kube.selectors import LabelSelector
 
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
@@ -40,10 +40,9 @@ class DisruptionBudgetStatus(Fields, frozen=True):
     expected_pods: int | None = None
 
 
-class PodDisruptionBudget(Fields, frozen=True):
+class PodDisruptionBudget(KeptObject, frozen=True):
     """A budget's name, rule and status."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: DisruptionBudgetSpec = DisruptionBudgetSpec()
     status: DisruptionBudgetStatus = DisruptionBudgetStatus()

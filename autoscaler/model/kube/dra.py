@@ -3,9 +3,8 @@
 from msgspec import field
 
 from autoscaler.model.kube.known_fields import UNKNOWN_FIELD
-from autoscaler.model.kube.meta import Fields, Int64
-from autoscaler.model.kube.pods.pod import Owner
-from autoscaler.model.kube.pods.spec import Present, Taint, Toleration
+from autoscaler.model.kube.meta import CreatedMeta, Fields, Int64, KeptObject, Owner, Present
+from autoscaler.model.kube.pods.spec import Taint, Toleration
 from autoscaler.model.kube.selectors import NodeSelector
 from autoscaler.model.quantity import Quantity
 
@@ -60,18 +59,9 @@ class ResourceSliceSpec(Fields, frozen=True):
     unknown_field: str = field(default="", name=UNKNOWN_FIELD)
 
 
-class CreatedMeta(Fields, frozen=True):
-    """An object's name and age."""
-
-    name: str = ""
-    namespace: str = ""
-    creation_timestamp: str | None = None
-
-
-class ResourceSlice(Fields, frozen=True):
+class ResourceSlice(KeptObject, frozen=True):
     """Part of a pool of devices."""
 
-    kind: str = ""
     metadata: CreatedMeta = CreatedMeta()
     spec: ResourceSliceSpec = ResourceSliceSpec()
 
@@ -96,10 +86,9 @@ class DeviceClassSpec(Fields, frozen=True):
     unknown_field: str = field(default="", name=UNKNOWN_FIELD)
 
 
-class DeviceClass(Fields, frozen=True):
+class DeviceClass(KeptObject, frozen=True):
     """A named set of devices, which every request starts from."""
 
-    kind: str = ""
     metadata: CreatedMeta = CreatedMeta()
     spec: DeviceClassSpec = DeviceClassSpec()
 
@@ -122,10 +111,9 @@ class DeviceTaintRuleSpec(Fields, frozen=True):
     taint: Taint = Taint()
 
 
-class DeviceTaintRule(Fields, frozen=True):
+class DeviceTaintRule(KeptObject, frozen=True):
     """A taint that an administrator puts on devices, as if their driver had published it."""
 
-    kind: str = ""
     metadata: CreatedMeta = CreatedMeta()
     spec: DeviceTaintRuleSpec = DeviceTaintRuleSpec()
 
@@ -231,10 +219,9 @@ class ResourceClaimMeta(CreatedMeta, frozen=True):
     deletion_timestamp: str | None = None
 
 
-class ResourceClaim(Fields, frozen=True):
+class ResourceClaim(KeptObject, frozen=True):
     """A request for devices, which one pod owns or several share."""
 
-    kind: str = ""
     metadata: ResourceClaimMeta = ResourceClaimMeta()
     spec: ResourceClaimSpec = ResourceClaimSpec()
     status: ResourceClaimStatus = ResourceClaimStatus()
@@ -246,9 +233,8 @@ class ResourceClaimTemplateSpec(Fields, frozen=True):
     spec: ResourceClaimSpec = ResourceClaimSpec()
 
 
-class ResourceClaimTemplate(Fields, frozen=True):
+class ResourceClaimTemplate(KeptObject, frozen=True):
     """What gives each pod a claim of its own."""
 
-    kind: str = ""
     metadata: CreatedMeta = CreatedMeta()
     spec: ResourceClaimTemplateSpec = ResourceClaimTemplateSpec()

@@ -3,10 +3,9 @@
 from msgspec import field
 from msgspec.structs import force_setattr
 
-from autoscaler.model.kube.meta import Fields, Int32, Labels, ObjectMeta
-from autoscaler.model.kube.pods.pod import Owner
+from autoscaler.model.kube.meta import CreatedMeta, Fields, Int32, KeptObject, Labels, ObjectMeta, Owner, Present
 from autoscaler.model.kube.pods.shape import shape_of
-from autoscaler.model.kube.pods.spec import PodTemplate, Present, Taint, Toleration
+from autoscaler.model.kube.pods.spec import PodTemplate, Taint, Toleration
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.quantity import Quantity, ResourceList, parse_list
 from autoscaler.model.times import parse_time
@@ -137,10 +136,9 @@ class ClusterQueueStatus(Fields, frozen=True):
     """Only where Kueue's config turns fair sharing on."""
 
 
-class ClusterQueue(Fields, frozen=True):
+class ClusterQueue(KeptObject, frozen=True):
     """A pool of quota."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: ClusterQueueSpec = field(default_factory=ClusterQueueSpec)
     status: ClusterQueueStatus = ClusterQueueStatus()
@@ -153,10 +151,9 @@ class LocalQueueSpec(Fields, frozen=True):
     stop_policy: str = "None"
 
 
-class LocalQueue(Fields, frozen=True):
+class LocalQueue(KeptObject, frozen=True):
     """A namespace's name for a ClusterQueue."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: LocalQueueSpec = LocalQueueSpec()
 
@@ -174,10 +171,9 @@ class CohortSpec(Fields, frozen=True):
         force_setattr(self, "parent", "")
 
 
-class Cohort(Fields, frozen=True):
+class Cohort(KeptObject, frozen=True):
     """Queues that lend to each other. They need no such object to do so."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: CohortSpec = CohortSpec()
 
@@ -191,10 +187,9 @@ class ResourceFlavorSpec(Fields, frozen=True):
     topology_name: str = ""
 
 
-class ResourceFlavor(Fields, frozen=True):
+class ResourceFlavor(KeptObject, frozen=True):
     """A class of nodes that has quota of its own."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: ResourceFlavorSpec = field(default_factory=ResourceFlavorSpec)
 
@@ -205,12 +200,9 @@ class SliceAnnotations(Fields, frozen=True):
     replaces: str = field(default="", name="kueue.x-k8s.io/workload-slice-replacement-for")
 
 
-class KueueWorkloadMeta(Fields, frozen=True):
+class KueueWorkloadMeta(CreatedMeta, frozen=True):
     """A Workload's name, age and owners."""
 
-    name: str = ""
-    namespace: str = ""
-    creation_timestamp: str | None = None
     owner_references: tuple[Owner, ...] = ()
     annotations: SliceAnnotations = SliceAnnotations()
 

@@ -20,12 +20,43 @@ class Fields(msgspec.Struct, rename="camel", omit_defaults=True, frozen=True, gc
     """
 
 
-class ObjectMeta(Fields, frozen=True):
-    """An object's name, namespace and labels."""
+class Present(Fields, frozen=True):
+    """A field of which only the presence matters."""
+
+
+class NamedMeta(Fields, frozen=True):
+    """An object's name and namespace."""
 
     name: str = ""
     namespace: str = ""
+
+
+class ObjectMeta(NamedMeta, frozen=True):
+    """An object's name, namespace and labels."""
+
     labels: Labels = {}
+
+
+class CreatedMeta(NamedMeta, frozen=True):
+    """An object's name, namespace and age."""
+
+    creation_timestamp: str | None = None
+
+
+class KeptObject(Fields, frozen=True):
+    """An object that a `Cluster` keeps just as it is decoded, unlike a node, a pod or a workload."""
+
+    kind: str = ""
+    metadata: NamedMeta = NamedMeta()
+
+
+class Owner(Fields, frozen=True):
+    """An ownerReference."""
+
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
 
 
 class Condition(Fields, frozen=True):

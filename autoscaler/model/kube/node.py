@@ -5,6 +5,7 @@ from typing import Literal
 import msgspec
 from msgspec import field
 
+from autoscaler.model.kube.disruption import DO_NOT_DISRUPT
 from autoscaler.model.kube.meta import Fields, Labels, ObjectMeta
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.spec import Taint
@@ -116,7 +117,7 @@ class NodeAnnotations(Fields, frozen=True):
     """The annotations that keep a node autoscaler from removing a node."""
 
     scale_down_disabled: str = field(default="", name="cluster-autoscaler.kubernetes.io/scale-down-disabled")
-    do_not_disrupt: str = field(default="", name="karpenter.sh/do-not-disrupt")
+    do_not_disrupt: str = field(default="", name=DO_NOT_DISRUPT)
 
 
 class NodeMeta(ObjectMeta, frozen=True):

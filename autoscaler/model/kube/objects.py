@@ -4,7 +4,7 @@ from autoscaler.model.kube.admission import LimitRange, Namespace, PriorityClass
 from autoscaler.model.kube.disruption import PodDisruptionBudget
 from autoscaler.model.kube.dra import DeviceClass, DeviceTaintRule, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from autoscaler.model.kube.kueue import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
-from autoscaler.model.kube.meta import ApiResource, Workload
+from autoscaler.model.kube.meta import ApiResource, KeptObject, Workload
 from autoscaler.model.kube.node import Node, NodeObject
 from autoscaler.model.kube.pods.groups import KaiPodGroup, NativePodGroup, PodGroup, VolcanoPodGroup, VolcanoQueue
 from autoscaler.model.kube.pods.pod import Pod, PodObject
@@ -18,34 +18,8 @@ from autoscaler.model.kube.storage import (
     VolumeAttachment,
 )
 
-Auxiliary = (
-    Namespace
-    | PriorityClass
-    | RuntimeClass
-    | LimitRange
-    | ResourceQuota
-    | PersistentVolume
-    | PersistentVolumeClaim
-    | StorageClass
-    | CSIDriver
-    | CSINode
-    | CSIStorageCapacity
-    | VolumeAttachment
-    | DeviceClass
-    | DeviceTaintRule
-    | ResourceSlice
-    | ResourceClaim
-    | ResourceClaimTemplate
-    | PodDisruptionBudget
-    | PodGroup
-    | NativePodGroup
-    | VolcanoQueue
-    | ClusterQueue
-    | LocalQueue
-    | ResourceFlavor
-    | Cohort
-)
-"""Kept just as they are decoded. A source may lack any of them."""
+Auxiliary = KeptObject | PersistentVolumeClaim
+"""Every kind but nodes, pods and workloads. A source may lack any of them."""
 
 Object = Node | Pod | Workload | Auxiliary
 """What a `Cluster` takes in."""

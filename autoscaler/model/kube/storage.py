@@ -2,7 +2,7 @@
 
 from msgspec import field
 
-from autoscaler.model.kube.meta import Fields, Int32, Labels, ObjectMeta
+from autoscaler.model.kube.meta import CreatedMeta, Fields, Int32, KeptObject, NamedMeta, ObjectMeta, Owner, Present
 from autoscaler.model.kube.selectors import LabelSelector, NodeSelector
 from autoscaler.model.quantity import Quantity, ResourceList, parse_list, thousandths
 
@@ -17,21 +17,12 @@ class ClaimAnnotations(Fields, frozen=True):
     storage_class: str | None = field(default=None, name="volume.beta.kubernetes.io/storage-class")
 
 
-class ClaimOwner(Fields, frozen=True):
-    """An object with which a claim is deleted."""
-
-    kind: str = ""
-    name: str = ""
-
-
-class ClaimMeta(Fields, frozen=True):
+class ClaimMeta(NamedMeta, frozen=True):
     """A claim's name and owners, and whether it is bound or being deleted."""
 
-    name: str = ""
-    namespace: str = ""
     uid: str = ""
     annotations: ClaimAnnotations = ClaimAnnotations()
-    owner_references: tuple[ClaimOwner, ...] = ()
+    owner_references: tuple[Owner, ...] = ()
     deletion_timestamp: str | None = None
 
 
@@ -118,10 +109,6 @@ class CsiSource(Fields, frozen=True):
     volume_handle: str = ""
 
 
-class InTreeSource(Fields, frozen=True):
-    """A disk of a type that predates CSI, and that a CSI driver now serves."""
-
-
 class PersistentVolumeSpec(Fields, frozen=True):
     """What a volume offers, to whom, and on which nodes."""
 
@@ -133,21 +120,18 @@ class PersistentVolumeSpec(Fields, frozen=True):
     volume_attributes_class_name: str = ""
     claim_ref: ClaimReference | None = None
     csi: CsiSource | None = None
-    aws_elastic_block_store: InTreeSource | None = None
-    gce_persistent_disk: InTreeSource | None = None
-    azure_disk: InTreeSource | None = None
-    cinder: InTreeSource | None = None
+    aws_elastic_block_store: Present | None = None
+    gce_persistent_disk: Present | None = None
+    azure_disk: Present | None = None
+    cinder: Present | None = None
 
     def __post_init__(self) -> None:
         parse_list(self.capacity, "capacity")
 
 
-class VolumeMeta(Fields, frozen=True):
+class VolumeMeta(ObjectMeta, frozen=True):
     """A volume's name and labels, and whether it is being deleted."""
 
-    name: str = ""
-    namespace: str = ""
-    labels: Labels = {}
     deletion_timestamp: str | None = None
 
 
@@ -157,10 +141,9 @@ class VolumeStatus(Fields, frozen=True):
     phase: str = "Available"
 
 
-class PersistentVolume(Fields, frozen=True):
+class PersistentVolume(KeptObject, frozen=True):
     """A volume, with the labels and affinity that tie it to nodes."""
 
-    kind: str = ""
     metadata: VolumeMeta = field(default_factory=VolumeMeta)
     spec: PersistentVolumeSpec = field(default_factory=PersistentVolumeSpec)
     status: VolumeStatus = VolumeStatus()
@@ -193,10 +176,9 @@ class VolumeAttachmentSpec(Fields, frozen=True):
     source: AttachmentSource = AttachmentSource()
 
 
-class VolumeAttachment(Fields, frozen=True):
+class VolumeAttachment(KeptObject, frozen=True):
     """A volume that is attached to a node, which it stays for a while after its last pod has gone."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: VolumeAttachmentSpec = VolumeAttachmentSpec()
 
@@ -216,13 +198,10 @@ class ClassAnnotations(Fields, frozen=True):
     beta_default: str = field(default="", name="storageclass.beta.kubernetes.io/is-default-class")
 
 
-class ClassMeta(Fields, frozen=True):
+class ClassMeta(CreatedMeta, frozen=True):
     """A class's name and age, and whether it is a default."""
 
-    name: str = ""
-    namespace: str = ""
     annotations: ClassAnnotations = ClassAnnotations()
-    creation_timestamp: str | None = None
 
 
 class TopologyRequirement(Fields, frozen=True):
@@ -238,10 +217,9 @@ class TopologyTerm(Fields, frozen=True):
     match_label_expressions: tuple[TopologyRequirement, ...] = ()
 
 
-class StorageClass(Fields, frozen=True):
+class StorageClass(KeptObject, frozen=True):
     """Who makes the volumes of a class, when and where."""
 
-    kind: str = ""
     metadata: ClassMeta = ClassMeta()
     provisioner: str = ""
     volume_binding_mode: str = "Immediate"
@@ -268,10 +246,9 @@ class CSIDriverSpec(Fields, frozen=True):
     storage_capacity: bool = False
 
 
-class CSIDriver(Fields, frozen=True):
+class CSIDriver(KeptObject, frozen=True):
     """A driver's settings."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: CSIDriverSpec = CSIDriverSpec()
 
@@ -296,18 +273,16 @@ class CSINodeSpec(Fields, frozen=True):
     drivers: tuple[NodeDriver, ...] | None = None
 
 
-class CSINode(Fields, frozen=True):
+class CSINode(KeptObject, frozen=True):
     """The drivers of the node of the same name."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: CSINodeSpec = CSINodeSpec()
 
 
-class CSIStorageCapacity(Fields, frozen=True):
+class CSIStorageCapacity(KeptObject, frozen=True):
     """How much storage of one class is left for some nodes."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     storage_class_name: str = ""
     node_topology: LabelSelector | None = None

@@ -2,8 +2,8 @@
 
 from autoscaler.model.job import OwnClaims
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.kube.meta import Workload
-from autoscaler.model.kube.pods.pod import Owner, Pod
+from autoscaler.model.kube.meta import Owner, Workload
+from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.edits import SetField

@@ -3,17 +3,13 @@
 from msgspec import field
 
 from autoscaler.model.kube.known_fields import UNKNOWN_FIELD
-from autoscaler.model.kube.meta import Fields, Int32, ObjectMeta
-from autoscaler.model.kube.pods.pod import Owner
-from autoscaler.model.kube.pods.spec import Present
+from autoscaler.model.kube.meta import Fields, Int32, KeptObject, NamedMeta, ObjectMeta, Owner, Present
 from autoscaler.model.quantity import ResourceList, parse_list
 
 
-class PodGroupMeta(Fields, frozen=True):
+class PodGroupMeta(NamedMeta, frozen=True):
     """A PodGroup's name, and the object that keeps it up to date."""
 
-    name: str = ""
-    namespace: str = ""
     owner_references: tuple[Owner, ...] = ()
 
 
@@ -37,10 +33,9 @@ class PodGroupStatus(Fields, frozen=True):
     phase: str = ""
 
 
-class PodGroup(Fields, frozen=True):
+class PodGroup(KeptObject, frozen=True):
     """A gang of the scheduler-plugins project, which Koordinator uses too."""
 
-    kind: str = ""
     metadata: PodGroupMeta = PodGroupMeta()
     spec: PodGroupSpec = field(default_factory=PodGroupSpec)
     status: PodGroupStatus = PodGroupStatus()
@@ -64,10 +59,9 @@ class NativePodGroupSpec(Fields, frozen=True):
     unknown_field: str = field(default="", name=UNKNOWN_FIELD)
 
 
-class NativePodGroup(Fields, frozen=True):
+class NativePodGroup(KeptObject, frozen=True):
     """A PodGroup of kube-scheduler itself, which a pod names in `schedulingGroup`."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: NativePodGroupSpec = NativePodGroupSpec()
 
@@ -102,10 +96,9 @@ class QueueStatus(Fields, frozen=True):
         parse_list(self.allocated, "allocated")
 
 
-class VolcanoQueue(Fields, frozen=True):
+class VolcanoQueue(KeptObject, frozen=True):
     """A Queue of Volcano."""
 
-    kind: str = ""
     metadata: ObjectMeta = field(default_factory=ObjectMeta)
     spec: QueueSpec = field(default_factory=QueueSpec)
     status: QueueStatus = field(default_factory=QueueStatus)

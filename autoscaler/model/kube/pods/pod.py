@@ -10,7 +10,7 @@ from msgspec import field
 
 from autoscaler.model.kube.admission import PAUSED
 from autoscaler.model.kube.disruption import DO_NOT_DISRUPT, SAFE_TO_EVICT
-from autoscaler.model.kube.meta import Condition, Fields, Labels
+from autoscaler.model.kube.meta import Condition, Fields, Labels, ObjectMeta, Owner
 from autoscaler.model.kube.pods.requests import WHOLE_POD, Thousandths, largest, pod_requests
 from autoscaler.model.kube.pods.shape import Shape, shape_of
 from autoscaler.model.kube.pods.spec import GpuShare, PodSpec, ResourceRequirements
@@ -38,15 +38,6 @@ class PodKey(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
-
-
-class Owner(Fields, frozen=True):
-    """An ownerReference."""
-
-    kind: str = ""
-    name: str = ""
-    uid: str = ""
-    controller: bool = False
 
 
 class Pod(msgspec.Struct, frozen=True, gc=False):
@@ -132,12 +123,9 @@ def marks_in(annotations: Mapping[str, object]) -> tuple[str, ...]:
     return tuple(mark for mark, value in given.items() if value not in {"", "true", "false"} - {MARKS[mark]})
 
 
-class PodMeta(Fields, frozen=True):
+class PodMeta(ObjectMeta, frozen=True):
     """A pod's metadata."""
 
-    name: str = ""
-    namespace: str = ""
-    labels: Labels = {}
     annotations: PodAnnotations = PodAnnotations()
     owner_references: tuple[Owner, ...] = ()
     creation_timestamp: str | None = None

@@ -7,7 +7,7 @@ from msgspec import field, json
 from msgspec.structs import force_setattr, replace
 
 from autoscaler.model.kube.known_fields import UNKNOWN_FIELD, unknown_field
-from autoscaler.model.kube.meta import Fields, Int32, Int64, Labels, ObjectMeta
+from autoscaler.model.kube.meta import Fields, Int32, Int64, Labels, ObjectMeta, Present
 from autoscaler.model.kube.selectors import LabelSelector, NodeSelector
 from autoscaler.model.kube.storage import ClaimTemplate
 from autoscaler.model.quantity import ResourceList
@@ -137,10 +137,6 @@ class ClaimVolumeSource(Fields, frozen=True):
     """The name of the claim that a volume mounts."""
 
     claim_name: str = ""
-
-
-class Present(Fields, frozen=True):
-    """A field of which only the presence matters."""
 
 
 class EphemeralVolumeSource(Fields, frozen=True):
