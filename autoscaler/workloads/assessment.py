@@ -11,7 +11,7 @@ from autoscaler.model.job import Method
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.status import Log
 from autoscaler.workloads.annotations.history import past_resizes, submitted_replicas
-from autoscaler.workloads.annotations.options import ANNOTATIONS, LAST_RESIZE, PREFIX, JobOptions, complaint
+from autoscaler.workloads.annotations.options import LAST_RESIZE, PREFIX, JobOptions, complaint, parse_moment
 from autoscaler.workloads.annotations.recorded import read_recorded
 from autoscaler.workloads.bounds import Bounds, bounds, enforced
 from autoscaler.workloads.edits import AddLibrary, Edit
@@ -66,7 +66,7 @@ def assess(kind: Kind, part: Part, options: JobOptions) -> Assessment:
     last_resize = None
     if LAST_RESIZE in annotations:
         try:
-            last_resize = ANNOTATIONS["last-resize"](annotations[LAST_RESIZE])
+            last_resize = parse_moment(annotations[LAST_RESIZE])
         except ValueError as error:
             (warnings if options.enforced else errors).append(complaint(LAST_RESIZE, error))
     misread = [Finding("bad-annotation", error, "") for error in errors]
@@ -124,7 +124,7 @@ def _proof_findings(
         yield Finding("not-elastic", message, "give it a global batch that several sizes divide")
     if log.sizes or LIBRARY in part.signs:
         return
-    run = part.launch if part.launcher_seen else None
+    run = part.seen_launch
     proven = part.shows_elastic or runs_alone(part) or options.resize
     # The library has to run in the workers, which such a launcher starts over ssh.
     edits = () if part.is_given_hosts or (run and run.has_hosts) else (AddLibrary(),)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from operator import attrgetter
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import msgspec
 
@@ -22,6 +22,7 @@ from autoscaler.workloads.fields.paths import (
     Entry,
     Steps,
     Unreadable,
+    Writes,
     count,
     entries,
     follow,
@@ -372,11 +373,11 @@ class Kind:
         """The templates, with what its live pods tell about the next ones."""
         return (like_newest(part.templates[0], pods),) * len(part.templates)
 
-    def writes(self, part: Part, target: int, removes: Sequence[str], cluster: Objects) -> list[tuple[Steps, Any]]:
+    def writes(self, part: Part, target: int, removes: Sequence[str], cluster: Objects) -> Writes:
         """The fields that a resize in place sets."""
-        return list(self.size_writes(part, target).items())
+        return self.size_writes(part, target)
 
-    def size_writes(self, part: Part, target: int) -> dict[Steps, Any]:
+    def size_writes(self, part: Part, target: int) -> Writes:
         """The fields that hold a part's size, with their new values."""
         return {steps(self.spec.replicas, part.entry): target}
 

@@ -87,8 +87,8 @@ def size_findings(kind: Kind, part: Part, pods: int) -> Iterator[Finding]:
                 yield Finding("unsafe", message, change)
     for message in literal_sizes(part):
         yield Finding("not-elastic", message, change, edits)
-    if part.launch and part.launcher_seen:
-        yield from _added_worker_findings(part.launch, part, pods)
+    if part.seen_launch:
+        yield from _added_worker_findings(part.seen_launch, part, pods)
 
 
 def _stale_size(run: Launch, part: Part, following: tuple[str, ...]) -> Iterator[tuple[str, bool]]:

@@ -165,6 +165,11 @@ class Part:
         return tuple(sorted(pods // width for pods in own if pods > 0 and pods % width == 0))
 
     @property
+    def seen_launch(self) -> Launch | None:
+        """Its launcher, if its command shows one."""
+        return self.launch if self.launcher_seen else None
+
+    @property
     def lacks_ranks(self) -> bool:
         """Its operator expects a launcher that is not seen, and gives a plain script ranks only beside a master."""
         return not (self.launcher_seen or self.other_agents)
@@ -172,7 +177,7 @@ class Part:
     @property
     def shows_elastic(self) -> bool:
         """Whether its command shows a way to train at several sizes."""
-        return TORCHFT in self.signs or (self.launch is not None and self.launcher_seen and self.launch.is_elastic)
+        return TORCHFT in self.signs or (self.seen_launch is not None and self.seen_launch.is_elastic)
 
     @property
     def deadline(self) -> float | None:

@@ -6,7 +6,7 @@ field: labels, our annotations, an owner, and the signs of finishing in its stat
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,7 +17,7 @@ from autoscaler.model.times import format_time
 from autoscaler.workloads.annotations.options import ANNOTATIONS, LAST_RESIZE, PREFIX, RECORDED, options_of
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.metadata import KUEUE_ELASTIC
-from autoscaler.workloads.fields.paths import Body, Steps, follow, steps
+from autoscaler.workloads.fields.paths import Body, Steps, Writes, follow, steps
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.part import Objects, Part
 from autoscaler.workloads.restart import is_stopped, start_writes, stop_writes, template_writes
@@ -68,11 +68,11 @@ def parts_patch(
     Each resize is a part, its new size and, for a kind that lets us pick, the names of the pods that go. With `stop` it
     is the first write of a restart, and for a job that we have stopped it is the second.
     """
-    parts, writes = [], []
+    parts, writes = [], Writes()
     for key, target, removes in resizes:
         kind, part = _locate(cluster, settings, key)
         parts.append(part)
-        writes += kind.writes(part, target, removes, cluster)
+        writes |= kind.writes(part, target, removes, cluster)
     annotations = {} if size_only else {LAST_RESIZE: format_time(now), **annotations}
     if stop:
         # A job is not stopped for a size that would then be refused.
@@ -105,7 +105,7 @@ def patch_group(cluster: Objects, settings: Settings, key: JobKey) -> JobKey:
 def annotation_patch(cluster: Objects, settings: Settings, key: JobKey, annotations: Annotations) -> Patch:
     """The request that only sets annotations. It is guarded too, since they hold only for the job as it was read."""
     kind, part = _locate(cluster, settings, key)
-    return _patch(kind, [part], (), annotations)
+    return _patch(kind, [part], {}, annotations)
 
 
 def stored_annotations(cluster: Objects, settings: Settings, key: JobKey) -> Mapping[str, str]:
@@ -113,13 +113,13 @@ def stored_annotations(cluster: Objects, settings: Settings, key: JobKey) -> Map
     return _locate(cluster, settings, key)[1].annotations
 
 
-def _patch(kind: Kind, parts: Sequence[Part], changes: Iterable[tuple[Steps, Any]], annotations: Annotations) -> Patch:
+def _patch(kind: Kind, parts: Sequence[Part], writes: Writes, annotations: Annotations) -> Patch:
     workload, present = parts[0].workload, follow(parts[0].body, _ANNOTATIONS)
     guards = {guard["path"]: guard for part in parts for guard in _guards(kind, part)}
-    operations, writes = list(guards.values()), list(changes)
+    operations = list(guards.values())
     if present is None:
-        writes.append((_ANNOTATIONS, {}))
-    for path, value in writes:
+        writes = writes | {_ANNOTATIONS: {}}
+    for path, value in writes.items():
         # `add` makes no parents, so a missing one is written whole. A guard has seen to it that it is still missing.
         known = _known(workload.body, path)
         for step in reversed(path[len(known) :]):

@@ -5,7 +5,6 @@ The size changes only in the second, so whoever else resumes the job finds it wh
 
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -15,7 +14,7 @@ from autoscaler.model.quantity import devices
 from autoscaler.workloads.annotations.history import submitted_replicas
 from autoscaler.workloads.annotations.recorded import read_recorded
 from autoscaler.workloads.fields.metadata import stopped_by_us
-from autoscaler.workloads.fields.paths import Steps, follow, get, steps
+from autoscaler.workloads.fields.paths import Writes, follow, get, steps
 from autoscaler.workloads.fields.templates import check_template
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.other_controllers import has_queue_label
@@ -39,36 +38,33 @@ def as_started(kind: Kind, workload: Workload) -> Workload | None:
     # Without its status, or with a size that its owner has set since, it starts at the size that it has.
     planned = status.after if status.phase == "Stopping" and part.size in (0, status.before) else None
     size = planned or part.size or submitted_replicas(annotations).get(name) or 1
-    for path, value in start_writes(kind, part, size, status.node_selector):
+    for path, value in start_writes(kind, part, size, status.node_selector).items():
         follow(body, path[:-1])[path[-1]] = value
     return replace(workload, body=body)
 
 
-def stop_writes(kind: Kind, part: Part, now: float) -> list[tuple[Steps, Any]]:
+def stop_writes(kind: Kind, part: Part, now: float) -> Writes:
     """The fields that stop it. Its controller counts a deadline from each start, so the time used is taken off that."""
-    writes: list[tuple[Steps, Any]] = [(steps(kind.stopped_by[0]), kind.stopped_by[1])] if kind.stopped_by else []
+    writes: Writes = {steps(kind.stopped_by[0]): kind.stopped_by[1]} if kind.stopped_by else {}
     if (deadline := part.deadline) is not None:
         limits = ((path, get(part.body, path)) for path in (JOB_DEADLINE, RUN_POLICY_DEADLINE))
-        writes += [(steps(path), max(min(int(deadline - now), old), 1)) for path, old in limits if old]
+        writes |= {steps(path): max(min(int(deadline - now), old), 1) for path, old in limits if old}
     return writes
 
 
-def start_writes(kind: Kind, part: Part, size: int, node_selector: Mapping[str, str]) -> list[tuple[Steps, Any]]:
+def start_writes(kind: Kind, part: Part, size: int, node_selector: Mapping[str, str]) -> Writes:
     """The fields that start it at a new size."""
-    writes: dict[Steps, Any] = {steps(kind.stopped_by[0]): False} if kind.stopped_by else {}
-    writes |= kind.size_writes(part, size)
-    return list((writes | template_writes(kind, part, size, node_selector)).items())
+    writes: Writes = {steps(kind.stopped_by[0]): False} if kind.stopped_by else {}
+    return writes | kind.size_writes(part, size) | template_writes(kind, part, size, node_selector)
 
 
-def template_writes(kind: Kind, part: Part, size: int, node_selector: Mapping[str, str]) -> dict[Steps, Any]:
+def template_writes(kind: Kind, part: Part, size: int, node_selector: Mapping[str, str]) -> Writes:
     """The changes that a start makes to its templates: the size that its pods are told, and a node selector."""
-    writes: dict[Steps, Any] = {} if kind.told_size(part) in (None, str(size)) else {kind.told_size_at: str(size)}
+    writes: Writes = {} if kind.told_size(part) in (None, str(size)) else {kind.told_size_at: str(size)}
     for entry in kind.part_names(part.body) if node_selector else ():
         template = check_template(part.body, kind.spec.template, entry)
         # A master trains with its workers, and a launcher, which has no GPU, does not.
         if template and (entry == part.entry or devices(shape_of(template.spec).requests)):
-            writes[steps(f"{kind.spec.template}.spec.nodeSelector", entry)] = {
-                **node_selector,
-                **template.spec.node_selector,
-            }
+            path = steps(f"{kind.spec.template}.spec.nodeSelector", entry)
+            writes[path] = {**node_selector, **template.spec.node_selector}
     return writes

@@ -100,13 +100,13 @@ def _duration(text: str) -> float:
     return min(parse_duration(text), _LONGEST)
 
 
-def _time(text: str) -> float:
+def parse_moment(text: str) -> float:
     if (moment := parse_time(text)) >= _LATEST:
         raise ValueError(f"{text!r} is too far in the future")
     return moment
 
 
-def _throughput(text: str) -> tuple[tuple[int, float], ...]:
+def parse_curve(text: str) -> tuple[tuple[int, float], ...]:
     speeds: dict[int, float] = {}
     for pair in _words(text):
         left, _, right = pair.partition("=")
@@ -133,14 +133,14 @@ ANNOTATIONS: dict[str, Callable[[str], Any]] = {
     "paused": _switch,
     "allow-unsafe": _switch,
     "cooldown": _duration,
-    "throughput": _throughput,
+    "throughput": parse_curve,
     "restart-cost": _duration,
     "hold-until": parse_time,
     "resize": _method,
     "checkpoint-interval": _duration,
-    "last-checkpoint": _time,
+    "last-checkpoint": parse_moment,
     "save-timeout": _duration,
-    "last-resize": _time,
+    "last-resize": parse_moment,
 }
 """Each name, less the prefix, with its parser, which raises ValueError."""
 

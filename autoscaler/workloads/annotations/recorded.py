@@ -12,13 +12,14 @@ from autoscaler.model.status import NO_STATUS, BackOff, Curve, JobStatus, Size, 
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.workloads.annotations.history import decode_json, past_resizes, with_measured_cost
 from autoscaler.workloads.annotations.options import (
-    ANNOTATIONS,
     FINISHES_AT,
     HISTORY,
     LAST_CHECKPOINT,
     OBSERVED_THROUGHPUT,
     RECORD,
     complaint,
+    parse_curve,
+    parse_moment,
 )
 
 T = TypeVar("T")
@@ -68,10 +69,9 @@ def read_recorded(annotations: Mapping[str, str], part: str) -> Recorded:
         with suppress(ValueError):
             status = replace(status, before=resizes[-1].after, after=resizes[-1].after)
             status = replace(status, since=min(max(parse_time(resizes[-1].time), 0), 2**32))
-    speeds, finishes_at = read(OBSERVED_THROUGHPUT, _curve), read(FINISHES_AT, ANNOTATIONS["last-resize"])
-    return Recorded(
-        status, speeds or (), finishes_at, read(LAST_CHECKPOINT, ANNOTATIONS["last-checkpoint"]), tuple(warnings)
-    )
+    speeds = read(OBSERVED_THROUGHPUT, _curve) or ()
+    finishes_at, saved_at = read(FINISHES_AT, parse_moment), read(LAST_CHECKPOINT, parse_moment)
+    return Recorded(status, speeds, finishes_at, saved_at, tuple(warnings))
 
 
 def stored_as(present: Mapping[str, str], stored: Stored) -> dict[str, str | None]:
@@ -118,7 +118,7 @@ def _upgraded(status: JobStatus, old: _OldStatus) -> JobStatus:
 def _curve(text: str) -> Curve:
     if text.count("=") > _MOST_SIZES:
         raise ValueError(f"it has more than {_MOST_SIZES} sizes")
-    curve: Curve = ANNOTATIONS["throughput"](text)
+    curve = parse_curve(text)
     if not all(1e-30 < speed < 1e30 for _, speed in curve):
         raise ValueError("its speeds are not between 1e-30 and 1e30")
     return curve

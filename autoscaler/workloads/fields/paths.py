@@ -8,6 +8,8 @@ Body = dict[str, Any]
 Entry = int | str | None
 """What `*` stands for: a position in a list, or a key of a map."""
 Steps = Sequence[str | int]
+Writes = dict[Steps, Any]
+"""The fields that a patch sets, with their values."""
 Keep = Callable[[Any], Any]
 """Gives what is kept of a value; None to drop it."""
 Tree = dict[str, "Tree | Keep"]

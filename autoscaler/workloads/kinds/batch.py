@@ -8,7 +8,7 @@ from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.reasons import Reason
-from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, follow, get, items, text
+from autoscaler.workloads.fields.paths import Body, Entry, Steps, Writes, count, follow, get, items, text
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.other_controllers import resize_while_queued
 from autoscaler.workloads.part import JOB_DEADLINE, START_TIME, Backoff, Finding, Limit, Part
@@ -140,7 +140,7 @@ class BatchJob(Kind):
     def indexes(self, pods: list[Pod]) -> list[int]:
         return completion_indexes(pods)
 
-    def size_writes(self, part: Part, target: int) -> dict[Steps, Any]:
+    def size_writes(self, part: Part, target: int) -> Writes:
         fields = ("parallelism", "completions") if _is_indexed(part.body) else ("parallelism",)
         return {("spec", field): target for field in fields}
 

@@ -1,13 +1,11 @@
 """JobSet. One replica of a replicated job is one index in each of its Jobs."""
 
-from typing import Any
-
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.meta import Workload, WorkloadKey
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.metadata import JOBSET_EXCLUSIVE
-from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, follow, get, graft, steps, text
+from autoscaler.workloads.fields.paths import Body, Entry, Steps, Writes, count, follow, get, graft, steps, text
 from autoscaler.workloads.kind import Tasks
 from autoscaler.workloads.kinds.batch import JOB_SPEC_FIELDS, completion_indexes, hostname_limit, read_job_spec
 from autoscaler.workloads.part import Limit, Objects, Part
@@ -74,7 +72,7 @@ class JobSet(Tasks):
     def indexes(self, pods: list[Pod]) -> list[int]:
         return completion_indexes(pods)
 
-    def size_writes(self, part: Part, target: int) -> dict[Steps, Any]:
+    def size_writes(self, part: Part, target: int) -> Writes:
         return {steps(f"{_JOB}.{field}", part.entry): target for field in ("parallelism", "completions")}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from autoscaler.model.kinds import FixedPart, KindSpec
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.workloads import removal
-from autoscaler.workloads.fields.paths import Body, Entry, Steps, count, get, items, steps
+from autoscaler.workloads.fields.paths import Body, Entry, Writes, count, get, items, steps
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.other_controllers import resize_while_queued
 from autoscaler.workloads.part import Finding, Objects, Part
@@ -60,7 +60,7 @@ class RayCluster(Kind):
         replicas, surplus = removal.by_preference(kept, size, partial(self.missing, part))
         return removal.Ranked(replicas, (*(pod for pod in pods if pod.name in named), *surplus))
 
-    def writes(self, part: Part, target: int, removes: Sequence[str], cluster: Objects) -> list[tuple[Steps, Any]]:
+    def writes(self, part: Part, target: int, removes: Sequence[str], cluster: Objects) -> Writes:
         """Every pod that must go is named, or the operator would pick at random. Pods that have gone are struck out."""
         assert part.selector
         listed = items(part.body, _TO_DELETE, part.entry)
@@ -69,7 +69,7 @@ class RayCluster(Kind):
         # The operator counts a terminating pod that is not named, and would delete another in its place.
         going = sorted(pod.name for pod in (*surplus, *(pod for pod in pods if pod.terminating)))
         writes = super().writes(part, target, removes, cluster)
-        return writes if going == listed else [*writes, (steps(_TO_DELETE, part.entry), going)]
+        return writes if going == listed else writes | {steps(_TO_DELETE, part.entry): going}
 
 
 RAY_CLUSTER = RayCluster(

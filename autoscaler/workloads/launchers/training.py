@@ -42,7 +42,7 @@ def stock_framework(part: Part, log: Log) -> str:
 
 def training_findings(part: Part, log: Log, *, sizes_listed: bool) -> Iterator[Finding]:
     """What its training flags show that stands against a resize by either method."""
-    if (shards := part.signs.get(signs.SHARDS)) and not (runs_alone(part) or (part.launch and part.launcher_seen)):
+    if (shards := part.signs.get(signs.SHARDS)) and not (runs_alone(part) or part.seen_launch):
         # Under a launcher the shards are those of the data.
         message = f"its work is split into {shards} shards, so a shrink would drop some and the job still succeed"
         yield Finding("not-elastic", message, "have its pods take their work from a queue")
@@ -73,7 +73,7 @@ def checkpoint_findings(part: Part, pods: int, resize: Method) -> Iterator[Findi
 def literal_sizes(part: Part) -> Iterator[str]:
     """Each number of nodes or processes that the script is told, and that no resize changes."""
     # A launcher sets these variables anew for its workers.
-    variables = () if part.launch and part.launcher_seen else (signs.NODES_VARIABLE, signs.PROCESSES_VARIABLE)
+    variables = () if part.seen_launch else (signs.NODES_VARIABLE, signs.PROCESSES_VARIABLE)
     for sign in (signs.NODES, signs.PROCESSES, *variables):
         number, counts_nodes = part.signs.get(sign), sign in (signs.NODES, signs.NODES_VARIABLE)
         if number is not None and not (runs_alone(part) and number <= (1 if counts_nodes else per_pod(part))):
