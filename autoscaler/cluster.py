@@ -1,4 +1,4 @@
-"""The collector: every object that planning reads, and what the assigned pods hold on each node.
+"""Every object that planning reads, and what the assigned pods hold on each node.
 
 Files and watch events go through the same `add` and `remove`, each O(1), so the two cannot drift apart.
 """
@@ -84,7 +84,7 @@ class Cluster:
         return self._auxiliary[type(obj)].pop(_key(obj), None) is not None
 
     def copy(self) -> "Cluster":
-        """The objects themselves are shared, for they never change."""
+        """A cluster with the same objects, which are shared, for they never change."""
         copy = Cluster(self.objects())
         copy.unread, copy.warnings, copy.taken_at = dict(self.unread), list(self.warnings), self.taken_at
         copy.unreadable = dict(self.unreadable)
@@ -114,7 +114,7 @@ class Cluster:
         return cast(Mapping[Key, A], self._auxiliary[kind])
 
     def planning_time(self) -> float:
-        """Cooldowns are judged at the time that a snapshot was taken, so that its plan does not change as it ages."""
+        """The time of the snapshot, so that its plan does not change as it ages, or else the present."""
         return time.time() if self.taken_at is None else self.taken_at
 
     def pod(self, namespace: str, name: str) -> Pod | None:
@@ -141,7 +141,7 @@ class Cluster:
         return [pod for pool in pools for pod in pool.values() if selector.matches(pod.labels)]
 
     def _index(self, namespace: str, key: str) -> _PodsByValue:
-        """Built on first use and then kept current: most labels are never selected on."""
+        """A namespace's pods by one label. It is built on first use, since most labels are never selected on."""
         if namespace not in self.pods:
             return {}
         indexes = self._by_label.setdefault(namespace, {})
@@ -215,7 +215,7 @@ class Cluster:
 
 
 def _is_evidence(pod: Pod) -> bool:
-    """A worker that has ended shows that its job is finishing or crashing, or if it was deleted, has yet to stop."""
+    """Whether a finished pod is kept: it shows a job that is finishing, crashing or stopping, or a failing node."""
     if pod.refusal or (pod.terminating and pod.owner):
         return True
     return (pod.phase == "Succeeded" or bool(pod.trouble)) and not pod.terminating and bool(pod.labels or pod.owner)

@@ -12,13 +12,13 @@ from autoscaler.model.kube.pods.pod import Pod
 
 
 class AntiAffinity(NamedTuple):
-    """A pod closes its domain to the next."""
+    """The constraint that a domain with one such pod takes no other."""
 
     topology: Topology
 
 
 class SelfAffinity(NamedTuple):
-    """A pod needs others in its domains."""
+    """The constraint that a pod goes only to domains that have others of its kind."""
 
     topologies: list[Topology]
     first: Callable[[], bool]
@@ -26,13 +26,13 @@ class SelfAffinity(NamedTuple):
 
 
 class EvenSpread(NamedTuple):
-    """A domain takes a pod while it has fewer than `max_skew` more than the emptiest of `domains`."""
+    """The constraint that a domain takes a pod only while it has under `max_skew` more than the emptiest one."""
 
     topology: Topology
     counts: Callable[[], NDArray[np.int32]]
     max_skew: int
     domains: Positions | None
-    """None if the lowest count is taken as 0."""
+    """Those among which the emptiest is sought. None if the lowest count is taken as 0."""
 
 
 class Check(NamedTuple):

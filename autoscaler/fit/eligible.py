@@ -48,6 +48,7 @@ class Eligible:
         self._cover()
 
     def within(self, subset: NodeSubset) -> "Eligible":
+        """Those of its nodes that are also in the subset."""
         if subset not in self._narrowed:
             other = self._narrowed[subset] = copy(self)
             other.nodes, other._narrowed = self.nodes[subset.mask[self.nodes]], {}
@@ -115,7 +116,7 @@ class _Sizes:
 
 
 def room_if_empty(node_state: NodeState, pod: Pod, enough: int = HUGE) -> int:
-    """On the nodes that it is eligible for, by their allocatable alone. Counting may stop at `enough`."""
+    """How many such pods its eligible nodes would hold if they were empty. Counting may stop at `enough`."""
     if not pod.requests.keys() <= node_state.allocatable.keys():
         return 0
     sizes = node_state.shared(_Sizes, eligible(node_state, pod, growth=True), (PODS, *pod.requests))

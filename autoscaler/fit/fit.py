@@ -73,14 +73,15 @@ class Fit:
 
     @property
     def needs_only_room(self) -> bool:
-        """Then as many of it fit whichever nodes the scheduler picks."""
+        """Whether no rule or volume bears on it, so that as many fit whichever nodes the scheduler picks."""
         return not (self.rules or self.pod.shape.has_volumes)
 
     def known_to_lack_room(self) -> bool:
-        """It asks for no less than a pod that has fitted nowhere. False says nothing."""
+        """Whether it asks for no less than a pod that has fitted nowhere. False says nothing."""
         return not self.rules and self._no_room.covers(self._amounts)
 
     def feasible(self) -> Positions:
+        """The nodes that would take it now."""
         if self.known_to_lack_room():
             return _NO_NODES
         at, rules = self.eligible.at, self.rules
@@ -131,7 +132,7 @@ class Fit:
         return Reason("cannot-judge", f"it could be sent to {name}, which has the storage for only some of its volumes")
 
     def passes_rules(self, at: At, *, after_shrinking: bool = False) -> Mask:
-        """With `after_shrinking`, only the rules that no shrink could satisfy."""
+        """Which nodes pass its rules. With `after_shrinking`, only those rules that no shrink could satisfy count."""
         mask = np.ones(len(self.node_state.index.everywhere[at]), dtype=np.bool_)
         for check in self.rules:
             if not (after_shrinking and check.resolved_by_removing):
@@ -168,7 +169,7 @@ class Fit:
         return any(self._fullest()) or bool(len(self.feasible()))
 
     def _fullest(self) -> Iterable[tuple[int, int]]:
-        """A shortcut, for a pod that most nodes would take if they had room."""
+        """Some of the fullest nodes that fit, with their room: a shortcut for a pod that most nodes would take."""
         if self.rules or self.node_state.devices or not isinstance(self.eligible.at, slice):
             return ()
         return self.node_state.shared(PackingOrder).fullest(self.eligible, self.needs.amounts)
@@ -184,7 +185,7 @@ class Fit:
         return counts
 
     def tally_of(self, nodes: Positions) -> Counter[str]:
-        """The same, of some eligible nodes."""
+        """Like `tally`, for some of the eligible nodes."""
         counts = Counter[str]()
 
         def narrow(nodes: Positions, checks: list[Check]) -> Positions:
@@ -201,7 +202,7 @@ class Fit:
         return +counts
 
     def refusal(self, what: str = "") -> str:
-        """Such as `0/3 nodes fit one more: 3 Insufficient nvidia.com/gpu`, and then the nodes that it cannot use."""
+        """Why no node fits, such as `0/3 nodes fit one more: 3 Insufficient nvidia.com/gpu`."""
         gpu = next(filter(is_gpu, self._resources), "")
         usable, models = self.node_state.shared(_pool, self.eligible, gpu)
         nodes, others = usable.nodes, len(self.node_state.index) - len(usable.nodes)

@@ -16,7 +16,7 @@ _RECENT = 3600
 
 
 def with_refusals(cluster: Cluster, now: float) -> tuple[Node, ...]:
-    """Every node. One whose kubelet keeps refusing pods is given those pods."""
+    """Every node, with `Node.refused` filled in where its kubelet keeps refusing pods."""
     refused = _recent_refusals(cluster, now)
     if refused:
         # A kubelet that has since started a pod as large has recovered.
@@ -64,12 +64,13 @@ def _about_devices(condition: str) -> bool:
 
 
 def _as_large(pod: Pod, other: Pod) -> bool:
-    """In devices, if the other has any: they are what a kubelet most often cannot give."""
+    """Whether a pod asks for as much as another: in devices, if that has any, since those are most often refused."""
     names = list(filter(is_extended, other.requests)) or other.requests
     return all(pod.requests.get(name, 0) >= other.requests[name] for name in names)
 
 
 def _refused_too(pod: Pod, refused: Pod) -> bool:
+    """Whether a kubelet that refused one pod would refuse this one."""
     if refused.refusal == UNEXPECTED_ADMISSION_ERROR:
         return all(name in pod.requests for name in refused.requests if is_extended(name))
     # Anybody can cause OutOfcpu and the like, by setting nodeName, so those hold no job of another namespace.

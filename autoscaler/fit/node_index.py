@@ -22,7 +22,7 @@ UNLIMITED = 2**31
 
 
 class NodeIndex:
-    """What never changes during a plan. Plans share it until a node changes."""
+    """The nodes, with what does not change about them during a plan. Plans share it until a node changes."""
 
     def __init__(self, nodes: Iterable[Node], room_unknown: Container[str] = ()) -> None:
         self.room_unknown = room_unknown

@@ -67,7 +67,7 @@ _ONE_POD = PODS, 1
 
 
 class Tracker(Protocol):
-    """A filter's own account of the pods on each node. It starts from the cluster's assigned pods."""
+    """A filter's own account of the pods on each node, which `NodeState.track` keeps up to date."""
 
     def update(self, pod: Pod, node: int, count: int) -> None: ...
 

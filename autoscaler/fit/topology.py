@@ -78,6 +78,7 @@ def of_term(
 
 
 def all_of(selections: Sequence[Selection]) -> Selection:
+    """The pods that are in every one of the selections."""
     limited = [selection.namespaces for selection in selections if selection.namespaces is not None]
     wanted = dict.fromkeys(requirement for selection in selections for requirement in selection.requirements)
     return Selection(frozenset.intersection(*limited) if limited else None, tuple(wanted))
@@ -101,7 +102,7 @@ class _Namespaces:
 
 
 class SelectionIndex(Generic[T]):
-    """Each selection is filed under one label that all its pods carry, so a pod is tried against few of them."""
+    """Values, found by the pods that their selections match. Each is filed under a label that all those carry."""
 
     def __init__(self) -> None:
         self._filed: dict[str, dict[tuple[str, str] | None, list[tuple[Selection, T]]]] = {}
@@ -164,7 +165,7 @@ class Topology:
 
 
 def nested(inner: Positions, outer: Positions) -> bool:
-    """Given two domains for each of some nodes: whether those that share the first also share the second."""
+    """Whether the nodes that share an `inner` domain also share an `outer` one. Each array has an entry per node."""
     parent = np.empty(inner.max(initial=0) + 1, dtype=np.intp)
     parent[inner] = outer
     return bool((parent[inner] == outer).all())
@@ -295,6 +296,7 @@ class PodCounts:
         return groups
 
     def moved(self, selection: Selection) -> list[Moved]:
+        """The selected pods that the plan has put on nodes or taken off them."""
         pools: list[Iterable[Moved]] = [self._moved.values()]
         size = len(self._moved)
         for requirement in selection.requirements:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def no_garbage_collection() -> Iterator[None]:
-    """Collections would only scan the same objects again and again."""
+    """Turns the collector off for a block, in which it would only scan the same objects again and again."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -71,7 +71,7 @@ class OwnClaims(NamedTuple):
     """Each pod is made only once those before it are Ready."""
 
     def names(self, replica: int, pod: int) -> dict[str, str]:
-        """By volume. A leader is pod 0, and its workers are a StatefulSet that is named after it."""
+        """One pod's claims, by volume. A leader is pod 0, and its workers are a StatefulSet that is named after it."""
         owner = f"{self.name}-{self.first_ordinal + replica}" + (f"-{pod}" if pod else "")
         return {volume: f"{volume}-{owner}" for volume in self.volumes}
 
@@ -129,9 +129,9 @@ class Job:
     """False for a proposed workload that is here only for the pods that it is due. It is skipped, and not listed."""
     cooldown: float = 0
     ruled_cooldown: float | None = None
-    """That of its `jobs` rule, whatever its owner says."""
+    """The cooldown of its `jobs` rule, whatever its owner says."""
     ruled_sizes: Sequence[int] = ()
-    """With the smaller ones that its enforced rule allows, where its annotations have taken some away."""
+    """`sizes`, and the smaller ones that its enforced rule allows. Empty unless its annotations take some away."""
     last_resize: float | None = None
     created: float | None = None
     throughput: Curve = ()
@@ -143,13 +143,13 @@ class Job:
     last_checkpoint: float | None = None
     save_timeout: float = 0
     other_pods: int = 0
-    """Those of its fixed parts that train too, such as a master."""
+    """How many pods of its fixed parts train too, such as a master."""
     finishes_at: float | None = None
-    """At its present size, by its owner's word or our measure. See `time_left`."""
+    """When it would finish at its present size, by its owner's word or our measure. See `time_left`."""
     deadline: float | None = None
     """When its controller stops it, done or not."""
     hold_until: float | None = None
-    """As its owner asks. Less may be granted."""
+    """Until when its owner asks that it be left alone. Less may be granted."""
     size_writer: str = ""
     """Who else has set its size, by its managed fields."""
     status: JobStatus = NO_STATUS
@@ -171,7 +171,7 @@ class Job:
 
     @property
     def was_restarted(self) -> bool:
-        """We have stopped it at least once, so any room that it lacks may have been lost by that."""
+        """Whether we have ever stopped it, so that any room which it lacks may have been lost by that."""
         return self.restarts and self.status.after is not None and self.status.cause not in ("", "set-by-hand")
 
     @cached_property
@@ -189,7 +189,7 @@ class Job:
 
     @cached_property
     def shapes(self) -> frozenset[Shape]:
-        """Those of its workers."""
+        """The shapes of its workers."""
         return frozenset([pod.shape for pod in self.workers])
 
     @cached_property
@@ -233,7 +233,7 @@ class Job:
 
     @property
     def established_at(self) -> float:
-        """Many jobs end, or fail, within moments. Until this time it may be one of them."""
+        """When it is no longer new. Many jobs end, or fail, within moments of their start."""
         if not self.cooldown or self.created is None:
             return float("-inf")
         return self.created + _YOUNG * self.restart_cost
@@ -252,7 +252,7 @@ class Job:
         return min(ends, default=None)
 
     def training_pods(self, size: int) -> int:
-        """A size as status lines and requests give it."""
+        """How many pods train at a size, which is how status lines and requests give one."""
         return size * len(self.templates) + self.other_pods
 
     def size_above(self, size: int) -> int | None:

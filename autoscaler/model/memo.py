@@ -14,9 +14,9 @@ class Memo:
         self._calls: dict[object, tuple[object, Any]] = {}
 
     def call(self, function: Callable[[*Args], T], *args: *Args) -> T:
-        """The function may read nothing but its arguments, and nobody may change those or the result.
+        """`function(*args)`, or its last result if the arguments are equal, which costs little if they are the same.
 
-        Tuples compare their items by identity first, so arguments that have not changed cost next to nothing.
+        The function may read nothing but its arguments, and nobody may change those or the result.
         """
         last = self._calls.get(function)
         result: T = last[1] if last and last[0] == args else function(*args)

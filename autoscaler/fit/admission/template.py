@@ -59,7 +59,7 @@ class _Admission(NamedTuple):
 
 
 def admit_replica(cluster: Cluster, job: Job) -> Sequence[Admitted]:
-    """One for each pod of the job's next replica. Equal pods share one object."""
+    """What admission makes of each pod of the job's next replica. Equal pods share one object."""
     admitted = job.memo.call(_admit_replica, _Admission.of(cluster, job.key.namespace), job.templates, job.workers)
     if not devices_of(cluster):
         return admitted
@@ -68,9 +68,9 @@ def admit_replica(cluster: Cluster, job: Job) -> Sequence[Admitted]:
 
 
 def admit(cluster: Cluster, namespace: str, template: PodTemplate, workers: Sequence[Pod] = ()) -> Admitted:
-    """`workers` are the job's own pods, newest first. They show what admission does that no object tells of.
+    """What admission makes of a template. `matchLabelKeys` stay as they are, for the filters to fold in.
 
-    `matchLabelKeys` stay as they are, for the filters to fold in.
+    `workers` are the job's own pods, newest first. They show what admission does that no object tells of.
     """
     return _with_devices(cluster, _admit(_Admission.of(cluster, namespace), template, workers))
 
@@ -131,7 +131,7 @@ def _admit(admission: _Admission, template: PodTemplate, workers: Sequence[Pod])
 
 
 def with_priority(cluster: Cluster, pod: Pod) -> Pod:
-    """A pod in a file that was written by hand may have only the name of its class."""
+    """The pod with its class's priority. One in a file that was written by hand may have only the class's name."""
     if pod.shape.spec.priority is not None:
         return pod
     spec, _ = _priority(_Admission.of(cluster, pod.namespace), pod.shape.spec, None)
@@ -213,9 +213,9 @@ def _states_no_more(own: Container, live: Container) -> bool:
 
 
 def _like(spec: PodSpec, live: PodSpec) -> PodSpec:
-    """With the costs that a worker has and the spec leaves open: a webhook's, or those of an object that went unread.
+    """The spec, with the costs that a worker has and it leaves open: a webhook's, or those of an unread object.
 
-    The containers that were added to it are in the template already.
+    The containers that were added to the worker are in the template already.
     """
     resources = {container.name: container.resources for container in live.containers + live.init_containers}
 

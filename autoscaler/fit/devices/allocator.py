@@ -81,7 +81,7 @@ class Allocator:
         return free
 
     def _start(self, involved: list[NodeRequests]) -> None:
-        """Devices that no request can tell apart are taken in one order, which keeps the outcomes few."""
+        """Begins a search. Devices that no request can tell apart are taken in one order, which keeps outcomes few."""
         self._steps = _STEPS if self._left > 0 else _FEW_STEPS
         self._alike = [reduce(or_, (requests.devices for requests in involved))]
         for devices in sorted(set().union(*(requests.sets for requests in involved))):
@@ -103,7 +103,7 @@ class Allocator:
     def _outcomes(
         self, own: NodeRequests, free: int, i: int = 0, agreed: dict[int, int] | None = None
     ) -> Iterator[int]:
-        """Like the scheduler, this turns to an alternative only if those before it leave the rest unmet."""
+        """What may be free after one pod. As in the scheduler, an alternative is tried only if those before it fail."""
         if i == len(own.requests):
             yield free
             return
@@ -154,7 +154,7 @@ class Allocator:
 
 
 def _direct_count(own: NodeRequests, free: int) -> int | None:
-    """For requests with no alternatives that do not bear on each other, as nearly all are."""
+    """The count with no search, for independent requests with no alternatives, as nearly all are. Otherwise None."""
     counts, devices, constraints = [], 0, set[int]()
     for request in own.requests:
         if not request:

@@ -31,7 +31,7 @@ def semver(text: str, normalize: bool = False) -> bytes:
 
 
 def evaluate(expression: str, device: dict[str, Any]) -> bool | str:
-    """The verdict, or what went wrong."""
+    """Whether an expression selects a device, or what went wrong."""
     program = _compiled(expression)
     if isinstance(program, str):
         return program

@@ -45,12 +45,12 @@ class ClaimUsers:
                 self.users.setdefault((pod.namespace, name), []).append(pod)
 
     def is_idle(self, claim: ResourceClaim) -> bool:
-        """The scheduler takes such a claim's allocation back if a pod cannot run where it is."""
+        """Whether no assigned pod uses a claim. The scheduler may then take its allocation back."""
         users = self.users.get((claim.metadata.namespace, claim.metadata.name), [])
         return not (claim.status.reserved_for or any(pod.node for pod in users))
 
     def holder(self, claim: ResourceClaim) -> ClaimHolder:
-        """Neither, for a claim that several pods share: no one shrink is sure to free it."""
+        """When a claim gives its devices back. Never, if several pods share it: no one shrink is sure to free it."""
         meta = claim.metadata
         users = self.users.get((meta.namespace, meta.name), [])
         others = set(_reserved_for(claim)) - {pod.name for pod in users}

@@ -1,4 +1,4 @@
-"""One CEL selector: what it reads of a device, the most that it can cost, and its verdicts, cached by content."""
+"""One CEL selector: what it reads of a device, the most that it can cost, and its results, cached by content."""
 
 import re
 from functools import cache, lru_cache
@@ -36,7 +36,7 @@ class Expression:
         self._own_domain = not listed
 
     def evaluate(self, content: Content) -> bool | str:
-        """The verdict on a device, or what went wrong."""
+        """Whether it selects a device, or what went wrong."""
         from autoscaler.fit.devices import cel_library  # Slow to import, and few clusters have a selector.
 
         driver, attributes, capacities = content
@@ -58,7 +58,7 @@ def expression(text: str) -> Expression:
 
 
 @lru_cache(maxsize=65536)
-def verdict(text: str, content: Content) -> bool | str:
+def cached_result(text: str, content: Content) -> bool | str:
     return expression(text).evaluate(content)
 
 
@@ -87,7 +87,7 @@ def _reads(text: str) -> frozenset[str] | None:
 
 
 def _cost(text: str) -> int:
-    """The runtime cannot be interrupted, so whatever can repeat work or enlarge a value counts at its worst."""
+    """The most that one evaluation takes. It cannot be interrupted, so what repeats work counts at its worst."""
     loops, binds = len(_LOOP.findall(text)), len(re.findall(r"\b(?:bind|optMap|optFlatMap)\b", text))
     growth = (text.count("+") + 1) ** min(binds + loops + 1, 64) * len(text) ** min(len(_COPY.findall(text)), 8)
     if binds > 2:  # A list or map of what is bound multiplies it too.

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
-from autoscaler.fit.devices.expression import Content, contents, expression, verdict
+from autoscaler.fit.devices.expression import Content, cached_result, contents, expression
 from autoscaler.fit.node_index import Mask, Positions
 from autoscaler.model.kube.dra import (
     IMPLICIT_RESOURCE,
@@ -102,7 +102,10 @@ class Inventory:
         return found
 
     def narrow(self, selected: SelectedDevices, selectors: Iterable[DeviceSelector], owner: str) -> SelectedDevices:
-        """Each selector sees only the devices that passed those before it. `owner` pays for the work."""
+        """The devices that also pass these selectors, each of which sees only what passed those before it.
+
+        `owner` is charged for the work.
+        """
         devices, failing = selected.devices, dict(selected.failing)
         for text in (selector.cel.expression for selector in selectors):
             if not devices.any():
@@ -114,7 +117,7 @@ class Inventory:
             self.spend(owner, (text, *numbers), parsed.cost * len(numbers))
             passes, errors = np.zeros(len(distinct), dtype=np.bool_), {}
             for number in numbers:
-                result = verdict(text, distinct[number])
+                result = cached_result(text, distinct[number])
                 if isinstance(result, str):
                     errors[number] = f"a CEL selector fails on a device ({result[:200]})"
                 passes[number] = result is True
@@ -155,7 +158,7 @@ class Inventory:
         return self._groups[attribute]
 
     def spend(self, owner: str, work: object, cost: int) -> None:
-        """Work that another has paid for costs the same, so that no verdict depends on another namespace."""
+        """Charges work to a budget, once. It costs the same when cached, so that no result depends on another owner."""
         if (owner, work) not in self._charged:
             if self._spent[owner] + cost > _BUDGET:
                 raise CannotJudgeError(f"the requests and selectors of {owner} would take too long to evaluate")
@@ -209,7 +212,7 @@ class Inventory:
 
 
 class ResourceNames:
-    """A device has its class's `extendedResourceName`, or else DRIVER/TYPE, such as `gpu.nvidia.com/mig`."""
+    """The resource that each device counts under: its class's `extendedResourceName`, or else DRIVER/TYPE."""
 
     def __init__(self, inventory: Inventory) -> None:
         self._inventory = inventory
@@ -260,7 +263,7 @@ class ResourceNames:
 
 
 def without_implicit(requests: Resources) -> Resources:
-    """No node lists a class's implicit resource. Its devices count as those of a claim do."""
+    """Requests, less a class's implicit resource, which no node lists. Its devices count as those of a claim do."""
     return {name: amount for name, amount in requests.items() if not name.startswith(IMPLICIT_RESOURCE)}
 
 

@@ -198,7 +198,7 @@ class Devices:
         return made
 
     def _serves(self, shape: Shape) -> Extended:
-        """Each container gets devices of its own, init containers too."""
+        """The extended resources of a pod that DRA serves. Each container gets its own devices, init containers too."""
         if shape not in self._extended:
             amounts = Counter[str]()
             if not self.names.served.keys().isdisjoint(shape.requests):
@@ -221,7 +221,7 @@ class ClusterWithDevices(Cluster):
 
 
 def with_devices(cluster: Cluster, jobs: Sequence[Job]) -> tuple[Cluster, Sequence[Job]]:
-    """A cluster with no DRA is left as it is."""
+    """The cluster and the jobs, with each pod's devices among its requests. With no DRA they are left as they are."""
     if isinstance(cluster, ClusterWithDevices) or not cluster.all(ResourceSlice) or unread_kind(cluster):
         return cluster, jobs
     view = ClusterWithDevices(cluster)

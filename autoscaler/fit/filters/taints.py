@@ -7,7 +7,7 @@ CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 def refusal(node: Node, tolerations: tuple[Toleration, ...], *, growth: bool) -> str | None:
-    """A pod that exists goes wherever the scheduler lets it. Growth keeps to usable nodes, whatever it tolerates."""
+    """Why a node's taints or state refuse a pod. Growth keeps to usable nodes, whatever it tolerates."""
     if node.cordoned and (growth or not tolerated(CORDON, tolerations)):
         return "unschedulable (cordoned)"
     for taint in node.taints:

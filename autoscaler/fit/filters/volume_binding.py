@@ -63,6 +63,7 @@ def binding_checks(node_state: NodeState, pod: Pod) -> list[Check]:
 def _supplied(
     node_state: NodeState, namespace: str, supply: Supply, claims: list[tuple[UnboundClaim, VolumeRequest]]
 ) -> list[Check]:
+    """The checks that one class has the storage for some of a pod's unbound claims."""
     allowed = node_state.shared(StorageClasses).allowed(claims[0][0].storage_class)
     if not supply.limited:
         return [] if allowed.all() else [Check(REASON_BIND, allowed.__getitem__)]
@@ -83,7 +84,7 @@ def _supplied(
 
 
 def _follows_first_pod(node_state: NodeState, namespace: str, unbound: UnboundClaim) -> Check:
-    """The first pod that mounts a claim decides where its volume is."""
+    """The check that a shared claim is within reach. The first pod that mounts it decides where its volume is."""
     named, everywhere = node_state.shared(Bindings).named, node_state.index.everywhere
     domains = node_state.shared(StorageClasses).domains(unbound.storage_class.driver)
 
@@ -98,6 +99,7 @@ def _follows_first_pod(node_state: NodeState, namespace: str, unbound: UnboundCl
 
 
 def _reach(node_state: NodeState, volume: PersistentVolume) -> list[Check]:
+    """The checks that a node can reach a bound volume."""
     nodes, zones = in_affinity(node_state, volume), zone_labels(volume)
     return node_state.shared(_reach_checks, nodes, zones, key=(id(nodes), *zones.items()))
 

@@ -16,6 +16,7 @@ from autoscaler.model.kube.pods.pod import Pod
 
 
 def budget(node_state: NodeState) -> Budget:
+    """The one budget of a plan's searches, to be made by `NodeState.shared`."""
     return Budget()
 
 
@@ -92,7 +93,7 @@ def constraints(rules: Sequence[Check]) -> tuple[list[Topology], list[EvenSpread
 
 
 def same_count_in_any_order(apart: list[Topology], spreads: list[EvenSpread]) -> bool:
-    """The usual case: at most one key to spread over, inside whose domains those of any anti-affinity nest."""
+    """Whether every order of placing binds as many: one spread key at most, with any anti-affinity nested in it."""
     over = {spread.topology for spread in spreads}
     return len(over) <= 1 and (
         not apart
@@ -160,7 +161,7 @@ def _unbound(pod: Pod) -> bool:
 
 
 def _scheduling_needs(pod: Pod) -> object:
-    """Equal for a template's pod and the workers made from it."""
+    """A value that is equal for a template's pod and the workers made from it."""
     shape = pod.shape
     keys = [term.topology_key for term in shape.affinity + shape.anti_affinity], [c.topology_key for c in shape.spread]
     return pod.requests, shape.spec.node_selector, shape.node_affinity, keys

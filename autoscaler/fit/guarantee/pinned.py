@@ -50,6 +50,7 @@ class _PodsOnSameNodes:
     """The other pods that can use some of its nodes, each with the nodes that they share."""
 
     def is_safe(self) -> bool:
+        """Whether all of its pods have room, even if the overlapping ones take what they can first."""
         if self.pods > self.most:
             return False
         if not self.overlapping:
@@ -67,6 +68,7 @@ class _PodsOnSameNodes:
         return self.pods <= sure
 
     def most_on(self, nodes: Positions, room: Counts) -> int:
+        """How many of its pods some nodes take, given their room and the storage that is left."""
         return int(np.minimum(self.left, np.bincount(self.groups[nodes], room, len(self.left))).sum())
 
 

@@ -86,6 +86,7 @@ def limited_classes(node_state: NodeState, pod: Pod) -> set[str]:
 
 
 def _shared_claim_limits(node_state: NodeState, pod: Pod, claims: list[UnboundClaim]) -> Iterator[SureCount]:
+    """Limits from claims that pods share and that are not bound, so that only the first pod is sure to reach one."""
     for unbound in claims:
         domains = node_state.shared(StorageClasses).domains(unbound.storage_class.driver)
         if unbound.name and (domains is None or domains.any() or unbound.selected_node):
@@ -97,7 +98,7 @@ def _shared_claim_limits(node_state: NodeState, pod: Pod, claims: list[UnboundCl
 def _immediate_binding_limits(
     node_state: NodeState, pod: Pod, rules: Sequence[Check], claims: list[UnboundClaim], wanted: int
 ) -> Iterator[SureCount]:
-    """Every new volume may be made in the same domain, whichever has least room."""
+    """Limits from volumes that are made before their pods have nodes. All may be made where there is least room."""
     choices = possible_domains(node_state, claims)
     if len(choices) == 1 and choices[0].all():
         return
@@ -113,6 +114,7 @@ def _immediate_binding_limits(
 
 
 def _under_constraints(node_state: NodeState, pod: Pod, rules: Sequence[Check], wanted: int) -> int:
+    """How many pods are sure to bind under these rules."""
     if limit := guaranteed_count(node_state, pod, rules, wanted):
         return limit[0]
     with node_state.undo.trial():

@@ -121,7 +121,7 @@ def _widest(keys: Sequence[Positions]) -> Positions | None:
 
 
 def _without_apart(choices: Choices) -> Choices:
-    """Where it makes no difference which node of a domain takes its one pod, one of them stands for all."""
+    """The same choices with one node for each domain that takes one pod, if it makes no difference which."""
     widest = _widest(choices.apart)
     if widest is None or not all(nested(widest, spread.domain_of) for spread in choices.spreads):
         return choices
@@ -129,7 +129,7 @@ def _without_apart(choices: Choices) -> Choices:
 
 
 def _two_levels(room: Counts, inner: Spread, outer: Spread, wanted: int, budget: Budget) -> int:
-    """Such as hosts in zones. The lowest inner count at the end settles all else, so take the least that can last."""
+    """The count for two nested spreads, such as hosts in zones. It follows from the lowest inner count at the end."""
     room = inner.sum(room, inner.domain_of)
     parent = np.zeros(len(room), dtype=np.intp)
     parent[inner.domain_of] = outer.domain_of
@@ -150,7 +150,7 @@ def _two_levels(room: Counts, inner: Spread, outer: Spread, wanted: int, budget:
 
 
 def _bound(choices: Choices) -> int:
-    """Take feasible nodes that share no domain. Each needs some pods to close it, and a pod is near few of them."""
+    """A quick lower bound, from feasible nodes that share no domain: one pod can help to close only a few of them."""
     keys = [*choices.apart, *(spread.domain_of for spread in choices.spreads)]
     to_close = np.minimum.reduce([choices.room, *(spread.slack() for spread in choices.spreads)])
     for domains in choices.apart:
@@ -178,7 +178,7 @@ class _Rule(NamedTuple):
 
 
 def _search(choices: Choices, wanted: int, budget: Budget) -> int:
-    """Try every order, a pod at a time, so that the depth reached is sure even if the budget runs out."""
+    """The count by trying every order, a pod at a time, so that the depth reached is sure if the budget runs out."""
     if not budget.spend(4 * len(choices.room)):
         return 0
     room, twin, rules = _cells(choices)
@@ -203,7 +203,10 @@ def _search(choices: Choices, wanted: int, budget: Budget) -> int:
 
 
 def _cells(choices: Choices) -> tuple[list[int], list[bool], list[_Rule]]:
-    """Nodes in the same domains become one cell. A twin is a cell that could change places with the one before it."""
+    """For a search: the room of each cell, whether it is a twin, and the rules.
+
+    A cell is the nodes that are in the same domains. A twin could change places with the cell before it.
+    """
     # A node that is alone in its domain is bound by its room only, so all of those go in domain -1.
     apart = [np.where(np.bincount(domains)[domains] > 1, domains, -1) for domains in choices.apart]
     keys = [domains.tolist() for domains in (*(spread.domain_of for spread in choices.spreads), *apart)]

@@ -127,7 +127,7 @@ class PodClaims:
         return None if storage_class.waits_for_pod else self._immediate(claim, storage_class, subject)
 
     def _immediate(self, claim: ClaimTemplate, storage_class: StorageClass, subject: str) -> Reason | None:
-        """Such a claim gets its volume with no regard for its pod."""
+        """Why a claim that gets its volume with no regard for its pod may be of no use to it."""
         node_state, name = self._node_state, storage_class.metadata.name
         volumes = [v for v in node_state.shared(UnclaimedVolumes).available.get(name, ()) if suits(v, claim.spec)]
         if not (volumes or storage_class.driver):
@@ -154,7 +154,7 @@ def claims_of(node_state: NodeState, pod: Pod) -> PodClaims:
 
 
 def with_claims(node_state: NodeState, pod: Pod, names: dict[str, str]) -> Pod:
-    """`names` has the claim of each volume. The pod itself, unless one of them exists or has a volume kept for it."""
+    """The pod, mounting those of the claims in `names`, by volume, that exist or have a volume kept for them."""
     claims, kept_for = node_state.cluster.all(PersistentVolumeClaim), node_state.shared(UnclaimedVolumes).kept_for
     known = {
         v: name for v, name in names.items() if (pod.namespace, name) in claims or (pod.namespace, name) in kept_for

@@ -131,7 +131,7 @@ def size_of(volume: PersistentVolume) -> int:
 
 
 def suits(volume: PersistentVolume, claim: ClaimSpec) -> bool:
-    """Of an available volume of the claim's class."""
+    """Whether an available volume of the claim's class could be bound to it."""
     return (
         _holds(volume, claim)
         and set(claim.access_modes) <= set(volume.spec.access_modes)
@@ -149,13 +149,13 @@ def _holds(volume: PersistentVolume, claim: ClaimSpec) -> bool:
 
 
 def in_affinity(node_state: NodeState, volume: PersistentVolume) -> Positions:
-    """Volumes with one affinity share the result."""
+    """The nodes that match a volume's affinity. Volumes with one affinity get the same array."""
     required = volume.spec.node_affinity.required if volume.spec.node_affinity else None
     return node_state.shared(_matching, required, key=msgspec.msgpack.encode(required))
 
 
 def _matching(node_state: NodeState, required: NodeSelector | None) -> Positions:
-    """The scheduler gives this match no node name, so `matchFields` always pass."""
+    """The nodes that match a volume's selector. The scheduler gives it no node name, so `matchFields` always pass."""
     if required is None or any(t.match_fields and not t.match_expressions for t in required.node_selector_terms):
         return node_state.index.everywhere
     by_labels = NodeSelector(tuple(NodeSelectorTerm(term.match_expressions) for term in required.node_selector_terms))

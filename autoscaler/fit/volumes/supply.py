@@ -124,7 +124,10 @@ class Supply:
         return np.array(holds, dtype=np.bool_)
 
     def take(self, request: VolumeRequest, node: int, *, provision: bool) -> Taken:
-        """As the scheduler chooses: the smallest volume that suits, unless told to `provision`, or else a new one."""
+        """Takes storage as the scheduler would: the smallest volume that suits, or else a new one.
+
+        With `provision` it is always a new one.
+        """
         group = self.groups[self.group_of[node]]
         volume = None if provision else next(_free(group, request), None)
         # Where several capacities cover a node, there is no telling which one the driver draws on.
@@ -206,7 +209,7 @@ class Bindings:
         return self._supplies[name]
 
     def by_class(self, claims: Sequence[UnboundClaim]) -> dict[Supply, list[tuple[UnboundClaim, VolumeRequest]]]:
-        """Smallest first, as the scheduler takes them."""
+        """Claims by the supply of their class, smallest first, as the scheduler takes them."""
         found: dict[Supply, list[tuple[UnboundClaim, VolumeRequest]]] = {}
         for unbound in sorted(claims, key=lambda unbound: unbound.claim.spec.size):
             supply = self.supply(unbound.storage_class)
