@@ -17,8 +17,7 @@ from autoscaler.sources.files.encoding import MIB, name_of, read_text
 from autoscaler.sources.files.json_parser import JsonParser
 from autoscaler.sources.files.manifests import Manifest, identify, nesting_refused
 from autoscaler.sources.files.parsed import builtin, copied
-from autoscaler.sources.overlay.manifests import name_of as object_name
-from autoscaler.sources.overlay.manifests import ray_cluster_of, runs_pods
+from autoscaler.sources.overlay.manifests import object_name, ray_cluster_of, runs_pods
 from autoscaler.workloads.annotations.options import options_of
 from autoscaler.workloads.fields.paths import Body
 from autoscaler.workloads.hints import may_train, sign_of_service
@@ -59,16 +58,12 @@ def check_files(paths: Sequence[str], settings: Settings, *, fix: bool) -> tuple
 
 def _check_document(document: Any, file: str, decoder: Decoder, settings: Settings, check: CheckResult) -> None:
     """Makes the changes in `document`."""
-    parents: list[Body] = []
-
-    def other_kind(fields: Body) -> Body | None:
-        if made := ray_cluster_of(fields):
-            parents.append(made)
-        elif runs_pods(fields):
-            check.left_out.append(f"{fields['kind']} {object_name(fields)}: that kind is not resized")
-        return made
-
-    for manifest in identify(document, None, decoder, other_kind):
+    for found in identify(document, None, decoder):
+        manifest = found if found.is_read else ray_cluster_of(found, decoder)
+        if manifest is None:
+            if runs_pods(found):
+                check.left_out.append(f"{found.resource.kind} {object_name(found)}: that kind is not resized")
+            continue
         if not (kind := decoder.catalog.kind(manifest.resource.group, manifest.resource.kind)):
             continue
         body, decode = manifest.fields(), partial(_decode, manifest.resource, decoder)
@@ -83,7 +78,7 @@ def _check_document(document: Any, file: str, decoder: Decoder, settings: Settin
             check.left_out.append(f"{named.kind} {named.name}: it looks like a service ({sign})")
         else:
             checked, fixed = check_job(body, kind, decode, settings, named)
-            if any(body is made for made in parents) and checked.changes:
+            if manifest is not found and checked.changes:
                 # Its manifest has another form, in which the changes have to be made by hand.
                 checked = msgspec.structs.replace(named, needs=[*checked.changes, *checked.needs])
             else:

@@ -12,9 +12,9 @@ from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
 from autoscaler.model.kube.dra import DeviceClass, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from autoscaler.model.kube.known_fields import unknown_field
-from autoscaler.model.kube.meta import ApiResource, Fields, UnreadableObject
-from autoscaler.model.kube.node import NodeObject
-from autoscaler.model.kube.objects import FIELDS, FIELDS_IN_ANY_VERSION, PODS, Object
+from autoscaler.model.kube.meta import ApiResource, Fields, UnreadableObject, Workload
+from autoscaler.model.kube.node import Node, NodeObject
+from autoscaler.model.kube.objects import FIELDS, FIELDS_IN_ANY_VERSION, NODES, PODS, Object
 from autoscaler.model.kube.pods.groups import NativePodGroup
 from autoscaler.model.kube.pods.pod import Pod, PodObject
 from autoscaler.model.settings import Settings
@@ -106,6 +106,17 @@ def _note_unknown_field(kind: str, fields: Any, data: bytes | msgspec.Raw) -> No
             force_setattr(fields, name, inner := replace(getattr(fields, name)))
             fields = inner
         force_setattr(fields, "unknown_field", found)
+
+
+def identity(obj: Object) -> tuple[str, str, str, str]:
+    """API group, kind, namespace and name. Only workloads need the group to tell them apart."""
+    if isinstance(obj, Workload):
+        return obj.key
+    if isinstance(obj, Pod):
+        return "", PODS.kind, obj.namespace, obj.name
+    if isinstance(obj, Node):
+        return "", NODES.kind, "", obj.name
+    return "", type(obj).__name__, obj.metadata.namespace, obj.metadata.name
 
 
 def collect(manifests: Iterable[dict[str, Any]], settings: Settings) -> Cluster:

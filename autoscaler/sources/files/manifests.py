@@ -1,8 +1,8 @@
 """From paths to the objects in them: which files are read, what kind each item is, and its decoded value."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,12 +12,10 @@ import msgspec
 from msgspec import Raw
 
 from autoscaler.model.errors import InputError
-from autoscaler.model.kube.meta import ApiResource, Fields, Workload
-from autoscaler.model.kube.node import Node
+from autoscaler.model.kube.meta import ApiResource, Fields
 from autoscaler.model.kube.objects import NODES, PODS, Object
-from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.spelling import similar
-from autoscaler.sources.decode import Decoder
+from autoscaler.sources.decode import Decoder, identity
 from autoscaler.sources.files import json_parser
 from autoscaler.sources.files.coerce import coerce
 from autoscaler.sources.files.documents import SAVE_IT, read_batches
@@ -29,10 +27,12 @@ _SIGNS_OF_AN_OBJECT = {"kind", "metadata", "items"}
 
 
 class Manifest(NamedTuple):
-    """An object of a kind that planning reads."""
+    """One object of a file, with its kind."""
 
     resource: ApiResource
     content: Raw | dict[str, Any]
+    is_read: bool = True
+    """Whether planning reads its kind. If not, `resource` has no plural."""
 
     def fields(self) -> dict[str, Any]:
         fields: dict[str, Any] = _parsed(self.content)
@@ -41,10 +41,8 @@ class Manifest(NamedTuple):
     def decode(self, decoder: Decoder) -> Object:
         obj = None
         if isinstance(self.content, Raw) and self.resource in (NODES, PODS):
-            try:
+            with suppress(InputError):  # It may be refused only for a null or an unquoted number.
                 obj = decoder.decode_exactly(self.resource, self.content)
-            except InputError:
-                obj = None  # Perhaps only for a null or an unquoted number.
         if obj is None:
             try:
                 data = msgspec.json.encode(coerce(self.resource, self.fields()))
@@ -64,17 +62,6 @@ class _Head(Fields, frozen=True):
 
 
 _decode_head = msgspec.json.Decoder(_Head).decode
-
-
-def identity(obj: Object) -> tuple[str, str, str, str]:
-    """API group, kind, namespace and name. Only workloads need the group to tell them apart."""
-    if isinstance(obj, Workload):
-        return obj.key
-    if isinstance(obj, Pod):
-        return "", PODS.kind, obj.namespace, obj.name
-    if isinstance(obj, Node):
-        return "", NODES.kind, "", obj.name
-    return "", type(obj).__name__, obj.metadata.namespace, obj.metadata.name
 
 
 def given_twice(obj: Object) -> InputError:
@@ -104,26 +91,17 @@ def nesting_refused(path: StrPath) -> Iterator[None]:
         raise InputError(f"{name_of(path)}: {TOO_DEEP}") from None
 
 
-def identify(
-    item: Any,
-    header: dict[str, Any] | None,
-    decoder: Decoder,
-    other_kind: Callable[[dict[str, Any]], dict[str, Any] | None] | None = None,
-) -> Iterator[Manifest]:
-    """The objects that matter in one item of a batch. It is one or none, unless it is a list itself.
-
-    `other_kind` is given each object of a kind that is not read, and may return one to read in its place.
-    """
+def identify(item: Any, header: dict[str, Any] | None, decoder: Decoder) -> Iterator[Manifest]:
+    """The object that an item of a batch is. If that is a list, the objects in it follow."""
     if isinstance(item, Raw):
-        head = None if other_kind else _head(item, header)
+        head = _head(item, header)
         if head and head.kind not in ("", "Status", "Table") and not head.kind.endswith("List"):
-            if resource := _resource(head, decoder):
-                yield Manifest(resource, item)
+            yield _manifest(head, item, decoder)
             return
         item = _parsed(item)
     if isinstance(item, list):
         for inner in item:
-            yield from identify(inner, header, decoder, other_kind)
+            yield from identify(inner, header, decoder)
     elif item:
         head = _head(item, header)
         if not head or not head.kind:
@@ -133,18 +111,11 @@ def identify(
             raise InputError(f"this is an error from the API server: {item.get('message')}")
         if head.kind == "Table":
             raise InputError(f"this is the API server's table output, not the objects. {SAVE_IT}")
-        if head.kind.endswith("List") and (head.kind == "List" or "items" in item):
+        yield _manifest(head, item, decoder)
+        if head.kind.endswith("List"):
             if not isinstance(item.get("items"), list | None):
                 raise InputError(f"the `items` of this {head.kind} are not a list")
-            yield from identify(item.get("items"), item, decoder, other_kind)
-        elif resource := _resource(head, decoder):
-            yield Manifest(resource, item)
-        elif other_kind:
-            yield from identify(other_kind(item | {"apiVersion": head.api_version, "kind": head.kind}), None, decoder)
-
-
-def kind_of(item: Any, header: dict[str, Any] | None) -> str:
-    return head.kind if (head := _head(item, header)) else ""
+            yield from identify(item.get("items"), item, decoder)
 
 
 def listed_kind(header: dict[str, Any] | None) -> str:
@@ -152,12 +123,9 @@ def listed_kind(header: dict[str, Any] | None) -> str:
     return str((header or {}).get("kind") or "").removesuffix("List")
 
 
-def list_header(batch: Batch) -> dict[str, Any] | None:
-    """Also of an empty list, which comes as an item."""
-    if batch.header is not None or len(batch.items) != 1:
-        return batch.header
-    head = _head(batch.items[0], None)
-    return _parsed(batch.items[0]) if head and head.kind.endswith("List") else None
+def _manifest(head: _Head, content: Raw | dict[str, Any], decoder: Decoder) -> Manifest:
+    resource = _resource(head, decoder)
+    return Manifest(resource or ApiResource(head.api_version, head.kind, ""), content, resource is not None)
 
 
 def _head(item: Any, header: dict[str, Any] | None) -> _Head | None:
@@ -176,7 +144,7 @@ def _head(item: Any, header: dict[str, Any] | None) -> _Head | None:
 @lru_cache(maxsize=256)
 def _resource(head: _Head, decoder: Decoder) -> ApiResource | None:
     """To pass over a mistyped pod would leave its room looking free, so near misses are errors."""
-    if resource := decoder.resource(head.api_version, head.kind):
+    if (resource := decoder.resource(head.api_version, head.kind)) or head.kind.endswith("List"):
         return resource
     group = head.api_version.rpartition("/")[0]
     # Of two kinds with one name, Kubernetes' own is meant.

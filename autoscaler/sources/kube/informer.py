@@ -20,7 +20,7 @@ from autoscaler.model.kube.objects import FIELDS_IN_ANY_VERSION, NODES, PODS, Ob
 from autoscaler.model.kube.pods.pod import STUCK_AFTER, Pod
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
-from autoscaler.sources.decode import Decoder
+from autoscaler.sources.decode import Decoder, identity
 from autoscaler.sources.kube.client import Api, ApiError
 from autoscaler.sources.kube.list_once import mark_unread, may_go_unread, note_failure, served_resources
 from autoscaler.sources.kube.reflector import Changed, Listed, Lost, Reflector, Update
@@ -253,9 +253,7 @@ class Informer:
 
 
 def _name(obj: Object) -> tuple[str, str]:
-    if isinstance(obj, Pod | Workload):
-        return obj.namespace, obj.name
-    return ("", obj.name) if isinstance(obj, Node) else (obj.metadata.namespace, obj.metadata.name)
+    return identity(obj)[2:]
 
 
 def _is(obj: Object, resource: ApiResource) -> bool:

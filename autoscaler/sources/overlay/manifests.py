@@ -19,55 +19,16 @@ from autoscaler.model.kube.pods.spec import PodTemplate, TemplateMeta
 from autoscaler.model.kube.storage import PersistentVolume, PersistentVolumeClaim
 from autoscaler.model.quantity import PODS, parse_list
 from autoscaler.model.settings import Settings
-from autoscaler.sources.decode import Decoder
+from autoscaler.sources.decode import Decoder, identity
 from autoscaler.sources.files.encoding import StrPath
-from autoscaler.sources.files.manifests import Manifest, given_twice, identify, identity, nesting_refused, read_path
+from autoscaler.sources.files.manifests import Manifest, given_twice, identify, nesting_refused, read_path
 from autoscaler.sources.overlay.workload import merged, reapply
 from autoscaler.sources.snapshot.encode import encode
 from autoscaler.workloads.fields.metadata import controller_of
-from autoscaler.workloads.fields.paths import Body, get, text
+from autoscaler.workloads.fields.paths import get, text
 
 # Where each holds the spec of the RayCluster that KubeRay makes for it.
 _RAY_PARENTS = {"RayJob": "spec.rayClusterSpec", "RayService": "spec.rayClusterConfig"}
-
-
-def name_of(manifest: Body) -> str:
-    return text(manifest, "metadata.name") or text(manifest, "metadata.generateName")
-
-
-def ray_cluster_of(manifest: Body) -> Body | None:
-    """KubeRay gives the cluster its parent's labels and annotations."""
-    kind, api_version = text(manifest, "kind"), text(manifest, "apiVersion")
-    spec = get(manifest, _RAY_PARENTS.get(kind, ""))
-    if not api_version.startswith("ray.io/") or not isinstance(spec, dict) or not name_of(manifest):
-        return None
-    owner = {"apiVersion": api_version, "kind": kind, "name": name_of(manifest), "controller": True}
-    return {
-        "apiVersion": api_version,
-        "kind": "RayCluster",
-        "metadata": manifest["metadata"] | {"ownerReferences": [owner]},
-        "spec": spec | {"suspend": True} if get(manifest, "spec.suspend") is True else spec,
-    }
-
-
-def has_child(cluster: Cluster, manifest: Body, namespace: str) -> bool:
-    parent = manifest["kind"], name_of(manifest)
-    owners = (controller_of(w.body) for w in cluster.workloads.values() if w.namespace == namespace)
-    return any(owner and (owner.get("kind"), owner.get("name")) == parent for owner in owners)
-
-
-def runs_pods(manifest: Body) -> bool:
-    """A kind that we do not know is judged by its name, and by whether it describes a container."""
-    kind = text(manifest, "kind")
-    return kind != "CustomResourceDefinition" and (kind.endswith("Job") or _has_container(manifest.get("spec")))
-
-
-def _has_container(value: Any) -> bool:
-    if isinstance(value, dict):
-        return not value.keys().isdisjoint(("containers", "container", "image")) or _has_container([*value.values()])
-    return isinstance(value, list) and any(map(_has_container, value))
-
-
 _KUBELET_MAX_PODS = 110
 
 
@@ -108,32 +69,73 @@ def lay_over(cluster: Cluster, paths: Iterable[StrPath], settings: Settings, kee
 
 
 def _read(path: StrPath, decoder: Decoder, namespace: str, cluster: Cluster) -> Iterator[_ManifestChange]:
-    """Warns of each workload that it leaves out."""
-
-    def other_kind(fields: Body) -> Body | None:
-        own = text(fields, "metadata.namespace") or namespace
-        name, child = f"{fields.get('kind')} {own}/{name_of(fields)}", ray_cluster_of(fields)
-        if child and has_child(cluster, fields, own):
-            cluster.warnings.append(f"{name} has a RayCluster already, which is counted in place of its manifest.")
-            return None
-        if not child and runs_pods(fields):
-            advice = "To have them counted, describe its kind under `kinds` in the config."
-            cluster.warnings.append(f"The pods of {name} are not counted, for its kind is not read. {advice}")
-        return child
-
     for batch in chain.from_iterable(read_path(path)):
         for index, item in enumerate(batch.items):
             place = partial(batch.place, index)
             try:
-                for manifest in identify(item, batch.header, decoder, other_kind):
-                    fields = manifest.fields()
-                    given = fields["metadata"] if isinstance(fields.get("metadata"), dict) else {}
-                    name = given.get("generateName") if given.get("name") is None else given["name"]
-                    metadata = given | {"name": name, "namespace": given.get("namespace") or namespace}
-                    named = Manifest(manifest.resource, fields | {"metadata": metadata})
-                    yield _ManifestChange(named, named.decode(decoder), bool(given.get("namespace")), place)
+                for found in identify(item, batch.header, decoder):
+                    if manifest := found if found.is_read else _in_its_place(found, decoder, namespace, cluster):
+                        yield _change(manifest, decoder, namespace, place)
             except InputError as error:
                 raise InputError(f"{place()}: {error}") from None
+
+
+def _change(manifest: Manifest, decoder: Decoder, namespace: str, place: Callable[[], str]) -> _ManifestChange:
+    fields = manifest.fields()
+    given = fields["metadata"] if isinstance(fields.get("metadata"), dict) else {}
+    name = given.get("generateName") if given.get("name") is None else given["name"]
+    metadata = given | {"name": name, "namespace": given.get("namespace") or namespace}
+    named = Manifest(manifest.resource, fields | {"metadata": metadata})
+    return _ManifestChange(named, named.decode(decoder), bool(given.get("namespace")), place)
+
+
+def _in_its_place(unread: Manifest, decoder: Decoder, namespace: str, cluster: Cluster) -> Manifest | None:
+    """What is applied for an object of a kind that is not read. Warns of each workload that is left out."""
+    unread = unread._replace(content=unread.fields())
+    kind, name, child = unread.resource.kind, object_name(unread), ray_cluster_of(unread, decoder)
+    own = text(unread.fields(), "metadata.namespace") or namespace
+    owners = (controller_of(w.body) for w in cluster.workloads.values() if w.namespace == own)
+    if child and any(owner and (owner.get("kind"), owner.get("name")) == (kind, name) for owner in owners):
+        warning = f"{kind} {own}/{name} has a RayCluster already, which is counted in place of its manifest."
+        cluster.warnings.append(warning)
+        return None
+    if not child and runs_pods(unread):
+        advice = "To have them counted, describe its kind under `kinds` in the config."
+        cluster.warnings.append(f"The pods of {kind} {own}/{name} are not counted, for its kind is not read. {advice}")
+    return child
+
+
+def object_name(manifest: Manifest) -> str:
+    fields = manifest.fields()
+    return text(fields, "metadata.name") or text(fields, "metadata.generateName")
+
+
+def ray_cluster_of(parent: Manifest, decoder: Decoder) -> Manifest | None:
+    """The RayCluster that KubeRay makes for a RayJob or a RayService, with its parent's labels and annotations."""
+    kind, api_version, fields = parent.resource.kind, parent.resource.api_version, parent.fields()
+    spec, resource = get(fields, _RAY_PARENTS.get(kind, "")), decoder.resource(api_version, "RayCluster")
+    if not (resource and isinstance(spec, dict) and object_name(parent)):
+        return None
+    owner = {"apiVersion": api_version, "kind": kind, "name": object_name(parent), "controller": True}
+    child = {
+        "apiVersion": api_version,
+        "kind": resource.kind,
+        "metadata": fields["metadata"] | {"ownerReferences": [owner]},
+        "spec": spec | {"suspend": True} if get(fields, "spec.suspend") is True else spec,
+    }
+    return Manifest(resource, child)
+
+
+def runs_pods(unread: Manifest) -> bool:
+    """A kind that we do not know is judged by its name, and by whether it describes a container."""
+    kind = unread.resource.kind
+    return kind != "CustomResourceDefinition" and (kind.endswith("Job") or _has_container(unread.fields().get("spec")))
+
+
+def _has_container(value: Any) -> bool:
+    if isinstance(value, dict):
+        return not value.keys().isdisjoint(("containers", "container", "image")) or _has_container([*value.values()])
+    return isinstance(value, list) and any(map(_has_container, value))
 
 
 def _namesakes(cluster: Cluster, changes: Iterable[_ManifestChange]) -> Iterator[str]:

@@ -66,7 +66,7 @@ def reapply(
         _keep_sizes(old.body, body, kind)
     applied = catalog.decode(new.resource, body)
     before, after = (kind.parts(w, kind.children(w, cluster), None) for w in (old, applied))
-    changed = _options(old) != _options(applied) or list(map(_gist, before)) != list(map(_gist, after))
+    changed = _options(old) != _options(applied) or list(map(_as_planned, before)) != list(map(_as_planned, after))
 
     gone: list[Pod] = []
     relabelled: list[Pod] = []
@@ -166,7 +166,7 @@ def _options(workload: Workload) -> list[dict[str, str]]:
     return [workload.body["metadata"].get(name, {}) for name in ("labels", "annotations")]
 
 
-def _gist(part: Part) -> object:
+def _as_planned(part: Part) -> object:
     """What a part comes to. The bodies themselves differ by every default that the API server has filled in."""
     templates = (*part.templates, *(fixed.template for fixed in part.fixed if fixed.template))
     pods = [(template.metadata.labels, _spec(template)) for template in templates]

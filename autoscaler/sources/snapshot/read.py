@@ -15,15 +15,13 @@ from autoscaler.model.kube.objects import FIELDS, PODS, Object
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
-from autoscaler.sources.decode import Decoder
+from autoscaler.sources.decode import Decoder, identity
 from autoscaler.sources.files.documents import SAVE_IT
 from autoscaler.sources.files.encoding import StrPath, name_of
 from autoscaler.sources.files.manifests import (
+    Manifest,
     given_twice,
     identify,
-    identity,
-    kind_of,
-    list_header,
     listed_kind,
     nesting_refused,
     read_path,
@@ -101,8 +99,8 @@ class _SnapshotReader:
         for batch in batches:
             index = None
             try:
-                if (header := list_header(batch)) is not None and header is not noted:
-                    self._note_list(noted := header, found, records)
+                if batch.header is not None and batch.header is not noted:
+                    self._note_list(noted := batch.header, found, records)
                 # Most items are pods, and follow a pod. The guess saves a scan of each for its kind.
                 kind = listed_kind(batch.header)
                 expect_pod = False
@@ -113,13 +111,10 @@ class _SnapshotReader:
                     if expect_pod and (pod := self._decoder.pod(item, kind)):
                         self._add_pod(pod)
                         continue
-                    expect_pod, manifest = False, None
+                    expect_pod = False
                     for manifest in identify(item, batch.header, self._decoder):
-                        self._add(_upgraded(manifest.decode(self._decoder), records))
-                        found.add(manifest.resource.kind)
+                        self._take(manifest, found, records)
                         expect_pod = manifest.resource == PODS and isinstance(item, Raw)
-                    if manifest is None and kind_of(item, batch.header) == _WHOLE_DUMP:
-                        found.add(_WHOLE_DUMP)
             except InputError as error:
                 raise InputError(f"{batch.place(index)}: {error}") from None
         self._records += records
@@ -152,6 +147,15 @@ class _SnapshotReader:
         warnings = [warning for saved in sorted(record.warnings for record in records) for warning in saved]
         cluster.warnings = list(dict.fromkeys(warnings + sorted(self._warnings) + ([] if cluster.pods else [NO_PODS])))
         return cluster
+
+    def _take(self, manifest: Manifest, found: set[str], records: list[SnapshotRecord]) -> None:
+        kind = manifest.resource.kind
+        if manifest.is_read:
+            self._add(_upgraded(manifest.decode(self._decoder), records))
+        elif kind.endswith("List"):
+            self._note_list(manifest.fields(), found, records)
+        if manifest.is_read or kind == _WHOLE_DUMP:
+            found.add(kind)
 
     def _note_list(self, header: dict[str, Any], found: set[str], records: list[SnapshotRecord]) -> None:
         if "autoscale" in header and (record := read_record(header["autoscale"])) not in records:
