@@ -22,6 +22,7 @@ from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import Decoder, identity
 from autoscaler.sources.files.encoding import StrPath
 from autoscaler.sources.files.manifests import Manifest, given_twice, identify, nesting_refused, read_path
+from autoscaler.sources.files.parsed import builtin
 from autoscaler.sources.overlay.workload import merged, reapply
 from autoscaler.sources.snapshot.encode import encode
 from autoscaler.workloads.fields.metadata import controller_of
@@ -121,7 +122,7 @@ def ray_cluster_of(parent: Manifest, decoder: Decoder) -> Manifest | None:
         "apiVersion": api_version,
         "kind": resource.kind,
         "metadata": fields["metadata"] | {"ownerReferences": [owner]},
-        "spec": spec | {"suspend": True} if get(fields, "spec.suspend") is True else spec,
+        "spec": spec | {"suspend": True} if builtin(get(fields, "spec.suspend")) is True else spec,
     }
     return Manifest(resource, child)
 

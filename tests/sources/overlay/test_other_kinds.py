@@ -33,6 +33,13 @@ def test_a_rayjob_is_due_the_pods_of_its_cluster(laid, changes):
     assert ([job.skip is None for job in jobs if job.key.part == "gpu"], warnings) == ([not changes], [])
 
 
+@pytest.mark.parametrize("typed", ["true", "True", "yes"])
+def test_a_rayjob_is_suspended_however_yaml_says_so(tmp_path, typed):
+    cluster, text = collect([], SETTINGS), as_yaml(changed(RAY_JOB, {"spec.suspend": True}))
+    lay_over(cluster, [save(tmp_path / "job.yaml", text.replace("suspend: true", f"suspend: {typed}"))], SETTINGS)
+    assert {job.skip and job.skip.code for job in find_jobs(cluster, SETTINGS)[0]} == {"suspended"}
+
+
 def test_a_running_rayjob_is_not_counted_twice(laid):
     owner = {"kind": "RayJob", "name": "w", "controller": True}
     jobs, (warning,) = laid(RAY_JOB, changed(RAY, {"metadata.name": "w-abcde", "metadata.ownerReferences": [owner]}))
