@@ -127,7 +127,7 @@ def _from_cluster(config_map: str, source: "Source") -> "Settings":
             "--config-map reads the live cluster, so not with --snapshot or --demo. "
             "Save it with `kubectl get configmap NAME -o yaml`, and pass that file to --config."
         )
-    from autoscaler.sources.kube.config_map import read_config_map
+    from autoscaler.sources.kube.by_name import read_config_map
 
     return read_config_map(source.connect(), config_map)
 

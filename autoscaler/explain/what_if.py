@@ -22,6 +22,10 @@ from autoscaler.planning.result import PlanResult
 from autoscaler.speed.curve import estimate, expected_speed
 from autoscaler.workloads import find_jobs
 
+_FEWEST_PLANS, _MOST_PLANS = 8, 60
+_NODES_PLANNED = 40_000
+"""Summed over the plans, so that a large cluster gets fewer. A clock would make the answer vary from run to run."""
+
 
 @dataclass(frozen=True)
 class Change:
@@ -134,11 +138,6 @@ class WhatIf:
         if isinstance(obj, Workload):
             return source.workloads[obj.key]
         return source.all(type(obj))[obj.metadata.namespace, obj.metadata.name]
-
-
-_FEWEST_PLANS, _MOST_PLANS = 8, 60
-_NODES_PLANNED = 40_000
-"""Summed over the plans, so that a large cluster gets fewer. A clock would make the answer vary from run to run."""
 
 
 @dataclass

@@ -24,6 +24,9 @@ from autoscaler.reports.plan.tables import reserve_table
 from autoscaler.reports.table import Cell, Table, first_rows
 from autoscaler.reports.text import counted, percent
 
+_MOST_NODES = 40
+_FIELDS = ("name", "usable", "state", "cause", "gpu_model", "allocatable", "free", "stranded", "reserved")
+
 
 class NodeGroup(msgspec.Struct, frozen=True):
     """The nodes with one value of a label. The amounts are those of the usable ones, as for the cluster's load."""
@@ -71,10 +74,6 @@ def _total(amounts: Iterable[Resources]) -> Resources:
     for some in amounts:
         total.update({name: max(amount, 0) for name, amount in some.items()})
     return dict(total)
-
-
-_MOST_NODES = 40
-_FIELDS = ("name", "usable", "state", "cause", "gpu_model", "allocatable", "free", "stranded", "reserved")
 
 
 def nodes_data(plan: Plan) -> dict[str, Any]:

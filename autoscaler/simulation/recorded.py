@@ -28,6 +28,7 @@ from autoscaler.speed.curve import DEFAULT_EXPONENT, estimate, expected_speed
 from autoscaler.workloads import find_jobs
 
 CurveSource = Literal["measured", "declared", "assumed", "fixed"]
+_EXPONENTS = (0.5, DEFAULT_EXPONENT, 1.0)
 _POINTS = 32
 _LEAST_SECONDS = 1e-3
 _LATE = 30
@@ -222,9 +223,6 @@ def moved_to(snapshot: Cluster, settings: Settings, jobs: Sequence[RecordedJob])
 def _amounts(millicores: int, memory: int, gpus: int) -> dict[str, str]:
     amounts = ("cpu", millicores, "m"), ("memory", memory, ""), ("nvidia.com/gpu", gpus, "")
     return {name: f"{amount}{unit}" for name, amount, unit in amounts if amount}
-
-
-_EXPONENTS = (0.5, DEFAULT_EXPONENT, 1.0)
 
 
 class Assumption(msgspec.Struct, frozen=True):

@@ -60,7 +60,7 @@ def _explain_partly(typed: str, source: Source, settings: "Settings", outputs: l
     from autoscaler.explain.naming import split_name
     from autoscaler.explain.own_object import explain_partly, named_workload
     from autoscaler.reports.explain import partial_table
-    from autoscaler.sources.kube.one_job import add_pods, read_job, scheduling_of
+    from autoscaler.sources.kube.by_name import add_pods, read_job, scheduling_of
 
     api, (qualifiers, name) = source.connect(), split_name(typed)
     if qualifiers and qualifiers[0].lower() in ("pod", "pods", "po"):
@@ -99,7 +99,7 @@ def history(job: str, record: str | None, source: Source, settings: "Settings", 
     from autoscaler.explain.own_object import job_history
     from autoscaler.recording.history import recorded_history
     from autoscaler.reports.explain import history_table
-    from autoscaler.sources.kube.one_job import read_job
+    from autoscaler.sources.kube.by_name import read_job
 
     if record is None:
         cluster = read_job(source.connect(), settings, job) if source.live else read_source(source, settings)

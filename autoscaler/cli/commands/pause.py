@@ -162,7 +162,7 @@ def _named_job(api: "Api", settings: "Settings", typed: str) -> "tuple[Cluster, 
     """For a command that writes. Unlike `explain`, it never settles for a job outside the namespaces that are named."""
     from autoscaler.control.restore import Scope
     from autoscaler.explain.own_object import job_history, named_workload
-    from autoscaler.sources.kube.one_job import read_job
+    from autoscaler.sources.kube.by_name import read_job
 
     cluster = read_job(api, settings, typed)
     workload = named_workload(cluster, settings, typed)

@@ -17,7 +17,14 @@ from autoscaler.model.kube.meta import ApiResource, Fields
 from autoscaler.sources.kube.kubeconfig import Credentials, load_credentials
 from autoscaler.workloads import FIELD_MANAGER
 
-LONGEST_RETRY_AFTER = 30
+T = TypeVar("T")
+
+_CONNECT_TIMEOUT = 10
+_PAGE_SIZE = 1000
+_LONGEST_RETRY_AFTER = 30
+_WHILE_BUSY = urllib3.Retry(
+    4, connect=0, read=0, other=0, status_forcelist=[429], backoff_factor=1, backoff_jitter=0.25, raise_on_status=False
+).new(retry_after_max=_LONGEST_RETRY_AFTER)
 
 
 class ApiError(ClusterError):
@@ -32,50 +39,6 @@ class ApiError(ClusterError):
         self.retry_after = retry_after
         self.body = body or {}
         """The Status object of the answer."""
-
-
-def refusal(what: str, response: urllib3.BaseHTTPResponse, server: str, context: str | None) -> ApiError:
-    try:
-        body = msgspec.json.decode(response.read(), type=dict[str, Any])
-    except msgspec.DecodeError:
-        body = {}
-    said = str(body.get("message") or response.reason).rstrip(".")
-    if response.status == 401:
-        whose = f"context {context!r}" if context else "this pod's ServiceAccount"
-        message = f"{server} refused the login of {whose}. Log in again, or renew its token or certificate."
-    elif response.status == 403 and " cannot " in said and "admission webhook" not in said:
-        message = f"no permission to {what} ({said.partition('forbidden: ')[2] or said}). Ask for a role with it."
-    else:
-        message = f"could not {what}: {said} (HTTP {response.status})"
-    wait = response.headers.get("Retry-After", "")
-    return ApiError(message, response.status, min(int(wait), LONGEST_RETRY_AFTER) if wait.isdecimal() else 0, body)
-
-
-def no_answer(what: str, error: Exception, server: str, timeout: float) -> str:
-    advice = "Check that the cluster is up, and the kubeconfig's server, VPN and proxy."
-    if isinstance(error, urllib3.exceptions.ProxyError):
-        return f"cannot reach {server} through its proxy: {error.original_error}. {advice}"
-    if isinstance(error, NewConnectionError | ConnectTimeoutError):
-        cause = getattr(error.__cause__, "strerror", None) or "timed out"
-        if isinstance(error, NewConnectionError) and not error.__cause__:
-            cause = str(error).partition("connection: ")[2]  # That of a SOCKS proxy.
-        return f"cannot reach {server}: {cause}. {advice}"
-    if isinstance(error, ReadTimeoutError):
-        return f"could not {what}: {server} was silent for {timeout:g} s. {advice}"
-    if isinstance(error, SSLError) and "CERTIFICATE" in str(error):
-        return f"no trusted connection to {server}: {error}. Check the kubeconfig's certificates."
-    cause = error.args[-1] if error.args else error
-    detail = "" if isinstance(cause, IncompleteRead) else f" ({cause})"
-    return f"could not {what}: the connection to {server} broke{detail}"
-
-
-T = TypeVar("T")
-
-_CONNECT_TIMEOUT = 10
-_PAGE_SIZE = 1000
-_WHILE_BUSY = urllib3.Retry(
-    4, connect=0, read=0, other=0, status_forcelist=[429], backoff_factor=1, backoff_jitter=0.25, raise_on_status=False
-).new(retry_after_max=LONGEST_RETRY_AFTER)
 
 
 class Page(NamedTuple):
@@ -147,6 +110,13 @@ class Api:
             if not page.metadata.next_page:
                 return
             query["continue"] = page.metadata.next_page
+
+    def items(self, resource: ApiResource, namespace: str = "") -> list[msgspec.Raw]:
+        """The same list, all at once."""
+        found: list[msgspec.Raw] = []
+        for page in self.pages(resource, namespace):
+            found = page.items if page.first else found + page.items
+        return found
 
     def request(
         self,
@@ -229,7 +199,7 @@ class Api:
                 response = send(self._renew(credentials))
             try:
                 if not 200 <= response.status < 300:
-                    raise refusal(what, response, self.server, self.context)
+                    raise _failure(what, response, self.server, self.context)
                 yield response
             finally:
                 # A stream that was left halfway must not be handed to the next request.
@@ -237,7 +207,7 @@ class Api:
                 response.release_conn()
         except (HTTPError, OSError) as error:
             cause = error.reason or error if isinstance(error, urllib3.exceptions.MaxRetryError) else error
-            raise ApiError(no_answer(what, cause, self.server, timeout)) from None
+            raise ApiError(_no_answer(what, cause, self.server, timeout)) from None
 
     def _renew(self, stale: Credentials) -> Credentials:
         with self._renewing:
@@ -250,3 +220,38 @@ class Api:
                     raise ApiError(f"the kubeconfig now names {fresh.server}, not {self.server}. Start again.", 401)
                 self._credentials = fresh
             return self._credentials
+
+
+def _failure(what: str, response: urllib3.BaseHTTPResponse, server: str, context: str | None) -> ApiError:
+    try:
+        body = msgspec.json.decode(response.read(), type=dict[str, Any])
+    except msgspec.DecodeError:
+        body = {}
+    said = str(body.get("message") or response.reason).rstrip(".")
+    if response.status == 401:
+        whose = f"context {context!r}" if context else "this pod's ServiceAccount"
+        message = f"{server} refused the login of {whose}. Log in again, or renew its token or certificate."
+    elif response.status == 403 and " cannot " in said and "admission webhook" not in said:
+        message = f"no permission to {what} ({said.partition('forbidden: ')[2] or said}). Ask for a role with it."
+    else:
+        message = f"could not {what}: {said} (HTTP {response.status})"
+    wait = response.headers.get("Retry-After", "")
+    return ApiError(message, response.status, min(int(wait), _LONGEST_RETRY_AFTER) if wait.isdecimal() else 0, body)
+
+
+def _no_answer(what: str, error: Exception, server: str, timeout: float) -> str:
+    advice = "Check that the cluster is up, and the kubeconfig's server, VPN and proxy."
+    if isinstance(error, urllib3.exceptions.ProxyError):
+        return f"cannot reach {server} through its proxy: {error.original_error}. {advice}"
+    if isinstance(error, NewConnectionError | ConnectTimeoutError):
+        cause = getattr(error.__cause__, "strerror", None) or "timed out"
+        if isinstance(error, NewConnectionError) and not error.__cause__:
+            cause = str(error).partition("connection: ")[2]  # That of a SOCKS proxy.
+        return f"cannot reach {server}: {cause}. {advice}"
+    if isinstance(error, ReadTimeoutError):
+        return f"could not {what}: {server} was silent for {timeout:g} s. {advice}"
+    if isinstance(error, SSLError) and "CERTIFICATE" in str(error):
+        return f"no trusted connection to {server}: {error}. Check the kubeconfig's certificates."
+    cause = error.args[-1] if error.args else error
+    detail = "" if isinstance(cause, IncompleteRead) else f" ({cause})"
+    return f"could not {what}: the connection to {server} broke{detail}"

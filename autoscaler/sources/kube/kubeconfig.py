@@ -30,9 +30,89 @@ _CLUSTER_INFO = (
     "proxy-url",
     "disable-compression",
 )
+_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
-def log_in(user: dict[str, Any], folder: Path, cluster: dict[str, Any], cluster_folder: Path) -> float:
+class Credentials(NamedTuple):
+    """A server, the connections and headers that log in to it, and when that login expires."""
+
+    server: str
+    pool: urllib3.PoolManager
+    headers: urllib3.HTTPHeaderDict
+    context: str | None
+    """None inside a pod, with no kubeconfig."""
+    namespace: str
+    expires: float = math.inf
+
+
+def load_credentials(kubeconfig: str | None, context: str | None) -> Credentials:
+    """Look where kubectl does. A kubeconfig or context that was named is never replaced by another."""
+    named = kubeconfig or os.environ.get("KUBECONFIG")
+    paths = [Path(path).expanduser() for path in (named or "~/.kube/config").split(os.pathsep) if path]
+    if found := [path for path in paths if path.exists()]:
+        return _from_kubeconfig(os.pathsep.join(map(str, found)), context)
+    if not named and not context and os.environ.get("KUBERNETES_SERVICE_HOST"):
+        return _from_pod()
+    problem = f"no kubeconfig at {' or '.join(map(str, paths))}"
+    if kubeconfig:
+        raise InputError(f"{problem}: check --kubeconfig")
+    raise ClusterError(f"{problem}. Name one with --kubeconfig or KUBECONFIG, or try `autoscale plan --demo`.")
+
+
+def _from_pod() -> Credentials:
+    from kubernetes import client, config
+
+    configuration = client.Configuration()
+    try:
+        config.load_incluster_config(configuration, try_refresh_token=False)  # type: ignore[no-untyped-call]
+        namespace = _POD_NAMESPACE.read_text().strip()
+    except (config.ConfigException, OSError) as error:
+        raise ClusterError(
+            f"cannot use this pod's ServiceAccount: {error} Set automountServiceAccountToken, or pass --kubeconfig."
+        ) from None
+    return _credentials(configuration, {}, None, namespace, time.time() + TOKEN_FILE_LIFE)
+
+
+def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
+    from kubernetes import client
+    from kubernetes.config import kube_config
+
+    library: Any = kube_config
+    configuration = client.Configuration()
+    try:
+        merger = library.KubeConfigMerger(paths)
+        # kubectl takes the first file's current context and the library the last's, which may be another cluster.
+        context = context or next(filter(None, (f.get("current-context") for f in merger.config_files.values())), None)
+        names = [entry["name"] for entry in merger.config.value["contexts"]]
+        if context not in names:
+            problem = f"has no context {context!r}" if context else "has no current context"
+            raise InputError(
+                f"kubeconfig {paths} {problem}. Choose with --context: {', '.join(names) or 'it has none'}."
+            )
+        chosen = merger.config["contexts"].get_with_name(context)["context"].value
+        place = merger.config["clusters"].get_with_name(chosen["cluster"])
+        cluster = place["cluster"].value
+        if not cluster.get("server"):
+            raise ValueError(f"cluster {chosen['cluster']!r} has no server")
+        entry = merger.config["users"].get_with_name(chosen.get("user"), safe=True)
+        user = (entry and entry.value.get("user")) or {}
+        expires = _log_in(user, Path(entry.path if entry else "").absolute().parent, cluster, Path(place.path).parent)
+        library.KubeConfigLoader(merger.config, context, config_base_path=None).load_and_set(configuration)
+        if cluster.get("proxy-url"):
+            configuration.no_proxy = ""  # The environment counts only where the kubeconfig names no proxy.
+        return _credentials(configuration, user, context, chosen.get("namespace") or "default", expires)
+    except (library.ConfigException, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        # The library's messages name an entry by printing it, token and all.
+        cause = str(error).partition("{")[0].rstrip("/ ")
+        raise InputError(f"kubeconfig {paths} cannot be used: {cause}. Check it with `kubectl config view`.") from None
+    except RecursionError:
+        raise InputError(f"kubeconfig {paths} is nested too deeply to be a kubeconfig") from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        raise InputError(f"kubeconfig {paths} is not YAML" + (f" (line {mark.line + 1})" if mark else "")) from None
+
+
+def _log_in(user: dict[str, Any], folder: Path, cluster: dict[str, Any], cluster_folder: Path) -> float:
     """Changes `user`, and returns when its login expires. Each folder is that of the file which has the entry."""
     plugin = user.pop("exec", None)
     oidc = user.pop("auth-provider") if (user.get("auth-provider") or {}).get("name") == "oidc" else None
@@ -108,88 +188,6 @@ def _run_plugin(user: dict[str, Any], plugin: dict[str, Any], folder: Path, clus
         return parse_time(status["expirationTimestamp"]) if status.get("expirationTimestamp") else math.inf
     except (ValueError, TypeError, KeyError, AttributeError):
         raise ClusterError(f"{failure} printed no credentials. Run it by hand to see why.") from None
-
-
-_POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
-
-
-class Credentials(NamedTuple):
-    """A server, the connections and headers that log in to it, and when that login expires."""
-
-    server: str
-    pool: urllib3.PoolManager
-    headers: urllib3.HTTPHeaderDict
-    context: str | None
-    """None inside a pod, with no kubeconfig."""
-    namespace: str
-    expires: float = math.inf
-
-
-def load_credentials(kubeconfig: str | None, context: str | None) -> Credentials:
-    """Look where kubectl does. A kubeconfig or context that was named is never replaced by another."""
-    named = kubeconfig or os.environ.get("KUBECONFIG")
-    paths = [Path(path).expanduser() for path in (named or "~/.kube/config").split(os.pathsep) if path]
-    if found := [path for path in paths if path.exists()]:
-        return _from_kubeconfig(os.pathsep.join(map(str, found)), context)
-    if not named and not context and os.environ.get("KUBERNETES_SERVICE_HOST"):
-        return _from_pod()
-    problem = f"no kubeconfig at {' or '.join(map(str, paths))}"
-    if kubeconfig:
-        raise InputError(f"{problem}: check --kubeconfig")
-    raise ClusterError(f"{problem}. Name one with --kubeconfig or KUBECONFIG, or try `autoscale plan --demo`.")
-
-
-def _from_pod() -> Credentials:
-    from kubernetes import client, config
-
-    configuration = client.Configuration()
-    try:
-        config.load_incluster_config(configuration, try_refresh_token=False)  # type: ignore[no-untyped-call]
-        namespace = _POD_NAMESPACE.read_text().strip()
-    except (config.ConfigException, OSError) as error:
-        raise ClusterError(
-            f"cannot use this pod's ServiceAccount: {error} Set automountServiceAccountToken, or pass --kubeconfig."
-        ) from None
-    return _credentials(configuration, {}, None, namespace, time.time() + TOKEN_FILE_LIFE)
-
-
-def _from_kubeconfig(paths: str, context: str | None) -> Credentials:
-    from kubernetes import client
-    from kubernetes.config import kube_config
-
-    library: Any = kube_config
-    configuration = client.Configuration()
-    try:
-        merger = library.KubeConfigMerger(paths)
-        # kubectl takes the first file's current context and the library the last's, which may be another cluster.
-        context = context or next(filter(None, (f.get("current-context") for f in merger.config_files.values())), None)
-        names = [entry["name"] for entry in merger.config.value["contexts"]]
-        if context not in names:
-            problem = f"has no context {context!r}" if context else "has no current context"
-            raise InputError(
-                f"kubeconfig {paths} {problem}. Choose with --context: {', '.join(names) or 'it has none'}."
-            )
-        chosen = merger.config["contexts"].get_with_name(context)["context"].value
-        place = merger.config["clusters"].get_with_name(chosen["cluster"])
-        cluster = place["cluster"].value
-        if not cluster.get("server"):
-            raise ValueError(f"cluster {chosen['cluster']!r} has no server")
-        entry = merger.config["users"].get_with_name(chosen.get("user"), safe=True)
-        user = (entry and entry.value.get("user")) or {}
-        expires = log_in(user, Path(entry.path if entry else "").absolute().parent, cluster, Path(place.path).parent)
-        library.KubeConfigLoader(merger.config, context, config_base_path=None).load_and_set(configuration)
-        if cluster.get("proxy-url"):
-            configuration.no_proxy = ""  # The environment counts only where the kubeconfig names no proxy.
-        return _credentials(configuration, user, context, chosen.get("namespace") or "default", expires)
-    except (library.ConfigException, OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-        # The library's messages name an entry by printing it, token and all.
-        cause = str(error).partition("{")[0].rstrip("/ ")
-        raise InputError(f"kubeconfig {paths} cannot be used: {cause}. Check it with `kubectl config view`.") from None
-    except RecursionError:
-        raise InputError(f"kubeconfig {paths} is nested too deeply to be a kubeconfig") from None
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        raise InputError(f"kubeconfig {paths} is not YAML" + (f" (line {mark.line + 1})" if mark else "")) from None
 
 
 def _credentials(

@@ -13,6 +13,10 @@ from autoscaler.sources.decode import Decoder
 from autoscaler.sources.kube.client import Api, ApiError, Page, describe
 from autoscaler.workloads.other_controllers import CONTROLLERS
 
+_CONTROLLER_KINDS = {resource.kind for resource in CONTROLLERS}
+_PAGES_AHEAD = 4
+"""Downloaded but not yet decoded. It bounds memory when the server is faster than we are."""
+
 
 class _Version(Fields, frozen=True):
     """One version of an API group."""
@@ -74,11 +78,6 @@ def served_resources(api: Api, resources: Sequence[ApiResource]) -> list[ApiReso
         elif version := next((version for version in versions if resource.plural in plurals(version)), None):
             found.append(resource._replace(api_version=version))
     return found
-
-
-_CONTROLLER_KINDS = {resource.kind for resource in CONTROLLERS}
-_PAGES_AHEAD = 4
-"""Downloaded but not yet decoded. It bounds memory when the server is faster than we are."""
 
 
 def read_cluster(api: Api, settings: Settings, progress: Callable[[str, int], None] | None = None) -> Cluster:

@@ -22,7 +22,7 @@ def remove_pause(api: Api, namespace: str | None) -> None:
 def read_pauses(api: Api, now: float) -> Pauses | None:
     """None for a login that may not list namespaces, as a namespace's own admin may not."""
     try:
-        items = [item for page in api.pages(NAMESPACES) for item in page.items]
+        items = api.items(NAMESPACES)
     except ApiError as error:
         if error.status != 403:
             raise

@@ -68,15 +68,6 @@ KNOWN = (
 )
 
 
-def line_formats(settings: SpeedSettings) -> tuple[LineFormat, ...]:
-    """In the order in which they are tried. A pattern that is changed gets a new name, for its unit may be new."""
-    own = (
-        LineFormat(f"pattern-{zlib.crc32(repr(given).encode()):08x}", re.compile(given.pattern), given.per)
-        for given in settings.patterns
-    )
-    return (*own, *KNOWN) if settings.logs else ()
-
-
 MOST_LINES = 64
 _LAST_UPDATES, _EARLIER_UPDATES = 4, 32
 """How many of a line's redrawings are read. The earlier ones count only where a bar's clock dates them."""
@@ -87,6 +78,15 @@ _NESTED = "\x1b[A"
 """Moves the cursor back up after a bar that is drawn below another, as an evaluation's is below the training's."""
 STAMP = re.compile(r"(\d{4}-\d\d-\d\dT[\d:.]{8,18}(?:Z|[-+][\d:]{5})) ")
 _DECORATION = re.compile(r"\x1b\[[\d;?]{0,20}[A-Za-z]|^\[(?:rank|default)\d{1,6}\]: ?")
+
+
+def line_formats(settings: SpeedSettings) -> tuple[LineFormat, ...]:
+    """In the order in which they are tried. A pattern that is changed gets a new name, for its unit may be new."""
+    own = (
+        LineFormat(f"pattern-{zlib.crc32(repr(given).encode()):08x}", re.compile(given.pattern), given.per)
+        for given in settings.patterns
+    )
+    return (*own, *KNOWN) if settings.logs else ()
 
 
 class LineSample(NamedTuple):

@@ -23,6 +23,14 @@ _FRAMEWORKS = {
 }
 
 
+MOST_BYTES = 256 << 10
+_TIMEOUT = 5
+_SHORT_LINES = 1000
+"""A status line must not be lost among the other output of one interval."""
+_LONG_LINES = 14
+"""As many as fit in MOST_BYTES, of the 16 KiB pieces in which a container runtime stores a bar."""
+
+
 class StatusLine(msgspec.Struct, frozen=True):
     """What a job says of its training. Every field is optional, and others are ignored."""
 
@@ -64,14 +72,6 @@ class StatusReader:
 
 def framework_in(text: str) -> str:
     return next((name for name, pattern in _FRAMEWORKS.items() if pattern.search(text)), "")
-
-
-MOST_BYTES = 256 << 10
-_TIMEOUT = 5
-_SHORT_LINES = 1000
-"""A status line must not be lost among the other output of one interval."""
-_LONG_LINES = 14
-"""As many as fit in MOST_BYTES, of the 16 KiB pieces in which a container runtime stores a bar."""
 
 
 def log_tail(api: Api, pod: Pod, seconds: float) -> str:

@@ -1,5 +1,6 @@
-"""One job or pod, read with no right but to get it."""
+"""Reads what a user names, with no right but to get it: a job, a pod, or the ConfigMap of `--config-map`."""
 
+import re
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
@@ -11,10 +12,14 @@ from autoscaler.model.kube.meta import ApiResource, UnreadableObject
 from autoscaler.model.kube.objects import PODS
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
+from autoscaler.sources.config.settings import settings_from
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.kube.client import Api, ApiError, describe
 from autoscaler.sources.kube.list_once import served_resources
 from autoscaler.workloads.fields.paths import items, text
+
+CONFIG_MAPS = ApiResource("v1", "ConfigMap", "configmaps")
+_CONFIG_MAP_NAME = re.compile(r"(?:([a-z0-9][-a-z0-9]*)/)?([a-z0-9][-.a-z0-9]*)")
 
 
 def read_job(api: Api, settings: Settings, typed: str) -> Cluster:
@@ -70,7 +75,7 @@ def read_job(api: Api, settings: Settings, typed: str) -> Cluster:
 def _add_all(api: Api, decoder: Decoder, cluster: Cluster, resource: ApiResource, wanted: str) -> bool:
     """Returns whether the kind could be listed."""
     try:
-        objects = [decoder.read(resource, item) for page in api.pages(resource) for item in page.items]
+        objects = [decoder.read(resource, item) for item in api.items(resource)]
     except ApiError as error:
         if error.status == 403 or error.status >= 500:
             return False
@@ -87,9 +92,8 @@ def add_pods(api: Api, settings: Settings, cluster: Cluster, namespace: str) -> 
     """Returns whether those of this namespace could be listed."""
     decoder = Decoder(settings)
     with suppress(ApiError):
-        pods = [decoder.read(PODS, item) for page in api.pages(PODS, namespace) for item in page.items]
-        for pod in pods:
-            if not isinstance(pod, UnreadableObject):
+        for item in api.items(PODS, namespace):
+            if not isinstance(pod := decoder.read(PODS, item), UnreadableObject):
                 cluster.add(pod)
         return True
     return False
@@ -98,15 +102,31 @@ def add_pods(api: Api, settings: Settings, cluster: Cluster, namespace: str) -> 
 def scheduling_of(api: Api, namespace: str, name: str) -> tuple[str, str]:
     """A pod's node, and what its scheduler last said of it. Either may be empty."""
     what = f"{describe('get', PODS)} {namespace}/{name}"
-    try:
-        pod = api.get(what, _path(PODS, namespace, name), dict[str, Any])
-    except ApiError as error:
-        if error.status == 404:
-            raise InputError(f"no pod is named {name!r} in namespace {namespace}") from None
-        raise
+    pod = _get(api, what, _path(PODS, namespace, name), f"no pod is named {name!r} in namespace {namespace}")
     said = (text(c, "message") for c in items(pod, "status.conditions") if text(c, "type") == "PodScheduled")
     return text(pod, "spec.nodeName"), next(said, "")
 
 
+def read_config_map(api: Api, typed: str) -> Settings:
+    """The settings of `--config-map [NAMESPACE/]NAME`."""
+    if not (found := _CONFIG_MAP_NAME.fullmatch(typed)):
+        raise InputError(f"--config-map: {typed!r} is not a ConfigMap's name (write it like ops/autoscale).")
+    namespace, name = found[1] or api.namespace, found[2]
+    what = f"{describe('get', CONFIG_MAPS)}/{name} in namespace {namespace}"
+    missing = f"--config-map: namespace {namespace} has no ConfigMap {name}."
+    config_map = _get(api, what, CONFIG_MAPS.path(namespace, name), missing)
+    return settings_from(config_map, f"ConfigMap {namespace}/{name}")
+
+
 def _path(resource: ApiResource, namespace: str, name: str) -> str:
     return resource.path(quote(namespace, safe=""), quote(name, safe=""))
+
+
+def _get(api: Api, what: str, path: str, missing: str) -> dict[str, Any]:
+    """`missing` is the message for an object that does not exist."""
+    try:
+        return api.get(what, path, dict[str, Any])
+    except ApiError as error:
+        if error.status == 404:
+            raise InputError(missing) from None
+        raise
