@@ -16,7 +16,7 @@ from autoscaler.cli.options import (
 )
 from autoscaler.model.errors import InputError
 from autoscaler.model.spelling import unknown
-from autoscaler.reports.text import plain
+from autoscaler.reports.text import UNPRINTABLE, plain
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -85,7 +85,6 @@ def protect_inputs(inputs: Iterable[str], outputs: Iterable[Output]) -> None:
 
 def write(outputs: Sequence[Output], data: object, **formats: Callable[[], "RenderableType"]) -> None:
     """`data` is what JSON and YAML show. Each other format gives finished text, or something for rich to lay out."""
-    from autoscaler.reports.data import to_json, to_yaml
     from autoscaler.sources.files.encoding import write_atomically
 
     formats |= {"json": lambda: to_json(data), "yaml": lambda: to_yaml(data)}
@@ -100,6 +99,25 @@ def write(outputs: Sequence[Output], data: object, **formats: Callable[[], "Rend
 
             result = to_text(result)
         write_atomically(output.path, result.encode())
+
+
+def to_json(value: object) -> str:
+    import msgspec
+
+    text = msgspec.json.encode(value).decode()
+    # JSON escapes only the first 32 control characters, and a terminal acts on others too.
+    if not text.isascii() or "\x7f" in text:
+        text = UNPRINTABLE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+    return msgspec.json.format(text, indent=2) + "\n"
+
+
+def to_yaml(value: object) -> str:
+    import msgspec
+    import yaml
+
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    # By way of JSON, so that no object is shared and the dumper writes no anchors.
+    return yaml.dump(msgspec.json.decode(msgspec.json.encode(value)), Dumper=dumper, sort_keys=False, width=120)
 
 
 def show(result: "RenderableType") -> None:

@@ -1,16 +1,20 @@
-"""A simulation in words and figures, and as a table for a terminal."""
+"""What `autoscale simulate` found, for a terminal and as a web page with a timeline of each policy."""
 
+import math
+from collections import Counter
 from collections.abc import Callable
+from itertools import chain
 
 from rich.console import RenderableType
 
 from autoscaler.model.reasons import listed
 from autoscaler.model.times import format_duration
 from autoscaler.reports.console import notes, sections, styled
-from autoscaler.reports.table import Table, first_rows
+from autoscaler.reports.page import TimeAxis, render
+from autoscaler.reports.table import Cell, Table, first_rows
 from autoscaler.reports.text import counted, percent, span, times
 from autoscaler.simulation.recorded import RecordedSimulation
-from autoscaler.simulation.results import Simulation
+from autoscaler.simulation.results import PolicyResult, Simulation
 from autoscaler.speed.curve import DEFAULT_EXPONENT
 
 _MOST = 10
@@ -33,7 +37,38 @@ _FIGURES: dict[str, tuple[str, Callable[[float], str]]] = {
 }
 
 
-def policy_table(simulation: Simulation) -> Table:
+def simulation_table(simulation: Simulation, everything: bool = False) -> RenderableType:
+    return sections(
+        [_policy_table(simulation), styled(_scope(simulation), "dim")],
+        first_rows(team_table(simulation)),
+        [styled(said)] if (said := _curve_sentence(simulation)) else [],
+        first_rows(_curve_table(simulation)),
+        notes("Warning", "yellow", _warnings(simulation), None if everything else _MOST),
+        [styled(text, "bold") for text in _headlines(simulation)],
+    )
+
+
+def simulation_page(simulation: Simulation) -> str:
+    jobs = [job for result in simulation.policies.values() for job in result.jobs]
+    start, end = min((job.submit_s for job in jobs), default=0), max((job.finish_s for job in jobs), default=0)
+    largest = max([2, *(size for job in jobs for _, size in job.sizes)])
+    return render(
+        "simulation.html",
+        simulation=simulation,
+        headlines=[*_headlines(simulation), _scope(simulation)],
+        warnings=_warnings(simulation),
+        policies=_policy_table(simulation),
+        curve_sentence=_curve_sentence(simulation),
+        curves=_curve_table(simulation),
+        teams=team_table(simulation),
+        jobs=_job_table(simulation),
+        axis=TimeAxis(start, max(end - start, 1), 1000, by_the_clock=False) if jobs else None,
+        shade=lambda size: 0.3 + 0.7 * math.log(size) / math.log(largest),
+        gpu_steps=_gpu_steps,
+    )
+
+
+def _policy_table(simulation: Simulation) -> Table:
     table = Table("Policy", *simulation.policies, right=range(1, len(simulation.policies) + 1))
     for field, (label, show) in _FIGURES.items():
         values = (getattr(result, field) for result in simulation.policies.values())
@@ -52,7 +87,7 @@ def team_table(simulation: Simulation) -> Table:
     return table
 
 
-def curve_sentence(simulation: Simulation) -> str:
+def _curve_sentence(simulation: Simulation) -> str:
     """What the simulation of a recording assumed. A trace assumes nothing, and gets none."""
     if not isinstance(simulation, RecordedSimulation):
         return ""
@@ -68,7 +103,7 @@ def curve_sentence(simulation: Simulation) -> str:
     )
 
 
-def curve_table(simulation: Simulation) -> Table:
+def _curve_table(simulation: Simulation) -> Table:
     assumptions = simulation.curves.assumptions if isinstance(simulation, RecordedSimulation) else []
     rows = ((_gain(each.exponent), *map(_ratio, each.completion_vs_static.values())) for each in assumptions)
     return Table(
@@ -84,7 +119,7 @@ def _ratio(ratio: float | None) -> str:
     return "–" if ratio is None else times(ratio)
 
 
-def scope(simulation: Simulation) -> str:
+def _scope(simulation: Simulation) -> str:
     held = f" ({simulation.background_gpus:,} held by other pods)" if simulation.background_gpus else ""
     return (
         f"{counted(simulation.jobs, 'job')} on {counted(simulation.nodes, 'node')} "
@@ -93,7 +128,7 @@ def scope(simulation: Simulation) -> str:
     )
 
 
-def headlines(simulation: Simulation) -> list[str]:
+def _headlines(simulation: Simulation) -> list[str]:
     """For each policy, the gain in the mean, and beside it what that cost."""
     said, static = [], simulation.policies.get("static")
     for policy, result in simulation.policies.items():
@@ -112,7 +147,7 @@ def headlines(simulation: Simulation) -> list[str]:
     return said or [next(means, "No job of the trace fits this cluster.")]
 
 
-def warnings(simulation: Simulation) -> list[str]:
+def _warnings(simulation: Simulation) -> list[str]:
     policies: dict[tuple[str, str], list[str]] = {}
     for policy, result in simulation.policies.items():
         for job in result.never_fit:
@@ -121,12 +156,30 @@ def warnings(simulation: Simulation) -> list[str]:
     return [*simulation.warnings, *never]
 
 
-def simulation_table(simulation: Simulation, everything: bool = False) -> RenderableType:
-    return sections(
-        [policy_table(simulation), styled(scope(simulation), "dim")],
-        first_rows(team_table(simulation)),
-        [styled(said)] if (said := curve_sentence(simulation)) else [],
-        first_rows(curve_table(simulation)),
-        notes("Warning", "yellow", warnings(simulation), None if everything else _MOST),
-        [styled(text, "bold") for text in headlines(simulation)],
-    )
+def _job_table(simulation: Simulation) -> Table:
+    """Each job's completion time under each policy, in order of arrival."""
+    results = {policy: {job.name: job for job in result.jobs} for policy, result in simulation.policies.items()}
+    arrivals = {job.name: job.submit_s for jobs in results.values() for job in jobs.values()}
+    headings = ([f"Time, {policy}", *["Against static", "Resizes"] * (policy != "static")] for policy in results)
+    table, start = Table("Job", "Arrives", *chain.from_iterable(headings)), min(arrivals.values(), default=0)
+    for name in sorted(arrivals, key=arrivals.__getitem__):
+        cells = [Cell(span(arrivals[name] - start), order=arrivals[name])]
+        for policy, jobs in results.items():
+            job = jobs.get(name)
+            cells.append(Cell(span(job.completion), order=job.completion) if job else Cell("never fits", "dim", 0))
+            if policy != "static":
+                slowdown, resizes = (job.slowdown or 0, len(job.sizes) - 1) if job else (0, 0)
+                cells.append(Cell(times(slowdown) if slowdown else "–", "red" * (slowdown > 1.005), slowdown))
+                cells.append(Cell(str(resizes), order=resizes))
+        table.add(name, *cells)
+    return table
+
+
+def _gpu_steps(result: PolicyResult, axis: TimeAxis) -> str:
+    """The GPUs in use, as the steps of an SVG path."""
+    changes = Counter[float]()
+    for job in result.jobs:
+        for start, end, size in job.spans():
+            changes[start] += size * job.gpu
+            changes[end] -= size * job.gpu
+    return "".join(f"H{axis.x(at)}v{-change}" for at, change in sorted(changes.items()) if change)

@@ -11,8 +11,8 @@ import yaml
 from markdown_it import MarkdownIt
 
 from autoscaler.cli.commands.plan import GATES
+from autoscaler.cli.output import to_json, to_yaml
 from autoscaler.reports.console import to_text
-from autoscaler.reports.data import to_json, to_yaml
 from autoscaler.reports.html.plan import to_html
 from autoscaler.reports.markdown import to_markdown
 from autoscaler.reports.nodes import nodes_table

@@ -8,9 +8,9 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from autoscaler.cli.commands.plan import GATES
+from autoscaler.cli.output import to_json
 from autoscaler.model.errors import InputError
 from autoscaler.model.settings import Settings
-from autoscaler.reports.data import to_json
 from autoscaler.reports.report import review
 from autoscaler.sources.config.settings import load_settings
 from schemas.generate import files

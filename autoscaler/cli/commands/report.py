@@ -45,8 +45,7 @@ def report(file: str, since: dict[str, float] | None, outputs: list[Output], eve
     """
     from autoscaler.recording.file import reading_recording
     from autoscaler.recording.report import period_of, summarize_recording
-    from autoscaler.reports.gains import gains_csv, gains_markdown, gains_table
-    from autoscaler.reports.gains_page import gains_page, read_charts
+    from autoscaler.reports.gains import gains_csv, gains_markdown, gains_page, gains_table, read_charts
 
     protect_inputs([file], outputs)
     with reading_recording(file) as db:

@@ -82,8 +82,7 @@ def simulate(
     if trace == "-" and "-" in (*source.snapshots, *source.overlays):
         raise click.UsageError("Standard input (-) can be read only once.")
     from autoscaler.recording.file import is_sqlite
-    from autoscaler.reports.simulation import simulation_table
-    from autoscaler.reports.simulation_page import simulation_page
+    from autoscaler.reports.simulation import simulation_page, simulation_table
     from autoscaler.simulation.compare import compare, demo_cluster, demo_trace
     from autoscaler.simulation.recorded import cluster_of, compare_recorded, moved_to, read_recording
     from autoscaler.simulation.replay import LIVE, STATIC

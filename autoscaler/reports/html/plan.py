@@ -26,7 +26,7 @@ def to_html(report: Report, running: "Mapping[str, Occupants] | None" = None, re
         summary=summary,
         tables=tables,
         node_map=_node_map(report.plan, running or {}),
-        read_from=read_from,
+        headlines=[*report.headlines, read_from, summary.scope(report.plan)],
     )
 
 
