@@ -19,7 +19,7 @@ _INTERPRETER = re.compile(r"(?:.*/)?(?:python[\d.]*|(?:ba)?sh|env|torchrun|accel
 
 
 class CannotEdit(Exception):
-    """What its owner has to do, since the manifest does not show how to make a change."""
+    """A change that the manifest does not show how to make. The message says what its owner has to do."""
 
 
 def from_annotation() -> Body:

@@ -13,10 +13,10 @@ from autoscaler.model.kube.meta import ApiResource, Workload
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import Decoder
 from autoscaler.sources.files.documents import objects_parser
-from autoscaler.sources.files.encoding import MIB, name_of, read_text
 from autoscaler.sources.files.json_parser import JsonParser
 from autoscaler.sources.files.manifests import Manifest, identify, nesting_refused
 from autoscaler.sources.files.parsed import builtin, copied
+from autoscaler.sources.files.read_write import MIB, name_of, read_text
 from autoscaler.sources.overlay.manifests import object_name, ray_cluster_of, runs_pods
 from autoscaler.workloads.annotations.options import options_of
 from autoscaler.workloads.fields.paths import Body

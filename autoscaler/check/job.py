@@ -1,4 +1,4 @@
-"""The whole answer for one job. Its findings are those of `plan`, and each change is checked by judging it again."""
+"""Checks one job's manifest as `plan` would, makes the changes that its findings ask for, and checks it again."""
 
 import re
 from collections.abc import Callable
@@ -72,7 +72,7 @@ class _Judged(NamedTuple):
 def check_job(
     body: Body, kind: Kind, decode: Callable[[Body], Workload], settings: Settings, named: CheckedJob
 ) -> tuple[CheckedJob, Body]:
-    """The answer, and the manifest with its changes. One that no edit would give a ground is left as it is."""
+    """The answer, and the manifest with its changes. It is left as it is if they would not make it resizable."""
 
     def judge(manifest: Body) -> _Judged:
         workload = decode(manifest)
@@ -86,7 +86,7 @@ def check_job(
         return _Judged(options, parts, [_findings(kind, part, options, assessed) for part, assessed in parts])
 
     fixed, before = copied(body), judge(body)
-    after, seen, refusals = before, before.all_findings, []
+    after, seen, by_hand = before, before.all_findings, []
     try:
         for _ in range(_ROUNDS):
             for (part, _), findings in zip(after.parts, after.findings, strict=True):
@@ -100,8 +100,8 @@ def check_job(
             changes = advice(finding for finding in seen if finding not in left)
             return _finished(fixed, kind, before, after, changes, settings, named), fixed
     except CannotEdit as error:
-        refusals = [str(error)]
-    needs, codes = [*advice(before.all_findings), *refusals], {finding.code for finding in before.all_findings}
+        by_hand = [str(error)]
+    needs, codes = [*advice(before.all_findings), *by_hand], {finding.code for finding in before.all_findings}
     if codes.isdisjoint(_LASTING_SKIPS):
         needs += [_OPT_IN] * (not before.options.opted_in and "no-bounds" not in codes) + [MUST_RESUME]
     return msgspec.structs.replace(named, needs=needs), body
@@ -130,7 +130,7 @@ def _finished(
     settings: Settings,
     named: CheckedJob,
 ) -> CheckedJob:
-    """Adds to `fixed` what no skip asks for."""
+    """The answer for a job that the changes cure. Adds to `fixed` the opt-in, and what the job is better off with."""
     resizable = before.options.opted_in and not before.all_findings
     if not after.options.opted_in:
         set_field(fixed, ("metadata", "annotations", f"{PREFIX}enabled"), "true")

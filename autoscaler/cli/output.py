@@ -85,7 +85,7 @@ def protect_inputs(inputs: Iterable[str], outputs: Iterable[Output]) -> None:
 
 def write(outputs: Sequence[Output], data: object, **formats: Callable[[], "RenderableType"]) -> None:
     """`data` is what JSON and YAML show. Each other format gives finished text, or something for rich to lay out."""
-    from autoscaler.sources.files.encoding import write_atomically
+    from autoscaler.sources.files.read_write import write_atomically
 
     formats |= {"json": lambda: to_json(data), "yaml": lambda: to_yaml(data)}
     # Files come first, so that a reader who closes the pipe early does not cost them.
@@ -122,7 +122,7 @@ def to_yaml(value: object) -> str:
 
 def show(result: "RenderableType") -> None:
     """Print to stdout. Finished text is always UTF-8; a table follows the terminal."""
-    from autoscaler.sources.files.encoding import write_stdout
+    from autoscaler.sources.files.read_write import write_stdout
 
     with printing():
         if isinstance(result, str):

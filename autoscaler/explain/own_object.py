@@ -1,4 +1,4 @@
-"""What a job's own object tells, with no plan: its history, and for want of the nodes, its bounds and state."""
+"""What a job's own object tells with no plan: its history, and the part of `explain` that needs no nodes."""
 
 import msgspec
 
@@ -68,8 +68,9 @@ def resizes_of(cluster: Cluster, settings: Settings, key: JobKey) -> list[PastRe
 
 
 def explain_partly(
-    cluster: Cluster, settings: Settings, now: float, typed: str, refusal: str, *, with_pods: bool
+    cluster: Cluster, settings: Settings, now: float, typed: str, forbidden: str, *, with_pods: bool
 ) -> PartialExplanation:
+    """For a user who may not list nodes and pods. `forbidden` is the message that said so."""
     job = find_subject(cluster, settings, find_jobs(cluster, settings)[0], typed).job
     (planned,) = initial_state(cluster, [job], settings, now).all_jobs
     job, refusals = planned.job, [*planned.refusals, cooldown(planned)]
@@ -81,7 +82,7 @@ def explain_partly(
     held = job.size * sum(gpus(admitted.pod.requests) for admitted in admit_replica(cluster, job))
     unseen = (
         "no plan was made, so this does not show free room, quotas, pauses, other jobs or the controller's settings: "
-        f"{refusal} The chart's reader role has all that explain needs."
+        f"{forbidden} The chart's reader role has all that explain needs."
     )
     return PartialExplanation(
         job=JobOutline(

@@ -1,4 +1,4 @@
-"""What a recording adds up to. These structs are `report -o json`, field for field."""
+"""What a recording adds up to: the structs of `report -o json`, field for field, and the series for its charts."""
 
 import sqlite3
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What is recorded of a cluster at one moment, and the totals of that. It has no command or environment."""
+"""What is recorded of a cluster at one moment, and its totals over time. No pod's command or environment is."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping

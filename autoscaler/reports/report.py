@@ -1,4 +1,4 @@
-"""A plan with what was asked about it: the one value from which every format is made."""
+"""A plan with its baseline, gates and headlines: the one value from which every format of `plan` is made."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

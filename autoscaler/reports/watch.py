@@ -48,7 +48,7 @@ _COLOURS = {"grow": "green", "shrink": "yellow"}
 
 
 class Dashboard(logging.Handler):
-    """It takes the place of the log, and is drawn from another thread."""
+    """The live view: load, jobs and the latest log records. It is a log handler, and is drawn from another thread."""
 
     def __init__(self, loop: Loop, where: str) -> None:
         super().__init__()

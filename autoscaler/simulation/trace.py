@@ -13,7 +13,7 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.kube.pods.spec import PodSpec
 from autoscaler.model.quantity import thousandths
 from autoscaler.model.spelling import nearest
-from autoscaler.sources.files.encoding import StrPath, name_of, read_text
+from autoscaler.sources.files.read_write import StrPath, name_of, read_text
 from autoscaler.speed.curve import expected_speed
 from autoscaler.workloads import ANNOTATIONS
 

@@ -1,4 +1,4 @@
-"""One object's JSON into the value that the collector keeps. Every source goes through here."""
+"""Decodes one object's JSON into the value that a `Cluster` keeps. Every source goes through here."""
 
 import re
 from collections.abc import Iterable

@@ -56,7 +56,7 @@ def explain(job: str, source: Source, settings: "Settings", outputs: list[Output
     write(outputs, answer, table=lambda: explanation_table(answer))
 
 
-def _explain_partly(typed: str, source: Source, settings: "Settings", outputs: list[Output], refusal: str) -> None:
+def _explain_partly(typed: str, source: Source, settings: "Settings", outputs: list[Output], forbidden: str) -> None:
     from autoscaler.explain.naming import split_name
     from autoscaler.explain.own_object import explain_partly, named_workload
     from autoscaler.reports.explain import partial_table
@@ -67,14 +67,14 @@ def _explain_partly(typed: str, source: Source, settings: "Settings", outputs: l
         namespace = (*qualifiers[1:], *settings.namespaces, api.namespace)[0]
         node, said = scheduling_of(api, namespace, name)
         state = f"is on node {node}" if node else f"has no node. Its scheduler says: {said or 'nothing yet'}"
-        unseen = f"No plan was made, so who holds its room is not known: {refusal}"
+        unseen = f"No plan was made, so who holds its room is not known: {forbidden}"
         lines = plain(f"Pod {namespace}/{name} {state}") + f"\nWarning: {plain(unseen)}\n"
         pod = {"schema_version": 1, "partial": True, "namespace": namespace, "name": name}
         write(outputs, pod | {"node": node, "scheduler_message": said, "warnings": [unseen]}, table=lambda: lines)
         return
     cluster = read_job(api, settings, typed)
     with_pods = add_pods(api, settings, cluster, named_workload(cluster, settings, typed).namespace)
-    part = explain_partly(cluster, settings, cluster.planning_time(), typed, refusal, with_pods=with_pods)
+    part = explain_partly(cluster, settings, cluster.planning_time(), typed, forbidden, with_pods=with_pods)
     write(outputs, part, table=lambda: partial_table(part))
 
 

@@ -13,8 +13,8 @@ from autoscaler.model.quantity import CPU, Resources, format_amount, gpus, resou
 from autoscaler.reports.plan.summary import bounds, is_stuck, warnings
 from autoscaler.reports.text import change, counted, percent, signed
 from autoscaler.sources.files.documents import load_document
-from autoscaler.sources.files.encoding import StrPath, name_of
 from autoscaler.sources.files.parsed import builtin
+from autoscaler.sources.files.read_write import StrPath, name_of
 
 _MAKE_ONE = "Make one with `autoscale plan -o json`"
 

@@ -1,4 +1,4 @@
-"""The tables of a plan that every format shares, and the sentences in which `explain` says the same."""
+"""The tables of a plan, which every format shows, and a row of each as a sentence for `explain`."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence

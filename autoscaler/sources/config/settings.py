@@ -10,7 +10,7 @@ from autoscaler.sources.config.notations import PARSERS
 from autoscaler.sources.config.reader import error_context, known_keys, read
 from autoscaler.sources.config.rules import check_rule_kinds
 from autoscaler.sources.files.documents import load_document, parse_document
-from autoscaler.sources.files.encoding import StrPath, name_of
+from autoscaler.sources.files.read_write import StrPath, name_of
 
 _DECLARED = get_type_hints(Settings, include_extras=True)
 _CHART_FILE = "config.yaml"

@@ -7,9 +7,17 @@ from itertools import islice
 from typing import Any
 
 from autoscaler.model.errors import InputError
-from autoscaler.sources.files.encoding import MAX_SNAPSHOT_BYTES, MAX_TEXT_BYTES, MIB, Data, StrPath, name_of, read_utf8
 from autoscaler.sources.files.json_parser import JsonParser, NotJson
 from autoscaler.sources.files.parsed import Batch
+from autoscaler.sources.files.read_write import (
+    MAX_SNAPSHOT_BYTES,
+    MAX_TEXT_BYTES,
+    MIB,
+    Data,
+    StrPath,
+    name_of,
+    read_utf8,
+)
 from autoscaler.sources.files.yaml_parser import YamlParser
 
 SLOW_YAML_BYTES = 8 * MIB

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Raw
 
 from autoscaler.model.errors import InputError
-from autoscaler.sources.files.encoding import LARGE, Data, line_at
 from autoscaler.sources.files.parsed import MAX_DEPTH, TOO_DEEP, Batch, number
+from autoscaler.sources.files.read_write import LARGE, Data, line_at
 
 
 class _RawList(msgspec.Struct):

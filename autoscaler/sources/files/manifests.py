@@ -19,8 +19,8 @@ from autoscaler.sources.decode import Decoder, identity
 from autoscaler.sources.files import json_parser
 from autoscaler.sources.files.coerce import coerce
 from autoscaler.sources.files.documents import SAVE_IT, read_batches
-from autoscaler.sources.files.encoding import StrPath, name_of
 from autoscaler.sources.files.parsed import TOO_DEEP, Batch
+from autoscaler.sources.files.read_write import StrPath, name_of
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml")
 _SIGNS_OF_AN_OBJECT = {"kind", "metadata", "items"}

@@ -13,8 +13,8 @@ from typing import Any
 import yaml
 
 from autoscaler.model.errors import InputError
-from autoscaler.sources.files.encoding import MIB, Data, line_at
 from autoscaler.sources.files.parsed import MAX_DEPTH, TOO_DEEP, AsTyped, Batch, number
+from autoscaler.sources.files.read_write import MIB, Data, line_at
 
 ALIAS_ALLOWANCE = 16 * MIB
 ALIAS_RATIO = 100

@@ -1,7 +1,7 @@
 """A `Cluster` that watches keep current.
 
-Threads only put reports in a queue. The one thread that calls `process_events` applies them, so the accounts need no
-lock, and a kind counts as read when its list is in the accounts, not when it has arrived.
+Threads only put reports in a queue. The one thread that calls `process_events` applies them, so the cluster needs no
+lock, and a kind counts as read when its list is in the cluster, not when it has arrived.
 """
 
 import logging
@@ -48,7 +48,7 @@ class Informer:
         self.cluster = Cluster()
         self.decoder = Decoder(settings)
         self.missing: dict[ApiResource, str] = {NODES: "", PODS: ""}
-        """The kinds of which the accounts may be out of date, each with the fault, if there was one."""
+        """The kinds of which the cluster may be out of date, each with the fault, if there was one."""
         self.faults: Counter[str] = Counter()
         """Lists and watches that failed, by kind."""
         self._api, self._discovery_interval, self._clock = api, discovery_interval, clock
@@ -138,7 +138,7 @@ class Informer:
             try:
                 work()
             except Exception as error:
-                # Without this thread the accounts would go stale in silence.
+                # Without this thread the cluster would go stale in silence.
                 self._inbox.put(error)
 
         threading.Thread(target=run, daemon=True).start()
@@ -163,7 +163,7 @@ class Informer:
         return bool(new)
 
     def _apply(self, resource: ApiResource, obj: Object | UnreadableObject, gone: bool) -> bool:
-        """An object is in the accounts or among the unreadable ones, never in both."""
+        """An object is either readable or among the unreadable ones, never both."""
         unreadable = self.cluster.unreadable
         if not isinstance(obj, UnreadableObject):
             was_unreadable = bool(unreadable and unreadable.pop((resource.group, resource.kind, *_name(obj)), None))

@@ -20,9 +20,9 @@ from autoscaler.model.kube.storage import PersistentVolume, PersistentVolumeClai
 from autoscaler.model.quantity import PODS, parse_list
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import Decoder, identity
-from autoscaler.sources.files.encoding import StrPath
 from autoscaler.sources.files.manifests import Manifest, given_twice, identify, nesting_refused, read_path
 from autoscaler.sources.files.parsed import builtin
+from autoscaler.sources.files.read_write import StrPath
 from autoscaler.sources.overlay.workload import merged, reapply
 from autoscaler.sources.snapshot.encode import encode
 from autoscaler.workloads.fields.metadata import controller_of

@@ -1,4 +1,4 @@
-"""A kept value back into a Kubernetes object that decodes to it. Only what planning reads is there to be written."""
+"""Turns what a `Cluster` keeps of an object back into a Kubernetes object, with only the fields that planning reads."""
 
 from typing import Any
 

@@ -17,7 +17,6 @@ from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
 from autoscaler.sources.decode import Decoder, identity
 from autoscaler.sources.files.documents import SAVE_IT
-from autoscaler.sources.files.encoding import StrPath, name_of
 from autoscaler.sources.files.manifests import (
     Manifest,
     given_twice,
@@ -27,6 +26,7 @@ from autoscaler.sources.files.manifests import (
     read_path,
 )
 from autoscaler.sources.files.parsed import Batch
+from autoscaler.sources.files.read_write import StrPath, name_of
 from autoscaler.sources.snapshot.write import OPTIONAL_KINDS, SnapshotRecord, read_record, workload_name
 from autoscaler.workloads.fields.paths import count
 

@@ -15,8 +15,8 @@ from autoscaler.model.kube.meta import UnreadableObject, Workload
 from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.sources.decode import identity
-from autoscaler.sources.files.encoding import StrPath, write_atomically, write_stdout
 from autoscaler.sources.files.parsed import builtin
+from autoscaler.sources.files.read_write import StrPath, write_atomically, write_stdout
 from autoscaler.sources.files.yaml_parser import NUMBER
 from autoscaler.sources.snapshot.encode import encode, resource_of
 

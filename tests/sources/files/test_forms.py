@@ -15,7 +15,7 @@ import pytest
 from autoscaler.model.errors import InputError
 from autoscaler.model.kube.admission import PriorityClass
 from autoscaler.sources.decode import collect
-from autoscaler.sources.files import documents, encoding, json_parser
+from autoscaler.sources.files import documents, json_parser, read_write
 from autoscaler.sources.snapshot.read import NO_PODS, NOT_SAVED, read_snapshot
 from tests.sources.samples import SETTINGS, as_json, as_yaml, contents, listed, read, sample, save
 from tests.support import builders as b
@@ -127,7 +127,7 @@ def test_a_form_gives_the_same_cluster(tmp_path, form):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_a_form_gives_the_same_cluster_when_the_file_counts_as_large(tmp_path, monkeypatch, form):
-    monkeypatch.setattr(encoding, "LARGE", 10)
+    monkeypatch.setattr(read_write, "LARGE", 10)
     monkeypatch.setattr(json_parser, "LARGE", 10)
     assert_is_the_sample(read(save(tmp_path / "dump", FORMS[form])))
 
@@ -269,7 +269,7 @@ def test_a_yaml_list_is_never_whole_in_memory(tmp_path):
     finally:
         tracemalloc.stop()
     # The file and one buffer for reading it. Parsed whole, it takes ten times its size.
-    assert peak < 2 * path.stat().st_size + encoding.MIB
+    assert peak < 2 * path.stat().st_size + read_write.MIB
 
 
 def test_progress_is_reported(tmp_path):

@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from autoscaler.model.errors import InputError
-from autoscaler.sources.files import documents, encoding, json_parser
+from autoscaler.sources.files import documents, json_parser, read_write
 from autoscaler.sources.files.documents import load_document
-from autoscaler.sources.files.encoding import read_text
 from autoscaler.sources.files.parsed import builtin
+from autoscaler.sources.files.read_write import read_text
 from tests.sources.samples import as_json, as_yaml, listed, read, sample, save
 from tests.support import builders as b
 
@@ -128,20 +128,20 @@ def test_a_damaged_file_in_a_folder_is_named(tmp_path):
 
 def test_a_file_over_the_size_limit_is_refused_unread(tmp_path):
     with (tmp_path / "dump").open("wb") as sparse:
-        sparse.truncate(encoding.MAX_SNAPSHOT_BYTES + 1)
+        sparse.truncate(read_write.MAX_SNAPSHOT_BYTES + 1)
     with pytest.raises(InputError, match="is larger than the limit of 4,096 MiB"):
         read(tmp_path / "dump")
 
 
 def test_the_size_limit_binds_what_gzip_expands_to(tmp_path, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_SNAPSHOT_BYTES", encoding.MIB)
+    monkeypatch.setattr(documents, "MAX_SNAPSHOT_BYTES", read_write.MIB)
     with pytest.raises(InputError, match="is larger than the limit of 1 MiB"):
-        read(save(tmp_path / "dump", gzip.compress(b" " * 2 * encoding.MIB)))
+        read(save(tmp_path / "dump", gzip.compress(b" " * 2 * read_write.MIB)))
 
 
 def test_a_gzip_bomb_is_refused(tmp_path):
     with pytest.raises(InputError, match="expands more than 500 times"):
-        read(save(tmp_path / "dump", gzip.compress(b" " * encoding.MIB) * 100))
+        read(save(tmp_path / "dump", gzip.compress(b" " * read_write.MIB) * 100))
 
 
 def test_text_is_read_whatever_its_encoding_and_line_ends(tmp_path):

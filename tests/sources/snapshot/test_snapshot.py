@@ -15,7 +15,7 @@ from autoscaler.cluster import Cluster
 from autoscaler.dryrun import plan
 from autoscaler.model.errors import InputError
 from autoscaler.sources.decode import collect
-from autoscaler.sources.files.encoding import write_atomically
+from autoscaler.sources.files.read_write import write_atomically
 from autoscaler.sources.overlay.manifests import lay_over
 from autoscaler.sources.snapshot.write import write_snapshot
 from tests.sources.samples import SETTINGS, as_json, as_yaml, contents, listed, read, sample, save
