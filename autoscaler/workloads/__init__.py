@@ -14,7 +14,7 @@ from autoscaler.workloads.annotations.options import ANNOTATIONS
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.metadata import FIELD_MANAGER
 from autoscaler.workloads.jobs import find_jobs
-from autoscaler.workloads.patch import Patch, annotation_patch, is_outdated, resize_patch
+from autoscaler.workloads.patch import Patch, annotation_patch, is_outdated
 
 __all__ = [
     "ANNOTATIONS",
@@ -24,5 +24,4 @@ __all__ = [
     "annotation_patch",
     "find_jobs",
     "is_outdated",
-    "resize_patch",
 ]

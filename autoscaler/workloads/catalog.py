@@ -42,7 +42,7 @@ class Catalog:
         return self._kinds.get((group, kind))
 
     def decode(self, resource: ApiResource, obj: Body) -> Workload:
-        """Raises ValueError, naming the field."""
+        """What is kept of an object whose nulls have been dropped. Raises ValueError, naming the field."""
         kind = self.kind(resource.group, resource.kind)
         # The items of a list may not say what they are.
         body: Body = {"apiVersion": text(obj, "apiVersion") or resource.api_version, "kind": resource.kind}

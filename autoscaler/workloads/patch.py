@@ -39,19 +39,6 @@ class Patch(NamedTuple):
     """Requests that must succeed before it is sent."""
 
 
-def resize_patch(
-    cluster: Objects,
-    settings: Settings,
-    key: JobKey,
-    target: int,
-    removes: Sequence[str],
-    now: float,
-    annotations: Mapping[str, str | None] = {},
-) -> Patch:
-    """`removes` names the pods that go, for a kind that lets us pick. Raises KeyError for a job that is not there."""
-    return parts_patch(cluster, settings, [(key, target, removes)], now, annotations)
-
-
 def parts_patch(
     cluster: Objects,
     settings: Settings,

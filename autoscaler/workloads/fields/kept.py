@@ -33,9 +33,9 @@ def kept_fields(
         if path:
             graft(kept, steps(path), _trim_template)
     if spec.selector:
-        graft(kept, steps(spec.selector), partial(trim_as, LabelSelector))
+        graft(kept, steps(spec.selector), partial(_trim_as, LabelSelector))
     if claim_templates:
-        graft(kept, steps(claim_templates), partial(trim_as, list[ClaimTemplate]))
+        graft(kept, steps(claim_templates), partial(_trim_as, list[ClaimTemplate]))
     types = (*spec.finished.get(CONDITIONS, ()), *spec.suspended.get(CONDITIONS, ()), *conditions)
     if types:
         graft(kept, steps(CONDITIONS), partial(_true_conditions, types))
@@ -55,11 +55,8 @@ def _trim_template(template: Any) -> Body | str:
         return template
     try:
         fields = msgspec.convert(template, PodTemplate)
-    except msgspec.ValidationError:
-        try:
-            fields = msgspec.convert(_without_nulls(template), PodTemplate)
-        except msgspec.ValidationError as error:
-            return str(error)
+    except msgspec.ValidationError as error:
+        return str(error)
     kept: Body = msgspec.json.decode(msgspec.json.encode(fields.noting_unknown_field(template)))
     if isinstance(given := get(template, "metadata.annotations"), dict):
         # These have no effect here, and are kept for a hint that says so.
@@ -79,21 +76,14 @@ def _trim_template(template: Any) -> Body | str:
     return kept
 
 
-def trim_as(fields: Any, value: Any) -> Any:
+def _trim_as(fields: Any, value: Any) -> Any:
     """What the type `fields` declares of a value. A bad value is kept as the complaint about it, like a template."""
     if isinstance(value, str):
         return value
     try:
-        return msgspec.json.decode(msgspec.json.encode(msgspec.convert(_without_nulls(value), fields)))
+        return msgspec.json.decode(msgspec.json.encode(msgspec.convert(value, fields)))
     except msgspec.ValidationError as error:
         return str(error)
-
-
-def _without_nulls(value: Any) -> Any:
-    """YAML makes null of a key with nothing after it, and the API server takes that for absent."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
 def _true_conditions(types: Sequence[str | bool], conditions: Any) -> list[Body] | None:
