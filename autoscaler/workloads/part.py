@@ -105,6 +105,8 @@ class Part:
     own_claims: OwnClaims | None = None
     limits: list[Limit] = field(default_factory=list)
     fixed: list[Fixed] = field(default_factory=list)
+
+    # How it trains, as far as its commands and its operator show.
     launch: Launch | None = None
     launcher_seen: bool = True
     """False where `launch` is only what its operator expects it to run."""
@@ -126,6 +128,8 @@ class Part:
     """Where its users set the restarts, if not in the launcher's flag."""
     other_agents: int = 0
     """Pods of fixed parts that take one of the launcher's places."""
+
+    # Its state, and what its kind has to say against a resize.
     backoff: Backoff | None = None
     """For a kind that fails once its workers have failed too often."""
     running: bool = True

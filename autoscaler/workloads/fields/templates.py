@@ -8,19 +8,8 @@ from msgspec.structs import replace
 
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.pods.shape import shape_of
-from autoscaler.model.kube.pods.spec import (
-    DEFAULT_SCHEDULER,
-    Affinity,
-    Container,
-    ContainerPort,
-    EphemeralVolumeSource,
-    PodSpec,
-    PodTemplate,
-    Volume,
-)
-from autoscaler.model.kube.storage import ClaimTemplate
+from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER, Affinity, Container, ContainerPort, PodSpec, PodTemplate
 from autoscaler.model.quantity import thousandths
-from autoscaler.model.reasons import Reason
 from autoscaler.workloads.annotations.options import PREFIX
 from autoscaler.workloads.fields.metadata import KUEUE_ELASTIC
 from autoscaler.workloads.fields.paths import Body, Entry, Unreadable, get, shown
@@ -36,7 +25,6 @@ _OPERATOR_PORTS = {
     "RayCluster": ("", 8080),
 }
 _VOLCANO_PLUGIN_PORTS = {"pytorch": 23456, "tensorflow": 2222, "mpi": 22}
-NOT_SAVED = Reason("cannot-judge", "its volumeClaimTemplates are not in the snapshot; take a new one")
 
 
 def check_template(body: Body, path: str, entry: Entry = None) -> PodTemplate | None:
@@ -188,19 +176,3 @@ def _operator_ports(body: Body) -> Iterator[tuple[str, int]]:
         if isinstance(arguments := get(body, f"spec.plugins.{plugin}"), list):
             given = [str(argument).removeprefix("--port=") for argument in arguments]
             yield "", next((int(port) for port in given if port.isdecimal() and len(port) <= 5), default)
-
-
-def read_claim_templates(body: Body, path: str) -> dict[str, ClaimTemplate]:
-    """The claims by the name of their volume. In the first release's snapshots they have no name, nor anything else."""
-    kept = get(body, path) or []
-    if isinstance(kept, str):
-        raise Unreadable(f"{path} is not a list of claims: {kept}")
-    found = msgspec.convert(kept, list[ClaimTemplate])
-    return {claim.metadata.name: replace(claim, metadata=replace(claim.metadata, name="")) for claim in found}
-
-
-def mounting(template: PodTemplate, claims: dict[str, ClaimTemplate]) -> PodTemplate:
-    """The template, with these claims as ephemeral volumes, which is how one is judged until it exists."""
-    own = tuple(Volume(name, ephemeral=EphemeralVolumeSource(claim)) for name, claim in claims.items())
-    others = tuple(volume for volume in template.spec.volumes if volume.name not in claims)
-    return replace(template, spec=replace(template.spec, volumes=own + others))

@@ -1,14 +1,18 @@
 """StatefulSet and Deployment."""
 
+import msgspec
+from msgspec.structs import replace
+
 from autoscaler.model.job import OwnClaims
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.meta import Owner, Workload
 from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.spec import PodTemplate
+from autoscaler.model.kube.pods.spec import EphemeralVolumeSource, PodTemplate, Volume
+from autoscaler.model.kube.storage import ClaimTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.edits import SetField
-from autoscaler.workloads.fields.paths import Body, count, get, steps, text
-from autoscaler.workloads.fields.templates import NOT_SAVED, mounting, read_claim_templates, with_labels
+from autoscaler.workloads.fields.paths import Body, Unreadable, count, get, steps, text
+from autoscaler.workloads.fields.templates import with_labels
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.part import Part
 
@@ -16,6 +20,25 @@ ROLLOUT = Reason("rollout", "a rollout is under way; it is managed again once al
 _REVISION = "controller-revision-hash"
 _PARTITION = "spec.updateStrategy.rollingUpdate.partition"
 _TEMPLATE_HASH = "pod-template-hash"
+
+
+def read_claim_templates(part: Part, path: str) -> dict[str, ClaimTemplate]:
+    """The `volumeClaimTemplates` at a path, by the name of their volume."""
+    kept = get(part.body, path) or []
+    if isinstance(kept, str):
+        raise Unreadable(f"{path} is not a list of claims: {kept}")
+    found = msgspec.convert(kept, list[ClaimTemplate])
+    if not all(claim.metadata.name for claim in found):  # The first release saved only that there are some.
+        part.no_growth = Reason("cannot-judge", "its volumeClaimTemplates are not in the snapshot; take a new one")
+        return {}
+    return {claim.metadata.name: replace(claim, metadata=replace(claim.metadata, name="")) for claim in found}
+
+
+def mounting(template: PodTemplate, claims: dict[str, ClaimTemplate]) -> PodTemplate:
+    """The template, with these claims as ephemeral volumes, which is how one is judged until it exists."""
+    own = tuple(Volume(name, ephemeral=EphemeralVolumeSource(claim)) for name, claim in claims.items())
+    others = tuple(volume for volume in template.spec.volumes if volume.name not in claims)
+    return replace(template, spec=replace(template.spec, volumes=own + others))
 
 
 class StatefulSet(Kind):
@@ -35,10 +58,7 @@ class StatefulSet(Kind):
 
     def adjust(self, part: Part) -> None:
         part.first_index = count(part.body, "spec.ordinals.start") or 0
-        claims = read_claim_templates(part.body, self.claim_templates)
-        if "" in claims:
-            part.no_growth = NOT_SAVED
-        elif claims:
+        if claims := read_claim_templates(part, self.claim_templates):
             part.templates = tuple(mounting(template, claims) for template in part.templates)
             part.own_claims = OwnClaims(tuple(claims), part.workload.name, part.first_index, _is_ordered(part))
         if part.launch and _is_ordered(part):

@@ -15,9 +15,9 @@ from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.kept import CONDITIONS
 from autoscaler.workloads.fields.metadata import LWS_EXCLUSIVE
 from autoscaler.workloads.fields.paths import Body, get, text
-from autoscaler.workloads.fields.templates import NOT_SAVED, like_newest, mounting, read_claim_templates
+from autoscaler.workloads.fields.templates import like_newest
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.kinds.apps import ROLLOUT
+from autoscaler.workloads.kinds.apps import ROLLOUT, mounting, read_claim_templates
 from autoscaler.workloads.part import Limit, Objects, Part
 from autoscaler.workloads.removal import ReplicaPods
 
@@ -44,11 +44,9 @@ def _mount_claims(part: Part) -> None:
     # Its controller passes on only a claim's class, size and modes.
     claims = {
         name: ClaimTemplate(spec=replace(claim.spec, selector=None, volume_name="", volume_attributes_class_name=""))
-        for name, claim in read_claim_templates(part.body, _CLAIMS).items()
+        for name, claim in read_claim_templates(part, _CLAIMS).items()
     }
-    if "" in claims:
-        part.no_growth = NOT_SAVED
-    elif claims and part.order == "unknown":
+    if claims and part.order == "unknown":
         part.no_growth = Reason("cannot-judge", "with groupIdentity: Hash, its next pods' claims are not known")
     elif claims:
         leader, worker = (mounting(template, claims) for template in (part.templates[0], part.templates[-1]))
