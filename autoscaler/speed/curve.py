@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations, pairwise
@@ -16,6 +16,27 @@ from autoscaler.model.status import Curve
 DEFAULT_EXPONENT = 0.75
 """With no curve, speed is taken to be size to this power: twice the workers are 68% faster."""
 _CAUTIOUS_EXPONENT = 0.5
+MARGIN = 0.07
+"""Two speeds that are closer than this share are not told apart. The estimator measures each to a third of it."""
+_SCALES_WELL = 0.5
+"""A step whose speed rose at least as this power of the size shows no peak, whatever a fit makes of the noise."""
+_WORTH_A_WORKER = 0.3
+"""A gain within the margin is still taken if each added worker brings this share of what the others do."""
+_FEW = 4
+"""A job's peak is not looked for below this size."""
+_APART = 1.3
+"""Two sizes show how a job scales only if they differ by this factor."""
+_STRAIGHT = 0.65
+_MOST_HOPED = 1.25
+_WORTH_A_TRIAL = 3600
+"""Seconds that a job must have left."""
+_ESTIMATES = 24
+_MOST_DECLARED = 64
+_SLOW_SETTLE = 60
+"""Where settling takes fewer seconds, doubling from the start costs little."""
+_LEAST, _MOST = 4, 16
+_OF_MAXIMUM = 4
+"""Its maximum is all that is known of its scale. The last two doublings, where most peaks lie, are still measured."""
 
 
 def expected_speed(curve: Sequence[tuple[int, float]], size: int) -> float:
@@ -37,24 +58,6 @@ def cautious_curve(size: int, most: int, maximum: int) -> Curve:
     )
 
 
-MARGIN = 0.07
-"""Two speeds that are closer than this share are not told apart. The estimator measures each to a third of it."""
-_SCALES_WELL = 0.5
-"""A step whose speed rose at least as this power of the size shows no peak, whatever a fit makes of the noise."""
-_WORTH_A_WORKER = 0.3
-"""A gain within the margin is still taken if each added worker brings this share of what the others do."""
-_FEW = 4
-"""A job's peak is not looked for below this size."""
-_APART = 1.3
-"""Two sizes show how a job scales only if they differ by this factor."""
-_STRAIGHT = 0.65
-_MOST_HOPED = 1.25
-_WORTH_A_TRIAL = 3600
-"""Seconds that a job must have left."""
-_ESTIMATES = 24
-_MOST_DECLARED = 64
-
-
 def change(measured: Curve, before: int, after: int) -> float | None:
     """The share by which it is faster at `after`. None unless both sizes were measured."""
     speeds = dict(measured)
@@ -70,6 +73,20 @@ def peak(curve: Curve, sizes: Sequence[int]) -> int:
     places = {i for size, _ in curve for i in (bisect_right(sizes, size) - 1, bisect_left(sizes, size))}
     near = sorted(sizes[min(max(i, 0), len(sizes) - 1)] for i in places)
     return max(near, key=lambda size: expected_speed(curve, size))
+
+
+def upper_hull(points: Iterable[tuple[int, float]]) -> list[tuple[int, float]]:
+    """The corners of the least concave curve that none of these points is above. They ascend in x."""
+    hull: list[tuple[int, float]] = []
+    for point in points:
+        while len(hull) > 1 and slope(hull[-2], hull[-1]) <= slope(hull[-1], point):
+            hull.pop()
+        hull.append(point)
+    return hull
+
+
+def slope(left: tuple[int, float], right: tuple[int, float]) -> float:
+    return (right[1] - left[1]) / (right[0] - left[0])
 
 
 @lru_cache(maxsize=4096)
@@ -171,7 +188,7 @@ def _smaller_to_try(measured: Curve, sizes: Sequence[int]) -> tuple[int, float] 
 def _worth_trying(measured: Curve, sizes: Sequence[int]) -> tuple[int, float] | None:
     """A size beside the fastest, with its speed if the job's peak is sharper than the model can be."""
     points = [(0, 0.0), *measured]
-    slopes = [(right - left) / (high - low) for (low, left), (high, right) in pairwise(points)]
+    slopes = [slope(left, right) for left, right in pairwise(points)]
     fastest, hopes = max(speed for _, speed in measured), []
     for i in range(1, len(slopes)):
         (low, left), (high, right) = points[i : i + 2]
@@ -211,15 +228,8 @@ def _fit(measured: Curve, *, peaks: bool) -> Callable[[int], float]:
     return lambda size: float(1 / (a * unit / size + b + c * size / unit))
 
 
-_SLOW_SETTLE = 60
-"""Where settling takes fewer seconds, doubling from the start costs little."""
-_LEAST, _MOST = 4, 16
-_OF_MAXIMUM = 4
-"""Its maximum is all that is known of its scale. The last two doublings, where most peaks lie, are still measured."""
-
-
 def head_start(job: Job, settings: Settings, now: float) -> int:
-    """The size, or 0 if it has none. Each doubling that it skips saves a measurement and a restart."""
+    """The size that a new job may reach unmeasured, or 0. Each doubling skipped saves a measurement and a restart."""
     speed = settings.speed
     if not speed or speed.settle < _SLOW_SETTLE or job.observed_throughput or not job.sizes:
         return 0

@@ -22,10 +22,16 @@ from autoscaler.model.times import format_duration
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.owners import believed_cost
 from autoscaler.planning.policies.policy import Policy
-from autoscaler.speed.curve import cautious_curve, expected_speed, head_start
+from autoscaler.speed.curve import cautious_curve, expected_speed, head_start, slope, upper_hull
 
 _PAYBACKS = (180, 600, 1800, 3600)
 """Seconds in which a resize has to repay its restart: about as long as the job has kept its present size."""
+
+_AGES, _AGEING = (600, 1200, 2400, 4800), 0.8
+"""At each of these ages in seconds, a job keeps this much of its weight: one that has run for long is likely to go on
+for long. The last is a floor, so that nobody starves. They are steps, so that a plan does not change by the second."""
+_LEAST = 0.05
+"""The weight of a rank at the very least, so that among many jobs the longest do not starve."""
 
 _NEARLY_LINEAR = 1.1
 """Real curves rise a little faster than the size here and there, and are left as they are."""
@@ -63,7 +69,7 @@ class Throughput(Policy):
         )
         if not job.throughput and 0 < job.size < (most := head_start(job, capacity.settings, capacity.now)):
             self._curve = cautious_curve(job.size, most, job.maximum)
-        self._weight = by_age(job, capacity.now)
+        self._weight = _by_age(job, capacity.now)
         self._payback = _PAYBACKS[max(bisect_right(_PAYBACKS, steady) - 1, 0)]
         # Rounded, so that a plan does not change by the second.
         cost = job.restart_cost + saves(job, capacity.now).unsaved // JUST_SAVED * JUST_SAVED
@@ -75,14 +81,14 @@ class Throughput(Policy):
 
     @classmethod
     def compare(cls, peers: Sequence[Self]) -> None:
-        weights = by_work_left([(peer.job, peer._share) for peer in peers], peers[0].capacity.now)
+        weights = _by_work_left([(peer.job, peer._share) for peer in peers], peers[0].capacity.now)
         for peer, weight in zip(peers, weights, strict=True):
             peer._weight = weight
 
     @staticmethod
     def replan_times(job: Job) -> list[float]:
         since = job.created if job.last_resize is None else job.last_resize
-        ages = [] if job.created is None else [job.created + age for age in AGES]
+        ages = [] if job.created is None else [job.created + age for age in _AGES]
         ages += [job.status.due] if job.status.due else []
         return ages + ([] if since is None else [since + payback for payback in _PAYBACKS[1:]])
 
@@ -103,8 +109,8 @@ class Throughput(Policy):
         """The hull looks past dips in the curve, and has the cost of a restart in it."""
         if not self.job.sizes:
             return 0
-        slope = self._scaling.slopes[max(bisect_right(self._scaling.corners, size) - 1, 0)]
-        return -slope * self._weight / self._share
+        rise = self._scaling.slopes[max(bisect_right(self._scaling.corners, size) - 1, 0)]
+        return -rise * self._weight / self._share
 
     def min_useful_size(self, size: int) -> int | None:
         return self._faster(size, float(self.capacity.settings.min_gain))
@@ -159,17 +165,15 @@ def _at_most_linear(curve: Curve, minimum: int, current: int) -> Curve:
 def _scaling(curve: Curve, sizes: Sequence[int], current: int, restart: float) -> _Scaling:
     useful: list[int] = []
     speeds: list[float] = []
-    hull: list[tuple[int, float]] = []
+    points = []
     for size in _sample(curve, sizes, current):
         speed = expected_speed(curve, size)
         if not speeds or speed > speeds[-1]:
             useful.append(size)
             speeds.append(speed)
-        point = size, _log(speed) - (0 if size == current else math.log(restart))
-        while len(hull) > 1 and _slope(hull[-2], hull[-1]) <= _slope(hull[-1], point):
-            hull.pop()
-        hull.append(point)
-    slopes = [_slope(left, right) for left, right in pairwise(hull)]
+        points.append((size, _log(speed) - (0 if size == current else math.log(restart))))
+    hull = upper_hull(points)
+    slopes = [slope(left, right) for left, right in pairwise(hull)]
     return _Scaling(useful, speeds, [size for size, _ in hull], [*slopes, -math.inf])
 
 
@@ -185,33 +189,22 @@ def _sample(curve: Curve, sizes: Sequence[int], current: int) -> list[int]:
     return [sizes[i] for i in sorted(chosen)]
 
 
-def _slope(left: tuple[int, float], right: tuple[int, float]) -> float:
-    return (right[1] - left[1]) / (right[0] - left[0])
-
-
 def _log(speed: float) -> float:
     """A speed is positive, but a share of a tiny one can round to nothing."""
     return math.log(max(speed, math.ulp(0)))
 
 
-AGES, _AGEING = (600, 1200, 2400, 4800), 0.8
-"""At each of these ages in seconds, a job keeps this much of its weight: one that has run for long is likely to go on
-for long. The last is a floor, so that nobody starves. They are steps, so that a plan does not change by the second."""
-_LEAST = 0.05
-"""The weight of a rank at the very least, so that among many jobs the longest do not starve."""
+def _by_age(job: Job, now: float) -> float:
+    return _AGEING ** bisect_right(_AGES, _age(job, now))
 
 
-def by_age(job: Job, now: float) -> float:
-    return _AGEING ** bisect_right(AGES, _age(job, now))
-
-
-def by_work_left(jobs: Sequence[tuple[Job, float]], now: float) -> list[float]:
+def _by_work_left(jobs: Sequence[tuple[Job, float]], now: float) -> list[float]:
     """For jobs that compete, each with the share of the cluster that one replica takes.
 
     Of n jobs, the one with most work left has 1/n and the one with least has 1. One with no finish time keeps its
     weight by age, and is ranked as if it were half done.
     """
-    weights = [by_age(job, now) for job, _ in jobs]
+    weights = [_by_age(job, now) for job, _ in jobs]
     if all(job.finishes_at is None for job, _ in jobs):
         return weights
     work = [_work_left(job, now) * share for job, share in jobs]
