@@ -114,12 +114,12 @@ class _Limits:
                 other.move(-1)
             for pod, node in added:
                 node_state.add(pod, node, -1)
-            workers = [(fit, pods, room_for(fit, nodes)) for fit, pods in planned.pod_sets]
+            workers = [(fit, room_for(fit, nodes)) for fit, _ in planned.pod_sets]
             for other in beside:
                 other.move(1)
-            spare = max(int(room.fit.needs.room(nodes).sum()) - room.kept, 0)
-            losses = [(slots_lost(room.fit, fit, fitting), pods) for fit, pods, fitting in workers]
-        return bisect_right(range(1, NO_LIMIT), spare, key=lambda n: sum(lost(n * pods) for lost, pods in losses))
+            lost, slots = slots_lost(room.fit, workers), room.fit.needs.room(nodes)
+        spare, each = max(int(slots.sum()) - room.kept, 0), [pods for _, pods in planned.pod_sets]
+        return bisect_right(range(1, NO_LIMIT), spare, key=lambda n: lost([n * pods for pods in each]))
 
 
 def _kind(planned: JobState) -> Hashable:

@@ -1,4 +1,7 @@
-"""How much of the room that is kept for other pods new workers can take, whichever nodes the scheduler picks."""
+"""How much of the room that is kept for other pods new workers can take, whichever nodes the scheduler picks.
+
+A slot is room on a node for one of those other pods.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
@@ -9,13 +12,18 @@ from numpy.typing import NDArray
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.guarantee.count import room_on
 from autoscaler.fit.node_index import Positions
+from autoscaler.fit.node_state import HUGE
+from autoscaler.model.quantity import Resources
+from autoscaler.speed.curve import upper_hull
 
-Amounts = NDArray[np.int64]
+Counts = NDArray[np.int64]
+Loss = Callable[[Sequence[int]], int]
+"""The most slots that are destroyed by so many workers of each kind."""
 _MOST_ON_A_NODE = 256
 """Pods of one job. Beyond it, the node's whole room is taken to be lost."""
 
 
-def room_for(worker: Fit, nodes: Positions) -> Amounts:
+def room_for(worker: Fit, nodes: Positions) -> Counts:
     """How many such pods the scheduler could put on each of these nodes."""
     room = np.zeros(len(nodes), dtype=np.int64)
     if len(open_to := nodes[at := np.isin(nodes, worker.eligible.nodes)]):
@@ -24,28 +32,43 @@ def room_for(worker: Fit, nodes: Positions) -> Amounts:
     return room
 
 
-def slots_lost(kept: Fit, worker: Fit, room: Amounts) -> Callable[[int], int]:
-    """`most_lost`, as the nodes are now. `room` is for the workers, on the nodes that are eligible for `kept`."""
+def slots_lost(kept: Fit, workers: Sequence[tuple[Fit, Counts]]) -> Loss:
+    """`most_lost`, as the nodes are now. Each kind of worker has its `room_for` on the nodes that `kept` may use."""
     node_state, needs, devices = kept.node_state, kept.needs.amounts, kept.node_state.devices
-    takes = {
-        name: devices.most_taken(worker.pod, name)
-        if devices and name in devices.devices.requests
-        else min(worker.needs.amounts.get(name, 0), 2**62)
-        for name in needs
-    }
-    return most_lost({name: node_state.free_array[name][kept.eligible.nodes] for name in needs}, needs, takes, room)
+
+    def takes(worker: Fit, name: str) -> int:
+        if devices and name in devices.devices.requests:
+            return devices.most_taken(worker.pod, name)
+        return min(worker.needs.amounts.get(name, 0), HUGE)
+
+    free = {name: node_state.free_array[name][kept.eligible.nodes] for name in needs}
+    return most_lost(free, needs, [({name: takes(fit, name) for name in needs}, room) for fit, room in workers])
 
 
-def slots_in(free: Mapping[str, Amounts], needs: Mapping[str, int]) -> Amounts:
+def slots_in(free: Mapping[str, Counts], needs: Resources) -> Counts:
     """How many pods with these needs each node has room for."""
-    slots: Amounts = np.minimum.reduce([free[name] // amount for name, amount in needs.items()])
+    slots: Counts = np.minimum.reduce([free[name] // amount for name, amount in needs.items()])
     return np.maximum(slots, 0)
 
 
-def most_lost(
-    free: Mapping[str, Amounts], needs: Mapping[str, int], takes: Mapping[str, int], room: Amounts
+def most_lost(free: Mapping[str, Counts], needs: Resources, kinds: Sequence[tuple[Resources, Counts]]) -> Loss:
+    """Each kind is what one worker takes, and how many fit each node.
+
+    Kinds that each fit in what the slots leave spare may not fit in it together, so each counts only on its share.
+    """
+    slots, shares = slots_in(free, needs), [dict(free) for _ in kinds]
+    for name, amount in needs.items() if len(kinds) > 1 else ():
+        spare, most = free[name] - slots * amount, [room * float(takes[name]) for takes, room in kinds]
+        together = np.maximum(sum(most), 1)
+        for share, own in zip(shares, most, strict=True):
+            share[name] = slots * amount + (spare * (own / together)).astype(np.int64)
+    curves = [_lost_to_one_kind(share, needs, *kind) for share, kind in zip(shares, kinds, strict=True)]
+    return lambda counts: sum(lost(count) for lost, count in zip(curves, counts, strict=True))
+
+
+def _lost_to_one_kind(
+    free: Mapping[str, Counts], needs: Resources, takes: Resources, room: Counts
 ) -> Callable[[int], int]:
-    """For a number of workers, a bound on the slots that they destroy. `room` is how many of them fit each node."""
     slots = slots_in(free, needs)
     at = ((room > 0) & (slots > 0)).nonzero()[0]
     if not len(at):
@@ -58,20 +81,8 @@ def most_lost(
     stretches = [
         ((x2 - x1) * count, (y2 - y1) * count)
         for curve, count in zip(curves.tolist(), counts.tolist(), strict=True)
-        for (x1, y1), (x2, y2) in pairwise(_upper_hull(curve))
+        for (x1, y1), (x2, y2) in pairwise(upper_hull(enumerate(curve)))
     ]
     stretches.sort(key=lambda stretch: -stretch[1] / stretch[0])
     xs, ys = np.cumsum([(0, 0), *stretches], axis=0).T
     return lambda count: int(np.interp(count, xs, ys) + 1e-9)
-
-
-def _upper_hull(curve: Sequence[int]) -> list[tuple[int, int]]:
-    hull: list[tuple[int, int]] = []
-    for x, y in enumerate(curve):
-        while len(hull) > 1:
-            (x1, y1), (x2, y2) = hull[-2:]
-            if (y2 - y1) * (x - x1) > (y - y1) * (x2 - x1):
-                break
-            hull.pop()
-        hull.append((x, y))
-    return hull

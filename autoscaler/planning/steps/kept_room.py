@@ -1,7 +1,7 @@
 """Room that is kept for a job's later growth stays usable, whichever nodes the scheduler picks for the others."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from autoscaler.fit.fit import Fit
 from autoscaler.model.reasons import Reason
@@ -39,36 +39,35 @@ def drop_spoiling_growth(state: PlanState, least: Mapping[JobState, int], order:
         for room in state.kept.values():
             for fit, pods in room.pod_sets:
                 alike.setdefault(_kind(fit), []).append((fit, pods, room))
-        slots = [_Slots(some[0][0], sum(pods for _, pods, _ in some), some[0][2].reason) for some in alike.values()]
-        spoiling: dict[JobState, Reason] = {}
-        for planned in grown:
-            workers = planned.pod_sets_between(planned.job.size, planned.target)
-            if spoiled := next((kept for kept in slots if not kept.survive(workers)), None):
+        steps = {planned: planned.pod_sets_between(planned.job.size, planned.target) for planned in grown}
+        kinds = {_kind(fit): fit for step in steps.values() for fit, _ in step}
+        slots = [
+            _KeptSlots(some[0][0], sum(n for _, n, _ in some), some[0][2].reason, kinds.values())
+            for some in alike.values()
+        ]
+        spoiling, coming = dict[JobState, Reason](), Counter[Hashable]()
+        for planned, step in steps.items():
+            with_it = sum((Counter({_kind(fit): pods}) for fit, pods in step), coming)
+            if spoiled := next((kept for kept in slots if not kept.survive([with_it[kind] for kind in kinds])), None):
                 spoiling[planned] = spoiled.reason
             else:
-                for kept in slots:
-                    kept.coming.update({_kind(fit): pods for fit, pods in workers})
+                coming = with_it
     for planned, reason in spoiling.items():
         planned.resize(least[planned])
         planned.reasons.stop_growth(reason)
 
 
-class _Slots:
-    """The room for one kind of pod beyond what is kept, and the new workers of each kind that may take it."""
+class _KeptSlots:
+    """The slots that are kept for one kind of pod, and how many of them each kind of new worker can take."""
 
-    def __init__(self, fit: Fit, kept: int, reason: Reason) -> None:
-        self._fit, self._spare = fit, max(int(fit.needs.room(fit.eligible.nodes).sum()) - kept, 0)
+    def __init__(self, fit: Fit, kept: int, reason: Reason, workers: Iterable[Fit]) -> None:
+        slots = fit.needs.room(nodes := fit.eligible.nodes)
+        self._spare = max(int(slots.sum()) - kept, 0)
+        self._lost = slots_lost(fit, [(worker, room_for(worker, nodes)) for worker in workers])
         self.reason = Reason(reason.code, f"a new worker could land in room that is {reason.message}")
-        self.coming = Counter[Hashable]()
-        self._lost: dict[Hashable, Callable[[int], int]] = {}
 
-    def survive(self, workers: Sequence[tuple[Fit, int]]) -> bool:
-        counts = self.coming.copy()
-        for fit, pods in workers:
-            if (kind := _kind(fit)) not in self._lost:
-                self._lost[kind] = slots_lost(self._fit, fit, room_for(fit, self._fit.eligible.nodes))
-            counts[kind] += pods
-        return sum(self._lost[kind](count) for kind, count in counts.items()) <= self._spare
+    def survive(self, counts: Sequence[int]) -> bool:
+        return self._lost(counts) <= self._spare
 
 
 def _kind(fit: Fit) -> Hashable:

@@ -143,16 +143,18 @@ def test_it_is_kept_under_the_ceiling_so_that_using_it_shrinks_nothing():
         assert (train.target, train.reason) == (8, "reserved")
 
 
+@pytest.mark.parametrize("kinds", [1, 2])
 @pytest.mark.parametrize("seed", range(40))
-def test_the_bound_on_lost_room_holds_for_every_placement(seed):
+def test_the_bound_on_lost_room_holds_for_every_placement(seed, kinds):
     rng = random.Random(seed)
-    free = {name: np.array([rng.randint(0, 12) for _ in range(3)]) for name in "xy"}
-    needs, takes = ({name: rng.randint(1, 4) for name in "xy"} for _ in range(2))
-    room = slots_in(free, takes)
-    bound = most_lost(free, needs, takes, room)
-    for counts in itertools.product(*(range(most + 1) for most in room)):
-        left = slots_in({name: free[name] - np.array(counts) * takes[name] for name in free}, needs)
-        assert (slots_in(free, needs) - left).sum() <= bound(sum(counts))
+    free = {name: np.array([rng.randint(0, 12) for _ in range(4 - kinds)]) for name in "xy"}
+    needs, *takes = ({name: rng.randint(1, 4) for name in "xy"} for _ in range(1 + kinds))
+    slots, rooms = slots_in(free, needs), [slots_in(free, each) for each in takes]
+    bound = most_lost(free, needs, list(zip(takes, rooms, strict=True)))
+    for counts in itertools.product(*(range(most + 1) for room in rooms for most in room)):
+        pods = np.reshape(counts, (kinds, -1))
+        left = slots_in({name: free[name] - [each[name] for each in takes] @ pods for name in free}, needs)
+        assert (slots - left).sum() <= bound(pods.sum(axis=1))
 
 
 @pytest.mark.parametrize("seed", range(60))

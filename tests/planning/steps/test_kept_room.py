@@ -89,3 +89,13 @@ def test_a_job_leaves_its_share_to_one_that_its_growth_frees_from_mixed_nodes():
     mixed = running(job("mixed", 5, 1, 8, gpu=1), ["b", *"cccc"])
     plan = plan_of(pools, mixed, running(job("pure", 1, 1, 16, gpu=1), ["a"]), keep_together=("pool",))
     assert targets(plan) == {"mixed": 5, "pure": 4}
+
+
+def test_two_kinds_of_worker_may_not_each_count_on_the_same_spare_room():
+    cluster = [node("a", 8, "512Gi", 8), node("b", 8, "512Gi"), node("c", 10, "512Gi", 8)]
+    cluster += whole_nodes(annotations=RESIZED)
+    one, other = running(job("one", 1, 1, 2, 2), ["b"]), running(job("other", 1, 1, 2, "1500m"), ["b"])
+    options = {"cooldown": 60, "ceiling": 1}
+    assert targets(plan_of(*cluster, one, **options)) == {"large": 1, "one": 2}
+    assert targets(plan_of(*cluster, other, **options)) == {"large": 1, "other": 2}
+    assert sum(targets(plan_of(*cluster, one, other, **options)).values()) < 5
