@@ -17,18 +17,19 @@ from autoscaler.model.settings import Settings
 from autoscaler.model.spelling import similar
 from autoscaler.model.times import parse_time
 from autoscaler.planning.capacity import Capacity
+from autoscaler.planning.job_state import JobState
 from autoscaler.planning.owners import believed, protected_until, settled_at, takes_for_minimum_from
 from autoscaler.planning.pending.queue import PendingQueue
-from autoscaler.planning.policies.policy import policy_named
 from autoscaler.planning.reclaim.constraints import waits_for_saves_until
 from autoscaler.planning.refusals.mixed_nodes import drop_unsure_growth
 from autoscaler.planning.refusals.rented_nodes import LEFT_FOR
-from autoscaler.planning.reserve.step import keep_reserves
 from autoscaler.planning.result import PlanResult, ResultBuilder
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.steps.growth import grow
+from autoscaler.planning.steps.kept_room import leave_share_to_unmixed
 from autoscaler.planning.steps.limits import come_down_to_ceiling, come_down_to_maximum
-from autoscaler.planning.steps.rebalance import leave_share_to_unmixed, rebalance
+from autoscaler.planning.steps.rebalance import rebalance
+from autoscaler.planning.steps.reserves import keep_reserves
 from autoscaler.workloads import find_jobs
 
 
@@ -87,20 +88,31 @@ def run_steps(state: PlanState) -> PendingQueue:
 
 def next_change(state: PlanState) -> float:
     """When the plan may next change although the cluster has not."""
-    capacity, policy = state.capacity, policy_named(state.capacity.settings.policy)
-    settings, times = capacity.settings, list(state.replan_times)
-    times += (parse_time(pause.until) for pause in capacity.pauses.all if pause.until)
-    unsaved = any(planned.saves.next_in is not None for planned in state.jobs)
+    capacity = state.capacity
+    times = [*state.replan_times, *(parse_time(pause.until) for pause in capacity.pauses.all if pause.until)]
+    if any(planned.saves.next_in is not None for planned in state.jobs):
+        times += (waits_for_saves_until(planned.job, capacity.settings) for planned in state.all_jobs)
     for planned in state.all_jobs:
-        job = planned.observed
-        times += (job.cooldown_ends, *changes_at(job, capacity.moment))
-        has_limits = not planned.job.skip and job.size < planned.job.maximum
-        times += planned.limits.times if has_limits else (refusal.until for refusal in planned.refusals)
-        times += [waits_for_saves_until(job, settings)] * unsaved
-        times += (since + LEFT_FOR for since in job.status.releasable.values())
-        times += (*policy.replan_times(job), *[job.settled_at] * bool(capacity.teams))
-        if job.last_resize is not None or job.status.by_hand is not None:
-            times += (protected_until(job, settings, for_guarantee=owed) for owed in (False, True))
-            times += [settled_at(job, settings)] * (settled_at(job, settings) < job.settled_at)
-            times += [takes_for_minimum_from(job, settings)] * (not job.skip and job.size < job.minimum)
+        times += _times_of(planned)
     return min((time for time in times if time > capacity.now), default=math.inf)
+
+
+def _times_of(planned: JobState) -> Iterator[float]:
+    """When something about one job runs out. Some have passed, or are infinite."""
+    job, capacity, settings = planned.observed, planned.capacity, planned.capacity.settings
+    yield job.cooldown_ends
+    yield from changes_at(job, capacity.moment)
+    yield from planned.policy.replan_times(job)
+    yield from (since + LEFT_FOR for since in job.status.releasable.values())
+    if planned.job.skip or job.size >= planned.job.maximum:
+        yield from (refusal.until for refusal in planned.refusals)
+    else:
+        yield from planned.limits.times
+    if capacity.teams:
+        yield job.settled_at
+    if job.last_resize is not None or job.status.by_hand is not None:
+        yield from (protected_until(job, settings, for_guarantee=owed) for owed in (False, True))
+        if (settled := settled_at(job, settings)) < job.settled_at:
+            yield settled
+        if not job.skip and job.size < job.minimum:
+            yield takes_for_minimum_from(job, settings)

@@ -36,9 +36,8 @@ class Pause(msgspec.Struct, frozen=True):
     def message(self) -> str:
         scope = f"namespace {self.namespace}" if self.namespace else "the cluster"
         end = self.until or f"`{self.resume_command}`"
-        return f"{'growth in ' * self.growth_only}{scope} is paused until {end}" + f": {self.reason}" * bool(
-            self.reason
-        )
+        paused = f"{'growth in ' if self.growth_only else ''}{scope} is paused until {end}"
+        return f"{paused}: {self.reason}" if self.reason else paused
 
     @property
     def resume_command(self) -> str:

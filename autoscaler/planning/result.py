@@ -1,7 +1,7 @@
 """What the steps decided, as a `Plan`."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -15,12 +15,11 @@ from autoscaler.model.times import format_time
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.node_plans import NodePlans
 from autoscaler.planning.pending.results import PendingPods, PendingResult, merged
-from autoscaler.planning.refusals.mixed_nodes import missing_label_warnings
 from autoscaler.planning.replicas import PlannedReplica, room_of, split_tie
-from autoscaler.planning.reserve.room import reserve_plan, reserve_warnings
+from autoscaler.planning.reserve.room import reserve_plan
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.teams import team_plans
-from autoscaler.planning.warnings import job_warnings, unread_warning, unreadable_warnings
+from autoscaler.planning.warnings import cluster_warnings, job_warnings
 from autoscaler.speed.curve import change, estimate, thinned
 
 _AFTER_SHRINKS = Reason("terminating-pods", "more may fit once this plan's shrinks have happened")
@@ -46,7 +45,6 @@ class ResultBuilder:
         state, cluster = self._state, self._state.capacity.cluster
         jobs = [job_plan(planned) for planned in state.all_jobs if planned.job.opted_in]
         state.finalize()
-        gap = unread_warning(cluster, [admitted.pod for planned in state.jobs for admitted in planned.admitted])
         pending = merged(results, state.capacity.node_state.index)
         plan = Plan(
             taken_at=None if cluster.taken_at is None else format_time(cluster.taken_at),
@@ -58,14 +56,7 @@ class ResultBuilder:
             queues=state.capacity.kueue.queue_plans() if state.capacity.kueue else [],
             reserves=[reserve_plan(room) for room in state.capacity.reserves.all],
             waiting=[pods.row for pods in pending],
-            warnings=[
-                *cluster.warnings,
-                *unreadable_warnings(cluster),
-                *([gap] if gap else []),
-                *reserve_warnings(state.capacity.reserves),
-                *missing_label_warnings(state.capacity),
-                *_node_warnings(state.capacity.node_state),
-            ],
+            warnings=cluster_warnings(state),
         )
         return PlanResult(plan, pending, state)
 
@@ -120,8 +111,8 @@ def job_plan(planned: JobState) -> JobPlan:
         removes=sorted(removes),
         gives_way_to=planned.reasons.names() if planned.shrunk else [],
         gpus=_gpus(planned),
-        speeds=speed_points(planned),
-        last_growth=last_growth_of(planned),
+        speeds=_speed_points(planned),
+        last_growth=_last_growth(planned),
         finishes_at=None if job.finishes_at is None else format_time(job.finishes_at),
         team=planned.team.name if planned.team else None,
         queue=planned.account.queue.name if planned.account and planned.account.queue else None,
@@ -164,14 +155,7 @@ def reason_for(planned: JobState) -> Reason:
     return planned.job.skip or cause or next(planned.obstacles(), _AFTER_SHRINKS)
 
 
-def _node_warnings(node_state: NodeState) -> Iterator[str]:
-    """Of the nodes that somebody must attend to. Those that are virtual, or being removed, are routine."""
-    for node in map(node_state.index.nodes.__getitem__, node_state.index.failing.tolist()):
-        if node.state in ("refusing-pods", "unhealthy"):
-            yield f"node {node.name} {node.cause}, so its room is not counted; cordon it until it is repaired"
-
-
-def speed_points(planned: JobState) -> list[SpeedPoint]:
+def _speed_points(planned: JobState) -> list[SpeedPoint]:
     """Estimates go only as far as it may grow next."""
     job, declared, measured = planned.job, dict(planned.declared_throughput), dict(planned.job.observed_throughput)
     if not measured:
@@ -185,17 +169,14 @@ def speed_points(planned: JobState) -> list[SpeedPoint]:
     ]
 
 
-def last_growth_of(planned: JobState) -> LastGrowth | None:
-    job, status = planned.job, planned.job.status
-    grown = (
-        status.before is not None
-        and status.after is not None
-        and (job.minimum if job.sizes else 0) <= status.before < status.after
-    )
-    undone = None if grown else status.back_off("regressed")
-    if not (grown or undone):
+def _last_growth(planned: JobState) -> LastGrowth | None:
+    job, status, capacity = planned.job, planned.job.status, planned.capacity
+    before, after, probation_ends = status.before, status.after, status.since + capacity.settings.probation
+    if before is not None and after is not None and (job.minimum if job.sizes else 0) <= before < after:
+        undone, ends = False, format_time(probation_ends) if capacity.now < probation_ends else None
+    elif back_off := status.back_off("regressed"):
+        before, after, undone, ends = back_off.before, back_off.after, True, None
+    else:
         return None
-    before, after = (undone.before, undone.after) if undone else (status.before or 0, status.after or 0)
-    gain, end = change(job.observed_throughput, before, after), status.since + planned.capacity.settings.probation
-    ends = format_time(end) if grown and planned.capacity.now < end else None
-    return LastGrowth(before, after, None if gain is None else round(gain, 4), not grown, ends)
+    gain = change(job.observed_throughput, before, after)
+    return LastGrowth(before, after, None if gain is None else round(gain, 4), undone, ends)

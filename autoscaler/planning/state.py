@@ -16,14 +16,8 @@ from autoscaler.planning.policies.policy import Policy
 from autoscaler.planning.refusals.growth import GROWTH_CHECKS
 from autoscaler.planning.refusals.standing import STANDING
 from autoscaler.planning.replicas import PlannedReplica, PodOnNode, room_of
+from autoscaler.planning.reserve.worst_case import OpenNodes
 from autoscaler.planning.teams import Team
-from autoscaler.planning.together.open_nodes import OpenNodes
-
-ROOM_IS_COMING = Reason("terminating-pods", "it waits for room that terminating pods are freeing")
-
-
-def being_freed_for(planned: JobState) -> Reason:
-    return Reason("terminating-pods", f"being freed for {planned}")
 
 
 class KeptRoom(NamedTuple):
@@ -83,13 +77,6 @@ class PlanState:
 
     def await_room(self, replicas: Iterable[PlannedReplica]) -> None:
         self.awaited.update(node for _, node in room_of(replicas))
-
-    def wait_for_room(self, planned: JobState, size: int) -> None:
-        """Its growth beyond `size` is for a later plan, and keeps its room."""
-        pod_sets, replicas = planned.pod_sets_between(size, planned.target), planned.postpone(size)
-        self.kept[planned] = KeptRoom(pod_sets, being_freed_for(planned), replicas)
-        planned.reasons.stop_growth(ROOM_IS_COMING)
-        self.await_room(replicas)
 
     @property
     def room_is_coming(self) -> bool:

@@ -1,8 +1,9 @@
-"""What a plan warns of: about one job, and about the kinds that its source said nothing of."""
+"""What a plan warns of: about the cluster, and about each job."""
 
 from collections.abc import Callable, Iterable, Iterator
 
 from autoscaler.cluster import Cluster
+from autoscaler.fit.node_state import NodeState
 from autoscaler.lifecycle.holds import next_hold_at
 from autoscaler.model.kube.dra import DEVICE_KINDS
 from autoscaler.model.kube.objects import FIELDS
@@ -11,9 +12,24 @@ from autoscaler.model.kube.pods.shape import Shape
 from autoscaler.model.reasons import listed
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.refusals.mixed_nodes import mixed_models_warning
+from autoscaler.planning.refusals.mixed_nodes import missing_label_warnings, mixed_models_warning
 from autoscaler.planning.refusals.unjudged import asks_for_shared_gpus
+from autoscaler.planning.reserve.room import reserve_warnings
+from autoscaler.planning.state import PlanState
 from autoscaler.workloads.annotations.options import HOLD_UNTIL
+
+
+def cluster_warnings(state: PlanState) -> list[str]:
+    capacity, cluster = state.capacity, state.capacity.cluster
+    unread = unread_warning(cluster, [admitted.pod for planned in state.jobs for admitted in planned.admitted])
+    return [
+        *cluster.warnings,
+        *_unreadable_warnings(cluster),
+        *filter(None, [unread]),
+        *reserve_warnings(capacity.reserves),
+        *missing_label_warnings(capacity),
+        *_node_warnings(capacity.node_state),
+    ]
 
 
 def job_warnings(planned: JobState) -> list[str]:
@@ -94,7 +110,14 @@ def unread_warning(cluster: Cluster, pods: Iterable[Pod]) -> str | None:
     )
 
 
-def unreadable_warnings(cluster: Cluster) -> Iterator[str]:
+def _unreadable_warnings(cluster: Cluster) -> Iterator[str]:
     for _, obj in sorted(cluster.unreadable.items()):
         node = f"No room on node {obj.node} is counted on, and any" if obj.node else "Any"
         yield f"{obj} cannot be read: {obj.problem.rstrip('.')}. {node} job that it bears on is left alone."
+
+
+def _node_warnings(node_state: NodeState) -> Iterator[str]:
+    """Of the nodes that somebody must attend to. Those that are virtual, or being removed, are routine."""
+    for node in map(node_state.index.nodes.__getitem__, node_state.index.failing.tolist()):
+        if node.state in ("refusing-pods", "unhealthy"):
+            yield f"node {node.name} {node.cause}, so its room is not counted; cordon it until it is repaired"

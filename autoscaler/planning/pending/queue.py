@@ -11,7 +11,7 @@ from autoscaler.planning.pending.results import PendingGroup, of_replicas
 from autoscaler.planning.quotas import RoomRequest
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
-from autoscaler.planning.restarts import limit_restarts
+from autoscaler.planning.refusals.restarts import limit_restarts
 from autoscaler.planning.state import PlanState
 
 

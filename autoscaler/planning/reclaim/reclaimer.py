@@ -12,6 +12,7 @@ from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import Mask
 from autoscaler.lifecycle.saves import JUST_SAVED, LONGEST_PAYBACK, WAITING_MARGIN
 from autoscaler.model.quantity import devices
+from autoscaler.model.reasons import Code
 from autoscaler.planning.capacity import Capacity, PodSet
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.quotas import QUOTAS, Excess, RoomRequest
@@ -113,6 +114,27 @@ class Reclaimer:
         if constraints.team_rule and not constraints.team_rule.kept_by(gave, constraints.priority):
             return []
         return list(dict.fromkeys(gave))
+
+    def take(
+        self,
+        planned: JobState,
+        size: int,
+        constraints: Constraints,
+        code: Code,
+        *,
+        accept: Callable[[list[JobState]], bool] = bool,
+        despite: Code | None = None,
+    ) -> bool:
+        """Grow a job by shrinking others, if `accept` agrees to those that gave, or change nothing."""
+        if not self.may_find_donors(constraints):
+            return False
+        with self._capacity.undo.trial() as trial:
+            gave = self.make_room(RoomRequest.to_grow(planned, size), constraints)
+            if not gave or not planned.grow(size, despite) or not accept(gave):
+                return False
+            trial.keep()
+        _credit(planned, gave, code)
+        return True
 
     def for_pods(self, pod_sets: Sequence[PodSet], constraints: Constraints) -> Constraints:
         """With the floors for these pods. One that has asked not to preempt others gets only borrowed workers."""
@@ -301,3 +323,17 @@ def _waiting_for_save(donor: JobState) -> tuple[float, float]:
     if unsaved <= JUST_SAVED:
         return 0, 0
     return unsaved, LONGEST_PAYBACK if next_in is None else next_in / WAITING_MARGIN
+
+
+def _credit(receiver: JobState, gave: list[JobState], code: Code) -> None:
+    """Record that these jobs shrank for its growth. One whose own growth was undone names those that gave to it."""
+    for donor in gave:
+        earlier: dict[JobState, None] = {}
+        if donor.target <= donor.job.size:
+            earlier, donor.donors = donor.donors, {}
+        for source in () if donor.has_pending else earlier:  # Or else they may give way to its pending pods too.
+            source.reasons.forget(donor.job.key)
+        for source in (donor, *earlier):
+            if source.shrunk:
+                source.reasons.give_way(receiver.job.key, code)
+                receiver.donors[source] = None

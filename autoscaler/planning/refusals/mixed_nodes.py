@@ -13,8 +13,8 @@ from autoscaler.model.reasons import Reason, listed
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_reasons import StepCheck
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.reserve.worst_case import OpenNodes
 from autoscaler.planning.together.labels import NodeLabel, WorkerLabel, no_node_has, node_label, worker_label
-from autoscaler.planning.together.open_nodes import OpenNodes
 
 _NOWHERE: Positions = np.zeros(0, dtype=np.intp)
 

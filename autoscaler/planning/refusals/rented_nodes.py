@@ -13,7 +13,7 @@ from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_reasons import StepCheck
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.refusals.budgets import disruption_budgets
-from autoscaler.planning.together.open_nodes import OpenNodes
+from autoscaler.planning.reserve.worst_case import OpenNodes
 
 LEFT_FOR = 1800
 """Seconds after which a node that its autoscaler has not released is taken to stay, as in a group at its minimum."""

@@ -27,12 +27,12 @@ def reserved(planned: JobState) -> StepCheck | None:
         # Once the steps are over, this only words the reason: a step that has no room anyway is not ours to explain.
         if size <= needed or (reserves.released and any(planned.misfit(size))):
             return
-        if reserves.released and (rooms := capacity.shared(_Limits).in_the_way(planned, size)):
+        if reserves.released and (rooms := capacity.shared(_ReserveLimits).in_the_way(planned, size)):
             several = f"the room that is left is kept for {' and '.join(map(str, rooms))}"
             yield Reason("reserved", several if len(rooms) > 1 else _kept(rooms[0]))
             return
         if not sure or size > sure[0][0] or reserves.released:
-            sure[:] = [capacity.shared(_Limits).sure_size(planned)]
+            sure[:] = [capacity.shared(_ReserveLimits).sure_size(planned)]
             capacity.undo.record(sure.clear)
         if size > sure[0][0]:
             yield Reason("reserved", f"{_kept(sure[0][1])}, and {_STEER}")
@@ -40,7 +40,7 @@ def reserved(planned: JobState) -> StepCheck | None:
     return check
 
 
-def would_creep(planned: JobState) -> Reason | None:
+def would_restart_again(planned: JobState) -> Reason | None:
     """Workers that miss a reserve leave its spare room for the next plan to count on again, with another restart.
 
     So a growth that only this risk cuts short must add more than the job has above its minimum. A second one cannot.
@@ -52,7 +52,7 @@ def would_creep(planned: JobState) -> Reason | None:
         return None  # Its team's guarantee is worth the restarts.
     if [reason.code for reason in planned.obstacles()] != ["reserved"]:
         return None
-    room = capacity.shared(_Limits).sure_size(planned)[1]
+    room = capacity.shared(_ReserveLimits).sure_size(planned)[1]
     return Reason("reserved", f"{_kept(room)}, and beyond {planned.target} workers {_STEER}")
 
 
@@ -60,7 +60,7 @@ def _kept(room: ReservedRoom) -> str:
     return f"{room} keeps room for {room.kept} (each {format_resources(room.reserve.requests)})"
 
 
-class _Limits:
+class _ReserveLimits:
     """What the reserves allow each kind of worker. A reserve's answers stand until a pod comes or goes on its nodes."""
 
     def __init__(self, capacity: Capacity) -> None:

@@ -1,1 +1,1 @@
-"""Room that growth leaves free, by the setting `reserve`. Start at `step`."""
+"""Room that growth leaves free, by the setting `reserve`."""

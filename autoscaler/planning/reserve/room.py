@@ -103,6 +103,9 @@ def reserve_plan(room: ReservedRoom) -> ReservePlan:
     reserve, nodes = room.reserve, room.fit.node_state.index.nodes
     change = room.period.end if room.active else room.period.start
     changes_at = format_time(change) if math.isfinite(change) else None
+    message = f"its hours begin at {changes_at}"
+    if room.active:
+        message = f"{_state(room)}; its hours end at {changes_at}" if changes_at else _state(room)
     return ReservePlan(
         name=room.name,
         count=reserve.count,
@@ -115,9 +118,7 @@ def reserve_plan(room: ReservedRoom) -> ReservePlan:
         after=room.kept,
         placements={nodes[node].name: count for node, count in sorted(room.nodes.items())},
         restored_by=sorted(room.restored_by),
-        message=_state(room) + f"; its hours end at {changes_at}" * bool(changes_at)
-        if room.active
-        else f"its hours begin at {changes_at}",
+        message=message,
     )
 
 

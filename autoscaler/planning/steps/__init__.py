@@ -1,1 +1,1 @@
-"""The steps that `dryrun` calls. The others are in `planning.pending`, `planning.reserve` and `planning.together`."""
+"""The steps that `dryrun` calls. Those for pending pods are in `planning.pending`."""

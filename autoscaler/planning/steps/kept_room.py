@@ -1,26 +1,139 @@
-"""Room that is kept for a job's later growth stays usable, whichever nodes the scheduler picks for the others."""
+"""Room that is kept for a growth which a later plan makes.
+
+A job may wait for terminating pods, for the end of its cooldown, or for the nodes that would mix it to fill. Its room
+must stay usable whichever nodes the scheduler picks for the others.
+"""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from autoscaler.fit.fit import Fit
-from autoscaler.model.reasons import Reason
-from autoscaler.planning.growth_order import GrowthOrder, in_growth_order
+from autoscaler.model.reasons import Code, Reason, listed
+from autoscaler.model.times import format_time
+from autoscaler.planning.growth_order import GrowthOrder, GrowthQueue, in_growth_order
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.owners import protected_until
+from autoscaler.planning.reclaim.constraints import Constraints
+from autoscaler.planning.reclaim.reclaimer import Reclaimer
+from autoscaler.planning.refusals.mixed_nodes import mixes_until_filled
 from autoscaler.planning.replicas import room_of
 from autoscaler.planning.reserve.worst_case import room_for, slots_lost
-from autoscaler.planning.state import KeptRoom, PlanState, being_freed_for
+from autoscaler.planning.state import KeptRoom, PlanState
+
+_SOON = 10  # In restart costs.
+_ROOM_IS_COMING = Reason("terminating-pods", "it waits for room that terminating pods are freeing")
 
 
 def keep_coming_room(state: PlanState) -> None:
-    """For the steps that have room only once the terminating pods have gone."""
+    """Keep room for the steps that have it only once the terminating pods have gone."""
     steps = {planned: planned.next_size() for planned in in_growth_order(state.growing())}
     short = {planned: size for planned, size in steps.items() if size and any(planned.misfit(size))}
     with state.after_terminations(), state.capacity.undo.trial():
         for planned, size in short.items():
             pod_sets = planned.step_to(size)
             if planned.grow(size):
-                state.kept[planned] = KeptRoom(pod_sets, being_freed_for(planned))
+                state.kept[planned] = KeptRoom(pod_sets, _being_freed_for(planned))
+
+
+def wait_for_room(state: PlanState, planned: JobState, size: int) -> None:
+    """Its growth beyond `size` is for a later plan, and keeps its room."""
+    pod_sets, replicas = planned.pod_sets_between(size, planned.target), planned.postpone(size)
+    state.kept[planned] = KeptRoom(pod_sets, _being_freed_for(planned), replicas)
+    planned.reasons.stop_growth(_ROOM_IS_COMING)
+    state.await_room(replicas)
+
+
+def await_terminations(state: PlanState) -> None:
+    """A job takes nothing from others while its room is coming, for the last plan may have shrunk one for it.
+
+    Only as many wait as the room is enough for, or one pod that never ends would stop all sharing.
+    """
+    with state.after_terminations(), state.capacity.undo.trial():
+        for planned in in_growth_order(state.growing()):
+            if planned.take_step():
+                planned.reasons.stop_growth(_ROOM_IS_COMING)
+    _keep_room_together(state)
+
+
+def _keep_room_together(state: PlanState) -> None:
+    """Pods end one by one. If others grew into the first of the room, a job's step would need a second shrink."""
+    grown, short = _planned_growth(state), []
+    for planned in in_growth_order(state.growing()):
+        with state.capacity.undo.trial():
+            if not _takes_growth(grown, planned):
+                short.append(planned)
+    with state.after_terminations():
+        for planned in short:
+            before = planned.target
+            if _takes_growth(grown, planned):
+                wait_for_room(state, planned, before)
+
+
+def _being_freed_for(planned: JobState) -> Reason:
+    return Reason("terminating-pods", f"being freed for {planned}")
+
+
+def may_grow_soon(planned: JobState) -> bool:
+    """Only a cooldown stops it, and that ends before others could repay the restart of giving its share back."""
+    job, settings = planned.job, planned.capacity.settings
+    soon = planned.capacity.now + _SOON * min(job.restart_cost, settings.restart_cost)
+    if not planned.cooling or job.cooldown_ends > min(soon, protected_until(job, settings, for_guarantee=False)):
+        return False
+    wants = job.minimum <= job.size == planned.target < job.maximum
+    return wants and [reason.code for reason in planned.holds()] == ["cooldown"]
+
+
+def leave_room_for_cooldowns(state: PlanState, cooling: list[JobState], order: GrowthOrder) -> None:
+    """These jobs have been grown only to find their share. That is undone, and the others leave it free."""
+    until = format_time(max(planned.job.cooldown_ends for planned in cooling))
+    names = listed([str(planned) for planned in cooling])
+    share = Reason("cooldown", f"the share of {names}, in cooldown until {until}")
+    for planned in cooling:
+        state.kept[planned] = KeptRoom(planned.pod_sets_between(planned.job.size, planned.target), share)
+        planned.resize(planned.job.size)
+    for planned in in_growth_order(state.growing(), order):
+        # Allow one step: a rebalance will not undo so small a change.
+        if planned.target == planned.job.size and not planned.unsettled:
+            planned.take_step()
+    for planned in state.growing():
+        with state.capacity.undo.trial():
+            fits = planned.take_step()
+        if fits:
+            planned.reasons.stop_growth(Reason("cooldown", f"the room that is left is {share.message}"))
+
+
+def leave_share_to_unmixed(state: PlanState) -> None:
+    """A job can grow once others fill the nodes that would mix it. They leave it its share, or would soon shrink."""
+    before = {planned: planned.target for planned in state.jobs if planned.target > planned.job.size}
+    if not before or not (waiting := [j for j in state.growing() if j not in before and mixes_until_filled(j)]):
+        return
+    grown = _planned_growth(state)
+    for planned in (queue := GrowthQueue(waiting)):
+        with state.capacity.undo.trial() as trial:
+            step = planned.next_size() if planned.target < planned.job.maximum else None
+            took = step and (planned.grow(step, "mixed-nodes") or _takes_growth(grown, planned, "mixed-nodes"))
+            if took and mixes_until_filled(planned):
+                trial.keep()
+                queue.again()
+    for planned in (waiting := [planned for planned in waiting if planned.target > planned.job.size]):
+        planned.resize(planned.job.size)
+    for planned, target in before.items():
+        if planned.target < target:
+            names = listed([str(other) for other in waiting])
+            message = f"the room that is left is the share of {names}, which waits for other nodes to fill"
+            planned.reasons.stop_growth(Reason("mixed-nodes", message))
+
+
+def _planned_growth(state: PlanState) -> Reclaimer:
+    return Reclaimer(state.capacity, [planned for planned in state.jobs if planned.target > planned.job.size])
+
+
+def _takes_growth(grown: Reclaimer, planned: JobState, despite: Code | None = None) -> bool:
+    """Its next step, out of the growth that the plan has given others."""
+    if (size := planned.next_size()) is None or grown.budget_spent:
+        return False
+    constraints = Constraints.for_share(planned, size, restarts=False)
+    return grown.take(planned, size, constraints, "rebalance", despite=despite)
 
 
 def drop_spoiling_growth(state: PlanState, least: Mapping[JobState, int], order: GrowthOrder) -> None:

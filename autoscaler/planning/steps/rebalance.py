@@ -1,13 +1,13 @@
 """When nothing more fits, workers move from better-off jobs to worse-off ones."""
 
-from autoscaler.model.reasons import Code, Reason, listed
-from autoscaler.planning.growth_order import GrowthQueue, in_growth_order
+from autoscaler.model.reasons import Reason
+from autoscaler.planning.growth_order import GrowthQueue
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.reclaim.constraints import Constraints, has_waited
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
-from autoscaler.planning.refusals.mixed_nodes import mixes_until_filled
-from autoscaler.planning.state import ROOM_IS_COMING, PlanState
-from autoscaler.planning.steps.growth import fill_free_room, take
+from autoscaler.planning.state import PlanState
+from autoscaler.planning.steps.growth import fill_free_room
+from autoscaler.planning.steps.kept_room import await_terminations
 from autoscaler.planning.steps.stranding import move_strands
 
 _ROUNDING = 1e-9
@@ -16,7 +16,7 @@ _ROUNDS = 5  # A move can open the way for another. Further rounds all but never
 
 def rebalance(state: PlanState) -> None:
     if state.room_is_coming:
-        _wait_for_room(state)
+        await_terminations(state)
     if _drop_useless_workers(state):
         state.keep_uncertain_room()
         fill_free_room(state)
@@ -69,71 +69,6 @@ def _drop_useless_workers(state: PlanState) -> bool:
     return any_did
 
 
-def _wait_for_room(state: PlanState) -> None:
-    """The last plan may have shrunk a job for this one already.
-
-    Only as many wait as the room is enough for, or one pod that never ends would stop all sharing.
-    """
-    with state.after_terminations(), state.capacity.undo.trial():
-        for planned in in_growth_order(state.growing()):
-            if planned.take_step():
-                planned.reasons.stop_growth(ROOM_IS_COMING)
-    _keep_room_together(state)
-
-
-def _keep_room_together(state: PlanState) -> None:
-    """Pods end one by one. If others grew into the first of the room, a job's step would need a second shrink."""
-    grown, short = _planned_growth(state), []
-    for planned in in_growth_order(state.growing()):
-        with state.capacity.undo.trial():
-            if not _takes_growth(grown, planned):
-                short.append(planned)
-    with state.after_terminations():
-        for planned in short:
-            before = planned.target
-            if _takes_growth(grown, planned):
-                state.wait_for_room(planned, before)
-
-
-def leave_share_to_unmixed(state: PlanState) -> None:
-    """A job can grow once others fill the nodes that would mix it. They leave it its share, or would soon shrink."""
-    before = {planned: planned.target for planned in state.jobs if planned.target > planned.job.size}
-    waiting = (
-        [planned for planned in state.growing() if planned not in before and mixes_until_filled(planned)]
-        if before
-        else []
-    )
-    if not waiting:
-        return
-    grown = _planned_growth(state)
-    for planned in (queue := GrowthQueue(waiting)):
-        with state.capacity.undo.trial() as trial:
-            step = planned.next_size() if planned.target < planned.job.maximum else None
-            took = step and (planned.grow(step, "mixed-nodes") or _takes_growth(grown, planned, "mixed-nodes"))
-            if took and mixes_until_filled(planned):
-                trial.keep()
-                queue.again()
-    for planned in (waiting := [planned for planned in waiting if planned.target > planned.job.size]):
-        planned.resize(planned.job.size)
-    for planned, target in before.items():
-        if planned.target < target:
-            names = listed([str(other) for other in waiting])
-            message = f"the room that is left is the share of {names}, which waits for other nodes to fill"
-            planned.reasons.stop_growth(Reason("mixed-nodes", message))
-
-
-def _planned_growth(state: PlanState) -> Reclaimer:
-    return Reclaimer(state.capacity, [planned for planned in state.jobs if planned.target > planned.job.size])
-
-
-def _takes_growth(grown: Reclaimer, planned: JobState, despite: Code | None = None) -> bool:
-    """Its next step, out of the growth that the plan has given others."""
-    if (size := planned.next_size()) is None or grown.budget_spent:
-        return False
-    constraints = Constraints.for_share(planned, size, restarts=False)
-    return take(grown, planned, size, constraints, "rebalance", despite=despite)
-
-
 def _move_workers(state: PlanState, reclaimer: Reclaimer) -> bool:
     targets, moved = {planned: planned.target for planned in state.jobs}, False
     below = (p for p in state.jobs if not p.cooling and p.job.minimum <= p.target < p.job.maximum)
@@ -169,7 +104,7 @@ def _receive(reclaimer: Reclaimer, planned: JobState, targets: dict[JobState, in
         constraints = Constraints.for_share(planned, size, restarts)
         if only_other_teams and constraints.team_rule:
             constraints = constraints._replace(team_rule=constraints.team_rule._replace(own_team=False))
-        return take(reclaimer, planned, size, constraints, "rebalance", accept=accept)
+        return reclaimer.take(planned, size, constraints, "rebalance", accept=accept)
 
     if (step := planned.next_size()) is None:
         return False

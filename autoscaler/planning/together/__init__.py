@@ -1,1 +1,1 @@
-"""Workers that must agree on node labels, by the setting `keep_together`. Start at `mixing`."""
+"""Workers that must agree on node labels, by the setting `keep_together`."""

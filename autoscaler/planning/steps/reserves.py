@@ -29,11 +29,8 @@ _OPENING = 1800
 
 
 def keep_reserves(state: PlanState) -> None:
-    capacity = state.capacity
-    state.replan_times += (time for room in capacity.reserves.all for time in room.period)
-    # Those with the fewest nodes first, or another could take the only room that they can use.
-    rooms = sorted(capacity.reserves.active, key=lambda room: len(room.fit.eligible.nodes))
-    if not rooms:
+    state.replan_times += (time for room in state.capacity.reserves.all for time in room.period)
+    if not (rooms := _fewest_nodes_first(state)):
         return
     # A minimum is a need, and may use a reserve as a pending pod may.
     below = (j for j in state.jobs if j.target < j.job.minimum and j.may_grow and not raised_minimum(j.job))
@@ -56,7 +53,7 @@ def keep_reserves(state: PlanState) -> None:
 
 def move_reserves(state: PlanState) -> bool:
     """To the room that growth has left, as the next plan would. Call it in a trial. Returns whether all of it moved."""
-    rooms = sorted(state.capacity.reserves.active, key=lambda room: len(room.fit.eligible.nodes))
+    rooms = _fewest_nodes_first(state)
     before = {room: room.nodes.copy() for room in rooms}
     for room, nodes in before.items():
         for node, count in nodes.items():
@@ -65,6 +62,11 @@ def move_reserves(state: PlanState) -> bool:
     for room in rooms:
         _take_free_room(state, room, wanted)
     return all(room.kept >= before[room].total() for room in rooms) and any(r.nodes != before[r] for r in rooms)
+
+
+def _fewest_nodes_first(state: PlanState) -> list[ReservedRoom]:
+    """Or another could take the only room that one can use."""
+    return sorted(state.capacity.reserves.active, key=lambda room: len(room.fit.eligible.nodes))
 
 
 def _wanted(state: PlanState) -> NDArray[np.float64]:
@@ -134,9 +136,8 @@ class _Restorer:
             free = {
                 n: node_state.allocatable[n][node] - sum(node_state.takes(p, node, n) for p in staying) for n in needs
             }
-            if (
-                slots := slots + max(min(free[name] // amount for name, amount in needs.items()), 0)
-            ) >= room.reserve.count:
+            slots += max(min(free[name] // amount for name, amount in needs.items()), 0)
+            if slots >= room.reserve.count:
                 return False
         return True
 
