@@ -60,9 +60,9 @@ def _group(value: str | None, nodes: Sequence[NodePlan]) -> NodeGroup:
         value=value,
         nodes=len(nodes),
         usable=len(usable),
-        load={name: 1 - free[name] / allocatable[name] for name in names},
+        load={name: 1 - free.get(name, 0) / allocatable[name] for name in names},
         allocatable={name: allocatable[name] for name in names},
-        free={name: free[name] for name in names},
+        free={name: free.get(name, 0) for name in names},
         most_free={name: max(0, *(node.free.get(name, 0) for node in usable)) for name in names},
         stranded=_total(node.stranded for node in usable),
         reserved=_total(node.reserved for node in usable),
@@ -88,13 +88,8 @@ def nodes_data(plan: Plan) -> dict[str, Any]:
 
 
 def nodes_table(plan: Plan, everything: bool = False) -> RenderableType:
-    usable = [node for node in plan.nodes if node.usable]
-    allocatable, free = Counter[str](), Counter[str]()
-    for node in usable:
-        allocatable.update(node.allocatable)
-        free.update({name: max(amount, 0) for name, amount in node.free.items()})
-    kinds = _device_kinds(plan)
-    columns = [CPU, MEMORY, *_main_device(kinds, allocatable), PODS]
+    total, kinds = _group(None, plan.nodes), _device_kinds(plan)
+    columns = [CPU, MEMORY, *_main_device(kinds, total.allocatable), PODS]
     others = [name for name in kinds if name not in columns]
 
     shown, rest = plan.nodes, []
@@ -110,13 +105,13 @@ def nodes_table(plan: Plan, everything: bool = False) -> RenderableType:
         cells = [node.name, *(_share(name, node.free, node.allocatable) for name in columns)]
         remarks = Cell("; ".join(_remarks(node, others)), "yellow" if node.stranded else "")
         rows.add(*cells, remarks, style="" if node.usable else "dim")
-    totals = ", ".join(_shares([CPU, MEMORY, *kinds], free, allocatable)) or "nothing"
+    totals = ", ".join(_shares([CPU, MEMORY, *kinds], total.free, total.allocatable)) or "nothing"
     table = [styled("Free/allocatable on each node:", "dim"), rows, *([left_out(_tally(rest))] if rest else [])]
     return _with_notes(plan, table, [Labelled("Free on usable nodes: ", totals + ".", "bold")], everything)
 
 
 def groups_table(plan: Plan, key: str, groups: Sequence[NodeGroup], everything: bool = False) -> RenderableType:
-    allocatable, kinds = sum((Counter(group.allocatable) for group in groups), Counter[str]()), _device_kinds(plan)
+    allocatable, kinds = _total(group.allocatable for group in groups), _device_kinds(plan)
     columns = [CPU, MEMORY, *_main_device(kinds, allocatable)]
     shown = groups
     if not everything and len(groups) > _MOST_NODES:
@@ -157,9 +152,9 @@ def _device_kinds(plan: Plan) -> list[str]:
     return sorted({name for node in plan.nodes for name in node.allocatable if is_extended(name)})
 
 
-def _main_device(kinds: Sequence[str], allocatable: Counter[str]) -> list[str]:
+def _main_device(kinds: Sequence[str], allocatable: Resources) -> list[str]:
     """One kind of device gets a column, a GPU for choice. More would not fit, so they follow in words."""
-    return sorted(kinds, key=lambda name: ("gpu" not in name, -allocatable[name]))[:1]
+    return sorted(kinds, key=lambda name: ("gpu" not in name, -allocatable.get(name, 0)))[:1]
 
 
 def _heading(name: str, others: Sequence[str] = ()) -> str:

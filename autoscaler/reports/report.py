@@ -1,5 +1,6 @@
 """A plan with its baseline, gates and headlines: the one value from which every format of `plan` is made."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ from autoscaler.explain.opting_in import OptIn
 from autoscaler.model.plan import Plan
 from autoscaler.reports.plan.baseline import Difference, compare
 from autoscaler.reports.plan.gates import Gate, judge
-from autoscaler.reports.plan.summary import NO_JOBS, NONE_ELASTIC, headline
+from autoscaler.reports.plan.summary import NO_JOBS, NONE_ELASTIC, is_stuck
 from autoscaler.reports.text import counted, signed
 
 
@@ -32,7 +33,7 @@ class Report:
 
     @property
     def headline(self) -> str:
-        return headline(self.plan, self.applied)
+        return _headline(self.plan, self.applied)
 
     @property
     def opt_in_headline(self) -> str:
@@ -104,10 +105,33 @@ class Report:
         return data
 
 
+def review(plan: Plan, gates: Iterable[str] = (), baseline: Plan | None = None, applied: bool = False) -> Report:
+    """Compares the plan with any baseline, and has these gates judge it."""
+    return Report(plan, None if baseline is None else compare(baseline, plan), judge(gates, plan, baseline), applied)
+
+
+def _headline(plan: Plan, applied: bool = False) -> str:
+    """Such as `Plan: 2 to grow (+12 workers, +96 GPUs), 3 unchanged.`"""
+    jobs = Counter[str](job.action for job in plan.jobs)
+    parts = []
+    for action, done in (("grow", "grown"), ("shrink", "shrunk")):
+        if moved := [job for job in plan.jobs if job.action == action]:
+            amounts = signed(sum(job.target - job.current for job in moved), "worker")
+            if gpus := sum(job.gpus.target - job.gpus.current for job in moved):
+                amounts += f", {signed(gpus, 'GPU')}"
+            parts.append(f"{len(moved):,} {done if applied else f'to {action}'} ({amounts})")
+    parts = parts or ["no changes"]
+    parts += [
+        f"{jobs[action]:,} {word}" for action, word in (("hold", "unchanged"), ("skip", "skipped")) if jobs[action]
+    ]
+    clauses = [", ".join(parts)]
+    if stuck := sum(pods.count for pods in plan.waiting if is_stuck(pods)):
+        clauses.append(f"no room for {counted(stuck, 'waiting pod')}")
+    if any(load.over for load in plan.load.values()):
+        clauses.append("load ends over a ceiling")
+    return f"{'Applied' if applied else 'Plan'}: {'; '.join(clauses)}."
+
+
 def _outcome(workers: int, gpus: int) -> str:
     amounts = f"{counted(abs(gpus), 'GPU')} ({signed(workers, 'worker')})" if gpus else counted(abs(workers), "worker")
     return f"{'gain' if (gpus or workers) > 0 else 'give up'} {amounts}" if gpus or workers else "gain nothing now"
-
-
-def review(plan: Plan, gates: Iterable[str] = (), baseline: Plan | None = None, applied: bool = False) -> Report:
-    return Report(plan, None if baseline is None else compare(baseline, plan), judge(gates, plan, baseline), applied)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from autoscaler.model.plan import JobPlan, Load, NodePlan, Plan, Waiting
-from autoscaler.model.quantity import CPU, MEMORY, Resources, format_resources, is_extended, is_gpu, resource_order
+from autoscaler.model.quantity import CPU, MEMORY, format_resources, is_extended, is_gpu, resource_order
 from autoscaler.model.reasons import listed
-from autoscaler.reports.text import change, counted, signed
+from autoscaler.reports.text import change, counted
 
 NO_JOBS = (
     "No job has opted in. Annotate one with autoscale/max-replicas, or add a `jobs` rule to the config. "
@@ -18,36 +18,14 @@ TO_OPT_IN = "These opt in the jobs that can be resized. Nothing is resized witho
 WAITING_STATUS = {"unplaceable": "no room", "helped": "gets room", "fits": "fits"}
 
 
-def headline(plan: Plan, applied: bool = False) -> str:
-    """Such as `Plan: 2 to grow (+12 workers, +96 GPUs), 3 unchanged.`"""
-    jobs = Counter[str](job.action for job in plan.jobs)
-    parts = []
-    for action, done in (("grow", "grown"), ("shrink", "shrunk")):
-        if moved := [job for job in plan.jobs if job.action == action]:
-            amounts = signed(sum(job.target - job.current for job in moved), "worker")
-            if gpus := sum(job.gpus.target - job.gpus.current for job in moved):
-                amounts += f", {signed(gpus, 'GPU')}"
-            parts.append(f"{len(moved):,} {done if applied else f'to {action}'} ({amounts})")
-    parts = parts or ["no changes"]
-    parts += [
-        f"{jobs[action]:,} {word}" for action, word in (("hold", "unchanged"), ("skip", "skipped")) if jobs[action]
-    ]
-    clauses = [", ".join(parts)]
-    if stuck := sum(pods.count for pods in plan.waiting if is_stuck(pods)):
-        clauses.append(f"no room for {counted(stuck, 'waiting pod')}")
-    if any(load.over for load in plan.load.values()):
-        clauses.append("load ends over a ceiling")
-    return f"{'Applied' if applied else 'Plan'}: {'; '.join(clauses)}."
-
-
 def scope(plan: Plan) -> str:
     """What was planned on, and when it was seen."""
     unusable = sum(not node.usable for node in plan.nodes)
     causes = [f"{node.name} {node.cause}" for node in plan.nodes if node.cause]
     named = f": {listed(causes)}" if causes else ""
     parts = [counted(len(plan.nodes), "node") + (f" ({unusable:,} not usable{named})" if unusable else "")]
-    if amounts := stranded(plan.nodes):
-        parts.append(f"{format_resources(amounts)} stranded")
+    if stranded := sum((Counter(node.stranded) for node in plan.nodes if node.stranded), Counter[str]()):
+        parts.append(f"{format_resources(stranded)} stranded")
     if plan.taken_at:
         parts.append(f"snapshot of {plan.taken_at}")
     return ", ".join(parts) + "."
@@ -56,14 +34,6 @@ def scope(plan: Plan) -> str:
 def pauses(plan: Plan) -> list[str]:
     """The lines that every plan begins with."""
     return [pause.message for pause in plan.pauses]
-
-
-def stranded(nodes: Iterable[NodePlan]) -> Resources:
-    total: Counter[str] = Counter()
-    for node in nodes:
-        if node.stranded:
-            total.update(node.stranded)
-    return dict(+total)
 
 
 class LoadRow(NamedTuple):
