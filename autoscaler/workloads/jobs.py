@@ -8,6 +8,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
+from autoscaler.cluster import Cluster
 from autoscaler.model.job import Job, JobKey, Replica
 from autoscaler.model.kube.admission import PAUSED
 from autoscaler.model.kube.meta import Workload, WorkloadKey
@@ -33,7 +34,7 @@ from autoscaler.workloads.other_controllers import (
     other_writer,
     place_in_kueue,
 )
-from autoscaler.workloads.part import Finding, Objects, Part
+from autoscaler.workloads.part import Finding, Part
 from autoscaler.workloads.pods import PartPods, PodFinder
 from autoscaler.workloads.restart import as_started
 
@@ -49,7 +50,7 @@ _PAUSED_BY_RULE = Reason(
 )
 
 
-def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str]]:
+def find_jobs(cluster: Cluster, settings: Settings) -> tuple[list[Job], list[str]]:
     """The jobs that opted in, and proposed ones that did not, sorted by key; and hints about the other workloads."""
     catalog = Catalog(settings.kinds)
     readings, others = [], []
@@ -77,7 +78,7 @@ def find_jobs(cluster: Objects, settings: Settings) -> tuple[list[Job], list[str
     return jobs, hint_lines(hints)
 
 
-def missing_pods(cluster: Objects, settings: Settings, namespaces: Container[str]) -> Iterator[MissingPods]:
+def missing_pods(cluster: Cluster, settings: Settings, namespaces: Container[str]) -> Iterator[MissingPods]:
     """The workers that any workload there, opted in or not, has yet to create. A ResourceQuota may be refusing them."""
     catalog, finder = Catalog(settings.kinds), PodFinder(cluster)
     for key, workload in cluster.workloads.items():

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import msgspec
 
+from autoscaler.cluster import Cluster
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.meta import Owner, Workload, WorkloadKey
 from autoscaler.model.kube.pods.pod import Pod
@@ -37,7 +38,7 @@ from autoscaler.workloads.launchers.command import has_own_store, launch_of
 from autoscaler.workloads.launchers.known import USE_TORCHRUN
 from autoscaler.workloads.launchers.shell import UNKNOWN
 from autoscaler.workloads.launchers.signs import LIBRARY, signs_of
-from autoscaler.workloads.part import Finding, Fixed, Limit, Objects, Part
+from autoscaler.workloads.part import Finding, Fixed, Limit, Part
 
 # Kubernetes supports no more pods in a cluster, and each replica is held in memory.
 MOST_PODS = 150_000
@@ -104,7 +105,7 @@ class Kind:
             check_template(body, self.spec.template)
         return body
 
-    def children(self, workload: Workload, cluster: Objects) -> tuple[Workload, ...]:
+    def children(self, workload: Workload, cluster: Cluster) -> tuple[Workload, ...]:
         """The workloads that its controller makes to run it."""
         return ()
 
@@ -373,7 +374,7 @@ class Kind:
         """The templates, with what its live pods tell about the next ones."""
         return (like_newest(part.templates[0], pods),) * len(part.templates)
 
-    def writes(self, part: Part, target: int, removes: Sequence[str], cluster: Objects) -> Writes:
+    def writes(self, part: Part, target: int, removes: Sequence[str], cluster: Cluster) -> Writes:
         """The fields that a resize in place sets."""
         return self.size_writes(part, target)
 

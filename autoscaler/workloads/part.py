@@ -3,12 +3,11 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from autoscaler.model.job import OwnClaims
 from autoscaler.model.kinds import RemovalOrder
-from autoscaler.model.kube.meta import Workload, WorkloadKey
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.meta import Workload
 from autoscaler.model.kube.pods.spec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.reasons import Code, Reason
@@ -20,21 +19,6 @@ from autoscaler.workloads.launchers.signs import TORCHFT, Signs
 
 START_TIME = "status.startTime"
 JOB_DEADLINE, RUN_POLICY_DEADLINE = "spec.activeDeadlineSeconds", "spec.runPolicy.activeDeadlineSeconds"
-
-
-class Objects(Protocol):
-    """What this package reads of a `Cluster`."""
-
-    @property
-    def workloads(self) -> Mapping[WorkloadKey, Workload]: ...
-
-    @property
-    def pods(self) -> Mapping[str, Mapping[str, Pod]]: ...
-
-    @property
-    def finished(self) -> Mapping[str, Mapping[str, Pod]]: ...
-
-    def select(self, namespace: str, selector: LabelSelector) -> list[Pod]: ...
 
 
 class Limit(NamedTuple):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from autoscaler.cluster import Cluster
 from autoscaler.model.job import JobKey
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
@@ -19,7 +20,7 @@ from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.metadata import KUEUE_ELASTIC
 from autoscaler.workloads.fields.paths import Body, Steps, Writes, follow, steps
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.part import Objects, Part
+from autoscaler.workloads.part import Part
 from autoscaler.workloads.restart import is_stopped, start_writes, stop_writes, template_writes
 
 Annotations = Mapping[str, str | None]
@@ -40,7 +41,7 @@ class Patch(NamedTuple):
 
 
 def parts_patch(
-    cluster: Objects,
+    cluster: Cluster,
     settings: Settings,
     resizes: Sequence[tuple[JobKey, int, Sequence[str]]],
     now: float,
@@ -84,18 +85,18 @@ def _start_time_patch(
     return (Patch(path, _JSON_PATCH, msgspec.json.encode(operations)),)
 
 
-def patch_group(cluster: Objects, settings: Settings, key: JobKey) -> JobKey:
+def patch_group(cluster: Cluster, settings: Settings, key: JobKey) -> JobKey:
     """A key that is equal for the parts that one patch can resize."""
     return key._replace(part="") if key.part and _locate(cluster, settings, key)[0].independent_parts else key
 
 
-def annotation_patch(cluster: Objects, settings: Settings, key: JobKey, annotations: Annotations) -> Patch:
+def annotation_patch(cluster: Cluster, settings: Settings, key: JobKey, annotations: Annotations) -> Patch:
     """The request that only sets annotations. It is guarded too, since they hold only for the job as it was read."""
     kind, part = _locate(cluster, settings, key)
     return _patch(kind, [part], {}, annotations)
 
 
-def stored_annotations(cluster: Objects, settings: Settings, key: JobKey) -> Mapping[str, str]:
+def stored_annotations(cluster: Cluster, settings: Settings, key: JobKey) -> Mapping[str, str]:
     """The annotations of the object that a resize patches, which for some kinds is a child."""
     return _locate(cluster, settings, key)[1].annotations
 
@@ -134,7 +135,7 @@ def is_outdated(code: int, status: Mapping[str, Any]) -> bool:
     return code in (404, 409)
 
 
-def _locate(cluster: Objects, settings: Settings, key: JobKey) -> tuple[Kind, Part]:
+def _locate(cluster: Cluster, settings: Settings, key: JobKey) -> tuple[Kind, Part]:
     workload = cluster.workloads[key.workload]
     if kind := Catalog(settings.kinds).kind(key.group, key.kind):
         for part in kind.parts(workload, kind.children(workload, cluster), options_of(workload, settings).parts):

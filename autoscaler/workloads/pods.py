@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from autoscaler.cluster import Cluster
 from autoscaler.model.kube.meta import Workload
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.part import Objects, Part
+from autoscaler.workloads.part import Part
 
 
 class PartPods(NamedTuple):
@@ -30,7 +31,7 @@ class PartPods(NamedTuple):
 class PodFinder:
     """A cluster's pods, found by a part's selector or else by their owner."""
 
-    def __init__(self, cluster: Objects) -> None:
+    def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._by_owner: dict[str, dict[tuple[str, str], list[Pod]]] = {}
         self._finished: dict[tuple[str, str], dict[tuple[str, str], list[Pod]]] = {}

@@ -32,7 +32,7 @@ def decode_json(text: str, into: type[T]) -> T:
 
 
 def history_annotations(present: Mapping[str, str], resizes: Sequence[JobPlan], now: float) -> dict[str, str]:
-    """The two annotations as they are after these resizes of one object. A damaged one is begun again."""
+    """The history and the submitted sizes, after these resizes of one object. A damaged one is begun again."""
     entries: list[PastResize] = []
     with suppress(ValueError):
         entries = _resizes(present.get(HISTORY, "[]"))

@@ -36,24 +36,6 @@ class Recorded(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-class _OldGrowth(msgspec.Struct):
-    """A growth that was on probation, or had been rolled back, as release 0.1 stored it."""
-
-    before: Size = msgspec.field(name="from")
-    after: Size = msgspec.field(name="to")
-    at: Time = 0
-    until: Time = 0
-    times: Times = 1
-    slower: bool = False
-
-
-class _OldStatus(msgspec.Struct):
-    """The fields of release 0.1 that the phase and the back-offs have replaced."""
-
-    growth: _OldGrowth | None = None
-    regressed: _OldGrowth | None = None
-
-
 def read_recorded(annotations: Mapping[str, str], part: str) -> Recorded:
     warnings: list[str] = []
 
@@ -98,6 +80,24 @@ def curve_text(curve: Curve) -> str:
 
 def _statuses(text: str) -> list[JobStatus]:
     return list(map(_upgraded, decode_json(text, list[JobStatus]), decode_json(text, list[_OldStatus])))
+
+
+class _OldGrowth(msgspec.Struct):
+    """A growth that was on probation, or had been rolled back, as release 0.1 stored it."""
+
+    before: Size = msgspec.field(name="from")
+    after: Size = msgspec.field(name="to")
+    at: Time = 0
+    until: Time = 0
+    times: Times = 1
+    slower: bool = False
+
+
+class _OldStatus(msgspec.Struct):
+    """The fields of release 0.1 that the phase and the back-offs have replaced."""
+
+    growth: _OldGrowth | None = None
+    regressed: _OldGrowth | None = None
 
 
 def _upgraded(status: JobStatus, old: _OldStatus) -> JobStatus:

@@ -1,5 +1,6 @@
 """JobSet. One replica of a replicated job is one index in each of its Jobs."""
 
+from autoscaler.cluster import Cluster
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.meta import Workload, WorkloadKey
 from autoscaler.model.kube.pods.pod import Pod
@@ -8,7 +9,7 @@ from autoscaler.workloads.fields.metadata import JOBSET_EXCLUSIVE
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, Writes, count, follow, get, graft, steps, text
 from autoscaler.workloads.kind import Tasks
 from autoscaler.workloads.kinds.batch import JOB_SPEC_FIELDS, completion_indexes, hostname_limit, read_job_spec
-from autoscaler.workloads.part import Limit, Objects, Part
+from autoscaler.workloads.part import Limit, Part
 
 _ENTRY = "spec.replicatedJobs.*"
 _JOB = f"{_ENTRY}.template.spec"
@@ -31,7 +32,7 @@ class JobSet(Tasks):
         super().__init__(spec)
         graft(self.kept, _exclusive_at(None))
 
-    def children(self, workload: Workload, cluster: Objects) -> tuple[Workload, ...]:
+    def children(self, workload: Workload, cluster: Cluster) -> tuple[Workload, ...]:
         found = []
         for name in self.part_names(workload.body).values():
             index = 0

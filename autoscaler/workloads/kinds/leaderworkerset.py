@@ -5,6 +5,7 @@ from itertools import count, takewhile
 
 from msgspec.structs import replace
 
+from autoscaler.cluster import Cluster
 from autoscaler.model.job import OwnClaims
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.meta import Workload, WorkloadKey
@@ -18,7 +19,7 @@ from autoscaler.workloads.fields.paths import Body, get, text
 from autoscaler.workloads.fields.templates import like_newest
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.apps import ROLLOUT, mounting, read_claim_templates
-from autoscaler.workloads.part import Limit, Objects, Part
+from autoscaler.workloads.part import Limit, Part
 from autoscaler.workloads.removal import ReplicaPods
 
 _GROUP = "spec.leaderWorkerTemplate"
@@ -63,7 +64,7 @@ class LeaderWorkerSet(Kind):
     claim_templates = _CLAIMS
     kueue = "per-pod"
 
-    def children(self, workload: Workload, cluster: Objects) -> tuple[Workload, ...]:
+    def children(self, workload: Workload, cluster: Cluster) -> tuple[Workload, ...]:
         """The StatefulSets of its workers, which name a leader pod as their owner."""
         keys = (WorkloadKey("apps", "StatefulSet", workload.namespace, f"{workload.name}-{i}") for i in count())
         return tuple(cluster.workloads[key] for key in takewhile(cluster.workloads.__contains__, keys))

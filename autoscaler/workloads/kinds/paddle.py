@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from autoscaler.cluster import Cluster
 from autoscaler.model.kinds import FixedPart, KindSpec
 from autoscaler.model.kube.meta import Owner, Workload, WorkloadKey
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.workloads.fields.paths import Unreadable, count, get
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.batch import JOB
-from autoscaler.workloads.part import Limit, Objects, Part
+from autoscaler.workloads.part import Limit, Part
 
 
 class TrainingJob(Kind):
@@ -22,7 +23,7 @@ class TrainingJob(Kind):
     def resized_object(self, workload: Workload) -> WorkloadKey:
         return WorkloadKey("batch", "Job", workload.namespace, f"{workload.name}-trainer")
 
-    def children(self, workload: Workload, cluster: Objects) -> tuple[Workload, ...]:
+    def children(self, workload: Workload, cluster: Cluster) -> tuple[Workload, ...]:
         trainer = cluster.workloads.get(self.resized_object(workload))
         return (trainer,) if trainer else ()
 

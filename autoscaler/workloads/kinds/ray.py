@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from autoscaler.cluster import Cluster
 from autoscaler.model.kinds import FixedPart, KindSpec
 from autoscaler.model.kube.pods.pod import Pod
 from autoscaler.workloads import removal
 from autoscaler.workloads.fields.paths import Body, Entry, Writes, count, get, items, steps
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.other_controllers import resize_while_queued
-from autoscaler.workloads.part import Finding, Objects, Part
+from autoscaler.workloads.part import Finding, Part
 
 _GROUP = "spec.workerGroupSpecs.*"
 _TO_DELETE = f"{_GROUP}.scaleStrategy.workersToDelete"
@@ -60,7 +61,7 @@ class RayCluster(Kind):
         replicas, surplus = removal.by_preference(kept, size, partial(self.missing, part))
         return removal.Ranked(replicas, (*(pod for pod in pods if pod.name in named), *surplus))
 
-    def writes(self, part: Part, target: int, removes: Sequence[str], cluster: Objects) -> Writes:
+    def writes(self, part: Part, target: int, removes: Sequence[str], cluster: Cluster) -> Writes:
         """Every pod that must go is named, or the operator would pick at random. Pods that have gone are struck out."""
         assert part.selector
         listed = items(part.body, _TO_DELETE, part.entry)
