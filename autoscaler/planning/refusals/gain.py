@@ -57,12 +57,16 @@ def first_speed(planned: JobState) -> Refusal | None:
 def peak(planned: JobState) -> Refusal | None:
     """Workers that slow a job down would also cost it a restart, and its unsaved work, when they are wanted back."""
     job = planned.job
-    if not job.throughput or not job.size:
+    if not job.throughput or not job.size or (planned.policy.uses_speed and not job.observed_throughput):
+        return None
+    if job.observed_throughput:
+        best = max(curve.peak(job.throughput, job.sizes), job.size)
+        return Refusal.above(best, Reason("peak", f"by its measured speeds, more than {best} would be no faster"))
+    at_maximum = expected_speed(job.throughput, job.maximum)
+    if all(speed <= at_maximum for size, speed in job.throughput if size < job.maximum):
         return None
     best = max(curve.peak(job.throughput, job.sizes), job.size)
-    if job.observed_throughput:
-        return Refusal.above(best, Reason("peak", f"by its measured speeds, more than {best} would be no faster"))
-    if planned.policy.uses_speed or expected_speed(job.throughput, job.maximum) >= expected_speed(job.throughput, best):
+    if at_maximum >= expected_speed(job.throughput, best):
         return None
     return Refusal.above(best, Reason("peak", f"its throughput peaks at {best}"))
 
