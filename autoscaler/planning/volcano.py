@@ -78,6 +78,10 @@ class VolcanoQueues:
             name = self._of_template.get((pod.namespace, frozenset(pod.labels.items())), "")
         return self._by_name[name].lineage if name in self._by_name else ()
 
+    def limits(self, pod: Pod) -> bool:
+        """Whether its Queue, or one above that, has a limit."""
+        return any(queue.limit for queue in self.lineage(pod))
+
     def not_open(self, pod: Pod) -> str | None:
         closed = (queue for queue in self.lineage(pod) if queue.state != "Open")
         return next((f"its Queue {queue.name} is {queue.state}" for queue in closed), None)

@@ -65,7 +65,7 @@ def _of_pods(pods: list[Pod], fits: "_Fits") -> Iterator[PendingGroup]:
         alike.setdefault(fits.likeness(pod), []).append(pod)
     for same in alike.values():
         first = min(same, key=lambda pod: pod.name)
-        if any(queue.limit for queue in fits.volcano.lineage(first)):  # Its Queue may have room for only some.
+        if fits.volcano.limits(first):  # Its Queue may have room for only some.
             yield from (
                 PendingGroup(pod.key, [PodSet(fits.of(pod), 1)], _owner(pod), whole=True, pods=[pod]) for pod in same
             )

@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 
 import numpy as np
@@ -106,10 +106,10 @@ class Reclaimer:
             return []
         apply(shrinks)
         gave = [shrink.donor for shrink in shrinks]
-        for quota in (kind(capacity, request) for kind in QUOTAS):
-            if excess := quota.excess():
-                gave += self.reduce_excess(constraints, quota.excess, quota.charges)
-                if not quota.passes_on(excess):
+        for quota in (kind.of(capacity, request.job) for kind in QUOTAS):
+            if quota and (excess := quota.excess(request)):
+                gave += self.reduce_excess(constraints, partial(quota.excess, request), partial(quota.charges, request))
+                if not quota.passes_on(request, excess):
                     return []
         if constraints.team_rule and not constraints.team_rule.kept_by(gave, constraints.priority):
             return []
