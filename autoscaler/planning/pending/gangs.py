@@ -49,14 +49,14 @@ class Gangs:
             self._bound[namespace] = Counter(gang_of(pod) for pod in pods if pod.node and not pod.terminating)
         return max(group.spec.min_member - self._bound[namespace][group.metadata.name], 0)
 
-    def without_pods(self) -> list[VolcanoPodGroup]:
+    def without_pods(self) -> dict[Key, VolcanoPodGroup]:
         """Volcano's controller, and Kubeflow's, make a gang's pods only once the scheduler has enqueued it."""
         groups = self._cluster.all(VolcanoPodGroup)
         waiting = {key: group for key, group in groups.items() if group.status.phase in ("", "Pending", "Inqueue")}
         for namespace in {namespace for namespace, _ in waiting}:
             for pod in self._cluster.pods.get(namespace, {}).values():
                 waiting.pop((namespace, gang_of(pod)), None)
-        return [waiting[key] for key in sorted(waiting)]
+        return {key: waiting[key] for key in sorted(waiting)}
 
     @cached_property
     def _owned(self) -> dict[Key, PodGroup]:

@@ -34,10 +34,7 @@ def gather(state: PlanState) -> tuple[list[PendingGroup], list[PendingGroup]]:
     for pod in sorted(filter(fits.nominated, state.capacity.cluster.waiting.values()), key=lambda pod: pod.key):
         claimed.add(pod.key)
         nominated.append(PendingGroup(pod.key, [PodSet(fits.own(pod), 1)], _owner(pod), pods=[pod]))
-    podless = {
-        (pod_group.metadata.namespace, pod_group.metadata.name): pod_group
-        for pod_group in fits.blockers.gangs.without_pods()
-    }
+    podless = fits.blockers.gangs.without_pods()
     for planned in state.all_jobs:
         pod_group = fits.blockers.gangs.owned_by(planned.job.key) if podless else None
         name = (pod_group.metadata.namespace, pod_group.metadata.name) if pod_group else ("", "")
@@ -114,34 +111,44 @@ def _of_gang(name: str, pods: list[Pod], fits: "_Fits") -> Iterator[PendingGroup
 
 
 def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[PendingGroup]:
-    job = planned.job
-    fixed = [
-        fits.of(admit(planned.capacity.cluster, job.key.namespace, template).pod, job) for template in job.fixed_due
-    ]
-    names = {fit: f"{job.key.name}:{t.metadata.name}" for fit, t in zip(fixed, job.fixed_due, strict=True)}
-    names |= {fits.of(pod): pod.name for pod in job.fixed_pods if not pod.node}
-    if names:
-        # Pods that are just like the workers share their row.
-        workers = {fits.of(admitted.pod, job) for admitted in planned.admitted}
-        workers.update(fits.of(pod) for pod in job.workers if not pod.node)
-        names = {fit: name for fit, name in names.items() if job.key.part and fit not in workers}
+    """The keys of the unassigned pods that are dealt with here are added to `claimed`."""
+    job, cluster = planned.job, planned.capacity.cluster
+    fixed = [fits.of(admit(cluster, job.key.namespace, template).pod, job) for template in job.fixed_due]
+    names = _names_of_fixed(planned, fixed, fits)
     if blocker := fits.blockers.of_due_pods(planned):
         planned.may_take = False
-    if job.skip or (blocker and not blocker.keeps_room):
-        if blocker and not job.skip:
-            planned.reasons.stop_growth(Reason("cannot-judge", blocker.message))
-        # Its unassigned pods wait like any others. Those that it is due may never come, so nobody shrinks for them.
-        due = Counter(i for replica in job.replicas for i in replica.due if not planned.admitted[i].refusal)
-        counts = Counter(fixed)
-        for i, count in due.items():
+    if not job.skip and (not blocker or blocker.keeps_room):
+        minimum = _of_minimum(planned, fixed, fits, claimed)
+        return [replace(minimum, names=names, blocker=blocker)] if minimum else []
+    if blocker and not job.skip:
+        planned.reasons.stop_growth(Reason("cannot-judge", blocker.message))
+    # Its unassigned pods wait like any others. Those that it is due may never come, so nobody shrinks for them.
+    counts = Counter(fixed)
+    for i, count in Counter(i for replica in job.replicas for i in replica.due).items():
+        if not planned.admitted[i].refusal:
             counts[fits.of(planned.admitted[i].pod, job)] += count
-        since, takes = due_since(job, planned.capacity) if counts else None, not job.opted_in
-        return [
-            PendingGroup(
-                job.key, [PodSet(*item)], job.key, may_take=takes, names=names, due_since=since, blocker=blocker
-            )
-            for item in counts.items()
-        ]
+    since, takes = due_since(job, planned.capacity) if counts else None, not job.opted_in
+    return [
+        PendingGroup(job.key, [PodSet(*item)], job.key, may_take=takes, names=names, due_since=since, blocker=blocker)
+        for item in counts.items()
+    ]
+
+
+def _names_of_fixed(planned: JobState, due: list[Fit], fits: "_Fits") -> dict[Fit, str]:
+    job = planned.job
+    names = {fit: f"{job.key.name}:{t.metadata.name}" for fit, t in zip(due, job.fixed_due, strict=True)}
+    names |= {fits.of(pod): pod.name for pod in job.fixed_pods if not pod.node}
+    if not (names and job.key.part):
+        return {}
+    # Pods that are just like the workers share their row.
+    workers = {fits.of(admitted.pod, job) for admitted in planned.admitted}
+    workers.update(fits.of(pod) for pod in job.workers if not pod.node)
+    return {fit: name for fit, name in names.items() if fit not in workers}
+
+
+def _of_minimum(planned: JobState, fixed_due: list[Fit], fits: "_Fits", claimed: set[PodKey]) -> PendingGroup | None:
+    """Notes in each replica the pods that have no node. Returns those that the job cannot run without."""
+    job = planned.job
 
     def claim(pods: tuple[Pod, ...]) -> list[Fit]:
         waiting = [pod for pod in pods if not pod.node and pod.key not in claimed]
@@ -149,9 +156,9 @@ def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Pend
         return [fits.of(pod) for pod in waiting]
 
     claimed.update(pod.key for pod in job.surplus)
-    fixed += claim(job.fixed_pods)
+    fixed = fixed_due + claim(job.fixed_pods)
     if not (fixed or job.lacks_nodes):
-        return []
+        return None
     templates = [fits.of(admitted.pod, job) for admitted in planned.admitted]
     for index, (replica, observed) in enumerate(zip(planned.replicas, reversed(job.replicas), strict=True)):
         missing = [fits.of(planned.pod_at(index, i), job) if job.own_claims else templates[i] for i in observed.due]
@@ -163,10 +170,10 @@ def _of_job(planned: JobState, fits: "_Fits", claimed: set[PodKey]) -> list[Pend
     planned.needed = max(job.minimum, _gang_size(planned, fixed, fits.blockers.gangs))
     core = [replica for replica in planned.replicas[: planned.needed] if replica.unplaced]
     if not (core or fixed):
-        return []
+        return None
     group = of_replicas(planned, core, fixed)
     pods = group.pods + [pod for pod in job.fixed_pods if not pod.node]
-    return [replace(group, names=names, pods=pods, blocker=blocker)]
+    return replace(group, pods=pods)
 
 
 def _gang_size(planned: JobState, fixed: list[Fit], gangs: Gangs) -> int:
