@@ -27,9 +27,9 @@ from autoscaler.planning.result import PlanResult, ResultBuilder
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.steps.growth import grow
 from autoscaler.planning.steps.kept_room import leave_share_to_unmixed
-from autoscaler.planning.steps.limits import come_down_to_ceiling, come_down_to_maximum
 from autoscaler.planning.steps.rebalance import rebalance
 from autoscaler.planning.steps.reserves import keep_reserves
+from autoscaler.planning.steps.shrink import come_down_to_ceiling, come_down_to_maximum
 from autoscaler.workloads import find_jobs
 
 

@@ -6,7 +6,7 @@ from autoscaler.fit.eligible import room_if_empty
 from autoscaler.fit.fit import Fit
 from autoscaler.model.settings import Settings
 from autoscaler.planning.policies import fair
-from autoscaler.planning.reclaim.reclaimer import Reclaimer
+from autoscaler.planning.reclaim.donors import Donors
 from autoscaler.planning.state import PlanState
 from autoscaler.simulation import replay
 from autoscaler.sources.decode import collect
@@ -17,7 +17,7 @@ from tests.planning.world import random_world
 
 def ask_every_job(monkeypatch):
     monkeypatch.setattr(PlanState, "is_full", False)
-    monkeypatch.setattr(Reclaimer, "may_give_to", lambda *_: True)
+    monkeypatch.setattr(Donors, "may_give_to", lambda *_: True)
 
 
 @pytest.mark.parametrize("policy", ["fair", "throughput"])
@@ -36,12 +36,12 @@ def test_they_change_no_replay(monkeypatch, policy):
 def test_they_change_no_plan(monkeypatch):
     clusters = [random_world(seed, full=seed % 2 == 0) for seed in range(60)]
     clusters += [shared(seed, sizes=(1, 2, 4)) for seed in range(30)]
-    answers, ask = set(), Reclaimer.may_find_donors
-    monkeypatch.setattr(Reclaimer, "may_find_donors", lambda *given: answers.add(found := ask(*given)) or found)
+    answers, ask = set(), Donors.may_give
+    monkeypatch.setattr(Donors, "may_give", lambda *given: answers.add(found := ask(*given)) or found)
     fast = [cluster.plan() for cluster in clusters]
     assert answers == {True, False}
 
-    monkeypatch.setattr(Reclaimer, "may_find_donors", lambda *_: True)
+    monkeypatch.setattr(Donors, "may_give", lambda *_: True)
     ask_every_job(monkeypatch)
     monkeypatch.setattr(Fit, "known_to_lack_room", lambda _: False)
     monkeypatch.setattr(Fit, "_fullest", lambda _: ())

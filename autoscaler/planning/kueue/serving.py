@@ -215,7 +215,7 @@ class _WaitingWorkloads:
         for _, level in sorted(levels.items()):
             constraints = self._constraints(group, max(group.priority, *(planned.priority for planned in level)))
             gave += self._reclaimer.reduce_excess(
-                self._reclaimer.for_pods(group.pod_sets, constraints),
+                self._reclaimer.donors.for_pods(group.pod_sets, constraints),
                 partial(queue.shortfall, usage),
                 partial(gives, level),
             )

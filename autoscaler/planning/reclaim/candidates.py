@@ -15,8 +15,7 @@ from autoscaler.fit.node_index import Mask, Positions
 from autoscaler.model.quantity import PODS
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.reclaim.constraints import Constraints, ShrinkCost, restart_cost
-from autoscaler.planning.reclaim.team_floors import Column
+from autoscaler.planning.reclaim.constraints import Column, Constraints, ShrinkCost, restart_cost
 from autoscaler.planning.replicas import room_of, ties
 
 _FEW_NODES = 16  # Up to here, looking up each node's rows beats a pass over the table.

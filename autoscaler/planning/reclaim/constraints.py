@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from autoscaler.fit.node_index import At, Mask
 from autoscaler.model.job import Job, JobKey
@@ -13,11 +14,13 @@ from autoscaler.model.quantity import Resources
 from autoscaler.model.settings import Settings
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.owners import believed_cost, raised_minimum, takes_for_minimum_from
-from autoscaler.planning.reclaim.team_floors import Column, TeamFloors, TeamRule
 from autoscaler.planning.replicas import PlannedReplica
-from autoscaler.planning.teams import Team
+from autoscaler.planning.teams import Team, Teams
 from autoscaler.speed.curve import expected_speed
 
+Column = NDArray[np.float64]
+"""One figure for each donor, or for each row of a table of shrinks."""
+ROUNDING = 1e-9
 _LEAST_COST = 2**-10
 
 
@@ -56,6 +59,49 @@ def waits_for_saves_until(job: Job, settings: Settings) -> float:
 
 def has_waited(planned: JobState) -> bool:
     return planned.capacity.now >= waits_for_saves_until(planned.job, planned.capacity.settings)
+
+
+class TeamRule(NamedTuple):
+    """What a shrink for one team's pods may do to the other teams of the same priority."""
+
+    team: Team
+    least_score: float
+    """Another team is left with at least this."""
+    above: float = -math.inf
+    """Only teams whose score is above this give."""
+    own_team: bool = True
+    other_teams: bool = True
+    """Whose jobs may give at all."""
+
+    @classmethod
+    def for_need(cls, team: Team, requests: Resources, count: int = 1) -> "TeamRule":
+        """A pending pod or a minimum takes anything but another team's guarantee, while its own is within its limit."""
+        return cls(team, min(team.score(requests, count), 0), other_teams=not team.excess(requests, count))
+
+    @classmethod
+    def for_nobody(cls, teams: Teams) -> "TeamRule":
+        """Room that any pod may take leaves every team its guarantee."""
+        return cls(teams.nobody, 0)
+
+    @classmethod
+    def for_share(cls, team: Team, requests: Resources, count: int) -> "TeamRule":
+        """A growth leaves no team worse off than its own. Both tests are needed to rule out the move back."""
+        within = not team.excess(requests, count)
+        return cls(team, team.score(requests, count), above=team.score(requests), other_teams=within)
+
+    def kept_by(self, donors: Sequence[JobState], priority: float) -> bool:
+        """Several jobs of one team may each keep to their floor, and together take the team below it."""
+        peers = [donor for donor in donors if priority in (donor.donor_priority, math.inf)]
+        others = ((peer.team, peer.requests) for peer in peers if peer.team and peer.team is not self.team)
+        return all(team.score(requests) >= self.least_score - ROUNDING for team, requests in others)
+
+
+class TeamFloors(NamedTuple):
+    """For each donor, by its number: its least size, its team's score, and whether that is another team."""
+
+    floor: Column
+    score: Column
+    foreign: Mask
 
 
 class Constraints(NamedTuple):

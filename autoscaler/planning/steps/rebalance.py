@@ -76,7 +76,7 @@ def _move_workers(state: PlanState, reclaimer: Reclaimer) -> bool:
         if reclaimer.budget_spent:
             break
         # Its refusals cost most to find, so they are looked at only if it could get room.
-        may_get = (moved or reclaimer.may_give_to(planned)) and planned.may_grow
+        may_get = (moved or reclaimer.donors.may_give_to(planned)) and planned.may_grow
         if may_get and _receive(reclaimer, planned, targets):
             targets[planned], moved = planned.target, True
             queue.again()

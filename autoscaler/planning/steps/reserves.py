@@ -17,9 +17,8 @@ from autoscaler.planning.growth_order import in_growth_order
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.owners import raised_minimum
 from autoscaler.planning.quotas import RoomRequest
-from autoscaler.planning.reclaim.constraints import Constraints
+from autoscaler.planning.reclaim.constraints import Constraints, TeamRule
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
-from autoscaler.planning.reclaim.team_floors import TeamRule
 from autoscaler.planning.replicas import room_of
 from autoscaler.planning.reserve.room import ReservedRoom
 from autoscaler.planning.state import PlanState

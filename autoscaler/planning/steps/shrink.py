@@ -11,9 +11,8 @@ from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.pending.queue import PendingQueue
-from autoscaler.planning.reclaim.constraints import Constraints
+from autoscaler.planning.reclaim.constraints import Constraints, TeamRule
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
-from autoscaler.planning.reclaim.team_floors import TeamRule
 from autoscaler.planning.state import PlanState
 from autoscaler.speed.curve import expected_speed, peak
 
