@@ -67,12 +67,9 @@ def admit_replica(cluster: Cluster, job: Job) -> Sequence[Admitted]:
     return [counted[id(one)] for one in admitted]
 
 
-def admit(cluster: Cluster, namespace: str, template: PodTemplate, workers: Sequence[Pod] = ()) -> Admitted:
-    """What admission makes of a template. `matchLabelKeys` stay as they are, for the filters to fold in.
-
-    `workers` are the job's own pods, newest first. They show what admission does that no object tells of.
-    """
-    return _with_devices(cluster, _admit(_Admission.of(cluster, namespace), template, workers))
+def admit(cluster: Cluster, namespace: str, template: PodTemplate) -> Admitted:
+    """What admission makes of a template. `matchLabelKeys` stay as they are, for the filters to fold in."""
+    return _with_devices(cluster, _admit(_Admission.of(cluster, namespace), template, ()))
 
 
 def _with_devices(cluster: Cluster, admitted: Admitted) -> Admitted:
@@ -98,6 +95,7 @@ def _closest(templates: Iterable[PodTemplate], pod: Pod) -> PodTemplate:
 
 
 def _admit(admission: _Admission, template: PodTemplate, workers: Sequence[Pod]) -> Admitted:
+    """`workers` are the job's own pods, newest first. They show what admission does that no object tells of."""
     spec, labels = template.spec, template.metadata.labels
     worker, ranges = _made_from(template, workers), admission.limit_ranges
     spec, out_of_range = (

@@ -2,7 +2,8 @@
 
 import pytest
 
-from autoscaler.fit.admission.template import admit
+from autoscaler.fit.admission.template import admit_replica
+from autoscaler.model.job import Job, JobKey, Replica
 from autoscaler.planning.warnings import unread_warning
 from tests.fit.manifests import HOST, cluster_of, container, limit_range, mounts, rules, spread, template, term
 from tests.fit.tables import ADMISSION, CLASSES, GI, asks, cpu
@@ -13,7 +14,9 @@ from tests.support.builders import deployment, job, node, pod, priority_class, w
 def admitted(*manifests, unread=(), **spec):
     """The pods among the manifests are the job's workers, newest first."""
     cluster = cluster_of(*manifests, unread=unread)
-    return admit(cluster, "default", template(**spec), cluster.pods.get("default", {}).values())
+    replicas = tuple(Replica((worker,)) for worker in cluster.pods.get("default", {}).values())
+    owner = Job(JobKey("default", "w", "Job"), len(replicas), templates=(template(**spec),), replicas=replicas)
+    return admit_replica(cluster, owner)[0]
 
 
 @pytest.mark.parametrize(("ranges", "spec", "expected"), ADMISSION.values(), ids=ADMISSION)
