@@ -13,7 +13,7 @@ from autoscaler.model.reasons import listed
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.refusals.mixed_nodes import missing_label_warnings, mixed_models_warning
-from autoscaler.planning.refusals.unjudged import asks_for_shared_gpus
+from autoscaler.planning.refusals.room import asks_for_shared_gpus
 from autoscaler.planning.reserve.room import reserve_warnings
 from autoscaler.planning.state import PlanState
 from autoscaler.workloads.annotations.options import HOLD_UNTIL

@@ -3,11 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from autoscaler.model.job import Job
-from autoscaler.model.kube.kueue import KueueWorkload
-from autoscaler.model.reasons import Reason, Refusal, listed
-from autoscaler.model.times import format_duration, parse_time
-from autoscaler.planning.capacity import Capacity
+from autoscaler.model.reasons import listed
 from autoscaler.planning.kueue.accounts import Account, Accounts
 from autoscaler.planning.kueue.queues import QueueState
 from autoscaler.planning.kueue.tree import FlavorResource, Usage
@@ -70,45 +66,3 @@ def may_move_quota(accounts: Accounts, queue: QueueState) -> bool:
     if root in queues.out_of_date or any(other.root is root for other, _ in queues.releasing):
         return False
     return all(other.shortfall(usage) for other, usage in accounts.pending_usage if other.root is root)
-
-
-def pods_not_ready(job: Job, capacity: Capacity) -> Iterator[Refusal]:
-    """Kueue's `waitForPodsReady` evicts a whole job for one worker that is not Ready, so ours go first.
-
-    They get half of its timeout. The rest is for the shrink, and for a `watch` that is restarting.
-    """
-    if not (job.kueue and capacity.kueue) or job.kueue.per_pod:
-        return
-    since = min(filter(None, map(_not_ready_since, capacity.kueue.admitted(job))), default=None)
-    if since is None:
-        return
-    patience = capacity.settings.kueue_ready_timeout / 2
-    added = job.replicas[: job.size - min(job.submitted, job.status.before or job.size, job.size)]
-    unready = [n for n, replica in enumerate(added, 1) if replica.due or not all(pod.ready for pod in replica.pods)]
-    if unready and capacity.now >= since + patience:
-        late = f"added workers were not Ready in {format_duration(patience)}"
-        message = f"{late}, and Kueue's waitForPodsReady would evict the whole job"
-        yield Refusal.above(job.size - max(unready), Reason("taken-back", message))
-    elif unready:
-        yield Refusal.above(job.size, Reason("kueue-quota", "Kueue waits for its pods to be Ready"), since + patience)
-
-
-def evicted(job: Job, capacity: Capacity) -> Iterator[Refusal]:
-    """A suspended job is left alone, unless it would wait in its queue for the workers that it had only borrowed."""
-    if not (suspended := job.no_growth) or suspended.code != "suspended":
-        return
-    accounts, size = capacity.kueue, job.size_at_most(job.submitted) or job.minimum
-    waits = accounts and not accounts.warning and not accounts.admitted(job)
-    if waits and size < job.size and job.status.by_hand is None:
-        reason = Reason("kueue-quota", "Kueue has evicted it, so it queues again at its submitted size")
-        yield from (Refusal.above(size, reason), Refusal.below(size, reason))
-    else:
-        yield Refusal(suspended)
-
-
-def _not_ready_since(workload: KueueWorkload) -> float | None:
-    """When Kueue's timer started, if it is running."""
-    if not (ready := workload.condition("PodsReady", "False")):
-        return None
-    start = ready if ready.reason == "WaitForRecovery" else workload.condition("Admitted")
-    return parse_time(start.last_transition_time) if start and start.last_transition_time else None

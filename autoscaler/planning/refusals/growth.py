@@ -7,7 +7,7 @@ from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_state import GrowthCheck, JobState
 from autoscaler.planning.quotas import CeilingQuota, KueueQuota, NamespaceQuota, TeamQuota, VolcanoQuota
-from autoscaler.planning.refusals import gain, rented_nodes, reserved, room, unjudged
+from autoscaler.planning.refusals import gain, rented_nodes, reserved, room
 from autoscaler.planning.refusals.mixed_nodes import mixed_nodes
 
 
@@ -22,9 +22,9 @@ def cooldown(planned: JobState) -> Refusal | None:
 GROWTH_CHECKS: tuple[GrowthCheck, ...] = (
     room.admission,
     room.unschedulable,
-    unjudged.resources,
-    unjudged.added_rules,
-    unjudged.shared_gpus,
+    room.unlisted_resources,
+    room.added_rules,
+    room.shared_gpus,
     room.failing_node,
     cooldown,
     gain.first_speed,
