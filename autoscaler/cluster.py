@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 from autoscaler.model.kube.meta import Key, UnreadableObject, Workload, WorkloadKey
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import Auxiliary, Object
-from autoscaler.model.kube.pods.pod import Pod, PodKey
+from autoscaler.model.kube.pod import Pod, PodKey
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.memo import Memo
 from autoscaler.model.quantity import PODS, Resources

@@ -30,7 +30,7 @@ from autoscaler.planning.steps.kept_room import leave_share_to_unmixed
 from autoscaler.planning.steps.rebalance import rebalance
 from autoscaler.planning.steps.reserves import keep_reserves
 from autoscaler.planning.steps.shrink import come_down_to_ceiling, come_down_to_maximum
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 
 
 def plan(cluster: Cluster, settings: Settings, now: float, limits: Limits = NO_LIMITS) -> Plan:

@@ -22,7 +22,7 @@ from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import collect
 from autoscaler.sources.kube.client import connect
 from autoscaler.sources.kube.list_once import read_cluster
-from autoscaler.workloads.patch import parts_patch
+from autoscaler.workloads.patch import resize_patch
 from tests.control.running import resizes as resized
 from tests.support import alibaba
 from tests.support.builders import GPU, Manifest
@@ -54,7 +54,7 @@ def all_at_once(live: ControlPlane) -> None:
     cluster = read_cluster(api, settings)
     for job in plan(cluster, settings, now).jobs:
         if job.target != job.current:
-            patch = parts_patch(cluster, settings, [(job.key, job.target, job.removes)], now, {})
+            patch = resize_patch(cluster, settings, [(job.key, job.target, job.removes)], now, {})
             api.request("resize", "PATCH", patch.path, body=patch.body, content_type=patch.content_type)
 
 

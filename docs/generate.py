@@ -18,7 +18,7 @@ from autoscaler.control.metrics import _LoopCollector
 from autoscaler.model.settings import Settings
 from autoscaler.model.timing import Timing
 from autoscaler.sources.load import Source
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 
 DOCS = Path(__file__).parent
 MARKER = "<!-- `make docs` writes the rest of this page. -->\n"

@@ -17,10 +17,10 @@ from autoscaler.sources.files.json_parser import JsonParser
 from autoscaler.sources.files.manifests import Manifest, identify, nesting_refused
 from autoscaler.sources.files.parsed import builtin, copied
 from autoscaler.sources.files.read_write import MIB, name_of, read_text
-from autoscaler.sources.overlay.manifests import object_name, ray_cluster_of, runs_pods
-from autoscaler.workloads.annotations.options import options_of
+from autoscaler.sources.overlay import object_name, ray_cluster_of, runs_pods
 from autoscaler.workloads.fields.paths import Body
 from autoscaler.workloads.hints import may_train, sign_of_service
+from autoscaler.workloads.options import options_of
 
 _LARGEST = 32 * MIB
 

@@ -12,16 +12,15 @@ from autoscaler.model.job import Method
 from autoscaler.model.kube.meta import Workload
 from autoscaler.model.settings import Settings
 from autoscaler.sources.files.parsed import copied
-from autoscaler.workloads.annotations.options import PREFIX, JobOptions, options_of
-from autoscaler.workloads.assessment import MUST_RESUME, Assessment, advice, assess, manifest_findings, no_proof
-from autoscaler.workloads.edits import AddLibrary
+from autoscaler.workloads.assessment.assessment import Assessment, assess, manifest_findings, no_proof
 from autoscaler.workloads.fields.paths import Body, get
+from autoscaler.workloads.findings import MUST_RESUME, AddLibrary, Finding, advice
 from autoscaler.workloads.hints import could_be_copied
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.launchers import signs
-from autoscaler.workloads.launchers.hazards import runs_alone
 from autoscaler.workloads.launchers.known import PORT, TORCHRUN
-from autoscaler.workloads.part import Finding, Part
+from autoscaler.workloads.options import PREFIX, JobOptions, options_of
+from autoscaler.workloads.part import Part, runs_alone
 
 _LASTING_SKIPS = ("invalid", "not-resizable", "managed-elsewhere")
 """The others are states of a running job, which say nothing of its manifest."""

@@ -7,18 +7,18 @@ from itertools import pairwise
 from typing import Any
 
 from autoscaler.check.container import CannotEdit, EditedContainer, child, from_annotation
-from autoscaler.model.kube.pods.shape import shape_of
+from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.quantity import gpus, is_gpu
-from autoscaler.workloads.annotations.options import JobOptions
-from autoscaler.workloads.edits import AddLibrary, Computed, Edit, FollowCount, SetField, SetFlag, SetVariable
 from autoscaler.workloads.fields.paths import Body, Steps, follow, get, items, text
 from autoscaler.workloads.fields.templates import WORKERS
+from autoscaler.workloads.findings import AddLibrary, Computed, Edit, FollowCount, SetField, SetFlag, SetVariable
 from autoscaler.workloads.hints import usual_maximum
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.launchers import signs
 from autoscaler.workloads.launchers.command import environment, launchers_in, words_of
 from autoscaler.workloads.launchers.known import PORT
 from autoscaler.workloads.launchers.shell import ONE_NUMBER, PET_SIZE
+from autoscaler.workloads.options import JobOptions
 from autoscaler.workloads.part import Part
 
 REQUESTS = "/etc/autoscale"
@@ -52,7 +52,7 @@ class JobManifest:
         """Those of the pods that train: the workers' first, and then a master's."""
         path, entry = self.kind.spec.template, self.part.entry
         others = [get(self.body, path, other) for other in self.kind.part_names(self.body) if other != entry]
-        if not self.part.other_agents:
+        if not self.part.other_pods:
             others = []
         elif self.part.other_launches:
             others = [other for other in others if any(map(_launches, items(other, "spec.containers")))]

@@ -19,7 +19,7 @@ from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration
 from autoscaler.model.timing import Timing
 from autoscaler.sources.kube.client import Api
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 
 _NOT_PLANNED = Reason("not-planned", "the plan that is being applied did not have this; run it again")
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.status import Stored
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from autoscaler.fit.filters.node_volume_limits import attachments
+from autoscaler.fit.filters.volume_limits import attachments
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.guarantee.count import room_on
 from autoscaler.fit.guarantee.storage import limited_classes
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 
 _HOSTNAME = "kubernetes.io/hostname"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from autoscaler.control.backend import Backend, Resize
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.kube.pods.pod import PodKey
+from autoscaler.model.kube.pod import PodKey
 from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.status import JobStatus
 from autoscaler.planning.result import PlanResult

@@ -10,13 +10,13 @@ from autoscaler.model.job import JobKey
 from autoscaler.model.kube.admission import CLUSTER_PAUSE, PAUSE, Namespace
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.objects import NAMESPACES, PODS
-from autoscaler.model.kube.pods.pod import REQUEST
+from autoscaler.model.kube.pod import REQUEST
 from autoscaler.model.settings import Settings
 from autoscaler.sources.kube.client import Api, ApiError, describe
 from autoscaler.sources.kube.lease import APP_LABEL, LEASES
-from autoscaler.workloads import find_jobs
-from autoscaler.workloads.annotations.options import FINISHES_AT, RECORDED
-from autoscaler.workloads.annotations.recorded import read_recorded
+from autoscaler.workloads.jobs import find_jobs
+from autoscaler.workloads.options import FINISHES_AT, RECORDED
+from autoscaler.workloads.recorded import read_recorded
 
 _LONGEST_WAIT = 60
 

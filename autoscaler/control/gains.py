@@ -12,8 +12,8 @@ from autoscaler.cluster import Cluster
 from autoscaler.lifecycle.saves import mean_resize_cost
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.node import GPU_MODEL_LABELS, Node
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.shape import Shape
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.shape import Shape
 from autoscaler.model.plan import JobPlan, NodePlan, Plan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, gpus, is_gpu
 from autoscaler.model.settings import Settings
@@ -41,9 +41,8 @@ from autoscaler.recording.samples import (
 )
 from autoscaler.sources.kube.events import uid_of
 from autoscaler.speed.curve import thinned
-from autoscaler.workloads import Catalog
-from autoscaler.workloads.annotations.history import read_history, shortened, submitted_replicas
-from autoscaler.workloads.annotations.recorded import curve_text
+from autoscaler.workloads.catalog import Catalog
+from autoscaler.workloads.recorded import curve_text, read_history, shortened, submitted_replicas
 
 # An owner can write any figure, and one that SQLite cannot hold would stop the recording of every job.
 _MOST_GPUS, _MOST_BYTES, _LONGEST_RESTART = 2**24, 2**60, 86400

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from autoscaler.control.backend import Backend
 from autoscaler.model.job import JobKey
-from autoscaler.model.kube.pods.pod import Pod, PodKey
+from autoscaler.model.kube.pod import Pod, PodKey
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.model.timing import Timing
 from autoscaler.planning.job_reasons import Receiver
-from autoscaler.planning.pending.results import PendingPods
+from autoscaler.planning.pending.groups import PendingPods
 from autoscaler.sources.kube.events import PastWarning
 
 _DID_NOT_BIND = "DidNotBind"

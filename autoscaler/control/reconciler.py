@@ -118,7 +118,7 @@ class Reconciler:
         for planned in result.state.all_jobs:
             job = planned.observed
             if job.key in held or job.status.releasable:
-                nodes = seen_releasable(planned, held=job.key in held)
+                nodes = seen_releasable(planned, stops_growth=job.key in held)
                 planned.observed = job = job.with_status(replace(job.status, releasable=nodes))
             self.statuses.set(job)
 

@@ -28,10 +28,11 @@ from autoscaler.model.status import JobStatus, Stored
 from autoscaler.model.timing import Timing
 from autoscaler.planning.job_state import JobState
 from autoscaler.sources.kube.client import Api, describe
-from autoscaler.workloads import Catalog, annotation_patch, find_jobs
-from autoscaler.workloads.annotations.history import submitted_replicas
-from autoscaler.workloads.annotations.options import RECORDED, SUBMITTED_REPLICAS, options_of
-from autoscaler.workloads.annotations.recorded import read_recorded, stored_as
+from autoscaler.workloads.catalog import Catalog
+from autoscaler.workloads.jobs import find_jobs
+from autoscaler.workloads.options import RECORDED, SUBMITTED_REPLICAS, options_of
+from autoscaler.workloads.patch import annotation_patch
+from autoscaler.workloads.recorded import read_recorded, stored_as, submitted_replicas
 from autoscaler.workloads.restart import is_stopped
 
 _RESTORED = Reason("set-by-hand", "`autoscale restore` returned its borrowed workers")

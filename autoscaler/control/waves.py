@@ -23,11 +23,11 @@ from autoscaler.model.reasons import listed
 from autoscaler.model.timing import Timing
 from autoscaler.planning.job_reasons import Receiver
 from autoscaler.planning.job_state import JobState
+from autoscaler.planning.pending.groups import PendingPods
 from autoscaler.planning.pending.queue import PendingQueue
-from autoscaler.planning.pending.results import PendingPods
 from autoscaler.planning.replicas import PodOnNode
-from autoscaler.planning.reserve.worst_case import room_for
 from autoscaler.planning.result import PlanResult
+from autoscaler.planning.worst_case import room_for
 
 _WAVE_PODS = 1000
 """Controllers create some 20 pods a second. A larger wave would outlast the time that its pods are given to bind."""
@@ -97,7 +97,7 @@ def next_wave(
     growths = sorted(map(growth, growing), key=_PlannedGrowth.order)
 
     # A job that took room as it came free, pod by pod, would restart once for each.
-    to_go = [held for p in state.jobs if p.shrunk for replica in p.replicas[p.target :] for held in replica.held]
+    to_go = [held for p in state.jobs if p.shrunk for replica in p.replicas[p.target :] for held in replica.room]
     short = [g for g in growths if (going or to_go) and g.plan.target != g.plan.max and g.plan.key not in overdue]
     gaining = _would_gain(node_state, {contender for g in short for contender, _ in g.demands}, going, to_go)
     waiting = {g.plan.key for g in short if any(contender in gaining for contender, _ in g.demands)} | {*deferred}

@@ -13,7 +13,7 @@ from autoscaler.control.backend import Failure, Resize
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.meta import Workload
 from autoscaler.model.kube.objects import PODS
-from autoscaler.model.kube.pods.pod import REQUEST, Pod, PodKey
+from autoscaler.model.kube.pod import REQUEST, Pod, PodKey
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
 from autoscaler.model.status import Stored
@@ -22,10 +22,16 @@ from autoscaler.planning.capacity import pauses_in
 from autoscaler.sources.kube.client import Api, ApiError, describe
 from autoscaler.sources.kube.events import ObjectReference, post_event, reference_to, uid_of
 from autoscaler.sources.kube.informer import Informer
-from autoscaler.workloads import Patch, annotation_patch, find_jobs, is_outdated
-from autoscaler.workloads.annotations.history import history_annotations
-from autoscaler.workloads.annotations.recorded import stored_as
-from autoscaler.workloads.patch import parts_patch, patch_group, stored_annotations
+from autoscaler.workloads.jobs import find_jobs
+from autoscaler.workloads.patch import (
+    Patch,
+    annotation_patch,
+    is_outdated,
+    patch_group,
+    resize_patch,
+    stored_annotations,
+)
+from autoscaler.workloads.recorded import history_annotations, stored_as
 
 log = logging.getLogger(__name__)
 
@@ -176,7 +182,7 @@ class ApiBackend:
         status = parts[0].stored.status
         stop, selector = status.phase == "Stopping", status.node_selector
         bare = self._full.issuperset(plan.key for plan in plans) and _shrink_in_place(parts)
-        return parts_patch(
+        return resize_patch(
             self.cluster, self._settings, sizes, now, annotations, stop=stop, node_selector=selector, size_only=bare
         )
 

@@ -15,13 +15,13 @@ from autoscaler.explain.subject import NextStep, find_subject
 from autoscaler.explain.what_if import Bisection, Change, PlannedSizes, WhatIf, plans_allowed, search
 from autoscaler.explain.worker import worker_pods
 from autoscaler.model.job import JobKey
-from autoscaler.model.kube.pods.pod import PodKey
+from autoscaler.model.kube.pod import PodKey
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.result import PlanResult, job_plan
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 
 
 def explain(cluster: Cluster, settings: Settings, now: float, name: str, most_plans: int | None = None) -> Explanation:
@@ -76,7 +76,7 @@ def _changes(at: NextStep, what_if: WhatIf, most_plans: int) -> tuple[list[Sugge
         return search(limit_changes.release(at), what_if, most_plans)
     if at.blocked or job.no_growth:
         return [], True
-    if not planned.cooling or planned.shrunk or planned.reasons.held:
+    if not planned.cooling or planned.shrunk or planned.reasons.growth_stop:
         return search(_bisections(at), what_if, most_plans)
 
     # Nothing grows a job during its cooldown, so every change is judged at its end.

@@ -11,7 +11,7 @@ from msgspec import structs
 from autoscaler.explain.subject import NextStep
 from autoscaler.explain.what_if import Bisection, Change, single
 from autoscaler.fit.admission.quota import Charge
-from autoscaler.fit.filters.taints import refusal
+from autoscaler.fit.eligible import taint_refusal
 from autoscaler.model.job import Job
 from autoscaler.model.kube.admission import Namespace, ResourceQuota
 from autoscaler.model.kube.kueue import ClusterQueue, FlavorQuotas
@@ -20,13 +20,11 @@ from autoscaler.model.quantity import CPU, format_amount, is_bytes, to_units
 from autoscaler.model.reasons import listed
 from autoscaler.model.status import Log
 from autoscaler.planning.capacity import pauses_in
-from autoscaler.planning.kueue.growth import shortfall
+from autoscaler.planning.kueue.accounts import shortfall
 from autoscaler.planning.kueue.tree import FlavorResource
-from autoscaler.planning.reserve.room import ReservedRoom
-from autoscaler.workloads.annotations.options import HOLD_UNTIL, PREFIX, JobOptions
-from autoscaler.workloads.assessment import limits_of
-from autoscaler.workloads.bounds import bounds
-from autoscaler.workloads.launchers.hazards import launcher_limit
+from autoscaler.planning.reserves import ReservedRoom
+from autoscaler.workloads.assessment.bounds import bounds, launcher_limit, limits_of
+from autoscaler.workloads.options import HOLD_UNTIL, PREFIX, JobOptions
 from autoscaler.workloads.part import Limit
 
 _MOST_CORDONS = 2
@@ -209,7 +207,7 @@ def uncordon(at: NextStep) -> Iterator[Bisection]:
         if node.cordoned:
             taints = tuple(taint for taint in node.taints if taint.key != _CORDON_TAINT)
             node = structs.replace(node, cordoned=False, taints=taints)
-            if not refusal(node, fit.pod.shape.spec.tolerations, growth=True):
+            if not taint_refusal(node, fit.pod.shape.spec.tolerations, growth=True):
                 found.append((room, node))
     for room, node in sorted(found, key=lambda item: -item[0])[:_MOST_CORDONS]:
         yield single(Change("uncordon", f"uncordon node {node.name}", [node]), likely=room > 0)

@@ -7,11 +7,11 @@ from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.meta import ApiResource, Workload
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
 from autoscaler.model.spelling import similar
-from autoscaler.workloads import Catalog
+from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.kind import Kind
 
 _MOST_CHOICES = 20

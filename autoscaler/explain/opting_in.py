@@ -16,11 +16,13 @@ from autoscaler.model.kube.meta import Workload, WorkloadKey
 from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
-from autoscaler.workloads import Catalog, find_jobs
-from autoscaler.workloads.annotations.options import PREFIX, JobOptions, annotated, options_of
-from autoscaler.workloads.assessment import FINDING_CODES, advice, assess, manifest_findings
+from autoscaler.workloads.assessment.assessment import assess, manifest_findings
+from autoscaler.workloads.catalog import Catalog
+from autoscaler.workloads.findings import FINDING_CODES, advice
 from autoscaler.workloads.hints import could_be_copied, has_range, sign_of_service, uses_gpus, usual_maximum
+from autoscaler.workloads.jobs import find_jobs
 from autoscaler.workloads.kind import Kind
+from autoscaler.workloads.options import PREFIX, JobOptions, annotated, options_of
 
 
 class AssumedJob(msgspec.Struct, frozen=True):

@@ -16,9 +16,9 @@ from autoscaler.model.plan import Gpus
 from autoscaler.model.quantity import gpus
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
-from autoscaler.planning.refusals.growth import cooldown
-from autoscaler.workloads import find_jobs
-from autoscaler.workloads.annotations.history import read_history
+from autoscaler.planning.refusals.checks import cooldown
+from autoscaler.workloads.jobs import find_jobs
+from autoscaler.workloads.recorded import read_history
 
 
 class JobOutline(msgspec.Struct, frozen=True):

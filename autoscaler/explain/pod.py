@@ -14,7 +14,7 @@ from autoscaler.explain.worker import survey
 from autoscaler.fit.admission.template import with_priority
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.pods.pod import Pod, PodKey
+from autoscaler.model.kube.pod import Pod, PodKey
 from autoscaler.model.pause import Pause
 from autoscaler.model.plan import JobPlan, ReservePlan, Waiting
 from autoscaler.model.quantity import Resources, devices
@@ -22,7 +22,7 @@ from autoscaler.model.settings import Settings
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.result import reason_for
 from autoscaler.planning.state import PlanState
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 
 PodState = Literal["waiting", "assigned", "running", "terminating", "finished"]
 

@@ -14,11 +14,11 @@ from autoscaler.model.kube.meta import Workload
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.planning.job_state import JobState
-from autoscaler.workloads import find_jobs
-from autoscaler.workloads.annotations.options import PREFIX, JobOptions, annotated, options_of, rule_for
 from autoscaler.workloads.fields.metadata import controller_of
 from autoscaler.workloads.fields.paths import text
 from autoscaler.workloads.hints import sign_of_service
+from autoscaler.workloads.jobs import find_jobs
+from autoscaler.workloads.options import PREFIX, JobOptions, annotated, options_of, rule_for
 from autoscaler.workloads.part import Part
 
 _MOST_WORKERS = 5000
@@ -166,8 +166,8 @@ class NextStep:
         planned, others = self.planned, list[Reason]()
         if not planned.job.skip:
             # Nothing can be said of room for a pod that cannot be judged, or while the job's own pods wait for it.
-            unjudged = self.blocked or (planned.reasons.held and planned.reasons.held.code == "workers-pending")
-            others += planned.holds() if unjudged else planned.obstacles(planned.target + self.step)
+            unjudged = self.blocked or ((stop := planned.reasons.growth_stop) and stop.code == "workers-pending")
+            others += planned.growth_stops() if unjudged else planned.obstacles(planned.target + self.step)
         # The plan's own words stand for its reason. Only the ceiling can be met more than once.
         said = (first.code, "at-max", "workers-pending")
         others = [r for r in others if r.code not in said or (r.code == "max-load" and not planned.shrunk)]

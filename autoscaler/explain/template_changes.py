@@ -12,13 +12,12 @@ from msgspec.structs import replace
 from autoscaler.explain.result import ChangeKind
 from autoscaler.explain.subject import NextStep
 from autoscaler.explain.what_if import Bisection, Change, single
-from autoscaler.fit.filters.taints import tolerated
+from autoscaler.fit.eligible import tolerated
 from autoscaler.fit.fit import Fit
 from autoscaler.model.kube.admission import ResourceQuota
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.requests import container_total
-from autoscaler.model.kube.pods.shape import shape_of
-from autoscaler.model.kube.pods.spec import PodSpec, ResourceRequirements, Taint, Toleration
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import PodSpec, ResourceRequirements, Taint, Toleration
+from autoscaler.model.kube.shape import container_total, shape_of
 from autoscaler.model.quantity import CPU, MEMORY, format_amount, parse_list, to_units
 from autoscaler.model.reasons import listed
 
@@ -140,7 +139,7 @@ def _lower_request(at: NextStep, fit: Fit, pods: int, resource: str) -> Iterator
 def _room_at(at: NextStep, fit: Fit, wanted: int, resource: str, saved: int) -> bool:
     """Whether the nodes have room if each such pod, old or new, asks for `saved` less."""
     node_state, nodes = fit.node_state, fit.eligible.nodes
-    held = [node for replica in at.planned.replicas[: at.planned.target] for _, node in replica.held]
+    held = [node for replica in at.planned.replicas[: at.planned.target] for _, node in replica.room]
     freed = np.bincount(np.array(held, dtype=np.intp), minlength=len(node_state.index))[nodes] * float(saved)
     room = np.floor((node_state.free_array[resource][nodes] + freed) / max(fit.needs.amounts[resource] - saved, 1))
     for other, amount in fit.needs.amounts.items():

@@ -13,14 +13,14 @@ from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.meta import Workload
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import Object
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.plan import Gpus
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.planning.job_reasons import Receiver
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.result import PlanResult
 from autoscaler.speed.curve import estimate, expected_speed
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 
 _FEWEST_PLANS, _MOST_PLANS = 8, 60
 _NODES_PLANNED = 40_000

@@ -12,11 +12,11 @@ from autoscaler.explain.subject import NextStep
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import Mask, Positions
 from autoscaler.model.kube.admission import LimitRange
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.requests import pod_requests, with_defaults
-from autoscaler.model.kube.pods.spec import Container, PodSpec
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import Container, PodSpec
+from autoscaler.model.kube.shape import pod_requests, with_defaults
 from autoscaler.model.quantity import Resources, format_resources, parse_list, resource_order, to_units
-from autoscaler.planning.node_plans import stranded
+from autoscaler.planning.result import stranded
 
 _MOST_MISSES = 5
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from autoscaler.fit.node_index import At, Counts, Mask, Positions
 from autoscaler.fit.topology import Topology
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 
 
 class AntiAffinity(NamedTuple):

@@ -9,15 +9,16 @@ from operator import floordiv
 import msgspec
 import numpy as np
 
-from autoscaler.fit.filters import taints
 from autoscaler.fit.node_index import UNLIMITED, At, Mask, NodeIndex, Positions
 from autoscaler.fit.node_state import HUGE, NodeState
 from autoscaler.model.kube.node import Node
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import Taint, Toleration
 from autoscaler.model.quantity import PODS
 
 _REASON_AFFINITY = "didn't match Pod's node affinity/selector"
 _encode = msgspec.msgpack.Encoder().encode
+CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +84,28 @@ class Eligible:
         return +counts
 
 
+def taint_refusal(node: Node, tolerations: tuple[Toleration, ...], *, growth: bool) -> str | None:
+    """Why a node's taints or state refuse a pod. Growth keeps to usable nodes, whatever it tolerates."""
+    if node.cordoned and (growth or not tolerated(CORDON, tolerations)):
+        return "unschedulable (cordoned)"
+    for taint in node.taints:
+        if not tolerated(taint, tolerations):
+            return f"untolerated taint {{{taint.key}: {taint.value}}}"
+    # The scheduler reads no conditions: it waits for the node controller's taint, which is on its way.
+    if not node.ready and (growth or not node.taints):
+        return "not ready"
+    if growth and not node.usable:
+        return node.state.replace("-", " ")
+    return None
+
+
+def tolerated(taint: Taint, tolerations: tuple[Toleration, ...]) -> bool:
+    return any(toleration.tolerates(taint) for toleration in tolerations)
+
+
 def _refusal(index: NodeIndex, node: Node, pod: Pod, growth: bool) -> str | None:
     unknown = "holding a pod that cannot be read" if node.name in index.room_unknown else None
-    return taints.refusal(node, pod.shape.spec.tolerations, growth=growth) or unknown
+    return taint_refusal(node, pod.shape.spec.tolerations, growth=growth) or unknown
 
 
 def eligible(node_state: NodeState, pod: Pod, growth: bool) -> Eligible:

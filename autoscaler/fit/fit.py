@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
+from autoscaler.fit.blocked import blocked
 from autoscaler.fit.check import Check
-from autoscaler.fit.eligible import Eligible, NodeSubset, eligible
-from autoscaler.fit.filters import taints
+from autoscaler.fit.eligible import CORDON, Eligible, NodeSubset, eligible, tolerated
 from autoscaler.fit.filters.node import Needs, device_checks, feature_checks, port_checks
-from autoscaler.fit.filters.node_volume_limits import attach_limit_checks, single_pod_checks
 from autoscaler.fit.filters.pod_affinity import AntiAffinityTerms, affinity_checks, anti_affinity_checks
 from autoscaler.fit.filters.topology_spread import spread_checks
 from autoscaler.fit.filters.volume_binding import REASON_SPACE, binding_checks, with_partial_storage
+from autoscaler.fit.filters.volume_limits import attach_limit_checks, single_pod_checks
 from autoscaler.fit.guarantee.count import budget, guaranteed_count
 from autoscaler.fit.guarantee.storage import read_write_once_limit, storage_limit
 from autoscaler.fit.guarantee.worst_case import ARRAY_STEPS
@@ -20,8 +20,7 @@ from autoscaler.fit.node_health import would_fail
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.shortcuts import NoRoom, PackingOrder
-from autoscaler.fit.unjudged import blocked
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import is_gpu
 from autoscaler.model.reasons import Reason, listed
 
@@ -113,7 +112,7 @@ class Fit:
         if not nodes:
             return None
         fix = f"cordon {listed([node.name for node in nodes])}"
-        if taints.tolerated(taints.CORDON, self.pod.shape.spec.tolerations):
+        if tolerated(CORDON, self.pod.shape.spec.tolerations):
             fix += ", and narrow the pod's tolerations, which let it onto a cordoned node"
         return Reason("failing-node", f"a pod could be sent to {nodes[0].name}, which {nodes[0].cause}; {fix}")
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.kube.node import Node
-from autoscaler.model.kube.pods.pod import UNEXPECTED_ADMISSION_ERROR, Pod
+from autoscaler.model.kube.pod import UNEXPECTED_ADMISSION_ERROR, Pod
 from autoscaler.model.quantity import devices, is_extended
 from autoscaler.model.times import parse_time
 

@@ -13,7 +13,7 @@ from autoscaler.fit.devices.free import FreeDevices
 from autoscaler.fit.devices.pods import devices_of
 from autoscaler.fit.node_health import with_refusals
 from autoscaler.fit.node_index import NodeIndex
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
 
 Args = TypeVarTuple("Args")

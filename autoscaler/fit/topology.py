@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.admission import Namespace
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.spec import PodAffinityTerm
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import PodAffinityTerm
 from autoscaler.model.kube.selectors import LabelSelector, Requirement
 
 T = TypeVar("T")

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from autoscaler.model.job import Job, Replica
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.status import CRASH_LOOP, Trouble
+from autoscaler.model.kube.pod import CRASH_LOOP, Pod, Trouble
 from autoscaler.model.times import format_time, parse_time
 
 PATIENCE = 300

@@ -77,7 +77,7 @@ def refusals(job: Job, at: Moment) -> Iterator[Refusal]:
         yield Refusal.above(job.size, _JOINING)
         if at.now >= (status.until or 0):
             yield Refusal.above(status.before or job.size, Reason("taken-back", unanswered(job)))
-    if status.log and status.log.fault and not job.vouched:
+    if status.log and status.log.fault and not job.allow_unsafe:
         yield Refusal(Reason("unsafe", f"{status.log.fault}. Once that is mended, run `autoscale resume {job.key}`"))
     if undone := rollback(job, at.settings.probation, at.now):
         yield Refusal.above(undone.size, undone.reason)

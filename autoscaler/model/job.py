@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from autoscaler.model.kube.meta import WorkloadKey
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.shape import Shape
-from autoscaler.model.kube.pods.spec import PodTemplate
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import PodTemplate
+from autoscaler.model.kube.shape import Shape
 from autoscaler.model.memo import Memo
 from autoscaler.model.reasons import Reason
 from autoscaler.model.status import NO_STATUS, Curve, JobStatus, Stored
@@ -121,7 +121,7 @@ class Job:
     """Why it must not grow, though it may shrink."""
     unconfirmed: Reason | None = None
     """Why it is not resized yet, though a plan that is not applied counts on it: it has yet to name its sizes."""
-    vouched: bool = False
+    allow_unsafe: bool = False
     """`allow-unsafe` is set, so nothing in its log stops a resize."""
     submitted: int = 0
     """Its size before we first resized it. Workers beyond that are borrowed."""

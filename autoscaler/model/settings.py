@@ -14,7 +14,7 @@ from msgspec import Meta
 
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.node import GPU_MODEL_LABELS
-from autoscaler.model.kube.pods.spec import Toleration
+from autoscaler.model.kube.pod_spec import Toleration
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.quantity import CPU, MEMORY, PODS, is_extended
 

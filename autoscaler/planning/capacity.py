@@ -11,14 +11,14 @@ from autoscaler.fit.node_state import NodeState
 from autoscaler.lifecycle.phases import Moment
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.admission import Namespace
-from autoscaler.model.kube.pods.pod import Pod, PodKey
+from autoscaler.model.kube.pod import Pod, PodKey
 from autoscaler.model.pause import Pauses
 from autoscaler.model.quantity import CPU, MEMORY, devices
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import MaxLoad
 from autoscaler.planning.kueue.accounts import Accounts
 from autoscaler.planning.owners import awaited_until
-from autoscaler.planning.reserve.room import Reserves
+from autoscaler.planning.reserves import Reserves
 from autoscaler.planning.teams import Teams
 from autoscaler.planning.volcano import VolcanoQueues
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.kube.pods.pod import PodKey
+from autoscaler.model.kube.pod import PodKey
 from autoscaler.model.reasons import NO_LIMIT, Code, Reason, Refusal, listed
 
 Receiver = JobKey | PodKey
@@ -62,13 +62,13 @@ class JobReasons:
     def __init__(self, key: JobKey) -> None:
         self._key = key
         self.cause: Reason | None = None
-        self.held: Reason | None = None
+        self.growth_stop: Reason | None = None
         self.receivers: list[Receiver] = []
         """The jobs and pending pods for which it shrinks."""
 
     def stop_growth(self, reason: Reason) -> None:
         """The job grows no further in this plan. The first reason stands."""
-        self.held = self.held or reason
+        self.growth_stop = self.growth_stop or reason
 
     def give_way(self, receiver: Receiver, code: Code) -> None:
         if receiver not in self.receivers:

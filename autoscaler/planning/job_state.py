@@ -11,10 +11,10 @@ from autoscaler.model.reasons import ANY_SIZE, Code, Reason, Refusal
 from autoscaler.model.status import Curve
 from autoscaler.planning.capacity import Capacity, PodSet
 from autoscaler.planning.job_reasons import GrowthLimits, JobReasons, StepCheck
+from autoscaler.planning.node_labels import pinned
 from autoscaler.planning.owners import protected_until, settled_at
 from autoscaler.planning.policies.policy import policy_named
 from autoscaler.planning.replicas import JobPods, PlannedReplica, PodOnNode, planned_replicas, uncertain_room
-from autoscaler.planning.together.labels import pinned
 from autoscaler.speed.curve import as_measured
 
 Standing = Callable[[Job, Capacity], Iterable[Refusal]]
@@ -92,7 +92,7 @@ class JobState(JobPods):
 
     @property
     def may_grow(self) -> bool:
-        return not (self.reasons.held or self.shrunk or self.target >= self.job.maximum or self.limits.stops)
+        return not (self.reasons.growth_stop or self.shrunk or self.target >= self.job.maximum or self.limits.stops)
 
     @property
     def unsettled(self) -> bool:
@@ -140,17 +140,17 @@ class JobState(JobPods):
         """The size that it comes down to if it may have no more than this."""
         return max(self.job.size_at_most(size) or 0, self.floor)
 
-    def holds(self) -> Iterator[Reason]:
+    def growth_stops(self) -> Iterator[Reason]:
         """What stops it at any size."""
-        if self.reasons.held:
-            yield self.reasons.held
+        if self.reasons.growth_stop:
+            yield self.reasons.growth_stop
         if self.target >= self.job.maximum:
             yield Reason("at-max", f"at its maximum of {self.job.maximum}")
         yield from self.limits.stops
 
     def obstacles(self, size: int | None = None) -> Iterator[Reason]:
         """All that stops its next step, or one to `size`. The plan gives the first, and `explain` all."""
-        yield from self.holds()
+        yield from self.growth_stops()
         if self.target >= self.job.maximum:
             return
         if not isinstance(step := size or self._next_step(), int):
@@ -199,7 +199,7 @@ class JobState(JobPods):
         replicas = self.replicas if order is None else list(order)
         sign = 1 if size > self.target else -1
         for replica in replicas[min(size, self.target) : max(size, self.target)]:
-            for pod, node in replica.held:
+            for pod, node in replica.room:
                 self.capacity.node_state.add(pod, node, sign)
                 self.capacity.volcano.charge(pod, sign)
                 if self.team:

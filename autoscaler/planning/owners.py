@@ -10,11 +10,11 @@ from msgspec import structs
 
 from autoscaler.lifecycle.phases import Moment
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pods.pod import STUCK_AFTER, Pod
+from autoscaler.model.kube.pod import STUCK_AFTER, Pod
 from autoscaler.model.settings import Settings
 from autoscaler.model.status import BackOff
 from autoscaler.model.times import format_time
-from autoscaler.workloads.annotations.options import LAST_RESIZE, RECORD
+from autoscaler.workloads.options import LAST_RESIZE, RECORD
 
 _SKEW = 300
 """Seconds by which the clock that wrote a time may be ahead of ours."""

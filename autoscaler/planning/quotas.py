@@ -14,8 +14,7 @@ from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.planning.capacity import Capacity, PodSet, uncreated
 from autoscaler.planning.job_reasons import StepCheck
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.kueue.accounts import Account, Accounts
-from autoscaler.planning.kueue.growth import may_move_quota, refusal, shortfall
+from autoscaler.planning.kueue.accounts import Account, Accounts, may_move_quota, refusal, shortfall
 from autoscaler.planning.kueue.queues import QueueState
 from autoscaler.planning.teams import Team
 from autoscaler.planning.volcano import VolcanoQueues

@@ -9,18 +9,18 @@ from typing import NamedTuple
 
 import msgspec
 
-from autoscaler.fit import unjudged
 from autoscaler.fit.admission.template import Admitted, admit_replica
+from autoscaler.fit.blocked import blocked_by_workers
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import NodeIndex
 from autoscaler.fit.volumes.claims import with_claims
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.requests import total
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.shape import total
 from autoscaler.model.quantity import PODS, Resources, gpus
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import Capacity, PodSet, size_key
-from autoscaler.planning.together.labels import WorkerLabel, kept_together, worker_label
+from autoscaler.planning.node_labels import WorkerLabel, kept_together, worker_label
 
 PodOnNode = tuple[Pod, int]
 """A pod and its node."""
@@ -30,7 +30,7 @@ class PlannedReplica(msgspec.Struct, eq=False):
     """One replica, running or planned, and the room that it holds."""
 
     rank: int
-    held: tuple[PodOnNode, ...]
+    room: tuple[PodOnNode, ...]
     """Its room on the nodes: assigned pods, and reserved or planned ones."""
     charged: tuple[Pod, ...]
     """What it counts for against quota."""
@@ -42,7 +42,7 @@ class PlannedReplica(msgspec.Struct, eq=False):
 
 
 def room_of(replicas: Iterable[PlannedReplica]) -> list[PodOnNode]:
-    return [pod_on_node for replica in replicas for pod_on_node in replica.held]
+    return [pod_on_node for replica in replicas for pod_on_node in replica.room]
 
 
 def planned_replicas(job: Job, index: NodeIndex) -> list[PlannedReplica]:
@@ -74,7 +74,7 @@ def ties(replicas: Sequence[PlannedReplica], size: int) -> Iterator[tuple[int, i
 def order_to_free(replicas: Sequence[PlannedReplica], size: int, node: int) -> list[PlannedReplica]:
     """The order in which to free a node: the best one if we pick the pods, and otherwise the worst that may happen."""
     kept = sorted(
-        replicas[:size], key=lambda replica: (-replica.rank, any(n == node for _, n in replica.held) == replica.chosen)
+        replicas[:size], key=lambda replica: (-replica.rank, any(n == node for _, n in replica.room) == replica.chosen)
     )
     return kept + list(replicas[size:])
 
@@ -97,11 +97,11 @@ def uncertain_room(replicas: Sequence[PlannedReplica], size: int) -> list[PodOnN
     # At worst every replica that stays is on this node; any more pods than that are sure to leave it.
     spare = Counter[int]()
     for replica in staying:
-        spare.update({node for _, node in replica.held})
+        spare.update({node for _, node in replica.room})
     uncertain = []
     for replica in going:
-        nodes = {node for _, node in replica.held if spare[node] < len(staying)}
-        uncertain += [(pod, node) for pod, node in replica.held if node in nodes]
+        nodes = {node for _, node in replica.room if spare[node] < len(staying)}
+        uncertain += [(pod, node) for pod, node in replica.room if node in nodes]
         spare.update(nodes)
     return uncertain
 
@@ -146,7 +146,7 @@ class JobPods:
     @property
     def unjudged(self) -> Reason | None:
         """Why we cannot tell where its pods have room, by those that it has."""
-        return unjudged.of_workers(self.capacity.node_state, self.job)
+        return blocked_by_workers(self.capacity.node_state, self.job)
 
     def pod_at(self, index: int, template: int) -> Pod:
         """One pod of the replica at this index. Replicas differ only by the claims that a shrink left behind."""
@@ -184,8 +184,8 @@ class JobPods:
         nodes = {fit: iter(some) for (fit, _), some in zip(pod_sets, placed, strict=True)}
         grown = []
         for index in indexes:
-            held = [(fit.pod, node) for fit, pods in self.pod_sets_at(index) for node in islice(nodes[fit], pods)]
-            grown.append(PlannedReplica(rank, tuple(held), tuple(pod for pod, _ in held), chosen=True))
+            room = [(fit.pod, node) for fit, pods in self.pod_sets_at(index) for node in islice(nodes[fit], pods)]
+            grown.append(PlannedReplica(rank, tuple(room), tuple(pod for pod, _ in room), chosen=True))
         return grown
 
     @cached_property

@@ -13,11 +13,10 @@ from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.planning.capacity import Capacity, PodSet
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.policies.policy import Policy
-from autoscaler.planning.refusals.growth import GROWTH_CHECKS
-from autoscaler.planning.refusals.standing import STANDING
+from autoscaler.planning.refusals.checks import GROWTH_CHECKS, STANDING
 from autoscaler.planning.replicas import PlannedReplica, PodOnNode, room_of
-from autoscaler.planning.reserve.worst_case import OpenNodes
 from autoscaler.planning.teams import Team
+from autoscaler.planning.worst_case import OpenNodes
 
 
 class KeptRoom(NamedTuple):

@@ -10,7 +10,7 @@ from autoscaler.cluster import Cluster
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job
 from autoscaler.model.kube.meta import Labels
-from autoscaler.model.kube.pods.pod import Pod, PodKey
+from autoscaler.model.kube.pod import Pod, PodKey
 from autoscaler.model.plan import TeamPlan
 from autoscaler.model.quantity import CPU, MEMORY, PODS, Resources, is_extended
 from autoscaler.model.settings import TeamSettings, TeamShare

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pods.groups import VolcanoPodGroup, VolcanoQueue
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_groups import VolcanoPodGroup, VolcanoQueue
 from autoscaler.model.quantity import CPU, MEMORY, PODS, ResourceList, Resources, format_amount, parse_list, to_units
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.pending.gangs import Gangs

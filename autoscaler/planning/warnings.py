@@ -7,16 +7,16 @@ from autoscaler.fit.node_state import NodeState
 from autoscaler.lifecycle.holds import next_hold_at
 from autoscaler.model.kube.dra import DEVICE_KINDS
 from autoscaler.model.kube.objects import FIELDS
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.shape import Shape
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.shape import Shape
 from autoscaler.model.reasons import listed
 from autoscaler.model.times import format_duration, format_time
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.refusals.mixed_nodes import missing_label_warnings, mixed_models_warning
 from autoscaler.planning.refusals.room import asks_for_shared_gpus
-from autoscaler.planning.reserve.room import reserve_warnings
+from autoscaler.planning.reserves import reserve_warnings
 from autoscaler.planning.state import PlanState
-from autoscaler.workloads.annotations.options import HOLD_UNTIL
+from autoscaler.workloads.options import HOLD_UNTIL
 
 
 def cluster_warnings(state: PlanState) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Generic, NamedTuple, TypeVar
 
-from autoscaler.model.kube.pods.spec import Affinity, PodSpec, Taint
+from autoscaler.model.kube.pod_spec import Affinity, PodSpec, Taint
 
 
 class JobFacts(NamedTuple):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.errors import InputError
-from autoscaler.model.kube.pods.spec import PodSpec, Toleration
+from autoscaler.model.kube.pod_spec import PodSpec, Toleration
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings
 from autoscaler.model.status import Curve
@@ -25,7 +25,7 @@ from autoscaler.simulation.results import Simulation
 from autoscaler.simulation.trace import TraceJob
 from autoscaler.sources.decode import collect
 from autoscaler.speed.curve import DEFAULT_EXPONENT, estimate, expected_speed
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 
 CurveSource = Literal["measured", "declared", "assumed", "fixed"]
 _EXPONENTS = (0.5, DEFAULT_EXPONENT, 1.0)

@@ -15,8 +15,8 @@ from autoscaler.control.observation.sampler import LogCursor, LogLines, QueryRes
 from autoscaler.control.reconciler import Reconciler
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.spec import Container, PodSpec, PodTemplate, ResourceRequirements, Toleration
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import Container, PodSpec, PodTemplate, ResourceRequirements, Toleration
 from autoscaler.model.quantity import CPU, MEMORY, ResourceList, is_extended
 from autoscaler.model.settings import PrometheusSettings, Settings, SpeedSettings
 from autoscaler.model.timing import Timing

@@ -15,7 +15,7 @@ from autoscaler.fit.admission.template import admit_replica
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job, JobKey, Replica
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import CPU, MEMORY
 from autoscaler.model.status import Stored
 from autoscaler.model.times import format_time

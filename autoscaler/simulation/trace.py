@@ -10,12 +10,12 @@ from typing import TypeVar
 from unicodedata import normalize
 
 from autoscaler.model.errors import InputError
-from autoscaler.model.kube.pods.spec import PodSpec
+from autoscaler.model.kube.pod_spec import PodSpec
 from autoscaler.model.quantity import thousandths
 from autoscaler.model.spelling import nearest
 from autoscaler.sources.files.read_write import StrPath, name_of, read_text
 from autoscaler.speed.curve import expected_speed
-from autoscaler.workloads import ANNOTATIONS
+from autoscaler.workloads.options import ANNOTATIONS
 
 COLUMNS = ("name", "submit_s", "work", "replicas", "min_replicas", "max_replicas", "cpu", "memory", "gpu", "throughput")
 _INTERVAL = "checkpoint_interval_s"

@@ -15,11 +15,11 @@ from autoscaler.model.kube.known_fields import unknown_field
 from autoscaler.model.kube.meta import ApiResource, Fields, UnreadableObject, Workload
 from autoscaler.model.kube.node import Node, NodeObject
 from autoscaler.model.kube.objects import FIELDS, FIELDS_IN_ANY_VERSION, NODES, PODS, Object
-from autoscaler.model.kube.pods.groups import NativePodGroup
-from autoscaler.model.kube.pods.pod import Pod, PodObject
+from autoscaler.model.kube.pod import Pod, PodObject
+from autoscaler.model.kube.pod_groups import NativePodGroup
 from autoscaler.model.settings import Settings
 from autoscaler.sources.files.coerce import coerce
-from autoscaler.workloads import Catalog
+from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.paths import text
 
 _NULL = re.compile(rb'null(?<!"creationTimestamp":null)')

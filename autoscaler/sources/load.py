@@ -61,7 +61,7 @@ class Source:
     ) -> "Cluster":
         """`api` is a connection that the caller has made already, and `demo` a command's own bundled cluster."""
         from autoscaler.sources.demo import demo_cluster
-        from autoscaler.sources.overlay.manifests import lay_over
+        from autoscaler.sources.overlay import lay_over
         from autoscaler.sources.snapshot.read import read_snapshot
 
         if self.live:

@@ -9,19 +9,3 @@
 4. `find_jobs` adds the part's pods and other controllers, which gives the `Job`. Workloads that have not opted in get
    a hint at most.
 """
-
-from autoscaler.workloads.annotations.options import ANNOTATIONS
-from autoscaler.workloads.catalog import Catalog
-from autoscaler.workloads.fields.metadata import FIELD_MANAGER
-from autoscaler.workloads.jobs import find_jobs
-from autoscaler.workloads.patch import Patch, annotation_patch, is_outdated
-
-__all__ = [
-    "ANNOTATIONS",
-    "FIELD_MANAGER",
-    "Catalog",
-    "Patch",
-    "annotation_patch",
-    "find_jobs",
-    "is_outdated",
-]

@@ -6,17 +6,18 @@ from typing import NamedTuple
 
 from autoscaler.model.kube.admission import PAUSED
 from autoscaler.model.kube.meta import Workload
-from autoscaler.model.kube.pods.shape import shape_of
+from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.quantity import gpus
-from autoscaler.workloads.annotations.options import PREFIX, JobOptions, meant_for_us
-from autoscaler.workloads.assessment import assess, manifest_findings
+from autoscaler.workloads.assessment.assessment import assess, manifest_findings
+from autoscaler.workloads.assessment.bounds import launcher_limit
 from autoscaler.workloads.fields.paths import get
 from autoscaler.workloads.fields.templates import WORKERS
+from autoscaler.workloads.findings import Finding
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.launchers.command import launch_of
-from autoscaler.workloads.launchers.hazards import launcher_limit, runs_alone
 from autoscaler.workloads.launchers.signs import LIBRARY, LIGHTNING, TRAINER
-from autoscaler.workloads.part import Finding, Part
+from autoscaler.workloads.options import PREFIX, JobOptions, meant_for_us
+from autoscaler.workloads.part import Part, runs_alone
 
 _NAMED = 3
 _GROWTH = 4
@@ -118,7 +119,7 @@ def could_be_copied(part: Part) -> bool:
 
 def usual_maximum(part: Part) -> int:
     """The maximum to suggest for a job that states none."""
-    return _GROWTH * part.size + (_GROWTH - 1) * part.other_agents // len(part.templates)
+    return _GROWTH * part.size + (_GROWTH - 1) * part.other_pods // len(part.templates)
 
 
 def has_range(part: Part) -> bool:

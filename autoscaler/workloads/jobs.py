@@ -12,21 +12,21 @@ from autoscaler.cluster import Cluster
 from autoscaler.model.job import Job, JobKey, Replica
 from autoscaler.model.kube.admission import PAUSED
 from autoscaler.model.kube.meta import Workload, WorkloadKey
-from autoscaler.model.kube.pods.pod import Pod, marks_in
-from autoscaler.model.kube.pods.spec import PodTemplate
+from autoscaler.model.kube.pod import Pod, marks_in
+from autoscaler.model.kube.pod_spec import PodTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.status import JobStatus
 from autoscaler.model.times import parse_time
-from autoscaler.workloads.annotations.options import PREFIX, JobOptions, options_of
-from autoscaler.workloads.annotations.recorded import read_recorded
-from autoscaler.workloads.assessment import Assessment, assess, skip_for
+from autoscaler.workloads.assessment.assessment import Assessment, assess
+from autoscaler.workloads.assessment.in_place import failures_left, last_resize_left
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.metadata import controller_of
 from autoscaler.workloads.fields.paths import get
+from autoscaler.workloads.findings import Finding, skip_for
 from autoscaler.workloads.hints import hint_for, hint_lines
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.launchers.hazards import failures_left, last_resize_left
+from autoscaler.workloads.options import PREFIX, JobOptions, options_of
 from autoscaler.workloads.other_controllers import (
     OtherControllers,
     Others,
@@ -34,8 +34,9 @@ from autoscaler.workloads.other_controllers import (
     other_writer,
     place_in_kueue,
 )
-from autoscaler.workloads.part import Finding, Part
+from autoscaler.workloads.part import Part
 from autoscaler.workloads.pods import PartPods, PodFinder
+from autoscaler.workloads.recorded import read_recorded
 from autoscaler.workloads.restart import as_started
 
 LIVE_STALL = 1.0
@@ -173,7 +174,7 @@ class _Reading:
             skip=skip,
             no_growth=no_growth,
             unconfirmed=assessed.unconfirmed,
-            vouched=options.allow_unsafe,
+            allow_unsafe=options.allow_unsafe,
             submitted=assessed.submitted if self.managed else part.size,
             opted_in=self.managed,
             cooldown=cooldown,
@@ -187,7 +188,7 @@ class _Reading:
             checkpoint_interval=settings.checkpoint_interval if interval is None else interval,
             last_checkpoint=recorded.last_checkpoint,
             save_timeout=settings.save_timeout if timeout is None else min(timeout, longest_save),
-            other_pods=part.other_agents,
+            other_pods=part.other_pods,
             finishes_at=recorded.finishes_at,
             deadline=part.deadline,
             hold_until=options.hold_until,

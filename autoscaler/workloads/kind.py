@@ -11,8 +11,8 @@ import msgspec
 from autoscaler.cluster import Cluster
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.meta import Owner, Workload, WorkloadKey
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.spec import PodTemplate
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads import removal
@@ -34,11 +34,12 @@ from autoscaler.workloads.fields.paths import (
     trim,
 )
 from autoscaler.workloads.fields.templates import WORKERS, check_template, like_newest, read_template
+from autoscaler.workloads.findings import Finding
 from autoscaler.workloads.launchers.command import has_own_store, launch_of
 from autoscaler.workloads.launchers.known import USE_TORCHRUN
 from autoscaler.workloads.launchers.shell import UNKNOWN
 from autoscaler.workloads.launchers.signs import LIBRARY, signs_of
-from autoscaler.workloads.part import Finding, Fixed, Limit, Part
+from autoscaler.workloads.part import Fixed, Limit, Part
 
 # Kubernetes supports no more pods in a cluster, and each replica is held in memory.
 MOST_PODS = 150_000
@@ -226,7 +227,7 @@ class Kind:
                     part.launch, part.signs = run.from_one_pod(), signs_of([fixed[entry], own])
             return
         alike = [entry for entry, run in runs.items() if run.launcher is part.launch.launcher]
-        part.other_agents = sum(self._pods(part.body, entry) for entry in alike)
+        part.other_pods = sum(self._pods(part.body, entry) for entry in alike)
         part.other_launches = tuple(runs[entry] for entry in alike)
         part.signs = signs_of([own, *(fixed[entry] for entry in alike)])
         part.own_store = all(map(has_own_store, [own, *(fixed[entry] for entry in alike)]))

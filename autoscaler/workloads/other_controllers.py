@@ -9,8 +9,6 @@ import msgspec
 from autoscaler.model.job import InKueue
 from autoscaler.model.kube.kueue import KUEUE_GROUP, KueueWorkload
 from autoscaler.model.kube.meta import ApiResource, Workload
-from autoscaler.workloads.annotations.history import submitted_replicas
-from autoscaler.workloads.edits import SetField
 from autoscaler.workloads.fields.metadata import (
     ARGO_TRACKING,
     FIELD_MANAGER,
@@ -20,8 +18,10 @@ from autoscaler.workloads.fields.metadata import (
     trim_identity,
 )
 from autoscaler.workloads.fields.paths import Body, get, items, text
+from autoscaler.workloads.findings import Finding, SetField
 from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.part import Finding, Part
+from autoscaler.workloads.part import Part
+from autoscaler.workloads.recorded import submitted_replicas
 
 HPA = ApiResource("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 KUEUE_WORKLOAD = ApiResource("kueue.x-k8s.io/v1beta2", "Workload", "workloads")

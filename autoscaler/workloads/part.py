@@ -8,17 +8,18 @@ from typing import NamedTuple
 from autoscaler.model.job import OwnClaims
 from autoscaler.model.kinds import RemovalOrder
 from autoscaler.model.kube.meta import Workload
-from autoscaler.model.kube.pods.spec import PodTemplate
+from autoscaler.model.kube.pod_spec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import parse_time
-from autoscaler.workloads.edits import Edit
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, get, text
+from autoscaler.workloads.findings import Edit, Finding
 from autoscaler.workloads.launchers.command import Launch
 from autoscaler.workloads.launchers.signs import TORCHFT, Signs
 
 START_TIME = "status.startTime"
 JOB_DEADLINE, RUN_POLICY_DEADLINE = "spec.activeDeadlineSeconds", "spec.runPolicy.activeDeadlineSeconds"
+LOOPBACK = ("localhost", "127")
 
 
 class Limit(NamedTuple):
@@ -33,22 +34,6 @@ class Limit(NamedTuple):
     """The sizes that it allows, ascending, where they are a list."""
     states_minimum: bool = False
     """Its owner wrote `low` as the job's minimum, so it can stand in for `min-replicas`."""
-
-
-class Finding(NamedTuple):
-    """Something that keeps a job from being resized until it is changed."""
-
-    code: Code
-    message: str
-    change: str
-    """What to do about it."""
-    edits: tuple[Edit, ...] = ()
-    """The same change, where the manifest alone shows how to make it."""
-    in_place: bool = False
-    """It stands in the way of a resize in place, and not of a restart."""
-
-    def __str__(self) -> str:
-        return f"{self.message}; {self.change}" if self.change else self.message
 
 
 class Fixed(NamedTuple):
@@ -110,7 +95,7 @@ class Part:
     """Its torchrun makes a new store for its workers in each round."""
     restarts_field: str = ""
     """Where its users set the restarts, if not in the launcher's flag."""
-    other_agents: int = 0
+    other_pods: int = 0
     """Pods of fixed parts that take one of the launcher's places."""
 
     # Its state, and what its kind has to say against a resize.
@@ -145,11 +130,11 @@ class Part:
 
     def pods_at(self, size: int) -> int:
         """How many pods train at this size."""
-        return size * len(self.templates) + self.other_agents
+        return size * len(self.templates) + self.other_pods
 
     def sizes_of(self, pod_counts: Iterable[int]) -> tuple[int, ...]:
         """The sizes, ascending, at which so many pods train. Those of a master are among them."""
-        own, width = {pods - self.other_agents for pods in pod_counts}, len(self.templates)
+        own, width = {pods - self.other_pods for pods in pod_counts}, len(self.templates)
         return tuple(sorted(pods // width for pods in own if pods > 0 and pods % width == 0))
 
     @property
@@ -160,7 +145,7 @@ class Part:
     @property
     def lacks_ranks(self) -> bool:
         """Its operator expects a launcher that is not seen, and gives a plain script ranks only beside a master."""
-        return not (self.launcher_seen or self.other_agents)
+        return not (self.launcher_seen or self.other_pods)
 
     @property
     def shows_elastic(self) -> bool:
@@ -187,3 +172,21 @@ class Part:
         """Has the part skipped as one that is not running at all, which comes before any other reason."""
         if self.running:
             self.skip, self.running = Reason(code, message), False
+
+
+def shared_run(part: Part) -> Launch | None:
+    """Its launcher, unless that runs within each pod."""
+    run = part.launch
+    if run is None or (run.is_elastic and run.get("standalone") is None):
+        return run
+    if not (run.launcher.nodes or run.launcher.one_size):
+        return run if run.has_hosts else None
+    meet = run.get("rdzv-endpoint") not in (None, *LOOPBACK) or run.has_hosts
+    one_node = run.get("standalone") is not None or (run.get(run.launcher.nodes) in (None, "1", "1:1") and not meet)
+    # Such pods are copies, as of a server or of a worker on a queue, or torchft's groups, which meet at a lighthouse.
+    return None if one_node and (part.elastic_kind or TORCHFT in part.signs) else run
+
+
+def runs_alone(part: Part) -> bool:
+    """Whether its kind lets pods come and go, and no launcher ties them together."""
+    return part.elastic_kind and shared_run(part) is None

@@ -15,11 +15,11 @@ from autoscaler.cluster import Cluster
 from autoscaler.model.job import JobKey
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time
-from autoscaler.workloads.annotations.options import ANNOTATIONS, LAST_RESIZE, PREFIX, RECORDED, options_of
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.metadata import KUEUE_ELASTIC
 from autoscaler.workloads.fields.paths import Body, Steps, Writes, follow, steps
 from autoscaler.workloads.kind import Kind
+from autoscaler.workloads.options import ANNOTATIONS, LAST_RESIZE, PREFIX, RECORDED, options_of
 from autoscaler.workloads.part import Part
 from autoscaler.workloads.restart import is_stopped, start_writes, stop_writes, template_writes
 
@@ -40,7 +40,7 @@ class Patch(NamedTuple):
     """Requests that must succeed before it is sent."""
 
 
-def parts_patch(
+def resize_patch(
     cluster: Cluster,
     settings: Settings,
     resizes: Sequence[tuple[JobKey, int, Sequence[str]]],

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.kube.meta import Workload
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.kind import Kind

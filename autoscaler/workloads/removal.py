@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from autoscaler.model.job import Replica
 from autoscaler.model.kinds import RemovalOrder
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 
 _PHASES = {"Running": 0, "Unknown": 1}
 _NEWEST = "~"

@@ -9,16 +9,15 @@ from copy import deepcopy
 from msgspec.structs import replace
 
 from autoscaler.model.kube.meta import Workload
-from autoscaler.model.kube.pods.shape import shape_of
+from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.quantity import devices
-from autoscaler.workloads.annotations.history import submitted_replicas
-from autoscaler.workloads.annotations.recorded import read_recorded
 from autoscaler.workloads.fields.metadata import stopped_by_us
 from autoscaler.workloads.fields.paths import Writes, follow, get, steps
 from autoscaler.workloads.fields.templates import check_template
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.other_controllers import has_queue_label
 from autoscaler.workloads.part import JOB_DEADLINE, RUN_POLICY_DEADLINE, Part
+from autoscaler.workloads.recorded import read_recorded, submitted_replicas
 
 
 def is_stopped(kind: Kind, workload: Workload) -> bool:

@@ -15,7 +15,7 @@ from autoscaler.simulation.replay import settle
 from autoscaler.simulation.simulated_cluster import SimulatedCluster
 from autoscaler.sources.decode import collect
 from autoscaler.sources.speed.status import framework_in
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 from tests.planning.world import NOW
 
 

@@ -9,16 +9,15 @@ from msgspec.structs import replace
 from autoscaler.control.backend import Failure
 from autoscaler.control.reconciler import Reconciler
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.pods.pod import STUCK_AFTER
+from autoscaler.model.kube.pod import STUCK_AFTER
 from autoscaler.model.times import format_time
 from autoscaler.model.timing import Timing
 from autoscaler.simulation.replay import settle
 from autoscaler.simulation.simulated_cluster import SimulatedCluster, schedule
 from autoscaler.sources.decode import Decoder, collect
-from autoscaler.workloads import find_jobs
-from autoscaler.workloads.annotations.history import history_annotations
-from autoscaler.workloads.annotations.options import LAST_RESIZE
-from autoscaler.workloads.annotations.recorded import stored_as
+from autoscaler.workloads.jobs import find_jobs
+from autoscaler.workloads.options import LAST_RESIZE
+from autoscaler.workloads.recorded import history_annotations, stored_as
 from tests.planning.world import NOW
 from tests.support.builders import GPU, workers
 

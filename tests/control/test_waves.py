@@ -9,7 +9,7 @@ from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
 from autoscaler.model.timing import Timing
 from autoscaler.sources.decode import collect
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 from tests.support.builders import CREATED, GRACE_ENDS, job, node, pod, workers
 
 SETTINGS = Settings(cooldown=0)

@@ -16,7 +16,7 @@ from autoscaler.model.reasons import Code
 from autoscaler.model.settings import Settings
 from autoscaler.sources.config.rules import RULE_SETTINGS
 from autoscaler.sources.decode import Decoder
-from autoscaler.workloads.annotations.options import ANNOTATIONS, PREFIX, RECORDED
+from autoscaler.workloads.options import ANNOTATIONS, PREFIX, RECORDED
 from tests.docs.pages import DOCS, ROOT, column, quoted, rows, section
 
 

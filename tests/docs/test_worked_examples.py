@@ -9,7 +9,7 @@ from autoscaler.cli import main
 from autoscaler.model.settings import Settings, TeamSettings, TeamShare
 from autoscaler.model.times import format_time
 from autoscaler.planning import state
-from autoscaler.planning.refusals import standing
+from autoscaler.planning.refusals import checks
 from autoscaler.sources.config.settings import load_settings
 from tests.docs.pages import ROOT, blocks, shows
 from tests.planning.world import NOW, entry, plan_of, running, targets
@@ -90,9 +90,9 @@ def test_the_trace_is_replayed():
 
 @pytest.mark.parametrize(("age", "target", "reason"), [(3599, 2, "held"), (3600, 8, "no-node-fits")])
 def test_the_refusal_to_copy_needs_only_its_file(monkeypatch, age, target, reason):
-    names = dict(vars(standing))
+    names = dict(vars(checks))
     exec(*blocks("architecture.md", "python"), names)
-    monkeypatch.setattr(state, "STANDING", (*standing.STANDING, names["first_hour"]))
+    monkeypatch.setattr(state, "STANDING", (*checks.STANDING, names["first_hour"]))
     bert = trainer("bert", 2)
     bert[0]["metadata"]["creationTimestamp"] = format_time(NOW - age)
     found = entry(plan_of(gpus(8), bert), "bert")

@@ -3,7 +3,7 @@
 import pytest
 
 from autoscaler.explain.result import Cost, Loss, Miss, NodeCount, Speed
-from autoscaler.model.kube.pods.requests import total
+from autoscaler.model.kube.shape import total
 from autoscaler.model.plan import Gpus
 from autoscaler.model.settings import JobRule
 from tests.explain.cases import GI, container, explained, gains, running, taint

@@ -5,7 +5,7 @@ from msgspec import convert
 from autoscaler.fit.admission.template import admit
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.pods.spec import PodTemplate
+from autoscaler.model.kube.pod_spec import PodTemplate
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import collect
 from tests.support.builders import node, pod_spec

@@ -1,6 +1,6 @@
 """Cases of admission that are run twice: against the figures here, and against the real API server."""
 
-from autoscaler.model.kube.pods.requests import pod_total
+from autoscaler.model.kube.shape import pod_total
 from tests.fit.manifests import HOST, container, limit_range, rules, runtime_class, term
 from tests.support.builders import GPU, priority_class, quota
 

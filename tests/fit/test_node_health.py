@@ -7,8 +7,8 @@ from click.testing import CliRunner
 
 from autoscaler.cli import main
 from autoscaler.model.times import format_time
-from autoscaler.reports.html.plan import to_html
-from autoscaler.reports.report import Report
+from autoscaler.reports.plan.html import to_html
+from autoscaler.reports.plan.report import Report
 from tests.control.conftest import clock, make_loop, run
 from tests.control.running import given, resizes
 from tests.fit.saved import plan_also_saved

@@ -9,7 +9,7 @@ from autoscaler.model.status import JobStatus
 from autoscaler.model.times import format_time
 from autoscaler.model.timing import Timing
 from autoscaler.sources.decode import collect
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 from tests.planning.world import NOW, plan_of, running
 from tests.support.builders import job, node, workers
 

@@ -6,7 +6,7 @@ from autoscaler import dryrun
 from autoscaler.model.kube.meta import UnreadableObject
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import collect
-from autoscaler.sources.overlay.manifests import lay_over
+from autoscaler.sources.overlay import lay_over
 from autoscaler.sources.snapshot.read import read_snapshot
 from autoscaler.sources.snapshot.write import write_snapshot
 from tests.support.builders import deployment, job, node, pod, workers

@@ -14,7 +14,7 @@ from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.model.times import format_time
 from autoscaler.planning.result import reason_for
 from autoscaler.sources.decode import collect
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 from tests.support import builders
 from tests.support.builders import GPU
 

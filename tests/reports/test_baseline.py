@@ -1,5 +1,5 @@
 from autoscaler.model.plan import Load
-from autoscaler.reports.report import review
+from autoscaler.reports.plan.report import review
 from tests.reports.plans import GI, job, node, plan, saying, waiting
 from tests.support.builders import GPU
 

@@ -13,12 +13,12 @@ from markdown_it import MarkdownIt
 from autoscaler.cli.commands.plan import GATES
 from autoscaler.cli.output import to_json, to_yaml
 from autoscaler.reports.console import to_text
-from autoscaler.reports.html.plan import to_html
-from autoscaler.reports.markdown import to_markdown
 from autoscaler.reports.nodes import nodes_table
+from autoscaler.reports.plan.html import to_html
 from autoscaler.reports.plan.junit import to_junit
+from autoscaler.reports.plan.markdown import to_markdown
+from autoscaler.reports.plan.report import Report, review
 from autoscaler.reports.plan.terminal import plan_table
-from autoscaler.reports.report import Report, review
 from autoscaler.reports.text import plain
 from tests.reports.plans import CONTROLS, MARKUP, job, large, node, plan, saying, waiting
 from tests.support.builders import GPU

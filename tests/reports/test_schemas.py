@@ -11,7 +11,7 @@ from autoscaler.cli.commands.plan import GATES
 from autoscaler.cli.output import to_json
 from autoscaler.model.errors import InputError
 from autoscaler.model.settings import Settings
-from autoscaler.reports.report import review
+from autoscaler.reports.plan.report import review
 from autoscaler.sources.config.settings import load_settings
 from schemas.generate import files
 from tests.reports.plans import saying

@@ -7,12 +7,12 @@ from rich.cells import cell_len
 from autoscaler.cli.commands.plan import GATES
 from autoscaler.model.plan import Load
 from autoscaler.reports.console import for_stream, to_text
-from autoscaler.reports.html.plan import to_html
-from autoscaler.reports.markdown import to_markdown
 from autoscaler.reports.nodes import nodes_table
+from autoscaler.reports.plan.html import to_html
+from autoscaler.reports.plan.markdown import to_markdown
+from autoscaler.reports.plan.report import Report, review
 from autoscaler.reports.plan.tables import queue_table
 from autoscaler.reports.plan.terminal import load_bar, plan_table
-from autoscaler.reports.report import Report, review
 from autoscaler.reports.simulation import team_table
 from autoscaler.reports.text import percent
 from tests.reports.plans import job, large, node, plan, waiting

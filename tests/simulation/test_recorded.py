@@ -13,7 +13,7 @@ from autoscaler.recording.file import reading_recording
 from autoscaler.recording.samples import Decision, Holding, JobFacts, JobSample
 from autoscaler.simulation.compare import compare, demo_cluster, demo_trace
 from autoscaler.simulation.recorded import recorded_nodes
-from autoscaler.workloads.annotations.recorded import curve_text
+from autoscaler.workloads.recorded import curve_text
 from tests.planning.world import result_of, running
 from tests.recording.recordings import HOUR, START, cluster, job_at, recorder, run
 from tests.support.builders import job, node, pod, workers

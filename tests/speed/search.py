@@ -9,7 +9,7 @@ from autoscaler.model.status import JobStatus, Measuring
 from autoscaler.sources.decode import collect
 from autoscaler.speed.curve import is_slower
 from autoscaler.speed.estimator import Estimator
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 from tests.planning.world import NOW, running, stored_after
 from tests.support.builders import job, node
 

@@ -7,9 +7,9 @@ import pytest
 
 from autoscaler.model.settings import JobRule, Settings
 from autoscaler.sources.decode import collect
+from autoscaler.workloads.assessment.in_place import last_resize_left
 from autoscaler.workloads.jobs import find_jobs
 from autoscaler.workloads.kinds.batch import JOB
-from autoscaler.workloads.launchers.hazards import last_resize_left
 from tests.support.builders import deployment, job, statefulset, workers
 from tests.workloads.samples import (
     CUSTOM,
@@ -131,7 +131,7 @@ def test_a_stock_framework_in_its_log_is_unsafe(framework):
     skip = only_job(bare(manifest, record=seen)).skip
     assert skip.code == "unsafe" and framework in skip.message and "autoscale-train" in skip.message
     vouched = only_job(bare(manifest, record=seen, allow_unsafe="true"))
-    assert (vouched.skip, vouched.vouched, only_job(bare(manifest)).vouched) == (None, True, False)
+    assert (vouched.skip, vouched.allow_unsafe, only_job(bare(manifest)).allow_unsafe) == (None, True, False)
 
 
 @pytest.mark.parametrize(

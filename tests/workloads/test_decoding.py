@@ -12,7 +12,7 @@ from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import collect
 from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.jobs import find_jobs
-from autoscaler.workloads.patch import parts_patch
+from autoscaler.workloads.patch import resize_patch
 from tests.workloads.samples import (
     DEPLOYMENT,
     INDEXED,
@@ -164,7 +164,7 @@ def test_no_malformed_object_makes_a_traceback():
                 if not job.skip:
                     planned += 1
                     assert len(job.replicas) == job.size
-                    assert parts_patch(rest, SETTINGS, [(job.key, job.minimum, ())], 0, {}).body
+                    assert resize_patch(rest, SETTINGS, [(job.key, job.minimum, ())], 0, {}).body
             rest.remove(workload)
     assert planned > 500
 
@@ -203,7 +203,7 @@ def test_a_kind_of_ones_own_may_have_several_parts():
     cluster = collect([pool], settings)
     _, second = find_jobs(cluster, settings)[0]
     assert second.templates[0].metadata.labels == {"pool": "w-b"}
-    patch = parts_patch(cluster, settings, [(second.key, 3, ())], 0, {})
+    patch = resize_patch(cluster, settings, [(second.key, 3, ())], 0, {})
     assert patch.path == "/apis/example.com/v1/namespaces/default/pools/w"
     assert {"op": "add", "path": "/spec/groups/1/count", "value": 3} in json.loads(patch.body)
 

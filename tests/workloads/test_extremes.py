@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from autoscaler.speed.curve import expected_speed
-from autoscaler.workloads.annotations.options import ANNOTATIONS
 from autoscaler.workloads.launchers.command import launch_of, short_command
 from autoscaler.workloads.launchers.known import LAUNCHERS
+from autoscaler.workloads.options import ANNOTATIONS
 from tests.planning.world import entry, plan_of, running
 from tests.support.builders import job, node, pod
 from tests.workloads.samples import INDEXED, MPI, RAY, changed, jobs_of, launched, only_job

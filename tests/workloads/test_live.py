@@ -12,7 +12,7 @@ from autoscaler.cli import main
 from autoscaler.sources.decode import Decoder, collect
 from autoscaler.sources.kube.client import ApiError, connect
 from autoscaler.workloads.jobs import find_jobs
-from autoscaler.workloads.patch import is_outdated, parts_patch
+from autoscaler.workloads.patch import is_outdated, resize_patch
 from tests.support.builders import node, pod
 from tests.workloads.samples import (
     CUSTOM_KIND,
@@ -99,7 +99,7 @@ def read(live, *kinds):
 
 def send(live, cluster, target, removes=()):
     (job,) = find_jobs(cluster, SETTINGS)[0]
-    patch = parts_patch(cluster, SETTINGS, [(job.key, target, removes)], time.time(), {})
+    patch = resize_patch(cluster, SETTINGS, [(job.key, target, removes)], time.time(), {})
     api = connect(str(live.kubeconfig), None)
     api.request("resize", "PATCH", patch.path, body=patch.body, content_type=patch.content_type)
 
@@ -222,7 +222,7 @@ def test_a_job_without_annotations_gets_one_and_loses_none_made_meanwhile(live):
     live.settle()
     cluster = read(live, "Job")
     key = only_job(INDEXED).key
-    patch = parts_patch(cluster, SETTINGS, [(key, 3, ())], 0, {})
+    patch = resize_patch(cluster, SETTINGS, [(key, 3, ())], 0, {})
     url, headers = f"{patch.path}?dryRun=All", {"Content-Type": patch.content_type}
     answer = live.request("PATCH", url, json.loads(patch.body), headers)
     assert answer["metadata"]["annotations"] == {"autoscale/last-resize": "1970-01-01T00:00:00Z"}

@@ -3,9 +3,10 @@
 import pytest
 
 from autoscaler.sources.decode import collect
-from autoscaler.workloads.annotations.options import options_of
-from autoscaler.workloads.assessment import assess, manifest_findings, skip_for
+from autoscaler.workloads.assessment.assessment import assess, manifest_findings
 from autoscaler.workloads.catalog import Catalog
+from autoscaler.workloads.findings import skip_for
+from autoscaler.workloads.options import options_of
 from tests.support.builders import job, statefulset
 from tests.workloads.samples import JOBSET, MPI, PYTORCH, SETTINGS, TORCHRUN, changed, launched, template
 from tests.workloads.test_assessment import LAUNCHER, LIBRARY, bare, record

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from autoscaler.sources.decode import collect
-from autoscaler.workloads.patch import parts_patch
+from autoscaler.workloads.patch import resize_patch
 from tests.planning.world import plan_of
 from tests.support.builders import (
     CREATED,
@@ -213,7 +213,7 @@ def test_volcano_pods_take_their_scheduler_and_priority_from_the_job():
 
 
 def written(objects, target, removes=()):
-    patch = parts_patch(collect(objects, SETTINGS), SETTINGS, [(only_job(*objects).key, target, removes)], 0, {})
+    patch = resize_patch(collect(objects, SETTINGS), SETTINGS, [(only_job(*objects).key, target, removes)], 0, {})
     return {op["path"]: op["value"] for op in json.loads(patch.body) if op["op"] == "add" and "spec" in op["path"]}
 
 

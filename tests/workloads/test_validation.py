@@ -6,7 +6,7 @@ import pytest
 
 from autoscaler.sources.decode import collect
 from autoscaler.workloads.jobs import find_jobs
-from autoscaler.workloads.patch import parts_patch
+from autoscaler.workloads.patch import resize_patch
 from tests.support.builders import job
 from tests.support.controlplane.client import ApiError
 from tests.workloads.samples import JOBSET, LWS, MPI, SETTINGS, VOLCANO, changed, only_job
@@ -50,7 +50,7 @@ def test_the_api_server_takes_a_jobs_bounds_and_nothing_beyond(live, changes, lo
     (found,) = find_jobs(cluster, SETTINGS)[0]
 
     def resize(size):
-        patch = parts_patch(cluster, SETTINGS, [(found.key, size, ())], 0, {})
+        patch = resize_patch(cluster, SETTINGS, [(found.key, size, ())], 0, {})
         live.request("PATCH", f"{patch.path}?dryRun=All", json.loads(patch.body), {"Content-Type": patch.content_type})
 
     resize(found.minimum)

@@ -4,11 +4,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from autoscaler.cli.options import (
-    FILE,
-    all_option,
-    parsed_by,
-)
+from autoscaler.cli.options import FILE, all_option, parsed_by
 from autoscaler.cli.output import Output, note, output_option, printing, protect_inputs, writable, write
 from autoscaler.cli.settings import config_option, settings_options
 from autoscaler.cli.source import read_source, source_options
@@ -32,9 +28,9 @@ def nodes(key: str | None, source: Source, settings: "Settings", outputs: list[O
     A GPU is stranded when it is free, but its node lacks the CPU or memory to use it.
     """
     from autoscaler.dryrun import plan_jobs
-    from autoscaler.planning.together.labels import no_node_has, node_label
+    from autoscaler.planning.node_labels import no_node_has, node_label
     from autoscaler.reports.nodes import groups_table, node_groups, nodes_data, nodes_table
-    from autoscaler.workloads import find_jobs
+    from autoscaler.workloads.jobs import find_jobs
 
     if key is not None and (not key or "=" in key or "," in key):
         raise InputError(f"--by: {key!r} is not one label's key (write it like nvidia.com/gpu.product).")

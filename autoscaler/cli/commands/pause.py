@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from autoscaler.cli.logs import logging_to, progress_handler
-from autoscaler.cli.options import (
-    FILE,
-)
+from autoscaler.cli.options import FILE
 from autoscaler.cli.output import Output, note, output_option, write
 from autoscaler.cli.settings import settings_options
 from autoscaler.cli.source import cluster_options, read_source
@@ -175,7 +173,7 @@ def _named_job(api: "Api", settings: "Settings", typed: str) -> "tuple[Cluster, 
 def _resume_job(api: "Api", settings: "Settings", typed: str) -> None:
     from autoscaler.control import restore as restoring
     from autoscaler.sources.kube.client import ApiError
-    from autoscaler.workloads import is_outdated
+    from autoscaler.workloads.patch import is_outdated
 
     for tries_left in reversed(range(_TRIES)):
         cluster, scope = _named_job(api, settings, typed)

@@ -32,8 +32,8 @@ if TYPE_CHECKING:
     from autoscaler.explain.opting_in import OptIn
     from autoscaler.model.plan import Plan
     from autoscaler.model.settings import Settings
-    from autoscaler.reports.html.plan import Occupants
-    from autoscaler.reports.report import Report
+    from autoscaler.reports.plan.html import Occupants
+    from autoscaler.reports.plan.report import Report
 
 FORMATS = ("table", "json", "yaml", "markdown", "html", "junit")
 GATES = ("changes", "shrink", "loss", "unplaceable", "over-load", "unsafe", "unresizable", "warnings")
@@ -98,7 +98,7 @@ def plan(
     protect_inputs((*source.snapshots, *source.overlays), outputs)
     from autoscaler.reports.plan.baseline import load_baseline
     from autoscaler.reports.plan.gates import judge_age
-    from autoscaler.reports.report import review
+    from autoscaler.reports.plan.report import review
 
     earlier = None if baseline is None else load_baseline(baseline)
     api = source.connect() if source.live else None
@@ -113,7 +113,7 @@ def plan(
         if max_age is not None:
             report.gates.append(judge_age(None if cluster.undated else time.time() - cluster.planning_time(), max_age))
         if page:
-            from autoscaler.reports.html.plan import occupants
+            from autoscaler.reports.plan.html import occupants
 
             running = occupants(cluster, settings)
     if api and apply and not (fail_on and report.tripped):
@@ -156,11 +156,11 @@ def _render(
 
         return plan_table(report, everything)
     if name == "markdown":
-        from autoscaler.reports.markdown import to_markdown
+        from autoscaler.reports.plan.markdown import to_markdown
 
         return to_markdown(report)
     if name == "html":
-        from autoscaler.reports.html.plan import to_html
+        from autoscaler.reports.plan.html import to_html
 
         return to_html(report, running, where)
     from autoscaler.reports.plan.junit import to_junit

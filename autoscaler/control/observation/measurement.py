@@ -10,7 +10,7 @@ from autoscaler.control.observation.training import Training
 from autoscaler.lifecycle.health import ready_at
 from autoscaler.lifecycle.holds import is_new_finish, latest_finish
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import gpus
 from autoscaler.model.status import Measuring, Stored
 from autoscaler.sources.speed.lines import LineSample

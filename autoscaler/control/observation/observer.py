@@ -9,7 +9,7 @@ from autoscaler.control.observation.measurement import STATUS, Measurement
 from autoscaler.control.observation.sampler import LogCursor, LogLines, QueryResults, Sampler
 from autoscaler.control.statuses import Statuses
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.kube.pods.pod import Pod, PodKey
+from autoscaler.model.kube.pod import Pod, PodKey
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.reasons import listed
 from autoscaler.model.settings import Settings, SpeedSettings
@@ -107,7 +107,7 @@ class Observer:
         unmeasured = growing and measurement.sources and not (measurement.measuring or job.observed_throughput)
         if unmeasured and self._prometheus and self._answered < measurement.since:
             return True
-        first = job.last_resize is None and not job.vouched
+        first = job.last_resize is None and not job.allow_unsafe
         running = sum(pod.phase == "Running" for pod in measurement.pods)
         if not (self._speed.logs and running and (first or unmeasured or job.unconfirmed)):
             return False

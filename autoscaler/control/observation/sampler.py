@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.job import JobKey
-from autoscaler.model.kube.pods.pod import Pod, PodKey
+from autoscaler.model.kube.pod import Pod, PodKey
 from autoscaler.model.settings import SpeedSettings
 from autoscaler.model.times import Clock
 from autoscaler.sources.kube.client import Api, ApiError

@@ -9,11 +9,10 @@ from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.existing import StorageClasses
 from autoscaler.model.kube.admission import ResourceQuota, ScopeRequirement
 from autoscaler.model.kube.dra import MOST_DEVICES, DeviceClaim, ResourceClaimTemplate
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.requests import Thousandths
-from autoscaler.model.kube.pods.shape import Shape
-from autoscaler.model.kube.pods.spec import PodResourceClaim
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import PodResourceClaim
 from autoscaler.model.kube.selectors import Requirement
+from autoscaler.model.kube.shape import Shape, Thousandths
 from autoscaler.model.kube.storage import ClaimTemplate, PersistentVolumeClaim
 from autoscaler.model.quantity import parse_list
 from autoscaler.model.reasons import Reason

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.kube.admission import LimitRange, LimitRangeItem
-from autoscaler.model.kube.pods.requests import Thousandths, container_total, is_pod_level, pod_total, with_defaults
-from autoscaler.model.kube.pods.spec import Container, PodSpec, ResourceRequirements
+from autoscaler.model.kube.pod_spec import Container, PodSpec, ResourceRequirements
+from autoscaler.model.kube.shape import Thousandths, container_total, is_pod_level, pod_total, with_defaults
 from autoscaler.model.kube.storage import STORAGE, ClaimTemplate
 from autoscaler.model.quantity import ResourceList, format_amount, parse_list, thousandths, to_units
 from autoscaler.model.reasons import Reason

@@ -7,11 +7,10 @@ from typing import NamedTuple
 from autoscaler.fit.admission.claim_quota import device_usage, existing_volume_usage, is_storage_key, volume_usage
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.admission import ResourceQuota, ScopeRequirement
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.requests import Thousandths, pod_total
-from autoscaler.model.kube.pods.shape import Shape
-from autoscaler.model.kube.pods.spec import PodSpec
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import PodSpec
 from autoscaler.model.kube.selectors import Requirement
+from autoscaler.model.kube.shape import Shape, Thousandths, pod_total
 from autoscaler.model.quantity import CPU, MEMORY, PODS, format_amount, parse_list, to_units
 from autoscaler.model.reasons import Reason
 

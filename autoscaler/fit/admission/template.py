@@ -11,9 +11,9 @@ from autoscaler.fit.devices.pods import devices_of
 from autoscaler.model.job import Job
 from autoscaler.model.kube.admission import LimitRange, PriorityClass, RuntimeClass
 from autoscaler.model.kube.meta import Key, Labels
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.shape import Shape, shape_of
-from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER, Container, PodSpec, PodTemplate, Toleration
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import DEFAULT_SCHEDULER, Container, PodSpec, PodTemplate, Toleration
+from autoscaler.model.kube.shape import Shape, shape_of
 from autoscaler.model.quantity import parse_list, thousandths
 from autoscaler.model.reasons import Reason
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from autoscaler.cluster import Cluster
 from autoscaler.model.kube.dra import ResourceClaim
 from autoscaler.model.kube.meta import Key
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 
 EXTENDED = ""
 """In place of an entry's name, for the claim that the scheduler makes for a pod's extended resources."""

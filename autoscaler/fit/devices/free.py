@@ -6,7 +6,7 @@ from autoscaler.fit.devices.allocator import Allocator, Planned
 from autoscaler.fit.devices.inventory import without_implicit
 from autoscaler.fit.devices.pods import Devices
 from autoscaler.fit.devices.requests import DeviceRequests
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import Resources
 
 

@@ -22,7 +22,7 @@ from autoscaler.model.kube.dra import (
     ResourceSlice,
 )
 from autoscaler.model.kube.known_fields import not_modelled
-from autoscaler.model.kube.pods.spec import Taint, Toleration
+from autoscaler.model.kube.pod_spec import Taint, Toleration
 from autoscaler.model.quantity import Resources
 
 DeviceId = tuple[str, str, str]

@@ -14,11 +14,10 @@ from autoscaler.fit.devices.requests import DeviceRequests, Extended
 from autoscaler.model.job import Job
 from autoscaler.model.kube.dra import DEVICE_KINDS, DeviceClaim, ResourceClaim, ResourceClaimTemplate, ResourceSlice
 from autoscaler.model.kube.meta import Key
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.requests import pod_requests, total
-from autoscaler.model.kube.pods.shape import Shape, shape_of
-from autoscaler.model.kube.pods.spec import PodResourceClaim, PodSpec
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import PodResourceClaim, PodSpec
 from autoscaler.model.kube.selectors import NodeSelector
+from autoscaler.model.kube.shape import Shape, pod_requests, shape_of, total
 from autoscaler.model.quantity import Resources
 
 _MOST_KINDS_OF_POD = 64

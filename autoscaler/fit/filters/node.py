@@ -11,9 +11,9 @@ from autoscaler.fit.devices.requests import NOT_EXCLUSIVE
 from autoscaler.fit.node_index import At, Counts, Mask
 from autoscaler.fit.node_state import HUGE, NodeState
 from autoscaler.fit.topology import EACH_NODE, PodsByNode, topology
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.shape import ANY_IP, HostPort
-from autoscaler.model.kube.pods.spec import PodSpec
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import PodSpec
+from autoscaler.model.kube.shape import ANY_IP, HostPort
 from autoscaler.model.quantity import PODS
 
 REASON_PORTS = "didn't have free ports for the requested pod ports"

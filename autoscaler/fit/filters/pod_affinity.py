@@ -15,8 +15,8 @@ from autoscaler.fit.topology import (
     of_term,
     topology,
 )
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.shape import Shape
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.shape import Shape
 
 REASON_AFFINITY = "didn't match pod affinity rules"
 REASON_ANTI_AFFINITY = "didn't match pod anti-affinity rules"

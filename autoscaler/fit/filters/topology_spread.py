@@ -4,13 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from autoscaler.fit.check import Check, EvenSpread
-from autoscaler.fit.eligible import Eligible, eligible
-from autoscaler.fit.filters.taints import tolerated
+from autoscaler.fit.eligible import Eligible, eligible, tolerated
 from autoscaler.fit.node_index import At, Mask, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology import PodCounts, PodsByNode, Selection, nominees, own_values, requirements, topology
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.spec import TopologySpreadConstraint
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import TopologySpreadConstraint
 
 REASON = "didn't match pod topology spread constraints"
 REASON_UNLABELLED = f"{REASON} (missing required label)"

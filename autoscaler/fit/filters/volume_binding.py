@@ -9,7 +9,7 @@ from autoscaler.fit.volumes.claims import UnboundClaim, claims_of
 from autoscaler.fit.volumes.existing import StorageClasses, in_affinity, in_zones, zone_labels
 from autoscaler.fit.volumes.supply import Bindings, Supply, VolumeRequest
 from autoscaler.model.kube.meta import Labels
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.storage import PersistentVolume
 
 REASON_AFFINITY = "didn't match PersistentVolume's node affinity"

@@ -12,7 +12,7 @@ from autoscaler.fit.guarantee.worst_case import Budget, Choices, Spread, fewest,
 from autoscaler.fit.node_index import UNLIMITED, Counts, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.topology import Moved, PodCounts, Selection, Topology, is_nominated, nominees, own_values
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 
 
 def budget(node_state: NodeState) -> Budget:

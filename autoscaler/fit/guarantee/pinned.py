@@ -12,7 +12,7 @@ from itertools import groupby
 import numpy as np
 
 from autoscaler.fit.check import AntiAffinity, EvenSpread, SelfAffinity
-from autoscaler.fit.filters.node_volume_limits import room_if_unshared
+from autoscaler.fit.filters.volume_limits import room_if_unshared
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.guarantee.count import allowed_nodes, guaranteed_count, room_on
 from autoscaler.fit.guarantee.storage import limited_classes, storage_limit

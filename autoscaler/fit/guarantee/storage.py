@@ -6,8 +6,8 @@ import numpy as np
 
 from autoscaler.fit.check import AntiAffinity, Check, EvenSpread
 from autoscaler.fit.filters.node import Needs
-from autoscaler.fit.filters.node_volume_limits import attach_limit_checks, single_node, sure_to_attach
 from autoscaler.fit.filters.volume_binding import possible_domains
+from autoscaler.fit.filters.volume_limits import attach_limit_checks, single_node, sure_to_attach
 from autoscaler.fit.guarantee.count import (
     allowed_nodes,
     constraints,
@@ -23,7 +23,7 @@ from autoscaler.fit.topology import nested
 from autoscaler.fit.volumes.claims import UnboundClaim, claims_of
 from autoscaler.fit.volumes.existing import StorageClasses
 from autoscaler.fit.volumes.supply import Bindings, Supply, Taken, VolumeRequest
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.reasons import Reason
 
 SureCount = tuple[int, Reason]

@@ -8,9 +8,9 @@ from autoscaler.fit.admission.claim_quota import volume_over_quota
 from autoscaler.fit.admission.limit_range import claim_out_of_range
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.existing import StorageClasses, UnclaimedVolumes, in_affinity, suits
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.shape import shape_of
-from autoscaler.model.kube.pods.spec import ClaimVolumeSource, EphemeralVolumeSource, Volume
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import ClaimVolumeSource, EphemeralVolumeSource, Volume
+from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.kube.storage import (
     ClaimTemplate,
     CSIDriver,

@@ -12,7 +12,7 @@ from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.claims import UnboundClaim, claims_of
 from autoscaler.fit.volumes.existing import StorageClasses, UnclaimedVolumes, in_affinity, suits
 from autoscaler.model.kube.meta import Key
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.selectors import NodeSelector, NodeSelectorTerm
 from autoscaler.model.kube.storage import ClaimSpec, CSIDriver, CSIStorageCapacity, StorageClass
 from autoscaler.model.quantity import thousandths

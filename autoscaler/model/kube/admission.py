@@ -3,7 +3,7 @@
 from msgspec import field
 
 from autoscaler.model.kube.meta import Fields, Int32, KeptObject, Labels, ObjectMeta
-from autoscaler.model.kube.pods.spec import Toleration
+from autoscaler.model.kube.pod_spec import Toleration
 from autoscaler.model.quantity import ResourceList, parse_list
 
 PAUSED, PAUSE, CLUSTER_PAUSE = "autoscale/paused", "autoscale/pause", "autoscale/cluster-pause"

@@ -4,7 +4,7 @@ from msgspec import field
 
 from autoscaler.model.kube.known_fields import UNKNOWN_FIELD
 from autoscaler.model.kube.meta import CreatedMeta, Fields, Int64, KeptObject, Owner, Present
-from autoscaler.model.kube.pods.spec import Taint, Toleration
+from autoscaler.model.kube.pod_spec import Taint, Toleration
 from autoscaler.model.kube.selectors import NodeSelector
 from autoscaler.model.quantity import Quantity
 

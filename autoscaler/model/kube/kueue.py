@@ -4,9 +4,9 @@ from msgspec import field
 from msgspec.structs import force_setattr
 
 from autoscaler.model.kube.meta import CreatedMeta, Fields, Int32, KeptObject, Labels, ObjectMeta, Owner, Present
-from autoscaler.model.kube.pods.shape import shape_of
-from autoscaler.model.kube.pods.spec import PodTemplate, Taint, Toleration
+from autoscaler.model.kube.pod_spec import PodTemplate, Taint, Toleration
 from autoscaler.model.kube.selectors import LabelSelector
+from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.quantity import Quantity, ResourceList, parse_list
 from autoscaler.model.times import parse_time
 

@@ -7,8 +7,8 @@ from msgspec import field
 
 from autoscaler.model.kube.disruption import DO_NOT_DISRUPT
 from autoscaler.model.kube.meta import Fields, Labels, ObjectMeta
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.spec import Taint
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import Taint
 from autoscaler.model.quantity import ResourceList, Resources, parse_list, to_units
 
 NodeStateName = Literal[

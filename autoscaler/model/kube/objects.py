@@ -6,8 +6,8 @@ from autoscaler.model.kube.dra import DeviceClass, DeviceTaintRule, ResourceClai
 from autoscaler.model.kube.kueue import ClusterQueue, Cohort, LocalQueue, ResourceFlavor
 from autoscaler.model.kube.meta import ApiResource, KeptObject, Workload
 from autoscaler.model.kube.node import Node, NodeObject
-from autoscaler.model.kube.pods.groups import KaiPodGroup, NativePodGroup, PodGroup, VolcanoPodGroup, VolcanoQueue
-from autoscaler.model.kube.pods.pod import Pod, PodObject
+from autoscaler.model.kube.pod import Pod, PodObject
+from autoscaler.model.kube.pod_groups import KaiPodGroup, NativePodGroup, PodGroup, VolcanoPodGroup, VolcanoQueue
 from autoscaler.model.kube.storage import (
     CSIDriver,
     CSINode,

@@ -8,15 +8,15 @@ from functools import cached_property
 from autoscaler.fit.admission.template import admit
 from autoscaler.fit.fit import Fit
 from autoscaler.model.kube.kueue import KueueWorkload
-from autoscaler.model.kube.pods.pod import PodKey
-from autoscaler.model.kube.pods.shape import shape_of
+from autoscaler.model.kube.pod import PodKey
+from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.times import parse_time
 from autoscaler.planning.capacity import Capacity, PodSet, largest_first
 from autoscaler.planning.kueue.accounts import Accounts
 from autoscaler.planning.kueue.queues import QueueState, assign, on_flavor, unassignable
 from autoscaler.planning.kueue.requests import KueueRequest, job_name, name_of, requests_of, usage_of
 from autoscaler.planning.kueue.tree import QuotaHolder
-from autoscaler.planning.pending.results import PendingGroup
+from autoscaler.planning.pending.groups import PendingGroup
 from autoscaler.planning.state import PlanState
 
 # The reasons that Kueue gives a Workload which lacks more than quota.

@@ -21,8 +21,8 @@ from autoscaler.model.kube.kueue import (
     ResourceFlavorSpec,
     ResourceGroup,
 )
-from autoscaler.model.kube.pods.shape import shape_of
-from autoscaler.model.kube.pods.spec import PodSpec, PodTemplate
+from autoscaler.model.kube.pod_spec import PodSpec, PodTemplate
+from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.plan import QueuePlan, QuotaPlan
 from autoscaler.model.quantity import PODS, format_amount
 from autoscaler.planning.kueue.requests import KueueRequest, name_of, requests_of, usage_of

@@ -10,7 +10,7 @@ from autoscaler.cluster import Cluster
 from autoscaler.fit.admission.template import admit
 from autoscaler.model.job import JobKey
 from autoscaler.model.kube.kueue import KUEUE_GROUP, KueueWorkload, TopologyRequest
-from autoscaler.model.kube.pods.spec import PodTemplate
+from autoscaler.model.kube.pod_spec import PodTemplate
 from autoscaler.model.quantity import PODS, Resources, parse_list, to_units
 from autoscaler.planning.kueue.tree import FlavorResource, Usage
 

@@ -11,8 +11,8 @@ from autoscaler.planning.kueue.queued import Queued, just_admitted
 from autoscaler.planning.kueue.queues import LeftWaiting, QueueState, assign, choices
 from autoscaler.planning.kueue.requests import KueueRequest, name_of, of_workers, queue_order, requests_of, usage_of
 from autoscaler.planning.kueue.tree import QuotaHolder
+from autoscaler.planning.pending.groups import PendingGroup, PendingResult
 from autoscaler.planning.pending.reservations import Placed, Reservations
-from autoscaler.planning.pending.results import PendingGroup, PendingResult
 from autoscaler.planning.quotas import Excess, RoomRequest
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pods.groups import VolcanoPodGroup
-from autoscaler.model.kube.pods.pod import Pod, PodKey
-from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER
+from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.model.kube.pod_groups import VolcanoPodGroup
+from autoscaler.model.kube.pod_spec import DEFAULT_SCHEDULER
 from autoscaler.model.times import format_duration, parse_time
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_reasons import Receiver

@@ -6,11 +6,11 @@ from functools import cached_property
 from autoscaler.cluster import Cluster
 from autoscaler.model.job import JobKey
 from autoscaler.model.kube.meta import Key, WorkloadKey
-from autoscaler.model.kube.pods.groups import KaiPodGroup, PodGroup, VolcanoPodGroup
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.spec import Container, PodSpec, PodTemplate, ResourceRequirements, Toleration
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_groups import KaiPodGroup, PodGroup, VolcanoPodGroup
+from autoscaler.model.kube.pod_spec import Container, PodSpec, PodTemplate, ResourceRequirements, Toleration
 from autoscaler.model.quantity import CPU, PODS, parse_list, to_units
-from autoscaler.workloads import Catalog
+from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.kind import MOST_PODS
 from autoscaler.workloads.part import Part
 

@@ -10,16 +10,16 @@ from autoscaler.cluster import Cluster
 from autoscaler.fit.admission.template import admit, with_priority
 from autoscaler.fit.fit import Fit
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pods.groups import VolcanoPodGroup
-from autoscaler.model.kube.pods.pod import Pod, PodKey
+from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.model.kube.pod_groups import VolcanoPodGroup
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import PodSet, largest_first, size_key
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.pending.blockers import NEVER_MADE, Blocker, Blockers, due_since
 from autoscaler.planning.pending.gangs import Gangs, gang_of, gang_templates
-from autoscaler.planning.pending.results import PendingGroup, of_replicas
+from autoscaler.planning.pending.groups import PendingGroup, of_replicas
 from autoscaler.planning.state import PlanState
-from autoscaler.workloads import Catalog
+from autoscaler.workloads.catalog import Catalog
 
 
 def gather(state: PlanState) -> tuple[list[PendingGroup], list[PendingGroup]]:

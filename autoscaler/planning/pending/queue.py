@@ -6,8 +6,8 @@ from autoscaler.planning.growth_order import in_growth_order
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.kueue.serving import serve_queued
 from autoscaler.planning.pending.gather import gather
+from autoscaler.planning.pending.groups import PendingGroup, of_replicas
 from autoscaler.planning.pending.reservations import Placed, ProtectedJobs, Reservations
-from autoscaler.planning.pending.results import PendingGroup, of_replicas
 from autoscaler.planning.quotas import RoomRequest
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer

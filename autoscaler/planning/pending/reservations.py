@@ -9,7 +9,7 @@ from autoscaler.model.job import JobKey
 from autoscaler.model.reasons import Reason, listed
 from autoscaler.planning.capacity import PodSet
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.pending.results import PendingGroup, PendingResult
+from autoscaler.planning.pending.groups import PendingGroup, PendingResult
 from autoscaler.planning.quotas import RoomRequest
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
@@ -97,7 +97,7 @@ class Reservations:
 
         unclaimed = {fit: iter(nodes) for fit, nodes in nodes_of.items()}
         for replica in group.replicas:
-            replica.held += tuple((fit.pod, next(unclaimed[fit])) for fit in replica.unplaced)
+            replica.room += tuple((fit.pod, next(unclaimed[fit])) for fit in replica.unplaced)
             replica.charged += tuple(fit.pod for fit in replica.unplaced if not fit.pod.exists)
             replica.unplaced = ()
             # The scheduler may know of a rule that we do not. Until it binds these, more would only pile up.

@@ -7,7 +7,7 @@ from functools import cache
 from typing import ClassVar, Self
 
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.reasons import Reason
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.policies import POLICIES

@@ -13,8 +13,8 @@ from typing import NamedTuple, Self
 
 from autoscaler.lifecycle.saves import JUST_SAVED, saves
 from autoscaler.model.job import Job
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.requests import total
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.shape import total
 from autoscaler.model.quantity import PODS
 from autoscaler.model.reasons import Reason
 from autoscaler.model.status import Curve

@@ -82,7 +82,7 @@ class Candidates:
             by_node: dict[int, list[list[int]]] = {}
             for replica in donor.replicas[start:end]:
                 here: dict[int, list[int]] = {}
-                for pod, node in replica.held:
+                for pod, node in replica.room:
                     amounts = [takes(pod, node, name) for name in self._resources]
                     here[node] = _plus(here[node], amounts) if node in here else amounts
                 for node, amounts in here.items():

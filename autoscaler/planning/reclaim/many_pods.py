@@ -23,7 +23,7 @@ class FreedRoom:
     def remove(self, replica: PlannedReplica, sign: int = 1) -> int:
         """Returns how many more pods there is then room for."""
         gain = 0
-        for pod, node in replica.held:
+        for pod, node in replica.room:
             if node in self._eligible:
                 if node not in self._free:
                     self._free[node] = {name: self._node_state.free[name][node] for name in self._needs}
@@ -65,7 +65,7 @@ def _going(donor: JobState, freed: FreedRoom) -> Iterator[PlannedReplica]:
     """In order of removal, as far as an order can be worked out. The caller removes each before the next."""
     for start, end in ties(donor.replicas, donor.target):
         tied = donor.replicas[start:end]
-        if len(tied) > 1 and any(len(replica.held) > 1 for replica in tied):
+        if len(tied) > 1 and any(len(replica.room) > 1 for replica in tied):
             return
         yield from _ordered(tied[::-1], freed) if len(tied) > 1 else tied
 
@@ -75,7 +75,7 @@ def _ordered(tied: Sequence[PlannedReplica], freed: FreedRoom) -> Iterator[Plann
     runs: dict[int, list[list[PlannedReplica]]] = {}
     """By node. Each run but the last ends with the replica that makes room."""
     for replica in tied:
-        here = runs.setdefault(replica.held[0][1] if replica.held else -1, [[]])
+        here = runs.setdefault(replica.room[0][1] if replica.room else -1, [[]])
         here[-1].append(replica)
         if freed.remove(replica):
             here.append([])
@@ -118,7 +118,7 @@ def _tie(shrink: Shrink) -> tuple[Sequence[PlannedReplica], Sequence[PlannedRepl
 def _worst(shrink: Shrink, fit: Fit) -> Shrink:
     staying, going = _tie(shrink)
     tied = [*staying, *going]
-    if not tied or any(len(replica.held) > 1 for replica in tied):
+    if not tied or any(len(replica.room) > 1 for replica in tied):
         return shrink
     order, end = list(shrink.order or shrink.donor.replicas), shrink.size + len(going)
     freed = FreedRoom(fit)
@@ -126,7 +126,7 @@ def _worst(shrink: Shrink, fit: Fit) -> Shrink:
         freed.remove(replica)
     by_node: dict[int, list[PlannedReplica]] = {}
     for replica in tied:
-        by_node.setdefault(replica.held[0][1] if replica.held else -1, []).append(replica)
+        by_node.setdefault(replica.room[0][1] if replica.room else -1, []).append(replica)
     gains = [[0, *accumulate(map(freed.remove, here))] for here in by_node.values()]
     counts = _least_gain(gains, len(going))
     gone = {replica for here, count in zip(by_node.values(), counts, strict=True) for replica in here[:count]}

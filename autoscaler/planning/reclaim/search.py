@@ -117,7 +117,7 @@ class Search:
                 helpful = set()
                 for replica in donor.replicas[start:end]:
                     # Where only amounts count, what helped once helps again.
-                    alike = replica if self._fit.rules else tuple((id(pod.requests), n) for pod, n in replica.held)
+                    alike = replica if self._fit.rules else tuple((id(pod.requests), n) for pod, n in replica.room)
                     if alike in helpful:
                         continue
                     with self._capacity.undo.trial() as trial:

@@ -8,13 +8,13 @@ from autoscaler.fit.eligible import eligible
 from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.kube.node import GPU_MODEL_LABELS
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.reasons import Reason, listed
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_reasons import StepCheck
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.reserve.worst_case import OpenNodes
-from autoscaler.planning.together.labels import NodeLabel, WorkerLabel, no_node_has, node_label, worker_label
+from autoscaler.planning.node_labels import NodeLabel, WorkerLabel, no_node_has, node_label, worker_label
+from autoscaler.planning.worst_case import OpenNodes
 
 _NOWHERE: Positions = np.zeros(0, dtype=np.intp)
 

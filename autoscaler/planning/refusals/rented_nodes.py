@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from autoscaler.cluster import Cluster
 from autoscaler.model.job import Job
 from autoscaler.model.kube.node import Node
-from autoscaler.model.kube.pods.pod import PodKey
+from autoscaler.model.kube.pod import PodKey
 from autoscaler.model.reasons import Reason, Refusal, listed
 from autoscaler.model.status import MOST_NODES
 from autoscaler.model.times import format_duration
@@ -13,7 +13,7 @@ from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_reasons import StepCheck
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.refusals.budgets import disruption_budgets
-from autoscaler.planning.reserve.worst_case import OpenNodes
+from autoscaler.planning.worst_case import OpenNodes
 
 LEFT_FOR = 1800
 """Seconds after which a node that its autoscaler has not released is taken to stay, as in a group at its minimum."""
@@ -53,11 +53,11 @@ def keep_off_nodes(planned: JobState) -> StepCheck | None:
     return check
 
 
-def seen_releasable(planned: JobState, *, held: bool) -> dict[str, float]:
+def seen_releasable(planned: JobState, *, stops_growth: bool) -> dict[str, float]:
     """For its status: since when each node has been releasable. Nodes are added only while they stop its growth."""
     nodes, now = planned.capacity.shared(_releasable), int(planned.capacity.now)
     known = {name: since for name, since in planned.job.status.releasable.items() if name in nodes}
-    new = sorted(nodes.intersection(_open_to(planned)) - known.keys()) if held else []
+    new = sorted(nodes.intersection(_open_to(planned)) - known.keys()) if stops_growth else []
     return known | dict.fromkeys(new[: MOST_NODES - len(known)], now)
 
 

@@ -10,8 +10,8 @@ from autoscaler.planning.job_reasons import StepCheck
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.owners import raised_minimum
 from autoscaler.planning.replicas import PodOnNode, room_of
-from autoscaler.planning.reserve.room import ReservedRoom
-from autoscaler.planning.reserve.worst_case import room_for, slots_lost
+from autoscaler.planning.reserves import ReservedRoom
+from autoscaler.planning.worst_case import room_for, slots_lost
 
 _STEER = "the scheduler could put a new worker there; a nodeSelector can keep the job off those nodes"
 

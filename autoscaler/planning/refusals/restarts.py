@@ -12,11 +12,11 @@ from autoscaler.fit.admission.template import admit
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.guarantee.count import room_on
 from autoscaler.fit.node_index import Positions
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.reasons import Code, Reason, Refusal, listed
 from autoscaler.planning.capacity import PodSet
 from autoscaler.planning.job_state import JobState
-from autoscaler.planning.pending.results import PendingGroup
+from autoscaler.planning.pending.groups import PendingGroup
 from autoscaler.planning.replicas import room_of
 from autoscaler.planning.state import PlanState
 from autoscaler.workloads.jobs import missing_pods

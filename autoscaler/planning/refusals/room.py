@@ -13,7 +13,7 @@ from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.claims import unusable
 from autoscaler.model.kube.dra import MOST_CONSUMERS
-from autoscaler.model.kube.pods.shape import Shape
+from autoscaler.model.kube.shape import Shape
 from autoscaler.model.reasons import Reason, Refusal, listed
 from autoscaler.planning.job_reasons import StepCheck
 from autoscaler.planning.job_state import JobState
@@ -139,7 +139,7 @@ def pinned_order(planned: JobState) -> StepCheck | None:
         if planned.target <= job.size:  # Later on, our own placements would pass for pods that are bound.
             end = min(job.maximum, planned.target + _LOOK_AHEAD)
             replicas = [planned.pod_sets_at(index) for index in range(planned.target, end)]
-            waiting = (pod for replica in planned.replicas[: planned.target] for pod, _ in replica.held if not pod.node)
+            waiting = (pod for replica in planned.replicas[: planned.target] for pod, _ in replica.room if not pod.node)
             if all(replica is planned.pod_sets for replica in replicas) and not any(p.shape.claims for p in waiting):
                 most = job.maximum
             elif planned.has_pending:

@@ -6,7 +6,7 @@ from autoscaler.cluster import NOT_SAVED, Cluster
 from autoscaler.model.job import Job
 from autoscaler.model.kube.kueue import KUEUE_GROUP
 from autoscaler.model.kube.meta import UnreadableObject
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.storage import PersistentVolumeClaim
 from autoscaler.model.pause import CLUSTER_NAMESPACE
 from autoscaler.model.reasons import Reason, Refusal

@@ -17,8 +17,8 @@ from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.refusals.mixed_nodes import mixes_until_filled
 from autoscaler.planning.replicas import room_of
-from autoscaler.planning.reserve.worst_case import room_for, slots_lost
 from autoscaler.planning.state import KeptRoom, PlanState
+from autoscaler.planning.worst_case import room_for, slots_lost
 
 _SOON = 10  # In restart costs.
 _ROOM_IS_COMING = Reason("terminating-pods", "it waits for room that terminating pods are freeing")
@@ -80,7 +80,7 @@ def may_grow_soon(planned: JobState) -> bool:
     if not planned.cooling or job.cooldown_ends > min(soon, protected_until(job, settings, for_guarantee=False)):
         return False
     wants = job.minimum <= job.size == planned.target < job.maximum
-    return wants and [reason.code for reason in planned.holds()] == ["cooldown"]
+    return wants and [reason.code for reason in planned.growth_stops()] == ["cooldown"]
 
 
 def leave_room_for_cooldowns(state: PlanState, cooling: list[JobState], order: GrowthOrder) -> None:

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import format_resources
 from autoscaler.model.reasons import Reason
 from autoscaler.model.times import format_time
@@ -20,7 +20,7 @@ from autoscaler.planning.quotas import RoomRequest
 from autoscaler.planning.reclaim.constraints import Constraints, TeamRule
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
 from autoscaler.planning.replicas import room_of
-from autoscaler.planning.reserve.room import ReservedRoom
+from autoscaler.planning.reserves import ReservedRoom
 from autoscaler.planning.state import PlanState
 
 _OPENING = 1800
@@ -201,7 +201,7 @@ class _Restorer:
         found: dict[int, list[tuple[JobState, int, Pod]]] = {}
         for planned in self._state.all_jobs:
             for index, replica in enumerate(planned.replicas if planned.job.opted_in else ()):
-                for pod, node in replica.held:
+                for pod, node in replica.room:
                     found.setdefault(node, []).append((planned, index, pod))
         return found
 

@@ -3,7 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from autoscaler.reports.plan import summary
-from autoscaler.reports.report import Report
+from autoscaler.reports.plan.report import Report
 from autoscaler.reports.text import change, plain
 
 

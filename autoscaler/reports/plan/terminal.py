@@ -11,6 +11,7 @@ from autoscaler.reports.console import Labelled, left_out, notes, sections, styl
 from autoscaler.reports.plan import summary
 from autoscaler.reports.plan.baseline import Difference
 from autoscaler.reports.plan.gates import Gate
+from autoscaler.reports.plan.report import Report
 from autoscaler.reports.plan.tables import (
     difference_table,
     job_table,
@@ -19,7 +20,6 @@ from autoscaler.reports.plan.tables import (
     team_table,
     waiting_table,
 )
-from autoscaler.reports.report import Report
 from autoscaler.reports.table import Cell, Table, first_rows
 from autoscaler.reports.text import change, counted, percent
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import Any
 from urllib.parse import urlsplit
 
-from autoscaler.model.kube.pods.spec import Toleration
+from autoscaler.model.kube.pod_spec import Toleration
 from autoscaler.model.quantity import CPU, MEMORY, PODS, thousandths, to_units
 from autoscaler.model.schedule import parse_schedule
 from autoscaler.model.settings import MaxLoad

@@ -9,7 +9,8 @@ from autoscaler.model.settings import JobRule, Settings
 from autoscaler.model.spelling import fold, unknown
 from autoscaler.sources.config.reader import each, error_context, known_keys, pairs, read, scalar
 from autoscaler.sources.files.parsed import builtin
-from autoscaler.workloads import ANNOTATIONS, Catalog
+from autoscaler.workloads.catalog import Catalog
+from autoscaler.workloads.options import ANNOTATIONS
 
 SELECTORS = ("kind", "namespace", "name", "labels")
 _TIMES = ("hold-until", "last-checkpoint", "last-resize")

@@ -8,7 +8,7 @@ from msgspec import inspect
 
 from autoscaler.model.kube.meta import ApiResource, Condition, Labels
 from autoscaler.model.kube.objects import FIELDS
-from autoscaler.model.kube.pods.spec import PodSpec
+from autoscaler.model.kube.pod_spec import PodSpec
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.sources.files.parsed import AsTyped
 

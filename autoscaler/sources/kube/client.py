@@ -15,7 +15,7 @@ from urllib3.exceptions import ConnectTimeoutError, HTTPError, NewConnectionErro
 from autoscaler.model.errors import AutoscaleError, ClusterError
 from autoscaler.model.kube.meta import ApiResource, Fields
 from autoscaler.sources.kube.kubeconfig import Credentials, load_credentials
-from autoscaler.workloads import FIELD_MANAGER
+from autoscaler.workloads.fields.metadata import FIELD_MANAGER
 
 T = TypeVar("T")
 

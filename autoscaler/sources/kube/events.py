@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from autoscaler.model.kube.meta import ApiResource, Fields, Workload
-from autoscaler.model.kube.pods.pod import PodKey
+from autoscaler.model.kube.pod import PodKey
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.sources.kube.client import Api, describe
-from autoscaler.workloads import FIELD_MANAGER
+from autoscaler.workloads.fields.metadata import FIELD_MANAGER
 
 EVENTS = ApiResource("v1", "Event", "events")
 

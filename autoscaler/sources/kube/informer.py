@@ -17,7 +17,7 @@ from autoscaler.cluster import Cluster
 from autoscaler.model.kube.meta import ApiResource, UnreadableObject, Workload, WorkloadKey
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import FIELDS_IN_ANY_VERSION, NODES, PODS, Object
-from autoscaler.model.kube.pods.pod import STUCK_AFTER, Pod
+from autoscaler.model.kube.pod import STUCK_AFTER, Pod
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import Clock
 from autoscaler.sources.decode import Decoder, identity

@@ -10,10 +10,9 @@ from autoscaler.model.kube.disruption import DO_NOT_DISRUPT, SAFE_TO_EVICT
 from autoscaler.model.kube.meta import ApiResource, Condition, Workload
 from autoscaler.model.kube.node import Node, NodeAnnotations, NodeCondition, NodeMeta, NodeObject, NodeSpec, NodeStatus
 from autoscaler.model.kube.objects import FIELDS, NODES, PODS, Object
-from autoscaler.model.kube.pods.pod import STUCK_AFTER, Pod, PodAnnotations, PodMeta, PodObject, PodStatus
-from autoscaler.model.kube.pods.requests import WHOLE_POD, largest
-from autoscaler.model.kube.pods.spec import GpuShare, ResourceRequirements
-from autoscaler.model.kube.pods.status import ContainerStatus
+from autoscaler.model.kube.pod import STUCK_AFTER, ContainerStatus, Pod, PodAnnotations, PodMeta, PodObject, PodStatus
+from autoscaler.model.kube.pod_spec import GpuShare, ResourceRequirements
+from autoscaler.model.kube.shape import WHOLE_POD, largest
 from autoscaler.model.quantity import CPU, ResourceList, is_bytes, parse_list
 from autoscaler.model.times import format_time
 

@@ -12,19 +12,12 @@ from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.kube.dra import DEVICE_KINDS
 from autoscaler.model.kube.meta import Key, Workload
 from autoscaler.model.kube.objects import FIELDS, PODS, Object
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import parse_time
 from autoscaler.sources.decode import Decoder, identity
 from autoscaler.sources.files.documents import SAVE_IT
-from autoscaler.sources.files.manifests import (
-    Manifest,
-    given_twice,
-    identify,
-    listed_kind,
-    nesting_refused,
-    read_path,
-)
+from autoscaler.sources.files.manifests import Manifest, given_twice, identify, listed_kind, nesting_refused, read_path
 from autoscaler.sources.files.parsed import Batch
 from autoscaler.sources.files.read_write import StrPath, name_of
 from autoscaler.sources.snapshot.write import OPTIONAL_KINDS, SnapshotRecord, read_record, workload_name

@@ -12,7 +12,7 @@ import urllib3
 from urllib3.exceptions import HTTPError
 
 from autoscaler.model.errors import ClusterError
-from autoscaler.model.kube.pods.pod import PodKey
+from autoscaler.model.kube.pod import PodKey
 from autoscaler.model.settings import PrometheusSettings
 
 TIMEOUT = 10

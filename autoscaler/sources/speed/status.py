@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from autoscaler.model.kube.objects import PODS
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import CPU, gpus, parse_list
 from autoscaler.model.status import Count, Size
 from autoscaler.model.times import parse_time

@@ -8,14 +8,14 @@ import msgspec
 
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.admission import PAUSED
-from autoscaler.model.kube.pods.pod import MARKS, marks_in
-from autoscaler.model.kube.pods.spec import PodTemplate
+from autoscaler.model.kube.pod import MARKS, marks_in
+from autoscaler.model.kube.pod_spec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.kube.storage import ClaimTemplate
-from autoscaler.workloads.annotations.options import PREFIX, meant_for_us
 from autoscaler.workloads.fields.paths import Body, Entry, Tree, entries, get, graft, items, shown, steps, text
 from autoscaler.workloads.fields.templates import WORKERS
 from autoscaler.workloads.launchers.command import short_command
+from autoscaler.workloads.options import PREFIX, meant_for_us
 
 CONDITIONS = "status.conditions"
 

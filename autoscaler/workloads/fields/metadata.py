@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from autoscaler.workloads.annotations.options import PREFIX, RECORD, meant_for_us
 from autoscaler.workloads.fields.paths import Body, Steps, follow, get, items, plain, steps, text
+from autoscaler.workloads.options import PREFIX, RECORD, meant_for_us
 
 FIELD_MANAGER = "autoscale"
 KUEUE_ELASTIC = "kueue.x-k8s.io/elastic-job"

@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.shape import shape_of
-from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER, Affinity, Container, ContainerPort, PodSpec, PodTemplate
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import DEFAULT_SCHEDULER, Affinity, Container, ContainerPort, PodSpec, PodTemplate
+from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.quantity import thousandths
-from autoscaler.workloads.annotations.options import PREFIX
 from autoscaler.workloads.fields.metadata import KUEUE_ELASTIC
 from autoscaler.workloads.fields.paths import Body, Entry, Unreadable, get, shown
+from autoscaler.workloads.options import PREFIX
 
 _HOSTNAME = "kubernetes.io/hostname"
 WORKERS = f"{PREFIX}workers"

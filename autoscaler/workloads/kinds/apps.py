@@ -6,13 +6,13 @@ from msgspec.structs import replace
 from autoscaler.model.job import OwnClaims
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.meta import Owner, Workload
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.spec import EphemeralVolumeSource, PodTemplate, Volume
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import EphemeralVolumeSource, PodTemplate, Volume
 from autoscaler.model.kube.storage import ClaimTemplate
 from autoscaler.model.reasons import Reason
-from autoscaler.workloads.edits import SetField
 from autoscaler.workloads.fields.paths import Body, Unreadable, count, get, steps, text
 from autoscaler.workloads.fields.templates import with_labels
+from autoscaler.workloads.findings import SetField
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.part import Part
 

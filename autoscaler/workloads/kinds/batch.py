@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.selectors import LabelSelector
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, Writes, count, follow, get, items, text
+from autoscaler.workloads.findings import Finding
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.other_controllers import resize_while_queued
-from autoscaler.workloads.part import JOB_DEADLINE, START_TIME, Backoff, Finding, Limit, Part
+from autoscaler.workloads.part import JOB_DEADLINE, START_TIME, Backoff, Limit, Part
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 # The API server's cap on the parallelism of an Indexed Job.

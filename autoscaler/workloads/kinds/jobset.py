@@ -3,7 +3,7 @@
 from autoscaler.cluster import Cluster
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.meta import Workload, WorkloadKey
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.metadata import JOBSET_EXCLUSIVE
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, Writes, count, follow, get, graft, steps, text

@@ -5,15 +5,15 @@ from typing import Any, ClassVar
 
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.meta import Workload
-from autoscaler.workloads.edits import Computed, SetField
 from autoscaler.workloads.fields.paths import Body, count, get, steps, text
+from autoscaler.workloads.findings import Computed, Finding, SetField
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.batch import hostname_limit
 from autoscaler.workloads.launchers.command import Launch, has_own_store, launch_of
 from autoscaler.workloads.launchers.known import HOROVODRUN, TORCHRUN, Launcher
 from autoscaler.workloads.launchers.shell import ONE_NUMBER, PET_SIZE
 from autoscaler.workloads.launchers.signs import TORCHFT, signs_of
-from autoscaler.workloads.part import RUN_POLICY_DEADLINE, START_TIME, Backoff, Finding, Limit, Part
+from autoscaler.workloads.part import RUN_POLICY_DEADLINE, START_TIME, Backoff, Limit, Part
 
 _MIN_AVAILABLE = "spec.runPolicy.schedulingPolicy.minAvailable"
 _POLICY = "spec.elasticPolicy"
@@ -102,7 +102,7 @@ class PyTorchJob(KubeflowJob):
         if get(body, f"{_POLICY}.metrics"):
             message, edit = f"{_POLICY}.metrics has the operator scale it", SetField(steps(f"{_POLICY}.metrics"), None)
             part.needs("hpa", f"{message} with an HPA", "remove the metrics", edit)
-        part.other_agents = masters = self.others(part)
+        part.other_pods = masters = self.others(part)
         # A policy without bounds has the number of workers for both, which leaves a Master out.
         counted = not has_policy or (low is None and high is None and not masters)
         part.given_sizes = (PET_SIZE,) * counted + (ONE_NUMBER,) * bool(masters)
@@ -183,8 +183,8 @@ class MPIJob(KubeflowJob):
             once = Launcher(name, {}, HOROVODRUN.advice, nodes=nodes, processes=processes, hosts=("hosts",))
             counts = {flag: run.flags[flag].partition(":")[0] for flag in (nodes, processes) if flag in run.flags}
             part.launch = Launch(once, counts | {"hosts": ""})
-        part.other_agents = int(get(body, "spec.runLauncherAsWorker") is True)
-        if part.other_agents:
+        part.other_pods = int(get(body, "spec.runLauncherAsWorker") is True)
+        if part.other_pods:
             part.warnings.append("with runLauncherAsWorker, a shrink also restarts the last kept worker; turn it off")
         part.limits.append(hostname_limit(f"{part.workload.name}-worker-"))
 

@@ -9,8 +9,8 @@ from autoscaler.cluster import Cluster
 from autoscaler.model.job import OwnClaims
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.kube.meta import Workload, WorkloadKey
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.spec import PodTemplate
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import PodTemplate
 from autoscaler.model.kube.storage import ClaimTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.kept import CONDITIONS

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from autoscaler.cluster import Cluster
 from autoscaler.model.kinds import FixedPart, KindSpec
 from autoscaler.model.kube.meta import Owner, Workload, WorkloadKey
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.workloads.fields.paths import Unreadable, count, get
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.kinds.batch import JOB

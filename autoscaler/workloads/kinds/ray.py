@@ -6,12 +6,13 @@ from typing import Any
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.kinds import FixedPart, KindSpec
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.workloads import removal
 from autoscaler.workloads.fields.paths import Body, Entry, Writes, count, get, items, steps
+from autoscaler.workloads.findings import Finding
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.other_controllers import resize_while_queued
-from autoscaler.workloads.part import Finding, Part
+from autoscaler.workloads.part import Part
 
 _GROUP = "spec.workerGroupSpecs.*"
 _TO_DELETE = f"{_GROUP}.scaleStrategy.workersToDelete"

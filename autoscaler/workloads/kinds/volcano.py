@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from autoscaler.model.kinds import KindSpec
-from autoscaler.model.kube.pods.spec import PodTemplate
+from autoscaler.model.kube.pod_spec import PodTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.workloads.fields.paths import Body, Entry, count, follow, get, items, text
+from autoscaler.workloads.findings import Finding
 from autoscaler.workloads.kind import Tasks
 from autoscaler.workloads.kinds.batch import EXIT_CODES
-from autoscaler.workloads.part import Finding, Limit, Part
+from autoscaler.workloads.part import Limit, Part
 
 _TASK = "spec.tasks.*"
 # A task's own policies come first.
@@ -60,7 +61,7 @@ class VolcanoJob(Tasks):
             if get(body, f"spec.plugins.{name}") is not None and not part.shows_elastic:
                 change = "run a launcher with a range, such as torchrun --nnodes=MIN:MAX"
                 part.needs("not-elastic", f"its {name} plugin gives each pod a fixed {fixed}", change, in_place=True)
-        if get(body, "spec.plugins.svc") is not None and not part.other_agents:
+        if get(body, "spec.plugins.svc") is not None and not part.other_pods:
             part.first_host = f"{part.workload.name}-{part.name}-0.{part.workload.name}"
         others = sum(self.size(body, other) for other in self.part_names(body) if other != entry)
         # Below minSuccess the write is taken, and the job fails when its pods have finished.

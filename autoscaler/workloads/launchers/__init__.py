@@ -1,1 +1,1 @@
-"""The program that starts a job's workers, such as torchrun, and whether it survives a resize."""
+"""What a container's command shows: its launcher, such as torchrun, and signs of its training."""

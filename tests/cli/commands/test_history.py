@@ -3,7 +3,7 @@ import json
 import pytest
 
 from autoscaler.model.plan import JobPlan
-from autoscaler.workloads.annotations.history import history_annotations
+from autoscaler.workloads.recorded import history_annotations
 from tests.control.running import given
 from tests.support.builders import job, node, pod
 

@@ -6,9 +6,9 @@ import pytest
 
 from autoscaler import dryrun
 from autoscaler.model.settings import Settings
-from autoscaler.reports.html.plan import to_html
-from autoscaler.reports.markdown import to_markdown
-from autoscaler.reports.report import Report
+from autoscaler.reports.plan.html import to_html
+from autoscaler.reports.plan.markdown import to_markdown
+from autoscaler.reports.plan.report import Report
 from autoscaler.sources.decode import collect
 from autoscaler.sources.kube.client import connect
 from autoscaler.sources.kube.list_once import read_cluster

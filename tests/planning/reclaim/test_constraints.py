@@ -9,7 +9,7 @@ from autoscaler.model.settings import Settings
 from autoscaler.planning.reclaim.candidates import Candidates
 from autoscaler.planning.reclaim.constraints import Constraints, Shrink
 from autoscaler.sources.decode import collect
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 from tests.planning.world import NOW, PRIORITIES, random_world
 
 

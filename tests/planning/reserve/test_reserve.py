@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from autoscaler.control.waves import next_wave
-from autoscaler.model.kube.pods.spec import Toleration
+from autoscaler.model.kube.pod_spec import Toleration
 from autoscaler.model.settings import Reserve, TeamSettings, TeamShare
 from autoscaler.model.times import format_time, parse_time
-from autoscaler.planning.reserve.worst_case import most_lost, slots_in
+from autoscaler.planning.worst_case import most_lost, slots_in
 from tests.planning.world import NOW, entry, plan_of, random_world, result_of, running, targets
 from tests.support import dra
 from tests.support.builders import GPU, job, node, pod, priority_class

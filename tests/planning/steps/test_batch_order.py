@@ -10,7 +10,7 @@ from autoscaler.model.times import format_time
 from autoscaler.planning.growth_order import GrowthOrder
 from autoscaler.planning.steps import batch
 from autoscaler.sources.decode import collect
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 from tests.planning.world import NOW, running
 from tests.support.builders import GPU, job, node, priority_class
 

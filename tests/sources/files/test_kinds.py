@@ -6,10 +6,10 @@ import pytest
 
 from autoscaler.dryrun import plan
 from autoscaler.sources.decode import collect
-from autoscaler.sources.overlay.manifests import lay_over
+from autoscaler.sources.overlay import lay_over
 from autoscaler.sources.snapshot.read import read_snapshot
 from autoscaler.sources.snapshot.write import write_snapshot
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 from tests.sources.samples import as_yaml, contents, save
 from tests.support import builders as b
 from tests.workloads.samples import SAMPLES, SETTINGS, changed

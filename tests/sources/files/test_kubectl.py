@@ -6,7 +6,7 @@ from autoscaler.dryrun import plan
 from autoscaler.model.kube.meta import Workload
 from autoscaler.sources.kube.client import connect
 from autoscaler.sources.kube.list_once import read_cluster
-from autoscaler.sources.overlay.manifests import lay_over
+from autoscaler.sources.overlay import lay_over
 from autoscaler.sources.snapshot.write import write_snapshot
 from tests.sources.samples import SETTINGS, as_yaml, contents, read, save
 from tests.support import builders as b

@@ -3,8 +3,8 @@
 import pytest
 
 from autoscaler.sources.decode import collect
-from autoscaler.sources.overlay.manifests import lay_over
-from autoscaler.workloads import find_jobs
+from autoscaler.sources.overlay import lay_over
+from autoscaler.workloads.jobs import find_jobs
 from tests.sources.samples import as_yaml, save
 from tests.workloads.samples import INDEXED, MPI, RAY, SETTINGS, TRAIN, changed, template
 

@@ -9,8 +9,8 @@ from autoscaler.model.errors import InputError
 from autoscaler.model.kube.admission import ResourceQuota
 from autoscaler.model.settings import Settings
 from autoscaler.sources.decode import collect
-from autoscaler.sources.overlay.manifests import lay_over
-from autoscaler.workloads import find_jobs
+from autoscaler.sources.overlay import lay_over
+from autoscaler.workloads.jobs import find_jobs
 from tests.sources.samples import SETTINGS, as_yaml, contents, save
 from tests.support import builders as b
 

@@ -16,7 +16,7 @@ from autoscaler.dryrun import plan
 from autoscaler.model.errors import InputError
 from autoscaler.sources.decode import collect
 from autoscaler.sources.files.read_write import write_atomically
-from autoscaler.sources.overlay.manifests import lay_over
+from autoscaler.sources.overlay import lay_over
 from autoscaler.sources.snapshot.write import write_snapshot
 from tests.sources.samples import SETTINGS, as_json, as_yaml, contents, listed, read, sample, save
 from tests.support import builders as b

@@ -1,6 +1,6 @@
 import pytest
 
-from autoscaler.model.kube.pods.spec import Taint, Toleration
+from autoscaler.model.kube.pod_spec import Taint, Toleration
 
 
 @pytest.mark.parametrize(

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 from autoscaler.cluster import Cluster
 from autoscaler.fit.devices.pods import with_devices
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.plan import NodePlan, Plan
 from autoscaler.model.quantity import CPU, MEMORY, format_amount, gpus, is_extended, resource_order
 from autoscaler.model.settings import Settings
 from autoscaler.reports.page import render
 from autoscaler.reports.plan import summary, tables
-from autoscaler.reports.report import Report
+from autoscaler.reports.plan.report import Report
 from autoscaler.reports.text import change, counted, plain
-from autoscaler.workloads import find_jobs
+from autoscaler.workloads.jobs import find_jobs
 
 
 def to_html(report: Report, running: "Mapping[str, Occupants] | None" = None, read_from: str = "") -> str:

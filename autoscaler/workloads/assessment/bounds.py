@@ -4,10 +4,13 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from autoscaler.workloads.annotations.options import PREFIX, JobOptions
-from autoscaler.workloads.edits import Computed, SetField
+from autoscaler.model.status import Log
+from autoscaler.workloads.assessment.training import batch_limit
+from autoscaler.workloads.findings import Computed, Finding, SetField
 from autoscaler.workloads.kind import MOST_PODS
-from autoscaler.workloads.part import Finding, Limit
+from autoscaler.workloads.launchers.known import LIVE
+from autoscaler.workloads.options import PREFIX, JobOptions
+from autoscaler.workloads.part import Limit, Part, shared_run
 
 
 class Bounds(NamedTuple):
@@ -19,6 +22,35 @@ class Bounds(NamedTuple):
     finding: Finding | None = None
     ruled: Sequence[int] = ()
     """With the smaller sizes that an enforced rule allows, if there are any."""
+
+
+def limits_of(part: Part, log: Log) -> list[Limit]:
+    """The bounds that a part has of its own: from its kind, its launcher, its batch and its status line."""
+    reported = Limit("the sizes in its status line", only=part.sizes_of(log.sizes)) if log.sizes else None
+    return [*part.limits, *filter(None, (launcher_limit(part), batch_limit(part, log), reported))]
+
+
+def launcher_limit(part: Part) -> Limit | None:
+    """The range of its launcher, if that has one."""
+    run = shared_run(part)
+    if run is None or not run.is_elastic or run.launcher is LIVE:
+        return None
+    launcher = run.launcher
+    if launcher.elastic_with in run.flags:
+        slots = run.number(launcher.slots) if launcher.slots in run.flags else 1
+        if not slots:
+            return None
+        least, most = run.number(*launcher.least), run.number(*launcher.most)
+        low, high = None if least is None else -(-least // slots), None if most is None else most // slots
+        source = f"{launcher.name}'s --{launcher.least[0]} and --{launcher.most[0]}"
+    else:
+        assert run.nodes
+        low, high = run.nodes
+        source = f"{launcher.name}'s --{launcher.nodes}={run.get(launcher.nodes)}"
+    # A launcher counts pods, a master's too. Whether the pods of one replica are in one run does not show, so the
+    # range must hold either way.
+    width, others = len(part.templates), part.other_pods
+    return Limit(source, None if low is None else low - others, None if high is None else (high - others) // width)
 
 
 def bounds(options: JobOptions, limits: Sequence[Limit], submitted: int) -> Bounds:

@@ -1,62 +1,17 @@
-"""Whether a job survives a resize in place: its launcher's range, restarts and rendezvous, and its backoff limits."""
+"""Whether a job survives a resize in place: its launcher's size, restarts and rendezvous, and its backoff limits."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.status import CRASH_LOOP
+from autoscaler.model.kube.pod import CRASH_LOOP, Pod
 from autoscaler.model.reasons import Reason
-from autoscaler.workloads.edits import Computed, SetField, SetFlag, SetVariable
 from autoscaler.workloads.fields.paths import Steps, steps
+from autoscaler.workloads.findings import Computed, Finding, SetField, SetFlag, SetVariable
 from autoscaler.workloads.launchers.command import Launch
 from autoscaler.workloads.launchers.known import HOROVODRUN, LIVE, OWN_STORE, PORT
 from autoscaler.workloads.launchers.shell import OPERATORS_HOST, SIZES, UNKNOWN
-from autoscaler.workloads.launchers.signs import TORCHFT
-from autoscaler.workloads.part import Finding, Limit, Part
-
-LOOPBACK = ("localhost", "127")
-
-
-def shared_run(part: Part) -> Launch | None:
-    """Its launcher, unless that runs within each pod."""
-    run = part.launch
-    if run is None or (run.is_elastic and run.get("standalone") is None):
-        return run
-    if not (run.launcher.nodes or run.launcher.one_size):
-        return run if run.has_hosts else None
-    meet = run.get("rdzv-endpoint") not in (None, *LOOPBACK) or run.has_hosts
-    one_node = run.get("standalone") is not None or (run.get(run.launcher.nodes) in (None, "1", "1:1") and not meet)
-    # Such pods are copies, as of a server or of a worker on a queue, or torchft's groups, which meet at a lighthouse.
-    return None if one_node and (part.elastic_kind or TORCHFT in part.signs) else run
-
-
-def runs_alone(part: Part) -> bool:
-    """Whether its kind lets pods come and go, and no launcher ties them together."""
-    return part.elastic_kind and shared_run(part) is None
-
-
-def launcher_limit(part: Part) -> Limit | None:
-    """The range of its launcher, if that has one."""
-    run = shared_run(part)
-    if run is None or not run.is_elastic or run.launcher is LIVE:
-        return None
-    launcher = run.launcher
-    if launcher.elastic_with in run.flags:
-        slots = run.number(launcher.slots) if launcher.slots in run.flags else 1
-        if not slots:
-            return None
-        least, most = run.number(*launcher.least), run.number(*launcher.most)
-        low, high = None if least is None else -(-least // slots), None if most is None else most // slots
-        source = f"{launcher.name}'s --{launcher.least[0]} and --{launcher.most[0]}"
-    else:
-        assert run.nodes
-        low, high = run.nodes
-        source = f"{launcher.name}'s --{launcher.nodes}={run.get(launcher.nodes)}"
-    # A launcher counts pods, a master's too. Whether the pods of one replica are in one run does not show, so the
-    # range must hold either way.
-    width, others = len(part.templates), part.other_agents
-    return Limit(source, None if low is None else low - others, None if high is None else (high - others) // width)
+from autoscaler.workloads.part import LOOPBACK, Part, runs_alone, shared_run
 
 
 def launcher_findings(part: Part, minimum: int, shrinks: int, pods: int) -> Iterator[Finding]:
@@ -167,7 +122,7 @@ def _rendezvous_host(part: Part, flag: str, host: str | None, minimum: int) -> I
         yield Finding("unsafe", f"{message}, so its workers may not meet", change, edits)
     if part.order != "highest-index":
         # A Job that has to become an Indexed one has been told so.
-        if not part.other_agents and not any(finding.code == "not-elastic" for finding in part.findings):
+        if not part.other_pods and not any(finding.code == "not-elastic" for finding in part.findings):
             yield Finding(
                 "unsafe",
                 "any worker may go in a shrink, even the one that hosts the rendezvous",

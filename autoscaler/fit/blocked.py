@@ -6,17 +6,17 @@ from autoscaler.cluster import NOT_SAVED, Cluster
 from autoscaler.fit.admission.claim_quota import devices_over_quota
 from autoscaler.fit.devices.pods import unread_kind
 from autoscaler.fit.filters.node import Needs
-from autoscaler.fit.filters.node_volume_limits import opened_by_detaching
 from autoscaler.fit.filters.volume_binding import binding_checks, possible_domains
+from autoscaler.fit.filters.volume_limits import opened_by_detaching
 from autoscaler.fit.node_index import NodeIndex, Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.fit.volumes.claims import claims_of
 from autoscaler.model.job import Job
 from autoscaler.model.kube.known_fields import not_modelled
-from autoscaler.model.kube.pods.groups import NativePodGroup
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.shape import MOST_BROAD_RULES, MOST_RULES
-from autoscaler.model.kube.pods.spec import DEFAULT_SCHEDULER
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_groups import NativePodGroup
+from autoscaler.model.kube.pod_spec import DEFAULT_SCHEDULER
+from autoscaler.model.kube.shape import MOST_BROAD_RULES, MOST_RULES
 from autoscaler.model.quantity import is_extended
 from autoscaler.model.reasons import Reason
 
@@ -112,7 +112,7 @@ def _of_group(cluster: Cluster, pod: Pod, *, growth: bool) -> Reason | None:
     return None
 
 
-def of_workers(node_state: NodeState, job: Job) -> Reason | None:
+def blocked_by_workers(node_state: NodeState, job: Job) -> Reason | None:
     """Why a job cannot be judged by what its own pods show, which its template may not."""
     for pod in job.memo.call(_beyond_allocatable, node_state.index, job.workers):
         if pod.gpu_share:

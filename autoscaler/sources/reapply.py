@@ -9,15 +9,15 @@ from msgspec.structs import replace
 
 from autoscaler.cluster import Cluster
 from autoscaler.model.kube.meta import Workload
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.shape import shape_of
-from autoscaler.model.kube.pods.spec import PodTemplate
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import PodTemplate
 from autoscaler.model.kube.selectors import LabelSelector
+from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.quantity import parse_list
-from autoscaler.workloads import Catalog
-from autoscaler.workloads.annotations.options import FINISHES_AT, PREFIX, RECORDED
+from autoscaler.workloads.catalog import Catalog
 from autoscaler.workloads.fields.paths import Body, Entry, Steps, Unreadable, count, follow, get, steps
 from autoscaler.workloads.kind import Kind
+from autoscaler.workloads.options import FINISHES_AT, PREFIX, RECORDED
 from autoscaler.workloads.other_controllers import has_kueue_gate
 from autoscaler.workloads.part import Part
 

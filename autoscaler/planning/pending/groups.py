@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_index import NodeIndex
 from autoscaler.model.job import JobKey
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.requests import total
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.shape import total
 from autoscaler.model.plan import Waiting, WaitingStatus
 from autoscaler.model.quantity import Resources
 from autoscaler.model.reasons import Reason, listed

@@ -14,8 +14,8 @@ from autoscaler.model.kube.admission import Namespace, ResourceQuota, ResourceQu
 from autoscaler.model.kube.meta import Workload
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.objects import Object
-from autoscaler.model.kube.pods.pod import Pod
-from autoscaler.model.kube.pods.spec import PodTemplate, TemplateMeta
+from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod_spec import PodTemplate, TemplateMeta
 from autoscaler.model.kube.storage import PersistentVolume, PersistentVolumeClaim
 from autoscaler.model.quantity import PODS, parse_list
 from autoscaler.model.settings import Settings
@@ -23,7 +23,7 @@ from autoscaler.sources.decode import Decoder, identity
 from autoscaler.sources.files.manifests import Manifest, given_twice, identify, nesting_refused, read_path
 from autoscaler.sources.files.parsed import builtin
 from autoscaler.sources.files.read_write import StrPath
-from autoscaler.sources.overlay.workload import merged, reapply
+from autoscaler.sources.reapply import merged, reapply
 from autoscaler.sources.snapshot.encode import encode
 from autoscaler.workloads.fields.metadata import controller_of
 from autoscaler.workloads.fields.paths import get, text

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from autoscaler.reports.plan import summary
+from autoscaler.reports.plan.report import Report
 from autoscaler.reports.plan.tables import (
     difference_table,
     job_table,
@@ -11,7 +12,6 @@ from autoscaler.reports.plan.tables import (
     team_table,
     waiting_table,
 )
-from autoscaler.reports.report import Report
 from autoscaler.reports.table import Table, markdown_table, within
 from autoscaler.reports.text import UNSEEN, counted, markdown, percent, plain
 

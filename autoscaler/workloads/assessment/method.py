@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 
 from autoscaler.model.job import Method
-from autoscaler.workloads.annotations.options import JobOptions
-from autoscaler.workloads.edits import FollowCount, SetFlag
+from autoscaler.workloads.assessment.training import literal_sizes
 from autoscaler.workloads.fields.templates import WORKERS
+from autoscaler.workloads.findings import Finding, FollowCount, SetFlag
 from autoscaler.workloads.kind import Kind
 from autoscaler.workloads.launchers import signs
 from autoscaler.workloads.launchers.command import Launch
-from autoscaler.workloads.launchers.hazards import LOOPBACK, shared_run
 from autoscaler.workloads.launchers.shell import ONE_NUMBER, OWN_SIZE, PET_SIZE, SIZES, UNKNOWN
-from autoscaler.workloads.launchers.training import literal_sizes
+from autoscaler.workloads.options import JobOptions
 from autoscaler.workloads.other_controllers import has_queue_label
-from autoscaler.workloads.part import Finding, Part
+from autoscaler.workloads.part import LOOPBACK, Part, shared_run
 
 
 def has_one_size(kind: Kind, part: Part) -> bool:
@@ -112,7 +111,7 @@ def _stale_size(run: Launch, part: Part, following: tuple[str, ...]) -> Iterator
 def _added_worker_findings(run: Launch, part: Part, pods: int) -> Iterator[Finding]:
     """Why added workers would not join. A job of two has shown that they meet, and that only one has rank 0."""
     launcher = run.launcher
-    rank = part.signs.get(signs.RANK) or (run.number(launcher.rank) if pods <= part.other_agents + 1 else None)
+    rank = part.signs.get(signs.RANK) or (run.number(launcher.rank) if pods <= part.other_pods + 1 else None)
     if launcher.rank and rank is not None and run.flags.get("rdzv-backend") in (None, "static"):
         edits = (SetFlag(launcher.rank, "$(RANK)"),) if ONE_NUMBER in part.given_sizes else ()
         message = f"{launcher.name} would give every added worker --{launcher.rank}={rank}"

@@ -14,7 +14,7 @@ from autoscaler.fit.topology import PodsByNode
 from autoscaler.fit.volumes.claims import claims_of
 from autoscaler.fit.volumes.existing import StorageClasses
 from autoscaler.model.kube.meta import Key
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.kube.storage import (
     EBS_DRIVER,
     GCE_DRIVER,

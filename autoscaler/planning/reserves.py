@@ -12,7 +12,7 @@ from autoscaler.fit.admission.template import admit
 from autoscaler.fit.eligible import room_if_empty
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
-from autoscaler.model.kube.pods.spec import Container, PodSpec, PodTemplate, ResourceRequirements
+from autoscaler.model.kube.pod_spec import Container, PodSpec, PodTemplate, ResourceRequirements
 from autoscaler.model.plan import ReservePlan
 from autoscaler.model.quantity import CPU, ResourceList
 from autoscaler.model.reasons import listed

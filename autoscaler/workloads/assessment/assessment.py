@@ -4,40 +4,30 @@ Something must show that it can run at another size: a launcher with a range or 
 its status line, or `autoscale/resize`. Even then, any sign that a resize could kill it or change its training stops it.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from autoscaler.model.job import Method
-from autoscaler.model.reasons import Code, Reason
+from autoscaler.model.reasons import Reason
 from autoscaler.model.status import Log
-from autoscaler.workloads.annotations.history import past_resizes, submitted_replicas
-from autoscaler.workloads.annotations.options import LAST_RESIZE, PREFIX, JobOptions, complaint, parse_moment
-from autoscaler.workloads.annotations.recorded import read_recorded
-from autoscaler.workloads.bounds import Bounds, bounds, enforced
-from autoscaler.workloads.edits import AddLibrary, Edit
-from autoscaler.workloads.kind import Kind
-from autoscaler.workloads.launchers.hazards import failures_left, launcher_findings, launcher_limit, runs_alone
-from autoscaler.workloads.launchers.shell import UNKNOWN
-from autoscaler.workloads.launchers.signs import LIBRARY
-from autoscaler.workloads.launchers.training import (
-    batch_limit,
+from autoscaler.workloads.assessment.bounds import Bounds, bounds, enforced, limits_of
+from autoscaler.workloads.assessment.in_place import failures_left, launcher_findings
+from autoscaler.workloads.assessment.method import has_one_size, method_of, restart_findings, size_findings
+from autoscaler.workloads.assessment.training import (
     checkpoint_findings,
     literal_sizes,
     stock_framework,
     training_findings,
 )
-from autoscaler.workloads.method import has_one_size, method_of, restart_findings, size_findings
+from autoscaler.workloads.findings import AddLibrary, Edit, Finding
+from autoscaler.workloads.kind import Kind
+from autoscaler.workloads.launchers.shell import UNKNOWN
+from autoscaler.workloads.launchers.signs import LIBRARY
+from autoscaler.workloads.options import LAST_RESIZE, PREFIX, JobOptions, complaint, parse_moment
 from autoscaler.workloads.other_controllers import Others, controller_findings
-from autoscaler.workloads.part import Finding, Limit, Part
+from autoscaler.workloads.part import Part, runs_alone
+from autoscaler.workloads.recorded import past_resizes, read_recorded, submitted_replicas
 
-# A skip takes the first of these that any of its findings has.
-FINDING_CODES: tuple[Code, ...] = (
-    "not-resizable", "hpa", "owned", "ray-autoscaler", "not-elastic", "bad-annotation", "no-bounds", "kueue",
-    "unproven", "unsafe",
-)  # fmt: skip
-MUST_RESUME = (
-    "its code must resume from a checkpoint that every worker can read, and keep its global batch, at any size"
-)
 _UNCONFIRMED = Reason(
     "unproven", f"it runs under {LIBRARY}, and is resized only once its status line has named several sizes"
 )
@@ -102,12 +92,6 @@ def assess(kind: Kind, part: Part, options: JobOptions) -> Assessment:
     return Assessment(found, tuple(findings), tuple(warnings), submitted, last_resize, unconfirmed, resize)
 
 
-def limits_of(part: Part, log: Log) -> list[Limit]:
-    """The bounds that a part has of its own: from its kind, its launcher, its batch and its status line."""
-    reported = Limit("the sizes in its status line", only=part.sizes_of(log.sizes)) if log.sizes else None
-    return [*part.limits, *filter(None, (launcher_limit(part), batch_limit(part, log), reported))]
-
-
 def no_proof(resize: Method, edits: tuple[Edit, ...], context: str = "") -> Finding:
     """The finding for a job of which nothing shows that it keeps its checkpoints and batch across a resize."""
     own = f"if its own code resumes and keeps its global batch, set {PREFIX}resize: {resize}"
@@ -151,27 +135,3 @@ def manifest_findings(kind: Kind, part: Part, options: JobOptions, assessed: Ass
     failures = failures_left(part, [], []) if assessed.resize == "in-place" else ()
     findings = (*controller_findings(kind, part.workload, Others()), *assessed.findings, *failures)
     return [finding for finding in findings if not (finding.code == "unsafe" and options.allow_unsafe)]
-
-
-def advice(findings: Iterable[Finding]) -> list[str]:
-    """The findings in words: each change once, after all its causes."""
-    causes: dict[str, list[Finding]] = {}
-    for finding in dict.fromkeys(findings):
-        causes.setdefault(finding.change or finding.message, []).append(finding)
-    return [str(same[0]._replace(message=", and ".join(f.message for f in same))) for same in causes.values()]
-
-
-def skip_for(findings: Sequence[Finding], options: JobOptions) -> Reason | None:
-    """One skip with every cause and change, since each round of changes may cost the owner a new job."""
-    findings = [finding for finding in findings if not (finding.code == "unsafe" and options.allow_unsafe)]
-    if not findings:
-        return None
-    findings.sort(key=lambda finding: FINDING_CODES.index(finding.code))
-    code, sentences = findings[0].code, [". Also, ".join(advice(findings))]
-    if any(finding.code in ("not-elastic", "unproven", "unsafe") for finding in findings):
-        sentences.append(f"In any case, {MUST_RESUME}")
-    if any(finding.edits for finding in findings):
-        sentences.append("`autoscale check --fix` makes what changes it can to a manifest")
-    if code == "unsafe":
-        sentences.append(f"Only if you have seen it survive a resize as it is, set {PREFIX}allow-unsafe")
-    return Reason(code, ". ".join(sentences))

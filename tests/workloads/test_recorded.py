@@ -8,11 +8,11 @@ from autoscaler.model.status import JobStatus, Stored
 from autoscaler.sources.config.settings import with_setting
 from autoscaler.sources.decode import Decoder, collect
 from autoscaler.sources.kube.client import connect
-from autoscaler.sources.overlay.workload import reapply
-from autoscaler.workloads.annotations.options import RECORD, options_of
-from autoscaler.workloads.annotations.recorded import read_recorded, stored_as
+from autoscaler.sources.reapply import reapply
 from autoscaler.workloads.jobs import find_jobs
+from autoscaler.workloads.options import RECORD, options_of
 from autoscaler.workloads.patch import annotation_patch, is_outdated
+from autoscaler.workloads.recorded import read_recorded, stored_as
 from tests.support.builders import job
 from tests.support.controlplane.client import ApiError
 

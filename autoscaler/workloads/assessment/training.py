@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from math import isqrt, prod
 
 from autoscaler.model.job import Method
-from autoscaler.model.kube.pods.shape import shape_of
+from autoscaler.model.kube.shape import shape_of
 from autoscaler.model.quantity import gpus
 from autoscaler.model.status import Log
-from autoscaler.workloads.annotations.options import PREFIX
+from autoscaler.workloads.findings import Finding
 from autoscaler.workloads.launchers import signs
-from autoscaler.workloads.launchers.hazards import runs_alone
 from autoscaler.workloads.launchers.known import LIVE
-from autoscaler.workloads.part import Finding, Limit, Part
+from autoscaler.workloads.options import PREFIX
+from autoscaler.workloads.part import Limit, Part, runs_alone
 
 _CHECKPOINTS = {
     signs.NO_SAVES: Finding(

@@ -1,6 +1,7 @@
-"""What refuses a job some sizes however much room there is: pauses, holds, its status, and Kueue's evictions.
+"""All that refuses a job a size, in two lists. To add a refusal, write one function and list it.
 
-To add a refusal, of a growth or of a shrink, write one function of the type `Standing`, and list it at the end.
+`STANDING` has what holds however much room there is, for a growth or a shrink. `GROWTH_CHECKS` has what depends on
+the job's next pods, or on the plan so far.
 """
 
 from collections.abc import Iterator
@@ -12,11 +13,14 @@ from autoscaler.model.kube.kueue import KueueWorkload
 from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.times import format_duration, format_time, parse_time
 from autoscaler.planning.capacity import Capacity
-from autoscaler.planning.job_state import Standing
+from autoscaler.planning.job_state import GrowthCheck, JobState, Standing
+from autoscaler.planning.quotas import CeilingQuota, KueueQuota, NamespaceQuota, TeamQuota, VolcanoQuota
+from autoscaler.planning.refusals import gain, rented_nodes, reserved, room
 from autoscaler.planning.refusals.budgets import disruption_budgets
+from autoscaler.planning.refusals.mixed_nodes import mixed_nodes
 from autoscaler.planning.refusals.rented_nodes import give_up_nodes
 from autoscaler.planning.refusals.unreadable import unreadable
-from autoscaler.workloads.annotations.options import HOLD_UNTIL
+from autoscaler.workloads.options import HOLD_UNTIL
 
 
 def paused(job: Job, capacity: Capacity) -> Iterator[Refusal]:
@@ -94,3 +98,44 @@ STANDING: tuple[Standing, ...] = (
     give_up_nodes,
 )
 """In the order in which they are reported."""
+
+
+def cooldown(planned: JobState) -> Refusal | None:
+    if not planned.cooling:
+        return None
+    job = planned.job
+    message = f"in its {format_duration(job.cooldown)} cooldown until {format_time(job.cooldown_ends)}"
+    return Refusal.above(job.size, Reason("cooldown", message), job.cooldown_ends)
+
+
+GROWTH_CHECKS: tuple[GrowthCheck, ...] = (
+    room.admission,
+    room.unschedulable,
+    room.unlisted_resources,
+    room.added_rules,
+    room.shared_gpus,
+    room.failing_node,
+    cooldown,
+    gain.first_speed,
+    gain.peak,
+    gain.unmeasured,
+    gain.before_save,
+    gain.before_end,
+    gain.in_time,
+    gain.before_next_resize,
+    room.pods_at_once,
+    room.left_over_claims,
+    TeamQuota.check,
+    KueueQuota.check,
+    VolcanoQuota.check,
+    mixed_nodes,
+    rented_nodes.keep_off_nodes,
+    reserved.reserved,
+    room.node_fit,
+    room.shared_claims,
+    NamespaceQuota.check,
+    CeilingQuota.check,
+    room.scheduler_choice,
+    room.pinned_order,
+)
+"""In the order in which they are reported, but that what stops all growth comes before what stops one step."""

@@ -11,7 +11,7 @@ from autoscaler.fit.node_index import Positions
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job
 from autoscaler.model.kube.node import GPU_MODEL_LABELS
-from autoscaler.model.kube.pods.pod import Pod
+from autoscaler.model.kube.pod import Pod
 from autoscaler.model.quantity import devices
 from autoscaler.model.spelling import similar
 from autoscaler.planning.capacity import Capacity

@@ -1,1 +1,0 @@
-"""Pods: their fields, their spec, what they request, and the groups that they are scheduled in."""

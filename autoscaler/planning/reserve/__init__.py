@@ -1,1 +1,0 @@
-"""Room that growth leaves free, by the setting `reserve`."""

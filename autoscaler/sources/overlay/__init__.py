@@ -1,1 +1,0 @@
-"""`--with`: manifests laid over a cluster."""

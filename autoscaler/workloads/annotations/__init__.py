@@ -1,1 +1,0 @@
-"""The `autoscale/…` annotations: those that users set, and those that `autoscale` writes."""
