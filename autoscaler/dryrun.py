@@ -9,13 +9,14 @@ from autoscaler.cluster import Cluster
 from autoscaler.fit.devices.pods import with_devices
 from autoscaler.lifecycle.phases import Moment, advance, changes_at
 from autoscaler.model.gc_pause import no_garbage_collection
-from autoscaler.model.job import Job
+from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.admission import Namespace
+from autoscaler.model.kube.pod import PodKey
 from autoscaler.model.limits import NO_LIMITS, Limits
 from autoscaler.model.plan import Plan
 from autoscaler.model.settings import Settings
 from autoscaler.model.spelling import similar
-from autoscaler.model.times import parse_time
+from autoscaler.model.times import parse_time, time_or_none
 from autoscaler.planning.capacity import Capacity
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.owners import believed, protected_until, settled_at, takes_for_minimum_from
@@ -65,7 +66,15 @@ def initial_state(
     cluster, jobs = with_devices(cluster, jobs)
     moment = Moment(now, settings, limits.timing)
     jobs = [advance(believed(job, moment), moment) for job in jobs]
+    marked = (key for key, until in _ignored_until(cluster, jobs) if now < until)
+    limits = limits._replace(ignored_pods={*limits.ignored_pods, *marked})
     return PlanState(Capacity(cluster, moment, jobs, limits.ignored_pods), jobs, limits)
+
+
+def _ignored_until(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[tuple[PodKey | JobKey, float]]:
+    """The pods, and the jobs' missing pods, that a controller has given up on, as it has stored that on them."""
+    yield from ((key, time_or_none(p.ignored_until) or 0) for key, p in cluster.waiting.items() if p.ignored_until)
+    yield from ((job.key, job.status.ignored_until) for job in jobs if job.status.ignored_until)
 
 
 def run_steps(state: PlanState) -> PendingQueue:
@@ -90,6 +99,7 @@ def next_change(state: PlanState) -> float:
     """When the plan may next change although the cluster has not."""
     capacity = state.capacity
     times = [*state.replan_times, *(parse_time(pause.until) for pause in capacity.pauses.all if pause.until)]
+    times += (until for _, until in _ignored_until(capacity.cluster, capacity.jobs))
     if any(planned.saves.next_in is not None for planned in state.jobs):
         times += (waits_for_saves_until(planned.job, capacity.settings) for planned in state.all_jobs)
     for planned in state.all_jobs:

@@ -53,7 +53,7 @@ class Backend(Protocol):
     def store(self, key: JobKey, stored: Stored) -> bool:
         """Returns whether it was written. It may decline, as for a job that was written a moment ago."""
 
-    def request(self, pod: Pod, text: str) -> None:
-        """Sets a pod's `autoscale/request`, or with no text removes it."""
+    def annotate_pod(self, pod: Pod, name: str, text: str) -> None:
+        """Sets one of our annotations on a pod, or with no text removes it."""
 
     def event(self, about: JobKey | Pod, reason: str, message: str, *, warning: bool) -> None: ...

@@ -10,7 +10,6 @@ from autoscaler.model.kube.pod import PodKey
 from autoscaler.model.plan import JobPlan, Plan
 from autoscaler.model.status import JobStatus
 from autoscaler.planning.result import PlanResult
-from autoscaler.sources.kube.events import PastWarning
 
 log = logging.getLogger(__name__)
 decisions = logging.getLogger("autoscaler.decisions")
@@ -113,9 +112,6 @@ class UnjudgedPods:
         """Whether some have yet to be told."""
         self._backend = backend
         self._told: set[tuple[PodKey, str]] = set()
-
-    def recall(self, past: Iterable[PastWarning]) -> None:
-        self._told |= {(w.key, w.uid) for w in past if w.reason in (_CANNOT_JUDGE, _JOBS_PAUSED)}
 
     def planned(self, result: PlanResult, *, dry_run: bool) -> None:
         ignored = result.state.limits.ignored_pods  # They have had an Event of their own.

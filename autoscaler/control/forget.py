@@ -10,7 +10,7 @@ from autoscaler.model.job import JobKey
 from autoscaler.model.kube.admission import CLUSTER_PAUSE, PAUSE, Namespace
 from autoscaler.model.kube.meta import ApiResource
 from autoscaler.model.kube.objects import NAMESPACES, PODS
-from autoscaler.model.kube.pod import REQUEST
+from autoscaler.model.kube.pod import IGNORED_UNTIL, REQUEST
 from autoscaler.model.settings import Settings
 from autoscaler.sources.kube.client import Api, ApiError, describe
 from autoscaler.sources.kube.lease import APP_LABEL, LEASES
@@ -78,6 +78,9 @@ def written(
             yield from (Written(PODS, pod.namespace, pod.name, (REQUEST,)) for pod in asked)
     if scope.workload:
         return
+    for name in scope.namespaces or sorted(cluster.pods):
+        ignored = (pod for pod in cluster.pods.get(name, {}).values() if pod.ignored_until)
+        yield from (Written(PODS, pod.namespace, pod.name, (IGNORED_UNTIL,)) for pod in ignored)
     whole, paused = not (scope.named or left), {key.namespace for key in left}
     for (_, name), namespace in sorted(cluster.all(Namespace).items()):
         if pauses := namespace.metadata.annotations:

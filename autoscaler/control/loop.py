@@ -22,8 +22,7 @@ from autoscaler.model.times import Clock
 from autoscaler.model.timing import Timing
 from autoscaler.planning.result import PlanResult
 from autoscaler.recording.recorder import Recorder
-from autoscaler.sources.kube.client import Api, ApiError
-from autoscaler.sources.kube.events import past_warnings
+from autoscaler.sources.kube.client import Api
 from autoscaler.sources.kube.informer import Informer
 from autoscaler.sources.kube.lease import Lease
 
@@ -70,7 +69,7 @@ class Loop:
         self.gains = GainAccounts(settings, clock, recorder, applied=apply)
         self.unjudged, self._decisions = UnjudgedPods(self.backend), DecisionLog()
         self.lease = Lease(api, *lease, timing.lease_duration, self.informer.wake) if lease else None
-        self._api, self._settings, self._clock = api, settings, clock
+        self._api, self._clock = api, clock
         self._stopping = False
         self._leading = False
         self._said = ""
@@ -147,18 +146,6 @@ class Loop:
         if self.unjudged.behind:
             self.informer.wake()
 
-    def _take_the_lead(self) -> None:
-        """A job's status is on the job. What earlier processes told Pending pods is in their Events."""
-        self.reconciler.statuses.forget()
-        self.on_lead()
-        try:
-            past = list(past_warnings(self._api, self._settings.namespaces))
-        except ApiError as error:
-            log.warning("Pods that did not bind before this start are waited for again: %s", error)
-            return
-        self.unjudged.recall(past)
-        self.reconciler.pending_pods.recall(sorted(past, key=lambda warning: warning.at))
-
     def _tell_of_wait(self) -> None:
         """A resize that is held up is not logged, so without this the controller would seem to do nothing."""
         awaited = self.reconciler.awaited if self.state == "active" else ""
@@ -201,7 +188,8 @@ class Loop:
         if self.apply and not self._leading:
             if self.lease:
                 self._say(logging.INFO, f"Leading, as {self.lease.identity}.")
-            self._take_the_lead()
+            self.reconciler.statuses.forget()  # Another process may have led meanwhile.
+            self.on_lead()
         self.state, self._leading = "active", True
 
     def _say(self, level: int, message: str) -> None:

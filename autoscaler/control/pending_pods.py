@@ -1,21 +1,24 @@
-"""Ends every claim on room: of pods that have room and do not bind or are never made, and of pods that keep ending.
+"""Ends the wait for pods that have room and do not bind or are never made, and for pods that keep ending.
 
 Growth waits for such pods. Once the wait is over they are ignored for a while; otherwise we would shrink a job for
-them, grow the job back, and repeat.
+them, grow the job back, and repeat. That is stored on the pod or the job, so `plan` and the next leader know it too.
 """
 
+import time
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from autoscaler.control.backend import Backend
+from autoscaler.control.statuses import WRITING_TIME, Statuses
 from autoscaler.model.job import JobKey
-from autoscaler.model.kube.pod import Pod, PodKey
+from autoscaler.model.kube.pod import IGNORED_UNTIL, Pod, PodKey
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.model.timing import Timing
 from autoscaler.planning.job_reasons import Receiver
 from autoscaler.planning.pending.groups import PendingPods
-from autoscaler.sources.kube.events import PastWarning
 
 _DID_NOT_BIND = "DidNotBind"
 _ONE_MORE_TRY = 15
@@ -34,14 +37,15 @@ class _Waste(NamedTuple):
 class PendingPodExpectations:
     """How long each group of pending pods is waited for, and the pods that are being ignored."""
 
-    def __init__(self, backend: Backend, timing: Timing) -> None:
-        self._backend, self._timing = backend, timing
+    def __init__(self, backend: Backend, statuses: Statuses, timing: Timing) -> None:
+        self._backend, self._statuses, self._timing = backend, statuses, timing
         self._ignored_until: dict[PodKey, float] = {}
+        self._unwritten: list[PodKey] = []
         self._never_made: dict[Receiver, float] = {}
         """Until when the pods that each job or gang is due are ignored."""
         self._groups: dict[tuple[Receiver, str], tuple[int, float]] | None = None
         """By owner and status: the fewest pods that there have been, and until when they are expected."""
-        self._claims: dict[tuple[Receiver, str], tuple[Pod, float]] = {}
+        self._with_room: dict[tuple[Receiver, str], tuple[Pod, float]] = {}
         """By key and uid: the pods for which room is kept, and since when."""
         self._waste: dict[Hashable, _Waste] = {}
         self._ending_since: dict[tuple[str, str], float] = {}
@@ -62,11 +66,14 @@ class PendingPodExpectations:
             key for key, at in places.items() if now >= self._ending_since[at] + self._timing.leave_timeout
         }
 
-    def recall(self, past: Iterable[PastWarning]) -> None:
-        for key, uid, reason, _, at in past:
-            pod = self._backend.cluster.waiting.get(key)
-            if reason == _DID_NOT_BIND and pod and pod.uid == uid:
-                self._ignore(pod, at)
+    def write(self) -> bool:
+        """Stores it on each pod that has been given up on. Returns False if it ran out of time."""
+        until = time.monotonic() + WRITING_TIME
+        while self._unwritten and time.monotonic() < until:
+            key = self._unwritten.pop()
+            if key in self._ignored_until and (pod := self._backend.cluster.waiting.get(key)):
+                self._backend.annotate_pod(pod, IGNORED_UNTIL, format_time(self._ignored_until[key]))
+        return not self._unwritten
 
     def deadlines(self) -> list[float]:
         ends, timing = [end for _, end in (self._groups or {}).values()], self._timing
@@ -100,24 +107,26 @@ class PendingPodExpectations:
 
     def _give_up(self, pods: PendingPods, now: float) -> None:
         if pods.pod.exists and pods.pod.key not in self._ignored_until:
-            until = format_time(self._ignore(pods.pod, now))
-            message = f"it had room and did not bind; no job shrinks for it until {until}"
+            self._ignore(pods.pod, now)
+            message = f"it had room and did not bind; no job shrinks for it until the time in its {IGNORED_UNTIL}"
             self._backend.event(pods.pod, _DID_NOT_BIND, message, warning=True)
         elif pods.due and pods.key not in self._never_made:
-            self._never_made[pods.key] = now + self._timing.longest_back_off
+            until = self._never_made[pods.key] = int(now + self._timing.longest_back_off)
             if isinstance(pods.key, JobKey):
+                job = self._statuses[pods.key]
+                self._statuses.set(job.with_status(replace(job.status, ignored_until=until)))
                 message = "its controller has not made its pods (see its other Events), so no room is kept for them"
                 self._backend.event(pods.key, _DID_NOT_BIND, message, warning=True)
 
     def _count_waste(self, with_room: Sequence[PendingPods], due: set[Receiver], now: float) -> None:
         """Pods that are made afresh, each within the timeout, carry on the wait of those before them."""
-        cluster, claims = self._backend.cluster, {}
+        cluster, kept = self._backend.cluster, {}
         for pods in with_room:
             for pod in [pods.pod] if pods.due else pods.members:
-                claim = (pod.key, pod.uid) if pod.exists else (pods.key, "")
-                claims[claim] = pod, self._claims[claim][1] if claim in self._claims else now
-        for (key, uid), (pod, since) in self._claims.items():
-            if (key, uid) in claims:
+                identity = (pod.key, pod.uid) if pod.exists else (pods.key, "")
+                kept[identity] = pod, self._with_room[identity][1] if identity in self._with_room else now
+        for (key, uid), (pod, since) in self._with_room.items():
+            if (key, uid) in kept:
                 continue
             if isinstance(key, JobKey):
                 went = key.workload not in cluster.workloads or key in due
@@ -126,7 +135,7 @@ class PendingPodExpectations:
             for kind, limit in self._kinds(pod).items() if went or key in self._ignored_until else ():
                 seconds, end, _ = self._waste.get(kind, (0, 0, 0))
                 self._waste[kind] = _Waste(seconds + now - max(since, end), now, limit)
-        self._claims = claims
+        self._with_room = kept
 
     def _kinds(self, pod: Pod) -> dict[Hashable, float]:
         """What its waste counts against, each with a limit.
@@ -139,16 +148,16 @@ class PendingPodExpectations:
             return {(pod.namespace, pod.shape): limit, (pod.namespace, True): self._timing.leave_timeout}
         return {(pod.namespace, False) if pod.exists else pod.key: limit}
 
-    def _ignore(self, pod: Pod, at: float) -> float:
+    def _ignore(self, pod: Pod, at: float) -> None:
         """With the pods like it. For at least as long as it has waited already, so that each further try is rarer."""
-        until = at + max(self._timing.longest_back_off, at - parse_time(pod.created) if pod.created else 0)
-        alike = (
+        until = int(at + max(self._timing.longest_back_off, at - parse_time(pod.created) if pod.created else 0))
+        alike = [
             key
             for key, other in self._backend.cluster.waiting.items()
             if (other.namespace, other.shape) == (pod.namespace, pod.shape)
-        )
+        ]
         self._ignored_until |= dict.fromkeys(alike, until)
-        return until
+        self._unwritten += alike
 
     def _end(self, pods: PendingPods, now: float) -> float:
         if pods.row.status == "helped" or pods.row.reason == "nominated":

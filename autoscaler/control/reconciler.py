@@ -49,7 +49,7 @@ class Reconciler:
         self.limits = Limits(timing, applied=apply)
         self.on_plan: Callable[[PlanResult], None] = lambda result: None
         self.statuses, self.waves, self.observer = Statuses(backend, timing), Waves(timing), observer
-        self.pending_pods = PendingPodExpectations(backend, timing)
+        self.pending_pods = PendingPodExpectations(backend, self.statuses, timing)
         self.starts = Starts(backend)
         self._backend, self._settings, self._apply = backend, settings, apply
         self._plan_at = -math.inf
@@ -75,7 +75,7 @@ class Reconciler:
             self.statuses.read()
             changed = True
         made = self._plan_and_resize(now) if changed else None
-        self._storing = self._apply and not made and not self.statuses.write()
+        self._storing = self._apply and not made and not (self.statuses.write() and self.pending_pods.write())
         if self.statuses.outdated:
             self._plan_at = -math.inf  # Our own write brings no event.
         return made

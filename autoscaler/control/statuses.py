@@ -12,6 +12,7 @@ from autoscaler.control.decisions import tell_of_status
 from autoscaler.lifecycle.saves import request_text
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.meta import WorkloadKey
+from autoscaler.model.kube.pod import REQUEST
 from autoscaler.model.status import JobStatus, Log, Stored
 from autoscaler.model.timing import Timing
 from autoscaler.planning.owners import refuses_shrinks
@@ -20,7 +21,7 @@ _STILL_OURS = ("paused", "unproven", "unsafe", "not-elastic")
 """The skips under which a job's status is kept up to date."""
 _NO_LOG = Log()
 _BETWEEN_SAVES = 60
-_WRITING_TIME = 0.1
+WRITING_TIME = 0.1
 """Seconds of writing after which the loop looks for events, so that a pending pod is not kept waiting."""
 
 
@@ -100,17 +101,17 @@ class Statuses:
 
     def _send_requests(self) -> bool:
         """Brings each pod's annotation in line with its job's status."""
-        until = time.monotonic() + _WRITING_TIME
+        until = time.monotonic() + WRITING_TIME
         for job in self:
             if job.status.request or job.has_requests:
                 text = request_text(job)
                 for pod in (*job.fixed_pods, *reversed(job.workers)):
                     if pod.request != text and time.monotonic() < until:
-                        self._backend.request(pod, text)
+                        self._backend.annotate_pod(pod, REQUEST, text)
         return time.monotonic() < until
 
     def _store(self) -> bool:
-        until = time.monotonic() + _WRITING_TIME
+        until = time.monotonic() + WRITING_TIME
         self._unwritten = {key: k for key, k in self._unwritten.items() if k.job.stored != k.stored and k.is_ours}
         for key, known in self._unwritten.items():
             old, new = known.stored, known.job.stored

@@ -13,7 +13,7 @@ from autoscaler.control.backend import Failure, Resize
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.meta import Workload
 from autoscaler.model.kube.objects import PODS
-from autoscaler.model.kube.pod import REQUEST, Pod, PodKey
+from autoscaler.model.kube.pod import Pod, PodKey
 from autoscaler.model.plan import JobPlan
 from autoscaler.model.settings import Settings
 from autoscaler.model.status import Stored
@@ -74,7 +74,7 @@ class ApiBackend:
         """Jobs with no room for our annotations. They give way all the same, and then count as resized by hand."""
         self._tries: Counter[JobKey] = Counter()
         self._store_at: dict[JobKey, float] = {}
-        self._requested: dict[PodKey, tuple[str, float]] = {}
+        self._annotated: dict[tuple[PodKey, str], tuple[str, float]] = {}
         self._event_error = 0
 
     def jobs(self) -> list[Job]:
@@ -139,19 +139,19 @@ class ApiBackend:
         self.stores["ok"] += 1
         return True
 
-    def request(self, pod: Pod, text: str) -> None:
-        self._requested = {key: last for key, last in self._requested.items() if time.monotonic() < last[1]}
+    def annotate_pod(self, pod: Pod, name: str, text: str) -> None:
+        self._annotated = {key: last for key, last in self._annotated.items() if time.monotonic() < last[1]}
         # Until the watch brings the pod, it still looks as it did.
-        if self._requested.get(pod.key, (None,))[0] == text or not self._may_write():
+        if self._annotated.get((pod.key, name), (None,))[0] == text or not self._may_write():
             return
-        self._requested[pod.key] = text, time.monotonic() + _STORING_TIMEOUT
-        body = msgspec.json.encode({"metadata": {"annotations": {REQUEST: text or None}}})
+        self._annotated[pod.key, name] = text, time.monotonic() + _STORING_TIMEOUT
+        body = msgspec.json.encode({"metadata": {"annotations": {name: text or None}}})
         try:
             what, path = f"{describe('patch', PODS)} {pod.key}", PODS.path(pod.namespace, pod.name)
             self._api.request(what, "PATCH", path, None, body, "application/merge-patch+json", _STORING_TIMEOUT)
         except ApiError as error:
             if error.status != 404:
-                log.warning("A request to save did not reach its pod: %s", error)
+                log.warning("%s was not written on its pod: %s", name, error)
 
     def event(self, about: JobKey | Pod, reason: str, message: str, *, warning: bool) -> None:
         """A failure is logged once, and stops nothing."""

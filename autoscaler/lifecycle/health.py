@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from autoscaler.model.job import Job, Replica
 from autoscaler.model.kube.pod import CRASH_LOOP, Pod, Trouble
-from autoscaler.model.times import format_time, parse_time
+from autoscaler.model.times import format_time, time_or_none
 
 PATIENCE = 300
 """Seconds for which a worker may be unready after it, or the last of its peers, has started."""
@@ -56,16 +56,16 @@ def ready_at(replicas: Sequence[Replica]) -> float | None:
         return None
     if any(pod.phase != "Running" or (pod.trouble and pod.trouble.unready) for pod in pods):
         return None
-    return _time(max(pod.ready_since for pod in pods)) or 0
+    return time_or_none(max(pod.ready_since for pod in pods)) or 0
 
 
 def _crashes(pod: Pod, trouble: Trouble, resized: float, restarted: float) -> Iterator[Symptom]:
     """Of a container that its kubelet restarts."""
-    began, ended = map(_time, trouble.failed_run or ("", ""))
+    began, ended = map(time_or_none, trouble.failed_run or ("", ""))
     repeated = trouble.restarts >= _MANY_RESTARTS
     short = began is not None and ended is not None and ended - began < _SHORT_RUN
     # The Ready condition of such a pod keeps changing, so its last run may tell of an earlier onset.
-    times = (_time(trouble.unready_since), began if repeated and short else None)
+    times = (time_or_none(trouble.unready_since), began if repeated and short else None)
     onset = min(filter(None, times), default=ended)
     restarts = f"{trouble.restarts} restart{'s' * (trouble.restarts != 1)}"
     if trouble.waiting == CRASH_LOOP:
@@ -78,10 +78,10 @@ def _crashes(pod: Pod, trouble: Trouble, resized: float, restarted: float) -> It
 def _failures(job: Job, resized: float, restarted: float) -> Iterator[Symptom]:
     """Of pods that are replaced. One crash takes down all workers at once, so only that of a replacement counts."""
     runs = sorted(
-        (ended, _time(pod.trouble.failed_run[0] if pod.trouble.failed_run else "") or created, created, pod.name)
+        (ended, time_or_none(pod.trouble.failed_run[0] if pod.trouble.failed_run else "") or created, created, pod.name)
         for pod in job.troubled
-        if pod.finished and pod.trouble and (created := _time(pod.created))
-        if (ended := _time(pod.trouble.failed_run[1] if pod.trouble.failed_run else pod.trouble.unready_since))
+        if pod.finished and pod.trouble and (created := time_or_none(pod.created))
+        if (ended := time_or_none(pod.trouble.failed_run[1] if pod.trouble.failed_run else pod.trouble.unready_since))
     )
     if not runs:
         return
@@ -102,19 +102,16 @@ def _unready(job: Job, running: list[tuple[Pod, Trouble]], resized: float, patie
     starting = any(pod.phase == "Pending" and not (pod.trouble and pod.trouble.waiting) for pod in workers)
     if starting or (job.sizes and len(workers) < job.minimum * len(job.templates)):
         unready = [(pod, trouble) for pod, trouble in unready if trouble.waiting]
-    times = [(since, pod.name, t) for pod, t in unready if (since := _time(t.unready_since) or _time(pod.created))]
+    times = [
+        (since, pod.name, t)
+        for pod, t in unready
+        if (since := time_or_none(t.unready_since) or time_or_none(pod.created))
+    ]
     if not times:
         return
     since, name, trouble = min(times)
     starts = (pod.trouble.started if pod.trouble else "" if pod.restarts else pod.ready_since for pod in workers)
-    start = max(since, resized, -math.inf if trouble.waiting else _time(max(starts)) or -math.inf) + patience
+    start = max(since, resized, -math.inf if trouble.waiting else time_or_none(max(starts)) or -math.inf) + patience
     state = f"is in {trouble.waiting}" if trouble.waiting else f"has been unready since {format_time(since)}"
     ready = len(workers) - sum(trouble.unready for _, trouble in running)
     yield Symptom(start, math.inf, since, f"{ready}/{len(workers)} workers are Ready: {name} {state}")
-
-
-def _time(text: str) -> float | None:
-    try:
-        return parse_time(text) if text else None
-    except ValueError:
-        return None

@@ -57,6 +57,8 @@ def advance(job: Job, at: Moment) -> Job:
         job = job.with_status(status)
     if status.request and status.phase != "Requested" and at.now >= status.request.until:
         status = replace(status, request=None)
+    if status.ignored_until and not (at.now < status.ignored_until and job.lacks_pods):
+        status = replace(status, ignored_until=0)
     if not job.skip and (status.hold or job.hold_until is not None):
         status = replace(status, hold=granted(job, at.settings.max_hold, at.now))
     if not job.skip and job.finishes_at not in (None, status.finishes_at):

@@ -196,6 +196,11 @@ class Job:
     def has_requests(self) -> bool:
         return any(pod.request for pod in (*self.fixed_pods, *self.workers))
 
+    @property
+    def lacks_pods(self) -> bool:
+        """Whether its controller has yet to create some pod."""
+        return bool(self.fixed_due) or any(replica.due for replica in self.replicas)
+
     @cached_property
     def lacks_nodes(self) -> bool:
         """Whether some worker has no node, or has yet to be created."""

@@ -121,6 +121,8 @@ class JobStatus(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
     log: Log | None = None
     releasable: Annotated[dict[str, Time], msgspec.Meta(max_length=MOST_NODES)] = {}
     """The rented nodes that have stopped its growth, and since when a node autoscaler could have released each."""
+    ignored_until: Time = 0
+    """The pods that it lacks had room and were not made, so none is kept for them until then."""
     shrinks: Size = 0
     """How often we have shrunk it. Each may have used up one of its launcher's restarts."""
 

@@ -47,6 +47,14 @@ def parse_time(text: str) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
+def time_or_none(text: str) -> float | None:
+    """For a timestamp that may be absent or wrong, and then says nothing."""
+    try:
+        return parse_time(text) if text else None
+    except ValueError:
+        return None
+
+
 def format_time(seconds: float) -> str:
     """A time before year 1 or after year 9999 is written as the first or last that there is."""
     moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=math.floor(min(max(seconds, _FIRST), _LAST)))

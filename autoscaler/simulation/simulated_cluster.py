@@ -15,7 +15,7 @@ from autoscaler.fit.admission.template import admit_replica
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import Job, JobKey, Replica
-from autoscaler.model.kube.pod import Pod
+from autoscaler.model.kube.pod import REQUEST, Pod
 from autoscaler.model.quantity import CPU, MEMORY
 from autoscaler.model.status import Stored
 from autoscaler.model.times import format_time
@@ -72,10 +72,11 @@ class SimulatedCluster:
             self.running[key] = job.with_stored(stored)
         return job is not None
 
-    def request(self, pod: Pod, text: str) -> None:
+    def annotate_pod(self, pod: Pod, name: str, text: str) -> None:
+        new = replace(pod, request=text) if name == REQUEST else replace(pod, ignored_until=text)
+        self._annotated |= self.cluster.add(new)
         for job in [job for job in self.running.values() if pod in job.workers]:
-            self._annotated = self.cluster.add(asked := replace(pod, request=text))
-            self._show(job, [asked if old is pod else old for r in reversed(job.replicas) for old in r.pods])
+            self._show(job, [new if old is pod else old for r in reversed(job.replicas) for old in r.pods])
 
     def pods_changed(self) -> bool:
         """Whether a watch would have brought a pod since this was last asked."""

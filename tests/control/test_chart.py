@@ -51,7 +51,7 @@ def to_read(settings):
 def to_write(settings, namespace):
     return {
         *((namespace, "patch", r.group, r.plural) for r in Decoder(settings).catalog.resizable),
-        *((namespace, verb, "", "events") for verb in ("create", "list")),
+        (namespace, "create", "", "events"),
         (namespace, "get", "", "pods/log"),
         (namespace, "patch", "", "pods"),
         (namespace, "patch", "batch", "jobs/status"),

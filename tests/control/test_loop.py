@@ -5,7 +5,11 @@ from click.testing import CliRunner
 
 from autoscaler.cli import main
 from autoscaler.control.waves import WITHDRAWAL_DELAY
+from autoscaler.dryrun import plan
+from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time, parse_time
+from autoscaler.sources.kube.client import connect
+from autoscaler.sources.kube.list_once import read_cluster
 from tests.control.running import NEVER_SCHEDULED, bind_worker, events, given, resizes, set_size, size, status, unbound
 from tests.support.builders import job, node, pod, quota
 from tests.support.proxy import refusal
@@ -203,6 +207,9 @@ def test_a_pod_that_had_room_and_did_not_bind_loses_it_also_after_a_restart(live
     running.until(lambda: resizes(live), "the room to be given up")
     live.settle()
     running.stop()
+    cluster = read_cluster(connect(live.kubeconfig, None), Settings())
+    (ghost,) = plan(cluster, Settings(), clock()).waiting
+    assert (ghost.status, ghost.reason) == ("unplaceable", "cannot-judge")
 
     running = run()
     running.until_reason("bert", "at-max")

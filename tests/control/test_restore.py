@@ -187,7 +187,11 @@ def test_forget_leaves_only_what_the_owners_wrote(live, autoscale, grown, run):
     annotate(live, "bert", {"autoscale/finishes-at": "2199-01-01T00:00:00Z"})
     autoscale("pause")
     autoscale("pause -n ml --growth-only")
+    ignored = pod("ignored", gpu=99)
+    ignored["metadata"]["annotations"] = {"autoscale/ignored-until": "2199-01-01T00:00:00Z"}
+    live.create(ignored)
     autoscale("restore --apply --forget")
+    assert not live.get("Pod", "ignored")["metadata"].get("annotations")
     given_by_owner = set(job("bert", max=4)["metadata"]["annotations"])
     assert sizes(live) == (1, 2)
     assert (ours(live, "bert"), ours(live, "llama", "ml")) == (

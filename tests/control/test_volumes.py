@@ -72,7 +72,7 @@ def test_without_the_right_to_read_storage_the_notebook_is_told_once(live, run, 
         }
         for group, resources in [*FIRST_RELEASE.items(), ("policy", "poddisruptionbudgets"), ("", "namespaces")]
     ]
-    account = live.kubeconfig_for([*rules, {"apiGroups": [""], "resources": ["events"], "verbs": ["create", "list"]}])
+    account = live.kubeconfig_for([*rules, {"apiGroups": [""], "resources": ["events"], "verbs": ["create"]}])
     watch = run(account)
     watch.until(lambda: size(live, "bert") == 2 and not unbound(live), "the growth")
     given(live, *NOTEBOOK)

@@ -16,7 +16,8 @@ from autoscaler.model.kube.shape import WHOLE_POD, Shape, Thousandths, largest, 
 from autoscaler.model.quantity import ResourceList, Resources, parse_list
 from autoscaler.model.times import parse_time
 
-REQUEST = "autoscale/request"
+REQUEST, IGNORED_UNTIL = "autoscale/request", "autoscale/ignored-until"
+"""The annotations that we write on pods."""
 UNEXPECTED_ADMISSION_ERROR = "UnexpectedAdmissionError"
 _REFUSALS = (UNEXPECTED_ADMISSION_ERROR, "TopologyAffinityError", "SMTAlignmentError", "OutOf")
 """How the `status.reason` of a pod starts if its kubelet could not give it what the scheduler had counted on."""
@@ -168,6 +169,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     """Its annotations that ask for it to be left running."""
     request: str = ""
     """Its `autoscale/request`."""
+    ignored_until: str = ""
+    """Its `autoscale/ignored-until`: it had room and did not bind, so none is kept or made for it until then."""
     grace: int = 0
     """The seconds that it was given to end, if it is terminating."""
 
@@ -193,6 +196,7 @@ class PodAnnotations(GpuShare, frozen=True):
     kai_group: str = field(default="", name="pod-group-name")
     koordinator_group: str = field(default="", name="gang.scheduling.koordinator.sh/name")
     request: str = field(default="", name=REQUEST)
+    ignored_until: str = field(default="", name=IGNORED_UNTIL)
     do_not_disrupt: str = field(default="", name=DO_NOT_DISRUPT)
     safe_to_evict: str = field(default="", name=SAFE_TO_EVICT)
     paused: str = field(default="", name=PAUSED)
@@ -306,6 +310,7 @@ class PodObject(Fields, frozen=True):
             trouble=trouble,
             marks=meta.annotations.marks(),
             request=meta.annotations.request,
+            ignored_until=meta.annotations.ignored_until,
             grace=min(max(meta.deletion_grace_period_seconds or 0, 0), 2**32),
         )
 

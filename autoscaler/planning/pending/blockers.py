@@ -91,7 +91,7 @@ class Blockers:
         """When a scheduler, or a job's controller, will have had long enough."""
         yield from (self._seen_by(pod) for pod in self._capacity.cluster.waiting.values() if not pod.seen_by_scheduler)
         for job in () if self._limits.applied else self._capacity.jobs:
-            if job.fixed_due or any(replica.due for replica in job.replicas):
+            if job.lacks_pods:
                 yield _last_made(job) + self._limits.timing.bind_timeout
 
     def _seen_by(self, pod: Pod) -> float:

@@ -115,6 +115,7 @@ def _pod(pod: Pod) -> PodObject:
                 pod.deletion_cost,
                 pod.completion_index,
                 pod.group,
+                ignored_until=pod.ignored_until,
                 do_not_disrupt="true" if DO_NOT_DISRUPT in pod.marks else "",
                 safe_to_evict="false" if SAFE_TO_EVICT in pod.marks else "",
                 paused="true" if PAUSED in pod.marks else "",

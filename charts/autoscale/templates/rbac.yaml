@@ -7,7 +7,7 @@ metadata:
 {{- range $group, $resources := include "autoscale.read" . | fromYaml }}
   {{- $read = append $read (dict "apiGroups" (list $group) "resources" $resources "verbs" (list "list" "watch")) }}
 {{- end }}
-{{- $write := list (dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create" "list")) }}
+{{- $write := list (dict "apiGroups" (list "") "resources" (list "events") "verbs" (list "create")) }}
 {{- $write = append $write (dict "apiGroups" (list "") "resources" (list "pods/log") "verbs" (list "get")) }}
 {{- /* To ask a job to save, by an annotation on its pods. */}}
 {{- $write = append $write (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "patch")) }}

@@ -40,7 +40,9 @@ def pods(draw, name, nodes):
         draw(memories),
         draw(st.integers(0, 1)),
         labels={"app": draw(texts)},
-        annotations={"controller.kubernetes.io/pod-deletion-cost": draw(texts)},
+        annotations=dict.fromkeys(
+            ("controller.kubernetes.io/pod-deletion-cost", "autoscale/ignored-until"), draw(texts)
+        ),
         terminating=draw(st.booleans()),
         **draw(
             st.fixed_dictionaries(
