@@ -218,7 +218,7 @@ def _is_evidence(pod: Pod) -> bool:
     """Whether a finished pod is kept: it shows a job that is finishing, crashing or stopping, or a failing node."""
     if pod.refusal or (pod.terminating and pod.owner):
         return True
-    return (pod.phase == "Succeeded" or bool(pod.trouble)) and not pod.terminating and bool(pod.labels or pod.owner)
+    return (pod.phase == "Succeeded" or bool(pod.faults)) and not pod.terminating and bool(pod.labels or pod.owner)
 
 
 def _key(obj: Auxiliary) -> Key:

@@ -12,8 +12,8 @@ from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.admission import Namespace
 from autoscaler.model.kube.pod import PodKey
-from autoscaler.model.limits import NO_LIMITS, Limits
 from autoscaler.model.plan import Plan
+from autoscaler.model.plan_context import DEFAULT_CONTEXT, PlanContext
 from autoscaler.model.settings import Settings
 from autoscaler.model.spelling import similar
 from autoscaler.model.times import parse_time, time_or_none
@@ -34,11 +34,11 @@ from autoscaler.planning.steps.shrink import come_down_to_ceiling, come_down_to_
 from autoscaler.workloads.jobs import find_jobs
 
 
-def plan(cluster: Cluster, settings: Settings, now: float, limits: Limits = NO_LIMITS) -> Plan:
+def plan(cluster: Cluster, settings: Settings, now: float, context: PlanContext = DEFAULT_CONTEXT) -> Plan:
     jobs, hints = find_jobs(cluster, settings)
     if any(job.replaces is not None and job.opted_in for job in jobs):
         hints.append("manifests replace live sizes; if your deployment leaves sizes alone, add --keep-sizes")
-    return replace(plan_jobs(cluster, jobs, settings, now, limits).plan, hints=[*_absent(cluster, settings), *hints])
+    return replace(plan_jobs(cluster, jobs, settings, now, context).plan, hints=[*_absent(cluster, settings), *hints])
 
 
 def _absent(cluster: Cluster, settings: Settings) -> Iterator[str]:
@@ -53,22 +53,22 @@ def _absent(cluster: Cluster, settings: Settings) -> Iterator[str]:
 
 @no_garbage_collection()
 def plan_jobs(
-    cluster: Cluster, jobs: Sequence[Job], settings: Settings, now: float, limits: Limits = NO_LIMITS
+    cluster: Cluster, jobs: Sequence[Job], settings: Settings, now: float, context: PlanContext = DEFAULT_CONTEXT
 ) -> PlanResult:
-    state = initial_state(cluster, jobs, settings, now, limits)
+    state = initial_state(cluster, jobs, settings, now, context)
     result = ResultBuilder(state)
     return result.build(run_steps(state).results)
 
 
 def initial_state(
-    cluster: Cluster, jobs: Sequence[Job], settings: Settings, now: float, limits: Limits = NO_LIMITS
+    cluster: Cluster, jobs: Sequence[Job], settings: Settings, now: float, context: PlanContext = DEFAULT_CONTEXT
 ) -> PlanState:
     cluster, jobs = with_devices(cluster, jobs)
-    moment = Moment(now, settings, limits.timing)
+    moment = Moment(now, settings, context.timing)
     jobs = [advance(believed(job, moment), moment) for job in jobs]
     marked = (key for key, until in _ignored_until(cluster, jobs) if now < until)
-    limits = limits._replace(ignored_pods={*limits.ignored_pods, *marked})
-    return PlanState(Capacity(cluster, moment, jobs, limits.ignored_pods), jobs, limits)
+    context = context._replace(ignored_pods={*context.ignored_pods, *marked})
+    return PlanState(Capacity(cluster, moment, jobs, context.ignored_pods), jobs, context)
 
 
 def _ignored_until(cluster: Cluster, jobs: Sequence[Job]) -> Iterator[tuple[PodKey | JobKey, float]]:

@@ -12,8 +12,8 @@ from autoscaler import dryrun
 from autoscaler.control.loop import Loop
 from autoscaler.model.errors import ClusterError
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.limits import Limits
 from autoscaler.model.plan import Action, Gpus, JobPlan, Plan
+from autoscaler.model.plan_context import PlanContext
 from autoscaler.model.reasons import Code, Reason, Refusal
 from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_duration
@@ -43,9 +43,9 @@ def carry_out(api: Api, settings: Settings, timing: Timing, first: Plan | None =
 
     def begin() -> None:
         nonlocal first
-        first = first or dryrun.plan(loop.informer.cluster, settings, loop.backend.now(), Limits(timing))
+        first = first or dryrun.plan(loop.informer.cluster, settings, loop.backend.now(), PlanContext(timing))
         shown = {job.key: job for job in first.jobs}
-        reconciler.limits = reconciler.limits._replace(refusals=lambda job: _keep_to(shown.get(job.key), job))
+        reconciler.context = reconciler.context._replace(refusals=lambda job: _keep_to(shown.get(job.key), job))
 
     loop.on_lead = begin
     progressed = time.monotonic()

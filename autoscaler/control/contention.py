@@ -22,7 +22,7 @@ _HOSTNAME = "kubernetes.io/hostname"
 
 
 @dataclass(eq=False)
-class Contender:
+class AlikePods:
     """Pods that need the same and can use the same nodes."""
 
     fit: Fit
@@ -40,7 +40,7 @@ class Contender:
     """How many must find room: those that are coming, and those kept for a later wave."""
     coming: int = 0
     loss: float = 0
-    """The most slots that the other contenders' coming pods can take away."""
+    """The most slots that the other groups' coming pods can take away."""
     reserve: bool = False
     """They stand for a reserve, which the planner has checked against each growth by itself."""
 
@@ -50,7 +50,7 @@ class Contender:
         self.needs = self.fit.needs.amounts | attachments(self.fit.node_state, self.fit.pod)
         self.storage = limited_classes(self.fit.node_state, self.fit.pod)
 
-    def harm(self, count: int, victim: "Contender") -> float:
+    def harm(self, count: int, victim: "AlikePods") -> float:
         """The most of the victim's slots that `count` of these pods can take away."""
         clash = self._clashes_with(victim) or victim._clashes_with(self)
         if self.storage & victim.storage or (clash and (self.by_domain or victim.by_domain)):
@@ -71,7 +71,7 @@ class Contender:
             return devices.most_taken(self.fit.pod, resource)
         return self.needs.get(resource, 0)
 
-    def _clashes_with(self, other: "Contender") -> bool:
+    def _clashes_with(self, other: "AlikePods") -> bool:
         return self.ruled and any(map(self.fit.resolved_by_removing, other.pods))
 
 
@@ -80,9 +80,9 @@ class Contention:
 
     def __init__(self, node_state: NodeState) -> None:
         self._node_state = node_state
-        self._contenders: dict[object, Contender] = {}
+        self._groups: dict[object, AlikePods] = {}
 
-    def contender(self, pod: Pod, *, growth: bool, planned: Iterable[str] = ()) -> Contender:
+    def alike(self, pod: Pod, *, growth: bool, planned: Iterable[str] = ()) -> AlikePods:
         """`planned` names nodes on which the plan has found it room, which may not show in the node state yet."""
         fit, shape, index = Fit(self._node_state, pod, growth=growth), pod.shape, self._node_state.index
         keys = {term.topology_key for term in shape.anti_affinity} - {_HOSTNAME}
@@ -101,21 +101,21 @@ class Contention:
             room = np.minimum(room, 1)
 
         apart = ruled or attachments(self._node_state, pod) or limited_classes(self._node_state, pod)
-        alike = (
+        likeness = (
             (shape, pod.namespace, *sorted(pod.labels.items())) if apart else tuple(sorted(fit.needs.amounts.items()))
         )
-        known = self._contenders.get((alike, room.tobytes()))
+        known = self._groups.get((likeness, room.tobytes()))
         if known is None:
             # Where the rules choose the domain, only the poorest one can be counted on.
             domains = (int(room[members].sum()) for key in keys for members in index.by_label(key).values())
             slots = min(filter(None, domains), default=int(room.sum()))
-            known = Contender(fit, room, slots, ruled, bool(keys), [pod])
-            known.loss = sum(other.harm(other.coming, known) for other in self._contenders.values() if other.coming)
-            self._contenders[alike, room.tobytes()] = known
+            known = AlikePods(fit, room, slots, ruled, bool(keys), [pod])
+            known.loss = sum(other.harm(other.coming, known) for other in self._groups.values() if other.coming)
+            self._groups[likeness, room.tobytes()] = known
         else:
             known.pods.append(pod)
             # Rules of the pods that are coming may select this job's labels, and none of the others'.
-            ruling = (other for other in self._contenders.values() if other.coming and other.ruled)
+            ruling = (other for other in self._groups.values() if other.coming and other.ruled)
             known.loss += sum(
                 o.harm(o.coming, known) for o in ruling if o is not known and o.fit.resolved_by_removing(pod)
             )
@@ -125,26 +125,26 @@ class Contention:
         """Room for so many of a reserve's pods must be left. Call it before anything is expected."""
         fit, room = Fit(self._node_state, pod, growth=True), np.zeros(len(self._node_state.index), dtype=np.int64)
         room[fit.eligible.nodes] = fit.needs.room(fit.eligible.nodes)
-        kept = Contender(fit, room, int(room.sum()), False, False, [pod], wanted=count, reserve=True)
-        self._contenders[kept] = kept
+        kept = AlikePods(fit, room, int(room.sum()), False, False, [pod], wanted=count, reserve=True)
+        self._groups[kept] = kept
 
-    def safe(self, demands: Sequence[tuple[Contender, int]]) -> bool:
+    def safe(self, new_pods: Sequence[tuple[AlikePods, int]]) -> bool:
         """Whether one job's pods can come now. Among themselves they are the planner's to judge."""
-        for contender, count in demands:
-            alone = not contender.coming and not contender.loss
-            if not alone and contender.coming + count + contender.loss > contender.slots:
+        for alike, count in new_pods:
+            alone = not alike.coming and not alike.loss
+            if not alone and alike.coming + count + alike.loss > alike.slots:
                 return False
-        for victim in self._contenders.values():
+        for victim in self._groups.values():
             if victim.wanted and (victim.loss or not victim.reserve):
-                harm = sum(contender.harm(count, victim) for contender, count in demands if contender is not victim)
+                harm = sum(alike.harm(count, victim) for alike, count in new_pods if alike is not victim)
                 if harm and victim.wanted + victim.loss + harm > victim.slots:
                     return False
         return True
 
-    def expect(self, contender: Contender, count: int) -> None:
+    def expect(self, alike: AlikePods, count: int) -> None:
         """Such pods are on their way to the scheduler."""
-        contender.wanted += count
-        contender.coming += count
-        for victim in self._contenders.values():
-            if victim is not contender:
-                victim.loss += contender.harm(count, victim)
+        alike.wanted += count
+        alike.coming += count
+        for victim in self._groups.values():
+            if victim is not alike:
+                victim.loss += alike.harm(count, victim)

@@ -114,7 +114,7 @@ class UnjudgedPods:
         self._told: set[tuple[PodKey, str]] = set()
 
     def planned(self, result: PlanResult, *, dry_run: bool) -> None:
-        ignored = result.state.limits.ignored_pods  # They have had an Event of their own.
+        ignored = result.state.context.ignored_pods  # They have had an Event of their own.
         waiting = result.state.capacity.cluster.waiting
         self._told = {(key, uid) for key, uid in self._told if key in waiting and waiting[key].uid == uid}
         spare = any(planned.job.size > planned.job.minimum for planned in result.state.jobs)

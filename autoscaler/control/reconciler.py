@@ -25,8 +25,8 @@ from autoscaler.lifecycle.phases import after_resize, unanswered
 from autoscaler.lifecycle.saves import asked, awaited_request, must_ask, stops_workers, withdrawn
 from autoscaler.model.gc_pause import no_garbage_collection
 from autoscaler.model.job import JobKey
-from autoscaler.model.limits import Limits
 from autoscaler.model.plan import JobPlan, Plan
+from autoscaler.model.plan_context import PlanContext
 from autoscaler.model.reasons import Code, Reason, listed
 from autoscaler.model.settings import Settings
 from autoscaler.model.timing import Timing
@@ -46,7 +46,7 @@ class Reconciler:
         """By action and reason."""
         self.failures: dict[JobKey, str] = {}
         """The jobs whose last resize was given up."""
-        self.limits = Limits(timing, applied=apply)
+        self.context = PlanContext(timing, applied=apply)
         self.on_plan: Callable[[PlanResult], None] = lambda result: None
         self.statuses, self.waves, self.observer = Statuses(backend, timing), Waves(timing), observer
         self.pending_pods = PendingPodExpectations(backend, self.statuses, timing)
@@ -82,7 +82,7 @@ class Reconciler:
 
     def renew_deadlines(self) -> None:
         """After an outage. While we could not reach the API server, the scheduler may not have either."""
-        until = self._backend.now() + self.limits.timing.bind_timeout
+        until = self._backend.now() + self.context.timing.bind_timeout
         for job in list(self.statuses):
             if job.status.phase == "Binding":
                 self.statuses.set(job.with_status(replace(job.status, until=until)))
@@ -90,22 +90,22 @@ class Reconciler:
     @no_garbage_collection()
     def _plan_and_resize(self, now: float) -> list[JobPlan]:
         cluster, started = self._backend.cluster, time.monotonic()
-        self.limits = self.limits._replace(ignored_pods=self.pending_pods.ignored(now))
-        result = plan_jobs(cluster, list(self.statuses), self._settings, now, self.limits)
+        self.context = self.context._replace(ignored_pods=self.pending_pods.ignored(now))
+        result = plan_jobs(cluster, list(self.statuses), self._settings, now, self.context)
         self.plan = result.plan
         self.plans += 1
         self.planning_seconds += time.monotonic() - started
         with closing(result.state):
             self._note_statuses(result)
             self.on_plan(result)
-            wave = (self.starts.due(result) or self._next_wave(result, now)) if self._apply else []
+            wave = (self.starts.next(result) or self._next_wave(result, now)) if self._apply else []
             # Compared with the time that the plan was made for, so that a timer which ran out since then still fires.
             times = (*self.waves.deadlines(), *self.pending_pods.deadlines(), self._backend.resume_at)
             times += (*self.starts.retry_at.values(), *self._backend.retry_at.values())
             self._plan_at = min([next_change(result.state), *(at for at in times if at > now)])
             if any(self.statuses[p.job.key] is not p.observed for p in result.state.jobs):
                 self._plan_at = now  # A request has been made or withdrawn.
-            if self.pending_pods.ignored(now) != self.limits.ignored_pods:
+            if self.pending_pods.ignored(now) != self.context.ignored_pods:
                 return self._plan_and_resize(now)  # Their room has just come free.
         if not wave or now < self._backend.resume_at:
             return []
@@ -163,7 +163,7 @@ class Reconciler:
             if isinstance(outcome, Failure):
                 self.failures[job.key] = outcome.message
                 refused = plan.target if outcome.size_refused else None
-                status = write_failed(job, refused, outcome.message, self.limits.timing, self._backend.now())
+                status = write_failed(job, refused, outcome.message, self.context.timing, self._backend.now())
                 self.statuses.set(job.with_status(status))
                 if job.stopped:
                     self.starts.failed(job.key)

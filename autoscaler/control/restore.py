@@ -20,8 +20,8 @@ from autoscaler.model.errors import ClusterError
 from autoscaler.model.job import Job, JobKey
 from autoscaler.model.kube.admission import Namespace
 from autoscaler.model.kube.meta import Workload, WorkloadKey
-from autoscaler.model.limits import Limits
 from autoscaler.model.plan import Gpus
+from autoscaler.model.plan_context import PlanContext
 from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.settings import Settings
 from autoscaler.model.status import JobStatus, Stored
@@ -154,7 +154,7 @@ class _Restoring:
         """Each job's size and GPUs."""
         self._first_try: dict[JobKey, float] = {}
         self._marked = False
-        loop.reconciler.limits = loop.reconciler.limits._replace(
+        loop.reconciler.context = loop.reconciler.context._replace(
             refusals=lambda job: _refusals(job, scope) if self._marked else _keep(job.size)
         )
 
@@ -237,7 +237,7 @@ def _refusals(job: Job, scope: Scope) -> list[Refusal]:
 
 
 def _planned(cluster: Cluster, jobs: Sequence[Job], settings: Settings, scope: Scope, now: float) -> list[RestoredJob]:
-    plan, _, state = plan_jobs(cluster, jobs, settings, now, Limits(refusals=lambda job: _refusals(job, scope)))
+    plan, _, state = plan_jobs(cluster, jobs, settings, now, PlanContext(refusals=lambda job: _refusals(job, scope)))
     states, wanted = (
         {planned.job.key: planned for planned in state.all_jobs},
         {job.key for job in _unfinished(jobs, scope)},

@@ -30,7 +30,7 @@ class Starts:
         self._failures: Counter[JobKey] = Counter()
         self._told: set[JobKey] = set()
 
-    def due(self, result: PlanResult) -> list[Resize]:
+    def next(self, result: PlanResult) -> list[Resize]:
         stopped = [planned for planned in result.state.all_jobs if planned.job.stopped]
         self.stopped = {planned.job.key for planned in stopped}
         for key in self.retry_at.keys() - self.stopped:

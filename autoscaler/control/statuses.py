@@ -50,7 +50,7 @@ class _Known:
 def _without_new_waits(edited: JobStatus, ours: JobStatus) -> JobStatus:
     """These bound what an owner may ask, or hold a shrink up. So an edit of the annotation only ends a back-off."""
     back_offs = tuple(b for b in edited.back_offs if b in ours.back_offs or not refuses_shrinks(b))
-    edited = replace(edited, hold=ours.hold, due=ours.due, back_offs=back_offs)
+    edited = replace(edited, hold=ours.hold, latest_finish=ours.latest_finish, back_offs=back_offs)
     if edited.request and ours.request and edited.request.until > ours.request.until:
         return replace(edited, request=ours.request, until=ours.until)
     return edited

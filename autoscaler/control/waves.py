@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from autoscaler.control.contention import Contender, Contention
+from autoscaler.control.contention import AlikePods, Contention
 from autoscaler.dryrun import initial_state
 from autoscaler.fit.node_state import NodeState
 from autoscaler.model.job import JobKey
@@ -37,7 +37,7 @@ class _PlannedGrowth(NamedTuple):
     """A planned growth, the pods that it adds, and when the job was resized, if that was lately."""
 
     plan: JobPlan
-    demands: list[tuple[Contender, int]]
+    new_pods: list[tuple[AlikePods, int]]
     resized: float
 
     def order(self) -> tuple[bool, float, int, int, JobKey]:
@@ -46,7 +46,7 @@ class _PlannedGrowth(NamedTuple):
         A job with no cooldown that has just been resized goes after the others. Otherwise it would nibble at their
         room, a restart at a time, wherever the scheduler leaves a gap that the plan did not.
         """
-        count, places = devices(self.plan.requests), min(int(contender.room.sum()) for contender, _ in self.demands)
+        count, places = devices(self.plan.requests), min(int(alike.room.sum()) for alike, _ in self.new_pods)
         return not count, self.resized, places, -count, self.plan.key
 
 
@@ -85,62 +85,62 @@ def next_wave(
     for room in state.capacity.reserves.active:
         contention.keep_free(room.fit.pod, room.kept)
     for pods in expected:
-        contention.expect(contention.contender(pods.pod, growth=False, planned=pods.row.placements), pods.row.count)
+        contention.expect(contention.alike(pods.pod, growth=False, planned=pods.row.placements), pods.row.count)
 
     states = {planned.job.key: planned for planned in state.jobs if planned.target > planned.job.size}
 
     def growth(job: JobPlan) -> _PlannedGrowth:
         steps = states[job.key].pod_sets_between(job.current, job.target)
-        demands = [(contention.contender(fit.pod, growth=True), pods) for fit, pods in steps]
-        return _PlannedGrowth(job, demands, 0 if states[job.key].job.cooldown else _resized_lately(states[job.key]))
+        new_pods = [(contention.alike(fit.pod, growth=True), pods) for fit, pods in steps]
+        return _PlannedGrowth(job, new_pods, 0 if states[job.key].job.cooldown else _resized_lately(states[job.key]))
 
     growths = sorted(map(growth, growing), key=_PlannedGrowth.order)
 
     # A job that took room as it came free, pod by pod, would restart once for each.
     to_go = [held for p in state.jobs if p.shrunk for replica in p.replicas[p.target :] for held in replica.room]
     short = [g for g in growths if (going or to_go) and g.plan.target != g.plan.max and g.plan.key not in overdue]
-    gaining = _would_gain(node_state, {contender for g in short for contender, _ in g.demands}, going, to_go)
-    waiting = {g.plan.key for g in short if any(contender in gaining for contender, _ in g.demands)} | {*deferred}
+    gaining = _would_gain(node_state, {alike for g in short for alike, _ in g.new_pods}, going, to_go)
+    waiting = {g.plan.key for g in short if any(alike in gaining for alike, _ in g.new_pods)} | {*deferred}
 
     if shrinks:
         waiting |= _need_shrinks(result, [g.plan for g in growths if g.plan.key not in waiting])
 
     wave = []
-    for job, demands, _ in growths:
-        if job.key not in waiting and contention.safe(demands):
+    for job, new_pods, _ in growths:
+        if job.key not in waiting and contention.safe(new_pods):
             wave.append(job)
-            for contender, count in demands:
-                contention.expect(contender, count)
+            for alike, count in new_pods:
+                contention.expect(alike, count)
                 in_flight += count
             if in_flight >= _WAVE_PODS:
                 break
         else:
-            for contender, count in demands:
-                contender.wanted += count
+            for alike, count in new_pods:
+                alike.wanted += count
     return wave
 
 
 def _would_gain(
-    node_state: NodeState, contenders: Collection[Contender], going: Sequence[PodOnNode], to_go: Sequence[PodOnNode]
-) -> set[Contender]:
+    node_state: NodeState, groups: Collection[AlikePods], going: Sequence[PodOnNode], to_go: Sequence[PodOnNode]
+) -> set[AlikePods]:
     """Those that have more room once all these pods have gone. The node state has `to_go`, and lacks `going`."""
     nodes = np.unique(np.array([node for _, node in (*going, *to_go)], dtype=np.intp))
 
-    def room(pods: Sequence[PodOnNode], sign: int) -> dict[Contender, int]:
+    def room(pods: Sequence[PodOnNode], sign: int) -> dict[AlikePods, int]:
         with node_state.undo.trial():
             for pod, node in pods:
                 node_state.add(pod, node, sign)
-            return {c: int(room_for(c.fit, nodes).sum()) for c in contenders}
+            return {c: int(room_for(c.fit, nodes).sum()) for c in groups}
 
     before, after = room(going, +1), room(to_go, -1)
-    return {contender for contender in contenders if after[contender] > before[contender]}
+    return {alike for alike in groups if after[alike] > before[alike]}
 
 
 def _need_shrinks(result: PlanResult, growths: Sequence[JobPlan]) -> set[JobKey]:
     """Those of the growths that do not fit, on the nodes or within a quota, until the plan's shrinks are made."""
     capacity = result.state.capacity
     with closing(
-        initial_state(capacity.cluster, capacity.jobs, capacity.settings, capacity.now, result.state.limits)
+        initial_state(capacity.cluster, capacity.jobs, capacity.settings, capacity.now, result.state.context)
     ) as present:
         PendingQueue(present).reserve_free_room()
         jobs = {planned.job.key: planned for planned in present.jobs}

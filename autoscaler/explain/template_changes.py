@@ -21,7 +21,7 @@ from autoscaler.model.kube.shape import container_total, shape_of
 from autoscaler.model.quantity import CPU, MEMORY, format_amount, parse_list, to_units
 from autoscaler.model.reasons import listed
 
-Edit = Callable[[PodSpec], PodSpec]
+SpecChange = Callable[[PodSpec], PodSpec]
 
 _MI, _GI = 2**20, 2**30
 _ROUND = {
@@ -71,7 +71,7 @@ def fewer_selectors(at: NextStep) -> Iterator[Bisection]:
     def without_affinity(spec: PodSpec) -> PodSpec:
         return replace(spec, affinity=spec.affinity and replace(spec.affinity, node_affinity=None))
 
-    edits: dict[str, Edit] = {}
+    edits: dict[str, SpecChange] = {}
     for template in at.subject.part.templates if at.subject.part else ():
         for key, value in template.spec.node_selector.items():
             if key not in _PLATFORM:
@@ -159,7 +159,7 @@ def _allowed_at(at: NextStep, fit: Fit, pods: int, resource: str, saved: int) ->
     return not capacity.ceiling.excess({resource: added}) and all(c.used + added * scale <= c.hard for c in charges)
 
 
-def _template_change(at: NextStep, kind: ChangeKind, message: str, edit: Edit) -> Change:
+def _template_change(at: NextStep, kind: ChangeKind, message: str, edit: SpecChange) -> Change:
     job, capacity = at.planned.job, at.planned.capacity
     edited = {id(template): replace(template, spec=edit(template.spec)) for template in job.templates}
     templates = tuple(edited[id(template)] for template in job.templates)
@@ -181,7 +181,7 @@ def _template_change(at: NextStep, kind: ChangeKind, message: str, edit: Edit) -
     )
 
 
-def _edited(pod: Pod, edit: Edit) -> Pod:
+def _edited(pod: Pod, edit: SpecChange) -> Pod:
     shape = shape_of(edit(pod.shape.spec))
     return replace(pod, shape=shape, requests=shape.requests, resized=None, unschedulable=False)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from autoscaler.model.job import Job, Replica
-from autoscaler.model.kube.pod import CRASH_LOOP, Pod, Trouble
+from autoscaler.model.kube.pod import CRASH_LOOP, Pod, PodFaults
 from autoscaler.model.times import format_time, time_or_none
 
 PATIENCE = 300
@@ -33,13 +33,13 @@ class Symptom(NamedTuple):
 
 def symptoms(job: Job, patience: float = PATIENCE) -> list[Symptom]:
     """Past, present and to come if the pods stay as they are."""
-    if not job.troubled:
+    if not job.faulty_pods:
         return []
     resized = -math.inf if job.last_resize is None else job.last_resize
     restarted = resized + patience * _RESTARTING
-    running = [(pod, pod.trouble) for pod in job.troubled if pod.trouble and not pod.finished]
+    running = [(pod, pod.faults) for pod in job.faulty_pods if pod.faults and not pod.finished]
     return [
-        *(found for pod, trouble in running for found in _crashes(pod, trouble, resized, restarted)),
+        *(found for pod, faults in running for found in _crashes(pod, faults, resized, restarted)),
         *_failures(job, resized, restarted),
         *_unready(job, running, resized, patience),
     ]
@@ -54,21 +54,21 @@ def ready_at(replicas: Sequence[Replica]) -> float | None:
     pods = [pod for replica in replicas for pod in replica.pods]
     if not pods or any(replica.due for replica in replicas):
         return None
-    if any(pod.phase != "Running" or (pod.trouble and pod.trouble.unready) for pod in pods):
+    if any(pod.phase != "Running" or (pod.faults and pod.faults.unready) for pod in pods):
         return None
     return time_or_none(max(pod.ready_since for pod in pods)) or 0
 
 
-def _crashes(pod: Pod, trouble: Trouble, resized: float, restarted: float) -> Iterator[Symptom]:
+def _crashes(pod: Pod, faults: PodFaults, resized: float, restarted: float) -> Iterator[Symptom]:
     """Of a container that its kubelet restarts."""
-    began, ended = map(time_or_none, trouble.failed_run or ("", ""))
-    repeated = trouble.restarts >= _MANY_RESTARTS
+    began, ended = map(time_or_none, faults.failed_run or ("", ""))
+    repeated = faults.restarts >= _MANY_RESTARTS
     short = began is not None and ended is not None and ended - began < _SHORT_RUN
     # The Ready condition of such a pod keeps changing, so its last run may tell of an earlier onset.
-    times = (time_or_none(trouble.unready_since), began if repeated and short else None)
+    times = (time_or_none(faults.unready_since), began if repeated and short else None)
     onset = min(filter(None, times), default=ended)
-    restarts = f"{trouble.restarts} restart{'s' * (trouble.restarts != 1)}"
-    if trouble.waiting == CRASH_LOOP:
+    restarts = f"{faults.restarts} restart{'s' * (faults.restarts != 1)}"
+    if faults.waiting == CRASH_LOOP:
         start = -math.inf if repeated else restarted
         yield Symptom(start, math.inf, onset, f"worker {pod.name} is in {CRASH_LOOP}, after {restarts}")
     elif repeated and short and ended is not None and not resized <= ended < restarted:
@@ -78,10 +78,10 @@ def _crashes(pod: Pod, trouble: Trouble, resized: float, restarted: float) -> It
 def _failures(job: Job, resized: float, restarted: float) -> Iterator[Symptom]:
     """Of pods that are replaced. One crash takes down all workers at once, so only that of a replacement counts."""
     runs = sorted(
-        (ended, time_or_none(pod.trouble.failed_run[0] if pod.trouble.failed_run else "") or created, created, pod.name)
-        for pod in job.troubled
-        if pod.finished and pod.trouble and (created := time_or_none(pod.created))
-        if (ended := time_or_none(pod.trouble.failed_run[1] if pod.trouble.failed_run else pod.trouble.unready_since))
+        (ended, time_or_none(pod.faults.failed_run[0] if pod.faults.failed_run else "") or created, created, pod.name)
+        for pod in job.faulty_pods
+        if pod.finished and pod.faults and (created := time_or_none(pod.created))
+        if (ended := time_or_none(pod.faults.failed_run[1] if pod.faults.failed_run else pod.faults.unready_since))
     )
     if not runs:
         return
@@ -95,13 +95,13 @@ def _failures(job: Job, resized: float, restarted: float) -> Iterator[Symptom]:
             yield Symptom(start, end, earlier[0], f"its workers keep failing: {name} did at {format_time(ended)}")
 
 
-def _unready(job: Job, running: list[tuple[Pod, Trouble]], resized: float, patience: float) -> Iterator[Symptom]:
+def _unready(job: Job, running: list[tuple[Pod, PodFaults]], resized: float, patience: float) -> Iterator[Symptom]:
     workers = [pod for replica in job.replicas for pod in replica.pods if pod.node]
-    unready = [(pod, trouble) for pod, trouble in running if trouble.unready]
+    unready = [(pod, faults) for pod, faults in running if faults.unready]
     # A worker may be unready only because it waits for peers: one that pulls its image, or those of its minimum.
-    starting = any(pod.phase == "Pending" and not (pod.trouble and pod.trouble.waiting) for pod in workers)
+    starting = any(pod.phase == "Pending" and not (pod.faults and pod.faults.waiting) for pod in workers)
     if starting or (job.sizes and len(workers) < job.minimum * len(job.templates)):
-        unready = [(pod, trouble) for pod, trouble in unready if trouble.waiting]
+        unready = [(pod, faults) for pod, faults in unready if faults.waiting]
     times = [
         (since, pod.name, t)
         for pod, t in unready
@@ -109,9 +109,9 @@ def _unready(job: Job, running: list[tuple[Pod, Trouble]], resized: float, patie
     ]
     if not times:
         return
-    since, name, trouble = min(times)
-    starts = (pod.trouble.started if pod.trouble else "" if pod.restarts else pod.ready_since for pod in workers)
-    start = max(since, resized, -math.inf if trouble.waiting else time_or_none(max(starts)) or -math.inf) + patience
-    state = f"is in {trouble.waiting}" if trouble.waiting else f"has been unready since {format_time(since)}"
-    ready = len(workers) - sum(trouble.unready for _, trouble in running)
+    since, name, faults = min(times)
+    starts = (pod.faults.started if pod.faults else "" if pod.restarts else pod.ready_since for pod in workers)
+    start = max(since, resized, -math.inf if faults.waiting else time_or_none(max(starts)) or -math.inf) + patience
+    state = f"is in {faults.waiting}" if faults.waiting else f"has been unready since {format_time(since)}"
+    ready = len(workers) - sum(faults.unready for _, faults in running)
     yield Symptom(start, math.inf, since, f"{ready}/{len(workers)} workers are Ready: {name} {state}")

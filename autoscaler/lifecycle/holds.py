@@ -43,10 +43,11 @@ def is_new_finish(job: Job, finishes_at: float, now: float) -> bool:
 
 def latest_finish(job: Job, now: float) -> float | None:
     """Twice the time that it says it has left. It is never postponed, and moves only by enough to be worth a write."""
+    known = job.status.latest_finish
     if (left := job.time_left(now)) is None:
-        return job.status.due
+        return known
     latest = min(int(now + 2 * left) + OVERDUE, LATEST)
-    return latest if job.status.due is None or job.status.due - now > 2 * (latest - now) else job.status.due
+    return latest if known is None or known - now > 2 * (latest - now) else known
 
 
 def rescaled(job: Job, target: int, now: int, left: float) -> int | None:

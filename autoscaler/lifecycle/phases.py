@@ -62,7 +62,7 @@ def advance(job: Job, at: Moment) -> Job:
     if not job.skip and (status.hold or job.hold_until is not None):
         status = replace(status, hold=granted(job, at.settings.max_hold, at.now))
     if not job.skip and job.finishes_at not in (None, status.finishes_at):
-        status = replace(status, due=latest_finish(job, at.now))
+        status = replace(status, latest_finish=latest_finish(job, at.now))
     return job.with_status(status)
 
 
@@ -102,7 +102,7 @@ def changes_at(job: Job, at: Moment) -> Iterator[float]:
         yield job.pods_stuck_at
     if job.last_checkpoint is None and (next_in := saves(job, at.now).next_in):
         yield round(at.now + next_in, 3)
-    if job.troubled:
+    if job.faulty_pods:
         yield from health_changes_at(job, at.settings.probation)
     if job.finishes_at is not None:
         yield job.finishes_at + OVERDUE + 1
@@ -139,13 +139,13 @@ def after_resize(job: Job, target: int, cause: Reason, at: Moment) -> Stored:
     if job.restarts:
         status = replace(status, phase="Stopping", until=now + at.timing.leave_timeout, unbound=0)
 
-    left, latest = job.time_left(now), old.due
+    left, latest = job.time_left(now), old.latest_finish
     finishes_at = None if left is None else rescaled(job, target, now, left)
     if latest is not None and latest > now:
         latest = rescaled(job, target, now, latest - now)
     ours = old.finishes_at is not None and old.finishes_at == job.finishes_at
     return Stored(
-        replace(status, due=latest, finishes_at=finishes_at if ours else None),
+        replace(status, latest_finish=latest, finishes_at=finishes_at if ours else None),
         job.observed_throughput,
         finishes_at,
         job.last_checkpoint,
@@ -243,11 +243,11 @@ def _unbound(job: Job, until: float) -> dict[int, Replica]:
 
 def _take_back(job: Job, at: Moment) -> Refusal:
     unbound = _unbound(job, job.status.until or 0)
-    trouble = "its controller did not create the pods (see the job's Events)"
+    why = "its controller did not create the pods (see the job's Events)"
     pods = (pod for replica in unbound.values() for pod in replica.pods if not pod.node)
     if pod := max(pods, key=lambda pod: pod.unschedulable, default=None):
-        trouble = f"the scheduler {'refused' if pod.unschedulable else 'did not take'} pod {pod.name}"
-    message = f"no added worker bound for {format_duration(at.timing.bind_timeout)}: {trouble}"
+        why = f"the scheduler {'refused' if pod.unschedulable else 'did not take'} pod {pod.name}"
+    message = f"no added worker bound for {format_duration(at.timing.bind_timeout)}: {why}"
     if all(replica.bound for replica in unbound.values()):
         message = f"its added workers did not start within {format_duration(at.timing.leave_timeout)}"
     return Refusal.above(job.size - (len if job.restarts else max)(unbound), Reason("taken-back", message))

@@ -153,7 +153,7 @@ class Job:
     size_writer: str = ""
     """Who else has set its size, by its managed fields."""
     status: JobStatus = NO_STATUS
-    troubled: tuple[Pod, ...] = ()
+    faulty_pods: tuple[Pod, ...] = ()
     """The workers that may be unhealthy, with those that have failed."""
     warnings: tuple[str, ...] = ()
     dangers: tuple[str, ...] = ()

@@ -111,7 +111,7 @@ class JobStatus(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
     restart_cost: Annotated[float, msgspec.Meta(ge=0, le=86400)] | None = None
     finishes_at: Time | None = None
     """What we last wrote to `autoscale/finishes-at`. Any other value there is the owner's."""
-    due: Time | None = None
+    latest_finish: Time | None = msgspec.field(name="due", default=None)
     """The latest finish time that is believed. A later claim of its owner cannot postpone it."""
     taken_back: Annotated[int, msgspec.Meta(ge=0, le=MOST_TAKEN_BACK)] = 0
     """How many of its growths were soon followed by a shrink, since it last kept a size for long."""

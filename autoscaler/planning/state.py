@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from autoscaler.fit.admission.template import admit_replica
 from autoscaler.model.job import Job, JobKey
-from autoscaler.model.limits import Limits
+from autoscaler.model.plan_context import PlanContext
 from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.planning.capacity import Capacity, PodSet
 from autoscaler.planning.job_state import JobState
@@ -32,8 +32,8 @@ class KeptRoom(NamedTuple):
 class PlanState:
     """Every job's target so far, the capacity that is left, and the room that is about to be freed."""
 
-    def __init__(self, capacity: Capacity, jobs: Sequence[Job], limits: Limits) -> None:
-        self.capacity, self.limits = capacity, limits
+    def __init__(self, capacity: Capacity, jobs: Sequence[Job], context: PlanContext) -> None:
+        self.capacity, self.context = capacity, context
         self.all_jobs = [self._state_of(job) for job in sorted(jobs, key=attrgetter("key"))]
         self.jobs = [planned for planned in self.all_jobs if not planned.job.skip]
         """Those that may be resized."""
@@ -127,9 +127,9 @@ class PlanState:
 
     def _refusals(self, job: Job) -> list[Refusal]:
         standing = [refusal for find in STANDING for refusal in find(job, self.capacity)]
-        if self.limits.applied and job.unconfirmed:
+        if self.context.applied and job.unconfirmed:
             standing.append(Refusal(job.unconfirmed))
-        return [*standing, *self.limits.refusals(job)]
+        return [*standing, *self.context.refusals(job)]
 
     def _release_uncertain_room(self) -> None:
         while self._uncertain:

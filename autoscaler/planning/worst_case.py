@@ -9,12 +9,11 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from autoscaler.fit.check import EvenSpread, SelfAffinity
 from autoscaler.fit.fit import Fit
 from autoscaler.fit.guarantee.count import room_on
-from autoscaler.fit.node_index import Positions
+from autoscaler.fit.node_index import Counts, Positions
 from autoscaler.fit.node_state import HUGE, NodeState
 from autoscaler.model.job import JobKey
 from autoscaler.model.quantity import Resources
@@ -22,8 +21,7 @@ from autoscaler.planning.job_state import JobState
 from autoscaler.planning.replicas import PodOnNode, room_of, split_tie
 from autoscaler.speed.curve import upper_hull
 
-Counts = NDArray[np.int64]
-Loss = Callable[[Sequence[int]], int]
+SlotsLost = Callable[[Sequence[int]], int]
 """The most slots that are destroyed by so many workers of each kind."""
 _MOST_ON_A_NODE = 256
 """Pods of one job. Beyond it, the node's whole room is taken to be lost."""
@@ -38,7 +36,7 @@ def room_for(worker: Fit, nodes: Positions) -> Counts:
     return room
 
 
-def slots_lost(kept: Fit, workers: Sequence[tuple[Fit, Counts]]) -> Loss:
+def slots_lost(kept: Fit, workers: Sequence[tuple[Fit, Counts]]) -> SlotsLost:
     """`most_lost`, as the nodes are now. Each kind of worker has its `room_for` on the nodes that `kept` may use."""
     node_state, needs, devices = kept.node_state, kept.needs.amounts, kept.node_state.devices
 
@@ -57,7 +55,7 @@ def slots_in(free: Mapping[str, Counts], needs: Resources) -> Counts:
     return np.maximum(slots, 0)
 
 
-def most_lost(free: Mapping[str, Counts], needs: Resources, kinds: Sequence[tuple[Resources, Counts]]) -> Loss:
+def most_lost(free: Mapping[str, Counts], needs: Resources, kinds: Sequence[tuple[Resources, Counts]]) -> SlotsLost:
     """Each kind is what one worker takes, and how many fit each node.
 
     Kinds that each fit in what the slots leave spare may not fit in it together, so each counts only on its share.

@@ -167,7 +167,7 @@ def parse_curve(text: str) -> tuple[tuple[int, float], ...]:
     return tuple((int(size), float(speed)) for size, _, speed in (pair.partition("=") for pair in text.split()))
 
 
-Team = TypeVar("Team", bound=Hashable)
+Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(slots=True)
@@ -191,13 +191,17 @@ class Totals:
     """The same time, each second multiplied by its speed-up."""
 
 
-class Ledger(Generic[Team]):
+class Ledger(Generic[Key]):
     """The totals of each job, of each team, and of all."""
 
     def __init__(self) -> None:
-        self.jobs, self.teams, self.all = defaultdict[int, Totals](Totals), defaultdict[Team, Totals](Totals), Totals()
+        self.jobs, self.teams, self.all = (
+            defaultdict[int, Totals](Totals),
+            defaultdict[Key, Totals](Totals),
+            Totals(),
+        )
 
-    def add(self, job: int | None, team: Team, longest_wait: float = 0, **amounts: float) -> None:
+    def add(self, job: int | None, team: Key, longest_wait: float = 0, **amounts: float) -> None:
         """`amounts` are named as the fields of `Totals`."""
         for totals in (self.all, self.teams[team], *([] if job is None else [self.jobs[job]])):
             totals.longest_wait = max(totals.longest_wait, longest_wait)

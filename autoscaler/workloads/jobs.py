@@ -194,7 +194,7 @@ class _Reading:
             hold_until=options.hold_until,
             size_writer=other_writer(part.workload),
             status=recorded.status,
-            troubled=live.troubled,
+            faulty_pods=live.faulty_pods,
             kueue=place_in_kueue(kind, part, others),
             replaces=dict(workload.replaced_sizes).get(part.name),
             dangers=tuple(str(finding) for finding in findings if finding.code == "unsafe"),
@@ -222,7 +222,7 @@ class _LivePods(NamedTuple):
     workers: Sequence[Pod] = ()
     replicas: tuple[Replica, ...] = ()
     surplus: tuple[Pod, ...] = ()
-    troubled: tuple[Pod, ...] = ()
+    faulty_pods: tuple[Pod, ...] = ()
     fixed: tuple[Pod, ...] = ()
     fixed_due: tuple[PodTemplate, ...] = ()
 
@@ -239,9 +239,11 @@ def _live_pods(kind: Kind, part: Part, pods: PartPods | None, *, stopped: bool) 
     for (_, template, expected), found in zip(part.fixed, fixed, strict=True):
         if template and part.replenished:
             due += [template] * (expected - len(found))
-    troubled = (*(pod for pod in workers if pod.trouble and pod.node), *pods.failed)
+    faulty_pods = (*(pod for pod in workers if pod.faults and pod.node), *pods.failed)
     skip = kind.check_pods(part, workers)
-    return _LivePods(templates, skip, workers, replicas, (*surplus, *going), troubled, tuple(chain(*fixed)), tuple(due))
+    return _LivePods(
+        templates, skip, workers, replicas, (*surplus, *going), faulty_pods, tuple(chain(*fixed)), tuple(due)
+    )
 
 
 def _cost_and_cooldown(

@@ -51,7 +51,7 @@ class PodFinder:
             # A worker that has succeeded is not replaced, so a part that has all its workers has none.
             if kind.spec.succeeded and sum(not pod.terminating for pod in workers) < part.size * len(part.templates):
                 succeeded = self._ended(kind, part, selector, "Succeeded")
-            failed = [pod for pod in self._ended(kind, part, selector, "Failed") if pod.trouble]
+            failed = [pod for pod in self._ended(kind, part, selector, "Failed") if pod.faults]
         fixed = [self._cluster.select(namespace, fixed.selector) for fixed in part.fixed]
         return PartPods(workers, fixed, succeeded, failed, mislabelled)
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from autoscaler import dryrun
-from autoscaler.model.limits import Limits
+from autoscaler.model.plan_context import PlanContext
 from autoscaler.model.settings import JobRule, Reserve, Settings, TeamSettings, TeamShare
 from autoscaler.model.times import format_time
 from autoscaler.sources.decode import collect
@@ -169,7 +169,7 @@ def ghost(age, nodes=(), size=14, low=14):
 
 def applied(*manifests):
     flat = [m for item in manifests for m in (item if isinstance(item, list) else [item])]
-    return dryrun.plan(collect(flat, Settings()), Settings(), NOW, Limits(applied=True))
+    return dryrun.plan(collect(flat, Settings()), Settings(), NOW, PlanContext(applied=True))
 
 
 def test_no_job_shrinks_for_pods_that_are_never_made_and_their_room_is_not_kept():

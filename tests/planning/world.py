@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from autoscaler import dryrun
 from autoscaler.lifecycle.phases import after_resize
-from autoscaler.model.limits import Limits
+from autoscaler.model.plan_context import PlanContext
 from autoscaler.model.settings import MaxLoad, Settings
 from autoscaler.model.times import format_time
 from autoscaler.planning.result import reason_for
@@ -40,7 +40,7 @@ def _inputs(*manifests, now=NOW, refusals=lambda job: (), ceiling=None, **settin
         settings["max_load_desired"] = MaxLoad(Fraction(str(ceiling)))
     flat = [m for item in manifests for m in (item if isinstance(item, list) else [item])]
     settings = Settings(**settings)
-    return collect(flat, settings), settings, now, Limits(refusals=refusals)
+    return collect(flat, settings), settings, now, PlanContext(refusals=refusals)
 
 
 def stored_after(planned, target):

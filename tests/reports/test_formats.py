@@ -54,35 +54,35 @@ def rendered(markdown):
     return MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown)
 
 
-def troubled(text, times=1):
+def faulty_pods(text, times=1):
     return review(saying(text, times), GATES, saying("earlier"))
 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_no_control_character_gets_through(name):
-    assert not set(FORMATS[name](troubled(CONTROLS))) & set(CONTROLS) - set(map(chr, range(32, 127))) - {"\n"}
+    assert not set(FORMATS[name](faulty_pods(CONTROLS))) & set(CONTROLS) - set(map(chr, range(32, 127))) - {"\n"}
 
 
 @pytest.mark.parametrize("name", ["table", "nodes"])
 def test_the_terminal_shows_markup_as_it_is(name):
-    assert MARKUP in FORMATS[name](troubled(MARKUP))
+    assert MARKUP in FORMATS[name](faulty_pods(MARKUP))
 
 
 @pytest.mark.parametrize("to_page", [to_html, to_junit, lambda report: rendered(to_markdown(report))])
 def test_markup_in_a_name_adds_no_element(to_page):
     # The stand-in is as long, and sorts the same way, so that both reports have the same rows.
-    page, harmless = (Page(to_page(troubled(text))) for text in (MARKUP, "0" * len(MARKUP)))
+    page, harmless = (Page(to_page(faulty_pods(text))) for text in (MARKUP, "0" * len(MARKUP)))
     assert MARKUP in page.text
     assert set(map(str, page.tags)) == set(map(str, harmless.tags))
 
 
 def test_markdown_mentions_nobody_and_links_nothing():
-    shown = rendered(to_markdown(troubled(MARKUP)))
+    shown = rendered(to_markdown(faulty_pods(MARKUP)))
     assert not re.search(r"@team|#12|:smile:|http://|www\.", shown)
 
 
 def test_json_and_yaml_hold_the_same_exact_strings():
-    data = troubled(MARKUP + CONTROLS + "訓練").as_data()
+    data = faulty_pods(MARKUP + CONTROLS + "訓練").as_data()
     assert json.loads(to_json(data)) == yaml.safe_load(to_yaml(data)) == msgspec.to_builtins(data)
 
 
@@ -104,7 +104,7 @@ def test_markdown_shows_a_warning_unfolded_and_before_the_jobs():
 
 @pytest.mark.parametrize("text", ["x", "word " * 8, "<訓@" * 20, "@<" * 400], ids=len)
 def test_markdown_stays_under_a_comments_limit(text):
-    markdown = to_markdown(troubled(text, 1000 if len(text) < 100 else 30))
+    markdown = to_markdown(faulty_pods(text, 1000 if len(text) < 100 else 30))
     assert len(markdown.encode()) < 65_000
     assert markdown.count("<details") == markdown.count("</details>") == 7
     assert re.search(r"… and [\d,]+ more", markdown)
@@ -131,7 +131,7 @@ def test_junit_has_a_case_for_each_gate_and_job():
 
 
 def test_junit_is_well_formed_whatever_the_names():
-    assert plain(CONTROLS) in "".join(ElementTree.fromstring(to_junit(troubled(CONTROLS))).itertext())
+    assert plain(CONTROLS) in "".join(ElementTree.fromstring(to_junit(faulty_pods(CONTROLS))).itertext())
 
 
 @pytest.mark.parametrize(("count", "boxed"), [(12, False), (31, True)])
@@ -141,7 +141,7 @@ def test_only_a_long_table_scrolls_in_its_own_box(count, boxed):
 
 
 def test_html_asks_for_nothing_outside_itself():
-    source = to_html(troubled("x"))
+    source = to_html(faulty_pods("x"))
     assert re.findall(r'\b(?:src|href)="([^"]*)"', source) == ["data:,"]
     assert not re.search(r"url\(|@import|fetch\(|https?:", source)
     assert "default-src 'none'" in source

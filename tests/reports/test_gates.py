@@ -40,10 +40,10 @@ def test_each_gate_trips_on_its_own_cause_alone(new, expected):
 
 
 def test_what_the_baseline_has_too_is_counted_and_let_pass():
-    troubled = saying("x")
-    troubled.jobs.append(job("u", action="skip", reason="unsafe"))
-    assert list(tripped(troubled)) == list(GATES)
-    for gate in judge(GATES, troubled, troubled):
+    faulty_pods = saying("x")
+    faulty_pods.jobs.append(job("u", action="skip", reason="unsafe"))
+    assert list(tripped(faulty_pods)) == list(GATES)
+    for gate in judge(GATES, faulty_pods, faulty_pods):
         assert not gate.tripped
         assert gate.in_baseline
         assert "already in the baseline" in gate.outcome

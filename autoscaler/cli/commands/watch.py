@@ -88,7 +88,7 @@ def _lease(value: str) -> tuple[str, str] | None:
 @duration_option("--record-max-age", "30d", 1, "Drop what is older than this from the recording.")
 @duration_option("--lease-duration", _DEFAULTS.lease_duration, 1, "How long a dead leader keeps the Lease.")
 @bind_timeout_option
-@duration_option("--back-off", _DEFAULTS.back_off, 1, "Leave a job alone for this long after its first setback.")
+@duration_option("--back-off", _DEFAULTS.back_off, 1, "Leave a job alone for this long after its first failed resize.")
 @duration_option("--request-timeout", 60, 2, "Take a connection for dead after this much silence.")
 @duration_option("--discovery-interval", _DEFAULTS.discovery_interval, 0.1, "How often to look for new kinds.")
 def watch(

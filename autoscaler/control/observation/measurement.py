@@ -62,8 +62,8 @@ class Measurement:
             status = replace(status, restart_cost=estimator.restart_cost)
         if (finish := estimator.finishes_at()) is not None and is_new_finish(job, finish, now):
             finishes_at = int(finish)
-            due = latest_finish(job.with_stored(job.stored._replace(finishes_at=finishes_at)), now)
-            status = replace(status, finishes_at=finishes_at, due=due)
+            latest = latest_finish(job.with_stored(job.stored._replace(finishes_at=finishes_at)), now)
+            status = replace(status, finishes_at=finishes_at, latest_finish=latest)
         self.changed, self.written = False, estimator.curve
         saved = max(filter(None, (job.last_checkpoint, self.training.last_checkpoint)), default=None)
         return job.with_stored(Stored(status, estimator.curve, finishes_at, saved))

@@ -67,7 +67,7 @@ class ContainerStatus(Fields, frozen=True):
     last_state: ContainerState | None = None
 
 
-class Trouble(NamedTuple):
+class PodFaults(NamedTuple):
     """Why a pod may be unhealthy, going by its worst container. A time is empty where the pod does not give it."""
 
     unready: bool = False
@@ -82,7 +82,7 @@ class Trouble(NamedTuple):
     """The start and the end of the container's last run, if that failed."""
 
     def as_status(self) -> ContainerStatus:
-        """One that `trouble_of` reads back to this."""
+        """One that `faults_of` reads back to this."""
         state = ContainerState(
             waiting=StateDetails(self.waiting) if self.waiting else None,
             running=StateDetails(started_at=self.started) if self.started else None,
@@ -93,7 +93,7 @@ class Trouble(NamedTuple):
         )
 
 
-def trouble_of(containers: Sequence[ContainerStatus], unready_since: str | None) -> Trouble | None:
+def faults_of(containers: Sequence[ContainerStatus], unready_since: str | None) -> PodFaults | None:
     """`unready_since` is None for a pod that does not say that it is unready."""
     worst: tuple[bool, str, tuple[str, str], int] = (False, "", ("", ""), 0)
     failed, starts = None, [""]
@@ -112,7 +112,7 @@ def trouble_of(containers: Sequence[ContainerStatus], unready_since: str | None)
     if unready_since is None and not waiting and not failed:
         return None
     first_run = unready_since is not None and not any(container.restart_count for container in containers)
-    return Trouble(
+    return PodFaults(
         unready_since is not None, unready_since or "", waiting, max(starts) if first_run else "", restarts, failed
     )
 
@@ -164,7 +164,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     refusal: str = ""
     """Why its node's kubelet refused it."""
     gpu_share: GpuShare | None = None
-    trouble: Trouble | None = None
+    faults: PodFaults | None = None
     marks: tuple[str, ...] = ()
     """Its annotations that ask for it to be left running."""
     request: str = ""
@@ -271,10 +271,10 @@ class PodObject(Fields, frozen=True):
         for container in status.container_statuses:
             if container.restart_count > restarts:
                 restarts = container.restart_count
-        trouble = None
+        faults = None
         # A pod that was evicted, preempted or refused did not fail by a fault of its own.
         if (restarts or not ready) and not (status.phase == "Failed" and (disrupted or status.reason)):
-            trouble = trouble_of(status.container_statuses + status.init_container_statuses, unready_since)
+            faults = faults_of(status.container_statuses + status.init_container_statuses, unready_since)
         owner = None
         for reference in meta.owner_references:
             if reference.controller or owner is None:
@@ -307,7 +307,7 @@ class PodObject(Fields, frozen=True):
             "" if self.spec.node_name else meta.uid,
             refusal=status.reason if status.phase == "Failed" and status.reason.startswith(_REFUSALS) else "",
             gpu_share=meta.annotations.share(),
-            trouble=trouble,
+            faults=faults,
             marks=meta.annotations.marks(),
             request=meta.annotations.request,
             ignored_until=meta.annotations.ignored_until,

@@ -105,7 +105,7 @@ def just_admitted(
         if not queue or queue.root not in roots or workload.condition("Evicted"):
             continue
         admitted = Queued(workload, queue, capacity)
-        (namespace, name), until = admitted.key, admitted.since + state.limits.timing.bind_timeout
+        (namespace, name), until = admitted.key, admitted.since + state.context.timing.bind_timeout
         of_pods = any(owner.kind == "Pod" for owner in workload.metadata.owner_references)
         if until <= capacity.now or of_pods or admitted.key in due:
             continue

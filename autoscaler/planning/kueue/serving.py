@@ -138,7 +138,7 @@ class _WaitingWorkloads:
         """Its room is kept only for a while, or an outage of Kueue would hold up the jobs outside it."""
         queue, group = queued.queue, queued.pending_pods(requests)
         resized = (planned.job.last_resize or 0 for planned in self._jobs[queue.root])
-        until = max(queued.since, *resized) + self._state.limits.timing.bind_timeout
+        until = max(queued.since, *resized) + self._state.context.timing.bind_timeout
         self._state.replan_times.append(until)
         recent = self._capacity.now < until or any(planned.shrunk for planned in self._jobs[queue.root])
         placed = self._reservations.place(group) if recent else None

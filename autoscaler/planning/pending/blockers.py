@@ -31,12 +31,12 @@ class Blockers:
     """Finds each pod's `Blocker`, by what the cluster shows of its schedulers, queues and gangs."""
 
     def __init__(self, state: PlanState) -> None:
-        self._capacity, self._limits = state.capacity, state.limits
+        self._capacity, self._context = state.capacity, state.context
         self.gangs = Gangs(state.capacity.cluster)
 
     def of(self, pod: Pod, job: Job | None = None) -> Blocker | None:
         """`job` is the one that a pod which does not exist yet is due to."""
-        if pod.exists and pod.key in self._limits.ignored_pods:
+        if pod.exists and pod.key in self._context.ignored_pods:
             return Blocker("it has had room and did not bind, so no job shrinks for it")
         volcano = self._capacity.volcano
         group = self.gangs.group(pod, job.key if job else None)
@@ -59,11 +59,11 @@ class Blockers:
 
     def never_made(self, key: Receiver) -> bool:
         """Whether the controller has given up on the pods that a job or a gang is due."""
-        return key in self._limits.ignored_pods or PodKey(key.namespace, "") in self._limits.ignored_pods
+        return key in self._context.ignored_pods or PodKey(key.namespace, "") in self._context.ignored_pods
 
     def of_due_pods(self, planned: JobState) -> Blocker | None:
         """The API server may be refusing them. Where it is not, the first of them soon exists, and speaks for all."""
-        job, capacity, timeout = planned.job, self._capacity, self._limits.timing.bind_timeout
+        job, capacity, timeout = planned.job, self._capacity, self._context.timing.bind_timeout
         if not (job.fixed_due or job.lacks_nodes) or due_since(job, capacity) is None:
             return None
         due = Counter(i for replica in job.replicas for i in replica.due)
@@ -79,7 +79,7 @@ class Blockers:
             or not capacity.cluster.pods  # A dump without pods says nothing by the lack of one.
         ):
             return None
-        if self._limits.applied or (pods and capacity.now >= _last_made(job) + timeout):
+        if self._context.applied or (pods and capacity.now >= _last_made(job) + timeout):
             return Blocker(
                 "its controller has yet to make its pods, and no job shrinks until one exists", keeps_room=True
             )
@@ -90,18 +90,18 @@ class Blockers:
     def deadlines(self) -> Iterator[float]:
         """When a scheduler, or a job's controller, will have had long enough."""
         yield from (self._seen_by(pod) for pod in self._capacity.cluster.waiting.values() if not pod.seen_by_scheduler)
-        for job in () if self._limits.applied else self._capacity.jobs:
+        for job in () if self._context.applied else self._capacity.jobs:
             if job.lacks_pods:
-                yield _last_made(job) + self._limits.timing.bind_timeout
+                yield _last_made(job) + self._context.timing.bind_timeout
 
     def _seen_by(self, pod: Pod) -> float:
         """When its scheduler should have marked it. Infinity where the lack of a mark says nothing."""
         unmarked = _scheduler(pod) == DEFAULT_SCHEDULER and (pod.shape.spec.scheduling_gates or not self._shows_marks)
-        return math.inf if unmarked or not pod.created else parse_time(pod.created) + self._limits.timing.bind_timeout
+        return math.inf if unmarked or not pod.created else parse_time(pod.created) + self._context.timing.bind_timeout
 
     def _unseen(self, pod: Pod) -> Blocker | None:
         """A scheduler marks a pod within moments. kube-scheduler is taken to be about to."""
-        name, timeout = _scheduler(pod), self._limits.timing.bind_timeout
+        name, timeout = _scheduler(pod), self._context.timing.bind_timeout
         if (deadline := self._seen_by(pod)) == math.inf:
             return None
         if deadline <= self._capacity.now:

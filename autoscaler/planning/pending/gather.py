@@ -203,7 +203,7 @@ class _Fits:
     def __init__(self, state: PlanState) -> None:
         self._node_state, self.blockers = state.capacity.node_state, Blockers(state)
         self.now = state.capacity.now
-        self.volcano, self._ignored = state.capacity.volcano, state.limits.ignored_pods
+        self.volcano, self._ignored = state.capacity.volcano, state.context.ignored_pods
         self.blocked: dict[Fit, str] = {}
         self._fits: dict[object, Fit] = {}
         cluster = state.capacity.cluster

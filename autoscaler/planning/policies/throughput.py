@@ -89,7 +89,7 @@ class Throughput(Policy):
     def replan_times(job: Job) -> list[float]:
         since = job.created if job.last_resize is None else job.last_resize
         ages = [] if job.created is None else [job.created + age for age in _AGES]
-        ages += [job.status.due] if job.status.due else []
+        ages += [job.status.latest_finish] if job.status.latest_finish else []
         return ages + ([] if since is None else [since + payback for payback in _PAYBACKS[1:]])
 
     def next_size(self, size: int) -> int | Reason:
@@ -221,7 +221,7 @@ def _by_work_left(jobs: Sequence[tuple[Job, float]], now: float) -> list[float]:
 
 
 def _is_late(job: Job, now: float) -> bool:
-    return job.status.due is not None and now >= job.status.due
+    return job.status.latest_finish is not None and now >= job.status.latest_finish
 
 
 def _work_left(job: Job, now: float) -> float:

@@ -36,7 +36,7 @@ def held(job: Job, capacity: Capacity) -> Iterator[Refusal]:
 
 
 def kind_or_health(job: Job, capacity: Capacity) -> Iterator[Refusal]:
-    for reason in filter(None, (job.no_growth, unhealthy(job, capacity.now) if job.troubled else None)):
+    for reason in filter(None, (job.no_growth, unhealthy(job, capacity.now) if job.faulty_pods else None)):
         yield Refusal.above(job.size, reason)
 
 

@@ -77,8 +77,8 @@ def _pod(pod: Pod) -> PodObject:
     conditions = []
     if pod.ready:
         conditions.append(Condition("Ready", "True", last_transition_time=pod.ready_since))
-    elif pod.trouble and pod.trouble.unready:
-        conditions.append(Condition("Ready", "False", last_transition_time=pod.trouble.unready_since))
+    elif pod.faults and pod.faults.unready:
+        conditions.append(Condition("Ready", "False", last_transition_time=pod.faults.unready_since))
     if pod.seen_by_scheduler:
         reason, message = "Unschedulable" * pod.unschedulable, "held by its queue" * pod.queued
         conditions.append(
@@ -94,7 +94,7 @@ def _pod(pod: Pod) -> PodObject:
 
     statuses = [ContainerStatus(restart_count=pod.restarts)] if pod.restarts else []
     init_statuses: list[ContainerStatus] = []
-    if pod.trouble and (worst := pod.trouble.as_status()) != ContainerStatus():
+    if pod.faults and (worst := pod.faults.as_status()) != ContainerStatus():
         # The restarts of an init container do not count as the pod's.
         (init_statuses if worst.restart_count > pod.restarts else statuses).append(worst)
     pod_level = None

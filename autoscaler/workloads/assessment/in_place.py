@@ -172,7 +172,7 @@ def _failure_limits(part: Part, workers: Sequence[Pod], failed: Sequence[Pod]) -
     # A job fails once its restarts reach the limit, and not once they pass it. Those of a worker in a crash loop are
     # left out, since undoing the growth that brought it may be all that saves the job.
     counted = workers if backoff.counts_restarts else ()
-    restarts = sum(pod.restarts for pod in counted if not (pod.trouble and pod.trouble.waiting == CRASH_LOOP))
+    restarts = sum(pod.restarts for pod in counted if not (pod.faults and pod.faults.waiting == CRASH_LOOP))
     by_index = Counter(pod.completion_index for pod in failed)
     for name, limit, used in (
         ("backoffLimit", backoff.limit, max(backoff.failures, restarts + bool(restarts))),

@@ -9,7 +9,7 @@ from autoscaler.model.reasons import Refusal
 from autoscaler.model.timing import Timing
 
 
-class Limits(NamedTuple):
+class PlanContext(NamedTuple):
     """The timeouts, the Pending pods that have been given up on, and the caller's own refusals."""
 
     timing: Timing = Timing()
@@ -24,4 +24,4 @@ class Limits(NamedTuple):
     """The plan will be carried out, and so counts on nothing that a job has yet to confirm."""
 
 
-NO_LIMITS = Limits()
+DEFAULT_CONTEXT = PlanContext()
