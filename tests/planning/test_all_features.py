@@ -38,6 +38,20 @@ def test_every_resize_is_within_bounds_and_of_a_job_that_is_not_stopped(planned)
                 assert not [p for p in plan.pauses if p.namespace == job.namespace and not p.growth_only], seed
 
 
+@pytest.mark.parametrize("step", ["come_down_to_maximum", "keep_reserves", "grow", "rebalance"])
+def test_asking_what_stops_each_job_changes_no_plan(planned, monkeypatch, step):
+    run = getattr(dryrun, step)
+
+    def after_asking(state):
+        for job in state.jobs:
+            list(job.obstacles())
+        run(state)
+
+    monkeypatch.setattr(dryrun, step, after_asking)
+    for seed, manifests, settings, plan in planned:
+        assert plan_of(manifests, settings) == plan, seed
+
+
 def test_no_node_is_overfilled(planned):
     for seed, _, _, plan in planned:
         assert all(free >= 0 for node in plan.nodes for free in node.free_after.values()), seed

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 
 from autoscaler.model.quantity import format_resources
 from autoscaler.model.reasons import NO_LIMIT, Reason
@@ -20,24 +21,33 @@ def reserved(planned: JobState) -> StepCheck | None:
     capacity, reserves = planned.capacity, planned.capacity.reserves
     if not reserves.active:
         return None
+    limits = capacity.shared(_ReserveLimits)
     needed = 0 if raised_minimum(planned.job) else planned.job.minimum
-    sure: list[tuple[int, ReservedRoom]] = []
 
     def check(size: int) -> Iterator[Reason]:
         # Once the steps are over, this only words the reason: a step that has no room anyway is not ours to explain.
         if size <= needed or (reserves.released and any(planned.misfit(size))):
             return
-        if reserves.released and (rooms := capacity.shared(_ReserveLimits).in_the_way(planned, size)):
+        if reserves.released and (rooms := limits.in_the_way(planned, size)):
             several = f"the room that is left is kept for {' and '.join(map(str, rooms))}"
             yield Reason("reserved", several if len(rooms) > 1 else _kept(rooms[0]))
             return
-        if not sure or size > sure[0][0] or reserves.released:
-            sure[:] = [capacity.shared(_ReserveLimits).sure_size(planned)]
-            capacity.undo.record(sure.clear)
-        if size > sure[0][0]:
-            yield Reason("reserved", f"{_kept(sure[0][1])}, and {_STEER}")
+        if size > limits.sure_alone.get(planned, 0) and size > (sure := limits.sure_size(planned))[0]:
+            yield Reason("reserved", f"{_kept(sure[1])}, and {_STEER}")
 
     return check
+
+
+@contextmanager
+def each_by_itself(capacity: Capacity, jobs: Sequence[JobState]) -> Iterator[None]:
+    """While these jobs grow, each may have what would be sure if it grew alone. Waves keep them from adding up."""
+    if not capacity.reserves.active:
+        yield
+        return
+    limits = capacity.shared(_ReserveLimits)
+    limits.sure_alone = {planned: limits.sure_size(planned)[0] for planned in jobs}
+    yield
+    limits.sure_alone = {}
 
 
 def would_restart_again(planned: JobState) -> Reason | None:
@@ -71,6 +81,7 @@ class _ReserveLimits:
         for room in self._more:
             for node in room.fit.eligible.nodes.tolist():
                 self._on_node.setdefault(node, []).append(room)
+        self.sure_alone: dict[JobState, int] = {}
         self._in_the_way: dict[Hashable, list[ReservedRoom]] = {}
 
     def sure_size(self, planned: JobState) -> tuple[int, ReservedRoom]:

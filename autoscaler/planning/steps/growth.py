@@ -4,7 +4,7 @@ from autoscaler.planning.growth_order import GrowthOrder, GrowthQueue, in_growth
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.reclaim.constraints import Constraints
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
-from autoscaler.planning.refusals.reserved import would_restart_again
+from autoscaler.planning.refusals.reserved import each_by_itself, would_restart_again
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.steps.batch import grow_in_batches
 from autoscaler.planning.steps.kept_room import (
@@ -69,14 +69,17 @@ def fill_free_room(state: PlanState) -> None:
 
 def _fill(jobs: list[JobState], order: GrowthOrder) -> None:
     """The job that is worst off takes a step, until none can."""
-    grow_in_batches(jobs, order)
-    jobs = [planned for planned in jobs if planned.target < planned.job.maximum]
-    while jobs:
-        grew = False
-        for planned in (queue := GrowthQueue(jobs, order)):
-            if planned.take_step():
-                grew = True
-                if planned.target < planned.job.maximum:
-                    queue.again()
-        # Free room only dwindles, but another job's pods can satisfy an affinity or even out a spread.
-        jobs = [j for j in jobs if grew and j.may_grow and any(fit.rules for fit, _ in j.pod_sets)]
+    if not jobs:
+        return
+    with each_by_itself(jobs[0].capacity, jobs):
+        grow_in_batches(jobs, order)
+        jobs = [planned for planned in jobs if planned.target < planned.job.maximum]
+        while jobs:
+            grew = False
+            for planned in (queue := GrowthQueue(jobs, order)):
+                if planned.take_step():
+                    grew = True
+                    if planned.target < planned.job.maximum:
+                        queue.again()
+            # Free room only dwindles, but another job's pods can satisfy an affinity or even out a spread.
+            jobs = [j for j in jobs if grew and j.may_grow and any(fit.rules for fit, _ in j.pod_sets)]

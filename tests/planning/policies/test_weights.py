@@ -57,7 +57,7 @@ def test_a_later_claim_does_not_put_off_the_first_and_a_resize_rescales_it():
         return result_of(node("a", gpu=2), trainer("x", left, record=record), policy="throughput").state.jobs[0]
 
     assert latest_finish(state(HOUR).job, NOW) == NOW + 2 * HOUR + 900
-    assert latest_finish(state(HOUR, latest_finish=NOW + 60).job, NOW) == NOW + 60
-    assert latest_finish(state(HOUR, latest_finish=NOW + 99 * HOUR).job, NOW) == NOW + 2 * HOUR + 900
-    assert stored_after(state(HOUR, latest_finish=NOW + 2 * HOUR), 2).status.latest_finish == NOW + HOUR + 30
-    assert stored_after(state(HOUR, latest_finish=NOW - 5), 2).status.latest_finish == NOW - 5
+    assert latest_finish(state(HOUR, due=NOW + 60).job, NOW) == NOW + 60
+    assert latest_finish(state(HOUR, due=NOW + 99 * HOUR).job, NOW) == NOW + 2 * HOUR + 900
+    assert stored_after(state(HOUR, due=NOW + 2 * HOUR), 2).status.latest_finish == NOW + HOUR + 30
+    assert stored_after(state(HOUR, due=NOW - 5), 2).status.latest_finish == NOW - 5
