@@ -7,6 +7,7 @@ safe together when each shape has slots to spare for the worst that the others c
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,7 +51,7 @@ class AlikePods:
         self.needs = self.fit.needs.amounts | attachments(self.fit.node_state, self.fit.pod)
         self.storage = limited_classes(self.fit.node_state, self.fit.pod)
 
-    def harm(self, count: int, victim: "AlikePods") -> float:
+    def harm(self, count: int, victim: Self) -> float:
         """The most of the victim's slots that `count` of these pods can take away."""
         clash = self._clashes_with(victim) or victim._clashes_with(self)
         if self.storage & victim.storage or (clash and (self.by_domain or victim.by_domain)):
@@ -71,7 +72,7 @@ class AlikePods:
             return devices.most_taken(self.fit.pod, resource)
         return self.needs.get(resource, 0)
 
-    def _clashes_with(self, other: "AlikePods") -> bool:
+    def _clashes_with(self, other: Self) -> bool:
         return self.ruled and any(map(self.fit.resolved_by_removing, other.pods))
 
 
