@@ -16,7 +16,7 @@ from autoscaler.control.backend import Backend, Failure, Resize
 from autoscaler.control.decisions import tell_of_resize
 from autoscaler.control.observation.observer import Observer
 from autoscaler.control.pending_pods import PendingPodExpectations
-from autoscaler.control.starts import Starts
+from autoscaler.control.starts import Starts, in_line
 from autoscaler.control.statuses import Statuses
 from autoscaler.control.waves import Waves
 from autoscaler.dryrun import next_change, plan_jobs
@@ -131,11 +131,12 @@ class Reconciler:
             self.observer.awaiting_save = {job.key for job in result.plan.jobs if job.reason == "checkpoint"}
         # A job that has saved stands still, so it is asked for a growth only once that has its place in a wave.
         asks = {job.key for job in result.plan.jobs if job.target < job.current or job.phase == "Requested"}
-        asks -= unread | (in_line := self.starts.in_line(result))
+        asks -= unread | (behind := in_line(result))
         saving = {job.key for job in result.plan.jobs if self._ask(job, now, may=job.key in asks)}
         changing = {key for key, at in self._backend.retry_at.items() if now < at}
-        chosen = self.waves.choose(result, expected, unread, saving | self.starts.stopped | in_line | changing)
-        wave = [self._unanswered(job) for job in chosen if not self._ask(job, now, may=True)]
+        chosen = self.waves.choose(result, expected, unread, saving, self.starts.stopped | behind | changing)
+        behind = in_line(result, chosen)
+        wave = [self._unanswered(job) for job in chosen if job.key not in behind and not self._ask(job, now, may=True)]
         causes = [Reason(cast(Code, job.reason), job.message) for job in wave]
         return [
             Resize(job, after_resize(jobs[job.key], job.target, cause, moment))

@@ -1,7 +1,7 @@
 """Starts the jobs that we have stopped for a restart. No pause, skip or wave holds that up."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
@@ -11,6 +11,7 @@ from autoscaler.control.backend import Backend, Resize
 from autoscaler.lifecycle.back_offs import write_failed
 from autoscaler.lifecycle.phases import after_start
 from autoscaler.model.job import JobKey
+from autoscaler.model.plan import JobPlan
 from autoscaler.model.reasons import Code, Reason
 from autoscaler.model.times import format_duration
 from autoscaler.planning.job_state import JobState
@@ -37,20 +38,6 @@ class Starts:
             del self.retry_at[key], self._failures[key]
         self._tell_of_waits(result)
         return [start for planned in stopped for start in self._start(planned)]
-
-    def in_line(self, result: PlanResult) -> set[JobKey]:
-        """The jobs whose restart waits for another's. Pods of another size could scatter over that one's nodes."""
-        jobs, now = [planned for planned in result.state.jobs if planned.job.restarts], result.state.capacity.now
-        first = [p for p in jobs if p.job.status.phase in ("Stopping", "Binding") and now < (p.job.status.until or 0)]
-        first = [planned for planned in first if any(replica.due for replica in planned.job.replicas)]
-        wanted = (planned for planned in jobs if planned.target != planned.job.size and not planned.job.stopped)
-        waiting = set()
-        for planned in sorted(wanted, key=lambda p: (p.job.status.phase != "Requested", not p.shrunk)):
-            if any(other is not planned and _could_scatter(planned, other) for other in first):
-                waiting.add(planned.job.key)
-            else:
-                first.append(planned)
-        return waiting
 
     def failed(self, key: JobKey) -> None:
         self._failures[key] += 1
@@ -87,6 +74,28 @@ class Starts:
             message = f"it lost its room while it restarted, and is the first to get more: {waiting[key]}"
             self._backend.event(key, "WaitingToStart", message, warning=True)
         self._told = restarted & waiting.keys()
+
+
+def in_line(result: PlanResult, wave: Sequence[JobPlan] = ()) -> set[JobKey]:
+    """The jobs whose restart waits for another's. Pods of another size could scatter over that one's nodes.
+
+    A growth goes ahead of others only by its place in a wave, or the two orders could each wait for the other.
+    """
+    jobs, now = [planned for planned in result.state.jobs if planned.job.restarts], result.state.capacity.now
+    ahead = [p for p in jobs if p.job.status.phase in ("Stopping", "Binding") and now < (p.job.status.until or 0)]
+    ahead = [planned for planned in ahead if any(replica.due for replica in planned.job.replicas)]
+    places = {job.key: place for place, job in enumerate(wave)}
+
+    def order(planned: JobState) -> tuple[bool, bool, int]:
+        return planned.job.status.phase != "Requested", not planned.shrunk, places.get(planned.job.key, len(wave))
+
+    waiting = set()
+    for planned in sorted((p for p in jobs if p.target != p.job.size and not p.job.stopped), key=order):
+        if any(other is not planned and _could_scatter(planned, other) for other in ahead):
+            waiting.add(planned.job.key)
+        elif planned.job.status.phase == "Requested" or planned.shrunk or planned.job.key in places:
+            ahead.append(planned)
+    return waiting
 
 
 def _could_scatter(one: JobState, other: JobState) -> bool:

@@ -179,8 +179,12 @@ class Waves:
         expected: Sequence[PendingPods],
         unread: Collection[JobKey] = (),
         saving: Collection[JobKey] = (),
+        deferred: Collection[JobKey] = (),
     ) -> list[JobPlan]:
-        """The logs of the `unread` jobs have yet to be read, and the `saving` ones have yet to answer a request."""
+        """The logs of the `unread` jobs have yet to be read, and the `saving` ones have yet to answer a request.
+
+        The `deferred` ones wait for something else.
+        """
         now = result.state.capacity.now
         going = self._going(result, now)
         self._helped &= {pods.key for pods in expected}
@@ -199,7 +203,7 @@ class Waves:
         growths = (job.key for job in result.plan.jobs if job.action == "grow")
         self._growths = {key: self._growths.get(key, now + self._timing.leave_timeout) for key in growths}
         overdue = {key for key, at in self._growths.items() if now >= at}
-        wave = next_wave(result, expected, going, {*unread, *saving, *early}, overdue)
+        wave = next_wave(result, expected, going, {*unread, *saving, *deferred, *early}, overdue)
         for job in wave:
             self._growths.pop(job.key, None)
         return wave

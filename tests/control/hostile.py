@@ -10,6 +10,7 @@ from itertools import count
 
 from autoscaler.model.settings import JobRule, MaxLoad, Reserve, Settings, TeamSettings, TeamShare
 from autoscaler.model.times import format_time
+from autoscaler.workloads.fields.templates import WORKERS
 from tests.control.tenants import Tenants
 from tests.support import builders
 from tests.support.builders import GPU
@@ -22,8 +23,11 @@ MODEL = "nvidia.com/gpu.product"
 RULE = {"min-replicas": "1", "max-replicas": "32", "paused": "false", "enabled": "true"}
 
 
-def cluster(seed):
-    """32 GPUs. `greedy` has borrowed 22 of them, and the jobs of the others have just been submitted."""
+def cluster(seed, restarts=()):
+    """32 GPUs. `greedy` has borrowed 22 of them, and the jobs of the others have just been submitted.
+
+    The jobs of the namespaces in `restarts` are resized by restart.
+    """
     rng = random.Random(seed)
     shares = {name: TeamShare(guaranteed={GPU: gpus}) for name, gpus in GUARANTEES.items()}
     settings = Settings(
@@ -36,15 +40,22 @@ def cluster(seed):
     nodes = [builders.node(f"n{i}", 64, "512Gi", 8, labels={MODEL: "H100"}) for i in range(4)]
     quota = builders.quota("gpus", {f"requests.{GPU}": rng.choice([10, 32])}, namespace="blue")
     world = Tenants([*nodes, quota, builders.priority_class("low", -1)], settings)
-    world.create(greedy_job("borrower", 22, 1, 32), [f"n{i // 8}" for i in range(22)])
-    for name in GUARANTEES:
-        world.create(good_job(name, rng))
+    sizes = [1] if "greedy" in restarts else [1, 2]  # A restart frees no room for a larger worker.
+    jobs = [(greedy_job("borrower", 22, 1, 32), [f"n{i // 8}" for i in range(22)])]
+    for job, nodes in jobs + [(good_job(name, rng, sizes), ()) for name in GUARANTEES]:
+        world.create(by_restart(job) if job["metadata"]["namespace"] in restarts else job, nodes)
     return world, rng
 
 
-def good_job(name, rng):
+def good_job(name, rng, gpus=(1, 2)):
     saves = {"autoscale/checkpoint-interval": rng.choice(["0s", "10m"])}
-    return builders.job(name, 1, 1, 16, rng.choice([1, 4]), gpu=rng.choice([1, 2]), namespace=name, annotations=saves)
+    return builders.job(name, 1, 1, 16, rng.choice([1, 4]), gpu=rng.choice(gpus), namespace=name, annotations=saves)
+
+
+def by_restart(job):
+    job["metadata"]["annotations"]["autoscale/resize"] = "restart"
+    job["spec"]["template"]["metadata"]["annotations"] = {WORKERS: str(job["spec"]["parallelism"])}
+    return job
 
 
 def greedy_job(name, size, low, high, gpu=1, **spec):

@@ -15,6 +15,7 @@ from autoscaler.model.timing import Timing
 from autoscaler.simulation.replay import settle
 from autoscaler.simulation.simulated_cluster import SimulatedCluster, schedule
 from autoscaler.sources.decode import Decoder, collect
+from autoscaler.workloads.fields.templates import WORKERS
 from autoscaler.workloads.jobs import find_jobs
 from autoscaler.workloads.options import LAST_RESIZE
 from autoscaler.workloads.recorded import history_annotations, stored_as
@@ -111,10 +112,16 @@ class Tenants(SimulatedCluster):
                 yield from [Failure(plan, "the API server failed", size_refused=False)] * (fault == "failed")
                 return
             present = manifest["metadata"]["annotations"]
-            written = {LAST_RESIZE: format_time(now)} | history_annotations(present, [plan], now)
-            manifest["spec"] |= {"parallelism": plan.target, "completions": plan.target}
+            changes = [plan] * (plan.target != plan.current)
+            written = {LAST_RESIZE: format_time(now)} | (history_annotations(present, changes, now) if changes else {})
+            manifest["spec"]["suspend"] = stops = resize.stored.status.phase == "Stopping"
+            self._annotated = True  # A start at the planned size is no resize, and its controller acts all the same.
+            if not stops:
+                manifest["spec"] |= {"parallelism": plan.target, "completions": plan.target}
+                self.resizes[plan.name].append((now, plan.target))
+                if WORKERS in (told := manifest["spec"]["template"]["metadata"].get("annotations", {})):
+                    told[WORKERS] = str(plan.target)
             self.annotate(plan.name, written | stored_as(present | written, resize.stored))
-            self.resizes[plan.name].append((now, plan.target))
             yield resize
 
     def store(self, key, stored):
@@ -128,7 +135,7 @@ class Tenants(SimulatedCluster):
             self.cluster.remove(self.cluster.pod(*key))
             del self._ending[key]
         for name, manifest in self.manifests.items():
-            keys, size = self._pods[name], self.size(name)
+            keys, size = self._pods[name], 0 if manifest["spec"].get("suspend") else self.size(name)
             while len(keys) > size:
                 self.delete_pod(keys.pop())
             if len(keys) < size and name not in self.refused:

@@ -9,17 +9,24 @@ MOST_RESTARTS = 4
 """Of a job that behaves, in those 30 minutes. It takes one or two to reach its share with no hostile tenant."""
 IN_TIME = 15 * 60
 """A job that saves every ten minutes may wait for its save before it grows."""
+MISSED_BY_RESTARTS = {
+    "refused pods": "a job takes five restarts, since only small growths are sure while pods are awaited",
+    "many pods": "a backlog takes some guaranteed room while three jobs are stopped at once",
+}
 
 
-@pytest.mark.parametrize("draw", range(2))
+@pytest.mark.parametrize(("draw", "restarts"), [(0, ""), (1, ""), (0, "red blue"), (1, "red blue greedy")])
 @pytest.mark.parametrize("way", WAYS)
-def test_the_others_keep_their_guarantees_and_are_seldom_restarted(way, draw):
-    world, rng = cluster(f"{way} {draw}")
+def test_the_others_keep_their_guarantees_and_are_seldom_restarted(request, way, draw, restarts):
+    if "greedy" in restarts and way in MISSED_BY_RESTARTS:
+        request.applymarker(pytest.mark.xfail(reason=MISSED_BY_RESTARTS[way], strict=True))
+    world, rng = cluster(f"{way} {draw}", restarts.split())
     misbehaving, met = WAYS[way](world, rng), []
     for _ in range(TICKS):
         next(misbehaving)
         world.run(TICK)
-        met.append(all(world.gpus(team) >= gpus for team, gpus in GUARANTEES.items()))
+        restarting = [team for team in GUARANTEES if world.manifests[team]["spec"].get("suspend") and any(met)]
+        met.append(all(world.gpus(team) >= gpus or team in restarting for team, gpus in GUARANTEES.items()))
     assert any(met[: IN_TIME // TICK]) and all(met[met.index(True) :]), dict(world.resizes)
     assert all(len(world.resizes[team]) <= MOST_RESTARTS for team in GUARANTEES), dict(world.resizes)
     world.run(world.settings.max_hold * (way == "huge costs"))  # An owner's cooldown counts for so long.

@@ -28,7 +28,8 @@ def limit_restarts(state: PlanState, groups: Iterable[PendingGroup]) -> None:
     if not jobs:
         return
     pending = Counter(fit for planned in state.jobs if planned.has_pending for fit in _optional_workers(planned))
-    for fit, pods in (pod_set for group in groups for pod_set in group.pod_sets):
+    expected = (group for group in groups if not group.blocker or group.blocker.keeps_room)
+    for fit, pods in (pod_set for group in expected for pod_set in group.pod_sets):
         pending[fit] += pods
     waiting = [PodSet(fit, pods) for fit, pods in pending.items() if fit.keeps_room]
     with state.after_terminations():
