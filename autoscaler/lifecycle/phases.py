@@ -6,10 +6,10 @@
 
 A job that takes requests is asked to save first. A growth that fails in any phase is undone, and goes to BackingOff.
 Both are pure, so `plan`, `explain`, `simulate` and every `watch` come to the same status. To add a phase, name it in
-`Phase`, give it a function in `_NEXT` that says when it ends, and have `refusals` say what it forbids meanwhile.
+`Phase`, give it a case in `_next` that says when it ends, and have `refusals` say what it forbids meanwhile.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,7 +21,7 @@ from autoscaler.lifecycle.saves import asked, is_joining, joins_on_request, save
 from autoscaler.model.job import OVERDUE, Job, Replica
 from autoscaler.model.reasons import Reason, Refusal
 from autoscaler.model.settings import Settings
-from autoscaler.model.status import LATEST, MOST_TAKEN_BACK, JobStatus, Phase, Stored
+from autoscaler.model.status import LATEST, MOST_TAKEN_BACK, JobStatus, Stored
 from autoscaler.model.times import format_duration, parse_time
 from autoscaler.model.timing import Timing
 
@@ -53,7 +53,7 @@ def advance(job: Job, at: Moment) -> Job:
     if job.stopped and job.status.phase != "Stopping":  # Its status has been changed or lost.
         status = replace(job.status, phase="Stopping", before=job.size, after=job.size)
         job = job.with_status(replace(status, until=(job.last_resize or 0) + at.timing.leave_timeout))
-    while (status := _NEXT[job.status.phase](job, at)).phase != job.status.phase:
+    while (status := _next(job, at)).phase != job.status.phase:
         job = job.with_status(status)
     if status.request and status.phase != "Requested" and at.now >= status.request.until:
         status = replace(status, request=None)
@@ -172,6 +172,21 @@ def resized_by_hand(job: Job, at: Moment) -> JobStatus:
     return _at_rest(back_offs.reverted(status, job, at.timing, now) if again else status, at)
 
 
+def _next(job: Job, at: Moment) -> JobStatus:
+    """The status that follows from the one that it has, which is in the same phase until that ends."""
+    match job.status.phase:
+        case "Requested":
+            return _requested(job, at)
+        case "Stopping":
+            return job.status if job.stopped else _at_rest(job.status, at)
+        case "Binding":
+            return _binding(job, at)
+        case "Probation":
+            return _probation(job, at)
+        case "Steady" | "BackingOff":
+            return _at_rest(job.status, at)
+
+
 def _binding(job: Job, at: Moment) -> JobStatus:
     """Each replica that binds renews the deadline: an ordered StatefulSet is slow, but not stuck."""
     status = job.status
@@ -215,17 +230,6 @@ def _at_rest(status: JobStatus, at: Moment) -> JobStatus:
         return status
     until = max((back_off.until for back_off in status.back_offs if at.now < back_off.until), default=None)
     return replace(status, phase="Steady" if until is None else "BackingOff", until=until, unbound=0)
-
-
-_NEXT: dict[Phase, Callable[[Job, Moment], JobStatus]] = {
-    "Steady": lambda job, at: _at_rest(job.status, at),
-    "Requested": _requested,
-    "Stopping": lambda job, at: job.status if job.stopped else _at_rest(job.status, at),
-    "Binding": _binding,
-    "Probation": _probation,
-    "BackingOff": lambda job, at: _at_rest(job.status, at),
-}
-"""For each phase, the status that follows from one in that phase."""
 
 
 def _unbound(job: Job, until: float) -> dict[int, Replica]:

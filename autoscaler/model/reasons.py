@@ -6,17 +6,18 @@ from typing import Literal, NamedTuple
 
 # fmt: off
 GrowthLimit = Literal[
-    # A job grows no further, or a pod has no room.
     "admission", "at-max", "cannot-judge", "cooldown", "gated", "max-load", "no-node-fits", "peak", "quota",
     "small-gain", "failing-node", "team-limit", "terminating-pods", "volume", "workers-pending",
     "kueue-quota", "measuring", "regressed", "unhealthy",
     "held", "mixed-nodes", "paused", "reserved", "set-by-hand", "disruption-budget", "rented-node", "not-planned",
     "checkpoint",
 ]
+"""What can end a growth."""
 ShrinkCause = Literal[
     "above-max", "make-room", "max-load", "rebalance", "regressed", "rented-node", "reserved", "taken-back",
     "withdrawn", "kueue-quota", "peak", "set-by-hand",
 ]
+"""What can cause a shrink."""
 Code = Literal[
     GrowthLimit, ShrinkCause,
     # A job is skipped.
@@ -46,13 +47,13 @@ ANY_SIZE = range(NO_LIMIT)
 class Refusal(NamedTuple):
     """Sizes that a job may not be given, and why.
 
-    A job whose own size is refused must leave it, unless every size is: then it is left alone.
+    A job that is too large must shrink, unless every size is refused: then it is left alone.
     """
 
     reason: Reason
     sizes: range = ANY_SIZE
     until: float = math.inf
-    """When it ends or changes, although the cluster has not."""
+    """When to plan again, since it ends or changes then. Whoever makes it decides whether it still holds."""
 
     @classmethod
     def above(cls, size: int, reason: Reason, until: float = math.inf) -> "Refusal":

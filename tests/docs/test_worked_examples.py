@@ -9,6 +9,7 @@ from autoscaler.cli import main
 from autoscaler.model.settings import Settings, TeamSettings, TeamShare
 from autoscaler.model.times import format_time
 from autoscaler.planning import state
+from autoscaler.planning.job_reasons import StepCheck
 from autoscaler.planning.refusals import checks
 from autoscaler.sources.config.settings import load_settings
 from tests.docs.pages import ROOT, blocks, shows
@@ -91,12 +92,20 @@ def test_the_trace_is_replayed():
 @pytest.mark.parametrize(("age", "target", "reason"), [(3599, 2, "held"), (3600, 8, "no-node-fits")])
 def test_the_refusal_to_copy_needs_only_its_file(monkeypatch, age, target, reason):
     names = dict(vars(checks))
-    exec(*blocks("architecture.md", "python"), names)
+    exec(blocks("architecture.md", "python")[0], names)
     monkeypatch.setattr(state, "STANDING", (*checks.STANDING, names["first_hour"]))
     bert = trainer("bert", 2)
     bert[0]["metadata"]["creationTimestamp"] = format_time(NOW - age)
     found = entry(plan_of(gpus(8), bert), "bert")
     assert (found.target, found.reason) == (target, reason)
+
+
+def test_the_growth_check_to_copy_sees_the_plan_so_far(monkeypatch):
+    names = dict(vars(checks), StepCheck=StepCheck)
+    exec(blocks("architecture.md", "python")[1], names)
+    monkeypatch.setattr(state, "GROWTH_CHECKS", (*checks.GROWTH_CHECKS, names["two_gpus_stay_free"]))
+    found = plan_of(gpus(8), trainer("bert", 1), trainer("vit", 1)).jobs
+    assert [(job.target, job.reason) for job in found] == [(3, "reserved")] * 2
 
 
 def test_the_python_api(monkeypatch, capsys):
