@@ -10,10 +10,10 @@ import yaml
 from autoscaler.cli import main
 from autoscaler.cli.commands.plan import GATES
 from autoscaler.explain.result import ChangeKind
-from autoscaler.lifecycle.phases import Phase
 from autoscaler.model.kinds import KindSpec
 from autoscaler.model.reasons import Code
 from autoscaler.model.settings import Settings
+from autoscaler.model.status import Phase
 from autoscaler.sources.config.rules import RULE_SETTINGS
 from autoscaler.sources.decode import Decoder
 from autoscaler.workloads.options import ANNOTATIONS, PREFIX, RECORDED
