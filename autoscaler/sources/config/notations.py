@@ -23,7 +23,7 @@ _USES = ({"speed"}, {"batch", "seconds"}, {"batch", "milliseconds"}, {"work"}, {
 
 def _share(value: Any) -> Fraction:
     """Such as 0.9 or 90%."""
-    text = str(value).strip()
+    text = scalar(value)
     form = re.fullmatch(r"((?:[0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})(?:[eE][-+]?[0-9]{1,2})?)\s*(%?)", text)
     if not form:
         raise ValueError(f"{describe(value)} is not a share (write it like 0.9 or 90%)")
@@ -74,16 +74,16 @@ def _words(value: Any) -> list[str]:
 
 def _duration(value: Any) -> float:
     """Such as 90s, 2m or 1h30m."""
-    text = str(value).strip()
+    text = scalar(value)
     if re.fullmatch(r"[1-9][0-9]*", text):
         raise ValueError(f"{text} has no unit; did you mean {text}s?")
     return parse_duration(text)
 
 
 def _policy(value: Any) -> str:
-    name = str(value).strip().lower()
+    name = scalar(value).lower()
     if name not in POLICIES:
-        raise ValueError(unknown("policy", str(value), POLICIES))
+        raise ValueError(unknown("policy", scalar(value), POLICIES))
     return name
 
 

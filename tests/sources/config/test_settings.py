@@ -161,6 +161,7 @@ def test_any_value_under_any_key_is_read_or_refused_with_a_message():
                 load(yaml.safe_dump(config))
             except InputError as error:
                 assert str(error).startswith("config.yaml")
+                assert "AsTyped" not in str(error)
 
     check()
 
