@@ -5,7 +5,7 @@ pods. A slot is room on a node for one of those.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -60,14 +60,25 @@ def most_lost(free: Mapping[str, Counts], needs: Resources, kinds: Sequence[tupl
 
     Kinds that each fit in what the slots leave spare may not fit in it together, so each counts only on its share.
     """
-    slots, shares = slots_in(free, needs), [dict(free) for _ in kinds]
-    for name, amount in needs.items() if len(kinds) > 1 else ():
-        spare, most = free[name] - slots * amount, [room * float(takes[name]) for takes, room in kinds]
-        together = np.maximum(sum(most), 1)
-        for share, own in zip(shares, most, strict=True):
-            share[name] = slots * amount + (spare * (own / together)).astype(np.int64)
-    curves = [_lost_to_one_kind(share, needs, *kind) for share, kind in zip(shares, kinds, strict=True)]
-    return lambda counts: sum(lost(count) for lost, count in zip(curves, counts, strict=True))
+    slots, fitting = slots_in(free, needs), [int(room.max(initial=0)) for _, room in kinds]
+
+    @cache
+    def curves(on_a_node: tuple[int, ...]) -> dict[int, Callable[[int], int]]:
+        rooms = {i: np.minimum(kinds[i][1], most) for i, most in enumerate(on_a_node) if most}
+        shares = {i: dict(free) for i in rooms}
+        for name, amount in needs.items() if len(rooms) > 1 else ():
+            spare, most = free[name] - slots * amount, {i: room * float(kinds[i][0][name]) for i, room in rooms.items()}
+            together = np.maximum(sum(most.values()), 1)
+            for i, share in shares.items():
+                share[name] = slots * amount + (spare * (most[i] / together)).astype(np.int64)
+        return {i: _lost_to_one_kind(share, needs, kinds[i][0], rooms[i]) for i, share in shares.items()}
+
+    def lost(counts: Sequence[int]) -> int:
+        # One kind has all that is spare, so one curve serves every count.
+        on_a_node = map(min, counts, fitting) if len(kinds) > 1 else fitting
+        return sum(curve(counts[i]) for i, curve in curves(tuple(on_a_node)).items())
+
+    return lost
 
 
 def _lost_to_one_kind(

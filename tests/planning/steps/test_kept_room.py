@@ -98,4 +98,11 @@ def test_two_kinds_of_worker_may_not_each_count_on_the_same_spare_room():
     options = {"cooldown": 60, "ceiling": 1}
     assert targets(plan_of(*cluster, one, **options)) == {"large": 1, "one": 2}
     assert targets(plan_of(*cluster, other, **options)) == {"large": 1, "other": 2}
-    assert sum(targets(plan_of(*cluster, one, other, **options)).values()) < 5
+    assert sum(targets(plan_of(*cluster, one, other, **options)).values()) == 4
+
+
+def test_a_kind_of_worker_that_does_not_grow_leaves_the_spare_room_to_the_others():
+    cluster = [node("a", 8, "512Gi", 8), node("b", 16, "512Gi"), node("c", 14, "512Gi", 8)]
+    small = [running(job(f"s{i}", 1, 1, 2, f"{2000 - 100 * i}m"), ["b"]) for i in range(4)]
+    found = targets(plan_of(*cluster, *whole_nodes(annotations=RESIZED), *small, cooldown=60, ceiling=1))
+    assert sorted(found.values()) == [1, 1, 2, 2, 2]
