@@ -43,7 +43,7 @@ def played(seed):
     return world
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 938])
 def test_it_comes_to_rest_where_a_plan_would_leave_it(seed):
     world = played(seed).run(6 * HOUR)
     world.resizes.clear()

@@ -24,7 +24,8 @@ class Donors:
 
     def __init__(self, capacity: Capacity, jobs: Sequence[JobState]) -> None:
         self._capacity = capacity
-        self.jobs = [donor for donor in jobs if donor.target > donor.floor]
+        # A stopped job starts before any other shrinks, so what it gave towards a larger need would be lost.
+        self.jobs = [donor for donor in jobs if donor.target > donor.floor and not donor.job.stopped]
         self.numbers = {donor.job.key: number for number, donor in enumerate(self.jobs)}
         self.priority = np.array([donor.donor_priority for donor in self.jobs], dtype=np.float64)
         figures = [(donor.job.submitted, donor.job.size, *_waiting_for_save(donor)) for donor in self.jobs]
