@@ -48,7 +48,7 @@ def carry_out(api: Api, settings: Settings, timing: Timing, first: Plan | None =
         reconciler.context = reconciler.context._replace(refusals=lambda job: _keep_to(shown.get(job.key), job))
 
     loop.on_lead = begin
-    progressed = time.monotonic()
+    progressed, done = time.monotonic(), False
     with closing(loop.rounds()) as rounds:
         for made in rounds:
             now = time.monotonic()
@@ -61,7 +61,9 @@ def carry_out(api: Api, settings: Settings, timing: Timing, first: Plan | None =
                 or any(job.phase in ("Binding", "Requested") and job.action != "skip" for job in plan.jobs)
             ):
                 progressed = now
-            if made == [] and not reconciler.awaited:
+            if made is not None:
+                done = not made and not reconciler.awaited
+            if done and not reconciler.writing:
                 break
             if loop.timed_out:
                 failures.append(loop.fault)

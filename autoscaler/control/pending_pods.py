@@ -40,7 +40,6 @@ class PendingPodExpectations:
     def __init__(self, backend: Backend, statuses: Statuses, timing: Timing) -> None:
         self._backend, self._statuses, self._timing = backend, statuses, timing
         self._ignored_until: dict[PodKey, float] = {}
-        self._unwritten: list[PodKey] = []
         self._never_made: dict[Receiver, float] = {}
         """Until when the pods that each job or gang is due are ignored."""
         self._groups: dict[tuple[Receiver, str], tuple[int, float]] | None = None
@@ -69,11 +68,12 @@ class PendingPodExpectations:
     def write(self) -> bool:
         """Stores it on each pod that has been given up on. Returns False if it ran out of time."""
         until = time.monotonic() + WRITING_TIME
-        while self._unwritten and time.monotonic() < until:
-            key = self._unwritten.pop()
-            if key in self._ignored_until and (pod := self._backend.cluster.waiting.get(key)):
-                self._backend.annotate_pod(pod, IGNORED_UNTIL, format_time(self._ignored_until[key]))
-        return not self._unwritten
+        for key, end in self._ignored_until.items():
+            if (pod := self._backend.cluster.waiting.get(key)) and pod.ignored_until != (text := format_time(end)):
+                if time.monotonic() >= until:
+                    return False
+                self._backend.annotate_pod(pod, IGNORED_UNTIL, text)
+        return True
 
     def deadlines(self) -> list[float]:
         ends, timing = [end for _, end in (self._groups or {}).values()], self._timing
@@ -157,7 +157,6 @@ class PendingPodExpectations:
             if (other.namespace, other.shape) == (pod.namespace, pod.shape)
         ]
         self._ignored_until |= dict.fromkeys(alike, until)
-        self._unwritten += alike
 
     def _end(self, pods: PendingPods, now: float) -> float:
         if pods.row.status == "helped" or pods.row.reason == "nominated":

@@ -53,12 +53,13 @@ class Reconciler:
         self.starts = Starts(backend)
         self._backend, self._settings, self._apply = backend, settings, apply
         self._plan_at = -math.inf
-        self._storing = False
+        self.writing = False
+        """Whether statuses or annotations were left for the next round to write."""
 
     @property
     def wake_at(self) -> float:
         """When to reconcile again even if nothing changes. It may be past."""
-        return -math.inf if self._storing else min(self._plan_at, self.observer.wake_at if self.observer else math.inf)
+        return -math.inf if self.writing else min(self._plan_at, self.observer.wake_at if self.observer else math.inf)
 
     @property
     def awaited(self) -> str:
@@ -75,7 +76,7 @@ class Reconciler:
             self.statuses.read()
             changed = True
         made = self._plan_and_resize(now) if changed else None
-        self._storing = self._apply and not made and not (self.statuses.write() and self.pending_pods.write())
+        self.writing = self._apply and not made and not (self.statuses.write() and self.pending_pods.write())
         if self.statuses.outdated:
             self._plan_at = -math.inf  # Our own write brings no event.
         return made

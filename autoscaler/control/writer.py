@@ -140,16 +140,20 @@ class ApiBackend:
         return True
 
     def annotate_pod(self, pod: Pod, name: str, text: str) -> None:
-        self._annotated = {key: last for key, last in self._annotated.items() if time.monotonic() < last[1]}
+        now, (sent, until) = time.monotonic(), self._annotated.get((pod.key, name), ("", 0))
+        ours = pod.namespace in (self._settings.namespaces or (pod.namespace,))
         # Until the watch brings the pod, it still looks as it did.
-        if self._annotated.get((pod.key, name), (None,))[0] == text or not self._may_write():
+        if (sent == text and now < until) or not ours or not self._may_write():
             return
-        self._annotated[pod.key, name] = text, time.monotonic() + _STORING_TIMEOUT
+        self._annotated = {key: last for key, last in self._annotated.items() if now < last[1]}
+        self._annotated[pod.key, name] = text, now + _STORING_TIMEOUT
         body = msgspec.json.encode({"metadata": {"annotations": {name: text or None}}})
         try:
             what, path = f"{describe('patch', PODS)} {pod.key}", PODS.path(pod.namespace, pod.name)
             self._api.request(what, "PATCH", path, None, body, "application/merge-patch+json", _STORING_TIMEOUT)
         except ApiError as error:
+            if error.status == 403:
+                self._annotated[pod.key, name] = text, now + _AFTER_FAILURE
             if error.status != 404:
                 log.warning("%s was not written on its pod: %s", name, error)
 

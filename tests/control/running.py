@@ -66,6 +66,15 @@ def unbound(live: ControlPlane) -> list[str]:
     return [pod["metadata"]["name"] for pod in live.list("Pod") if "nodeName" not in pod["spec"]]
 
 
+def refuse(live, name, namespace="default"):
+    """As a scheduler with a rule of its own would."""
+    names = (each["metadata"]["name"] for each in live.list("Pod", namespace=namespace))
+    (found,) = [each for each in names if each.startswith(name)]
+    refused = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
+    headers = {"Content-Type": "application/merge-patch+json"}
+    live.request("PATCH", f"{live.path('Pod', namespace, found)}/status", {"status": refused}, headers)
+
+
 def planned(loop: Loop, name: str, reason: str):
     jobs = loop.reconciler.plan.jobs if loop.reconciler.plan else ()
     return next((job for job in jobs if (job.name, job.reason) == (name, reason)), None)

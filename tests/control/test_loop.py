@@ -10,7 +10,18 @@ from autoscaler.model.settings import Settings
 from autoscaler.model.times import format_time, parse_time
 from autoscaler.sources.kube.client import connect
 from autoscaler.sources.kube.list_once import read_cluster
-from tests.control.running import NEVER_SCHEDULED, bind_worker, events, given, resizes, set_size, size, status, unbound
+from tests.control.running import (
+    NEVER_SCHEDULED,
+    bind_worker,
+    events,
+    given,
+    refuse,
+    resizes,
+    set_size,
+    size,
+    status,
+    unbound,
+)
 from tests.support.builders import job, node, pod, quota
 from tests.support.proxy import refusal
 
@@ -185,14 +196,6 @@ def test_growth_that_waits_for_another_pod_names_it(live, run, clock, caplog):
     assert resizes(live) == []
     live.delete("Pod", "ghost")
     running.until(lambda: size(live, "bert") == 16, "the growth")
-
-
-def refuse(live, name):
-    """As a scheduler with a rule of its own would."""
-    (found,) = [each["metadata"]["name"] for each in live.list("Pod") if each["metadata"]["name"].startswith(name)]
-    refused = {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}
-    headers = {"Content-Type": "application/merge-patch+json"}
-    live.request("PATCH", f"{live.path('Pod', 'default', found)}/status", {"status": refused}, headers)
 
 
 @pytest.mark.parametrize("make", [pod, lambda name, **spec: job(name, 1, max=2, **spec)], ids=["pod", "job"])
