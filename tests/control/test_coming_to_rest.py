@@ -12,6 +12,8 @@ from tests.control.tenants import Tenants
 from tests.support.builders import GPU, job, node, pod
 
 HOUR = 3600
+BESIDE_A_LARGE_PENDING_POD = (938, 3142, 5223, 5574)
+"""A job that restarts, and a pod that would fit only in the gap. Few seeds have that."""
 
 
 def played(seed):
@@ -43,7 +45,7 @@ def played(seed):
     return world
 
 
-@pytest.mark.parametrize("seed", [*range(60), 938])
+@pytest.mark.parametrize("seed", [*range(60), *BESIDE_A_LARGE_PENDING_POD])
 def test_it_comes_to_rest_where_a_plan_would_leave_it(seed):
     world = played(seed).run(6 * HOUR)
     world.resizes.clear()

@@ -50,6 +50,14 @@ def limit_restarts(state: PlanState, groups: Iterable[PendingGroup]) -> None:
         _limit(planned, sure, with_borrowed[planned], "no-node-fits", why)
 
 
+def loses_growth_in_the_gap(planned: JobState, state: PlanState) -> bool:
+    """Whether a Pending pod would fit in its own room together with the room that others have just given it."""
+    if not (planned.job.restarts and state.unplaced):
+        return False
+    sure = _sure_size(planned, [pods for pods, _ in state.unplaced])
+    return sure is not None and sure < planned.target
+
+
 def _limit(planned: JobState, to_grow: int, to_shrink: int, code: Code, why: str) -> None:
     size = planned.job.size
     reason = Reason(code, f"a restart stops all its pods, and {why}: {to_grow} workers are sure to start")

@@ -5,6 +5,7 @@ from autoscaler.planning.growth_order import GrowthQueue
 from autoscaler.planning.job_state import JobState
 from autoscaler.planning.reclaim.constraints import Constraints, has_waited
 from autoscaler.planning.reclaim.reclaimer import Reclaimer
+from autoscaler.planning.refusals.restarts import loses_growth_in_the_gap
 from autoscaler.planning.state import PlanState
 from autoscaler.planning.steps.growth import fill_free_room
 from autoscaler.planning.steps.kept_room import await_terminations
@@ -77,13 +78,13 @@ def _move_workers(state: PlanState, reclaimer: Reclaimer) -> bool:
             break
         # Its refusals cost most to find, so they are looked at only if it could get room.
         may_get = (moved or reclaimer.donors.may_give_to(planned)) and planned.may_grow
-        if may_get and _receive(reclaimer, planned, targets):
+        if may_get and _receive(state, reclaimer, planned, targets):
             targets[planned], moved = planned.target, True
             queue.again()
     return moved
 
 
-def _receive(reclaimer: Reclaimer, planned: JobState, targets: dict[JobState, int]) -> bool:
+def _receive(state: PlanState, reclaimer: Reclaimer, planned: JobState, targets: dict[JobState, int]) -> bool:
     """A gain that is worth restarting jobs for; failing that, any gain that restarts no more of them.
 
     A team's share is owed to it, however little one job gains by it. `targets` are as they were before this move.
@@ -94,6 +95,8 @@ def _receive(reclaimer: Reclaimer, planned: JobState, targets: dict[JobState, in
         gain = sum(moved.policy.gain(targets[moved], moved.target) for moved in (planned, *working))
         owed = any(donor.team is not planned.team and donor.priority == planned.priority for donor in working)
         if not owed and (gain <= _ROUNDING or (gave == working and move_strands(planned, gave, targets))):
+            return False
+        if loses_growth_in_the_gap(planned, state):
             return False
         targets.update((donor, donor.target) for donor in gave)
         return True
