@@ -56,4 +56,5 @@ class Backend(Protocol):
     def annotate_pod(self, pod: Pod, name: str, text: str) -> None:
         """Sets one of our annotations on a pod, or with no text removes it."""
 
-    def event(self, about: JobKey | Pod, reason: str, message: str, *, warning: bool) -> None: ...
+    def event(self, about: JobKey | Pod, reason: str, message: str, *, warning: bool) -> bool:
+        """Returns False for a pod that has been told this already."""

@@ -141,6 +141,6 @@ class UnjudgedPods:
                 f"See `autoscale explain pod/{key}`."
             )
             state = "waits on paused, held or unsafe jobs" if key in held else "cannot be judged"
-            log.warning("Pod %s %s: %s", key, state, message)
-            if not dry_run:
-                self._backend.event(pod, _JOBS_PAUSED if key in held else _CANNOT_JUDGE, message, warning=True)
+            reason = _JOBS_PAUSED if key in held else _CANNOT_JUDGE
+            if dry_run or self._backend.event(pod, reason, message, warning=True):
+                log.warning("Pod %s %s: %s", key, state, message)

@@ -157,7 +157,7 @@ class ApiBackend:
             if error.status != 404:
                 log.warning("%s was not written on its pod: %s", name, error)
 
-    def event(self, about: JobKey | Pod, reason: str, message: str, *, warning: bool) -> None:
+    def event(self, about: JobKey | Pod, reason: str, message: str, *, warning: bool) -> bool:
         """A failure is logged once, and stops nothing."""
         if isinstance(about, Pod):
             subject = ObjectReference("v1", "Pod", about.namespace, about.name, about.uid)
@@ -166,12 +166,14 @@ class ApiBackend:
             if reason in ("ResizeReverted", "ResizesStopped"):
                 log.warning("%s: %s", about, message)
         try:
-            post_event(self._api, subject, reason, message, self.now(), warning=warning)
-            self._event_error = 0
+            new = post_event(self._api, subject, reason, message, self.now(), warning=warning)
         except ApiError as error:
             if self._event_error != (error.status or -1):
                 log.warning("No Event was left on %s/%s: %s", subject.namespace, subject.name, error)
             self._event_error = error.status or -1
+            return True
+        self._event_error = 0
+        return new
 
     def _patch(self, parts: Sequence[Resize], now: float) -> Patch:
         plans = [resize.plan for resize in parts]

@@ -83,8 +83,9 @@ class SimulatedCluster:
         changed, self._annotated = self._annotated, False
         return changed
 
-    def event(self, about: JobKey | Pod, reason: str, message: str, *, warning: bool) -> None:
+    def event(self, about: JobKey | Pod, reason: str, message: str, *, warning: bool) -> bool:
         self.events.append((about, reason, message))
+        return True
 
     def submit(self, job: Job) -> None:
         """Its pods join the cluster when it starts. Where one job finds no room, those like it after it find none."""

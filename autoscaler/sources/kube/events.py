@@ -33,8 +33,8 @@ def reference_to(workload: Workload, part: str) -> ObjectReference:
     )
 
 
-def post_event(api: Api, about: ObjectReference, reason: str, message: str, at: float, *, warning: bool) -> None:
-    """A pod gets one Event for each reason, whichever process tells it: the API server refuses the same name again."""
+def post_event(api: Api, about: ObjectReference, reason: str, message: str, at: float, *, warning: bool) -> bool:
+    """Returns whether it is new. A pod's Event is named by its reason, so that no second process repeats it."""
     now = format_time(at)
     suffix = zlib.crc32(f"{about.uid} {reason}".encode()) if about.kind == "Pod" else time.time_ns()
     event = {
@@ -55,3 +55,5 @@ def post_event(api: Api, about: ObjectReference, reason: str, message: str, at: 
     except ApiError as error:
         if error.status != 409:
             raise
+        return False
+    return True
