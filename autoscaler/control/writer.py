@@ -141,9 +141,8 @@ class ApiBackend:
 
     def annotate_pod(self, pod: Pod, name: str, text: str) -> None:
         now, (sent, until) = time.monotonic(), self._annotated.get((pod.key, name), ("", 0))
-        ours = pod.namespace in (self._settings.namespaces or (pod.namespace,))
         # Until the watch brings the pod, it still looks as it did.
-        if (sent == text and now < until) or not ours or not self._may_write():
+        if (sent == text and now < until) or not self._settings.manages(pod.namespace) or not self._may_write():
             return
         self._annotated = {key: last for key, last in self._annotated.items() if now < last[1]}
         self._annotated[pod.key, name] = text, now + _STORING_TIMEOUT

@@ -96,7 +96,7 @@ def _opt_in(cluster: Cluster, settings: Settings) -> dict[WorkloadKey, _Candidat
     catalog, found = Catalog(settings.kinds), {}
     for key, workload in cluster.workloads.items():
         kind = catalog.kind(workload.resource.group, workload.resource.kind)
-        if kind and (not settings.namespaces or workload.namespace in settings.namespaces):
+        if kind and settings.manages(workload.namespace):
             options = options_of(workload, settings)
             undecided = not options.opted_in and options.enabled is None
             if undecided and (candidate := _candidate(kind, workload, cluster, options)):

@@ -67,7 +67,7 @@ def _unmanaged(
     cluster: Cluster, settings: Settings, workload: Workload, options: JobOptions, typed: str
 ) -> tuple[Job, Change | None]:
     steps, causes = [], []
-    if settings.namespaces and workload.namespace not in settings.namespaces:
+    if not settings.manages(workload.namespace):
         causes.append(f"its namespace is not among those managed ({', '.join(settings.namespaces)})")
         steps.append(f"manage its namespace too (--namespace {workload.namespace})")
         settings = replace(settings, namespaces=(*settings.namespaces, workload.namespace))

@@ -8,7 +8,7 @@ from autoscaler.cluster import Cluster
 from autoscaler.model.kube.node import Node
 from autoscaler.model.kube.pod import UNEXPECTED_ADMISSION_ERROR, Pod
 from autoscaler.model.quantity import devices, is_extended
-from autoscaler.model.times import parse_time
+from autoscaler.model.times import time_or_none
 
 _REFUSALS = 3
 """Fewer may be a race with a pod that was leaving."""
@@ -53,10 +53,7 @@ def _recent_refusals(cluster: Cluster, now: float) -> dict[str, list[Pod]]:
 
 
 def _created(pod: Pod, default: float) -> float:
-    try:
-        return parse_time(pod.created)
-    except ValueError:
-        return default
+    return default if (created := time_or_none(pod.created)) is None else created
 
 
 def _about_devices(condition: str) -> bool:

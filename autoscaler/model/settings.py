@@ -244,3 +244,6 @@ class Settings:
         reserves = [reserve.name or str(number) for number, reserve in enumerate(self.reserve, 1)]
         if twice := [name for name in reserves if reserves.count(name) > 1]:
             raise ValueError(f"the name {twice[0]} is given twice")
+
+    def manages(self, namespace: str) -> bool:
+        return not self.namespaces or namespace in self.namespaces

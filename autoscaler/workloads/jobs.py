@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Container, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from operator import attrgetter
@@ -17,7 +16,7 @@ from autoscaler.model.kube.pod_spec import PodTemplate
 from autoscaler.model.reasons import Reason
 from autoscaler.model.settings import Settings
 from autoscaler.model.status import JobStatus
-from autoscaler.model.times import parse_time
+from autoscaler.model.times import time_or_none
 from autoscaler.workloads.assessment.assessment import Assessment, assess
 from autoscaler.workloads.assessment.in_place import failures_left, last_resize_left
 from autoscaler.workloads.catalog import Catalog
@@ -56,7 +55,7 @@ def find_jobs(cluster: Cluster, settings: Settings) -> tuple[list[Job], list[str
     catalog = Catalog(settings.kinds)
     readings, others = [], []
     for (group, kind_name, namespace, _), workload in cluster.workloads.items():
-        in_scope = not settings.namespaces or namespace in settings.namespaces
+        in_scope = settings.manages(namespace)
         if (kind := catalog.kind(group, kind_name)) is None:
             others.append(workload)
         elif in_scope or workload.proposed:
@@ -280,7 +279,4 @@ def _paused(kind: Kind, part: Part, options: JobOptions, pods: list[Pod]) -> Rea
 
 
 def _created(workload: Workload) -> float | None:
-    if stamp := workload.body["metadata"].get("creationTimestamp"):
-        with suppress(ValueError):
-            return parse_time(stamp)
-    return None
+    return time_or_none(workload.body["metadata"].get("creationTimestamp", ""))

@@ -165,7 +165,7 @@ def _named_job(api: "Api", settings: "Settings", typed: str) -> "tuple[Cluster, 
     cluster = read_job(api, settings, typed)
     workload = named_workload(cluster, settings, typed)
     job_history(cluster, settings, typed)  # It refuses a part that the job does not have.
-    if settings.namespaces and workload.namespace not in settings.namespaces:
+    if not settings.manages(workload.namespace):
         raise InputError(f"{typed!r} is in namespace {workload.namespace}, and not in {', '.join(settings.namespaces)}")
     return cluster, Scope((workload.namespace,), True, workload.key, typed.partition(":")[2])
 

@@ -68,18 +68,21 @@ def fill_free_room(state: PlanState) -> None:
 
 
 def _fill(jobs: list[JobState], order: GrowthOrder) -> None:
+    if jobs:
+        with each_by_itself(jobs[0].capacity, jobs):
+            grow_in_batches(jobs, order)
+            _grow_step_by_step(jobs, order)
+
+
+def _grow_step_by_step(jobs: list[JobState], order: GrowthOrder) -> None:
     """The job that is worst off takes a step, until none can."""
-    if not jobs:
-        return
-    with each_by_itself(jobs[0].capacity, jobs):
-        grow_in_batches(jobs, order)
-        jobs = [planned for planned in jobs if planned.target < planned.job.maximum]
-        while jobs:
-            grew = False
-            for planned in (queue := GrowthQueue(jobs, order)):
-                if planned.take_step():
-                    grew = True
-                    if planned.target < planned.job.maximum:
-                        queue.again()
-            # Free room only dwindles, but another job's pods can satisfy an affinity or even out a spread.
-            jobs = [j for j in jobs if grew and j.may_grow and any(fit.rules for fit, _ in j.pod_sets)]
+    jobs = [planned for planned in jobs if planned.target < planned.job.maximum]
+    while jobs:
+        grew = False
+        for planned in (queue := GrowthQueue(jobs, order)):
+            if planned.take_step():
+                grew = True
+                if planned.target < planned.job.maximum:
+                    queue.again()
+        # Free room only dwindles, but another job's pods can satisfy an affinity or even out a spread.
+        jobs = [j for j in jobs if grew and j.may_grow and any(fit.rules for fit, _ in j.pod_sets)]
