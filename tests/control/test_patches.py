@@ -92,7 +92,7 @@ def test_no_job_shrinks_for_pods_that_pod_security_refuses(live, run):
 
 
 def test_a_job_that_keeps_changing_holds_up_no_other(live, step):
-    given(live, node("a", gpu=2, labels={"pool": "a"}), node("b", gpu=2, labels={"pool": "b"}))
+    given(live, node("a", gpu=2, labels={"pool": "a"}), node("b", gpu=1, labels={"pool": "b"}))
     given(live, *(job(name, 1, max=2, gpu=1, nodeSelector={"pool": name}) for name in "ab"))
     stepped, edits = step(), itertools.count()
     backend = stepped.loop.backend
@@ -104,5 +104,8 @@ def test_a_job_that_keeps_changing_holds_up_no_other(live, step):
         send(key, *arguments)
 
     backend._send = edited_first
+    stepped.until(lambda: backend.errors["outdated"], "a write to be refused")
+    # Only now, or the job whose log was read first could grow before the other was tried.
+    given(live, node("more", gpu=1, labels={"pool": "b"}))
     stepped.until(lambda: size(live, "b") == 2, "the other job's growth, although the clock stands still")
     assert (size(live, "a"), backend.errors["outdated"]) == (1, 1)
