@@ -28,6 +28,12 @@ def gpus_by_job(live):
     return held
 
 
+def has_seen_the_pods(live, cluster):
+    # Copies, since the controller's thread changes them.
+    seen = {each.name: each.node for pods in list(cluster.pods.values()) for each in list(pods.values())}
+    return seen == {each["metadata"]["name"]: each["spec"].get("nodeName", "") for each in live.list("Pod")}
+
+
 def test_a_scripted_hour_is_reported_as_the_servers_pods_count_it_and_the_metrics_agree(live, run, clock, tmp_path):
     submitted, teams = {"bert": 2, "vit": 2}, {"bert": "nlp", "vit": "vision"}
     script = [
@@ -44,10 +50,13 @@ def test_a_scripted_hour_is_reported_as_the_servers_pods_count_it_and_the_metric
     path, held, extra = str(tmp_path / "hour.db"), Counter(), Counter()
 
     def at_rest(gpus):
+        made = resizes(live)
         live.settle()
+        running.until(lambda: has_seen_the_pods(live, running.loop.informer.cluster), "the watch to catch up")
         running.rounds()
         plan = running.loop.reconciler.plan
-        return gpus_by_job(live).total() == gpus and all(row.current == row.target for row in plan.jobs)
+        done = resizes(live) == made and all(row.current == row.target for row in plan.jobs)
+        return done and gpus_by_job(live).total() == gpus
 
     with closing(Recorder(path, SETTINGS, applied=True, max_age=86400)) as recorder:
         running = run(settings=SETTINGS, recorder=recorder)
