@@ -52,13 +52,12 @@ def _batch(live, cases):
                     raise
         return names
 
-    def bound(expected):
-        """For each case, once the scheduler has tried every worker and bound at least as many as expected."""
+    def answered(expected):
+        """Each case's workers, once the scheduler has tried them all and bound at least as many as expected."""
         pods = {(pod["metadata"]["namespace"], pod["metadata"]["name"]): pod for pod in live.list("Pod", labels=_JOB)}
         workers = [[pods[case.name, name] for name in names] for case, names in zip(cases, offered, strict=True)]
-        counts = [sum("nodeName" in pod["spec"] for pod in some) for some in workers]
         tried = all(condition(pod, "PodScheduled") for some in workers for pod in some)
-        return tried and all(map(int.__ge__, counts, expected)) and counts
+        return tried and all(map(int.__ge__, map(_bound, workers), expected)) and workers
 
     with ThreadPoolExecutor(8) as pool:
         stored = list(pool.map(lambda case: [create(manifest) for manifest in case.objects], cases))
@@ -70,9 +69,21 @@ def _batch(live, cases):
 
     # Workers are alike, so once one is refused no other changes anything. Only a stale cache can make a retry count.
     with suppress(TimeoutError):
-        live.wait_until(lambda: bound(promises), "the promised workers to be bound", timeout=30)
-    counts = live.wait_until(lambda: bound([0] * len(cases)), "the scheduler to try every worker")
-    return [Result(c.seed, p, n, line.message) for c, p, n, line in zip(cases, promises, counts, lines, strict=True)]
+        live.wait_until(lambda: answered(promises), "the promised workers to be bound", timeout=30)
+    workers = live.wait_until(lambda: answered([0] * len(cases)), "the scheduler to try every worker")
+    return [
+        Result(case.seed, promise, _bound(pods), _refusal(pods) if _bound(pods) < promise else line.message)
+        for case, promise, pods, line in zip(cases, promises, workers, lines, strict=True)
+    ]
+
+
+def _bound(pods):
+    return sum("nodeName" in pod["spec"] for pod in pods)
+
+
+def _refusal(pods):
+    messages = {condition(pod, "PodScheduled").get("message") for pod in pods if "nodeName" not in pod["spec"]}
+    return f"the scheduler says: {sorted(filter(None, messages))}"
 
 
 def main(count=2000, first=0, kind=Case, least_equal=EQUAL, run=run, batch_size=BATCH):
