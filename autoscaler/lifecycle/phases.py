@@ -5,8 +5,8 @@
     A restart:          Steady -> (Requested) -> Stopping -> Binding -> (Probation) -> Steady
 
 A job that takes requests is asked to save first. A growth that fails in any phase is undone, and goes to BackingOff.
-Both are pure, so `plan`, `explain`, `simulate` and every `watch` come to the same status. To add a phase, name it in
-`Phase`, give it a case in `_next` that says when it ends, and have `refusals` say what it forbids meanwhile.
+Both are pure, so `plan`, `explain`, `simulate` and every `watch` come to the same status. docs/architecture.md
+says how to add a phase.
 """
 
 from collections.abc import Iterator
@@ -195,7 +195,7 @@ def _binding(job: Job, at: Moment) -> JobStatus:
     if not unbound or at.now >= until + JUDGED_LATE or (at.now >= until and not job.skip and job.size <= job.minimum):
         started = job.with_status(replace(status, unbound=0))
         asks = joins_on_request(job) and not unbound and not job.skip and at.now < until + JUDGED_LATE
-        return asked(started, job.size, at.now) if asks else replace(started.status, phase="Probation")
+        return asked(started, job.size, at.now) if asks else _after_workers_start(started.status)
     if all(replica.bound for replica in job.replicas):  # They are pulling their image.
         until = max(until, status.since + at.timing.leave_timeout)
     if unbound < status.unbound:
@@ -207,13 +207,21 @@ def _requested(job: Job, at: Moment) -> JobStatus:
     """An overdue shrink goes ahead, and an overdue growth is dropped, or stays here until it has been taken back."""
     status, request = job.status, job.status.request
     if request is None:
-        return replace(status, phase="Probation")
+        return _after_workers_start(status)
     if job.restarts and request.size > job.size and at.now >= request.until:
         status = replace(status, phase="Steady", request=None)
         return _at_rest(back_offs.taken_back(status, request.size, job.size, unanswered(job), at.timing, at.now), at)
-    if (is_joining(job) and request.ready) or at.now >= request.until + (0 if job.skip else _SKEW):
+    ended = at.now >= request.until + (0 if job.skip else _SKEW)
+    if is_joining(job) and (request.ready or ended):
+        return _after_workers_start(status)
+    if ended:
         return replace(status, phase="Steady" if request.then == "Requested" else request.then, until=None)
     return status
+
+
+def _after_workers_start(status: JobStatus) -> JobStatus:
+    """What follows once new workers have bound, and have joined if they wait for a save."""
+    return replace(status, phase="Probation")
 
 
 def _probation(job: Job, at: Moment) -> JobStatus:

@@ -83,8 +83,7 @@ def asked(job: Job, size: int, now: float) -> JobStatus:
     until, then = float(math.ceil(now + job.save_timeout)), status.phase
     if status.phase == "Requested" and old:
         until, then = (old.until, old.then) if awaited_request(job) else (until, "Binding")
-    request = Request(f"{int(now)}-{size}", size, until, then if stops_workers(job, size) else "Probation")
-    return replace(status, phase="Requested", until=until, request=request)
+    return replace(status, phase="Requested", until=until, request=Request(f"{int(now)}-{size}", size, until, then))
 
 
 def withdrawn(job: Job) -> JobStatus:

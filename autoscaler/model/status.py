@@ -78,7 +78,7 @@ class Request(msgspec.Struct, frozen=True, omit_defaults=True):
     size: Size
     until: Time
     then: Phase
-    """The phase to go on with once the request is over."""
+    """The phase to go back to if the resize that it asks for is not made."""
     ready: bool = False
     """It has answered."""
 

@@ -49,9 +49,8 @@ def test_every_path_in_the_code_exists(page):
 
 
 def test_every_name_in_the_architecture_is_in_the_source():
-    source = "".join(
-        path.read_text() for folder in ("autoscaler", "tests/planning") for path in (ROOT / folder).rglob("*.py")
-    )
+    folders = "autoscaler", "tests/planning", "tests/control"
+    source = "".join(path.read_text() for folder in folders for path in (ROOT / folder).rglob("*.py"))
     names = [name.rpartition(".")[2] for name in quoted(prose(DOCS / "architecture.md")) if "/" not in name]
     assert "STANDING" in names
     assert [name for name in names if " " not in name and not re.search(rf"(?<!\w){name}\b", source)] == []
