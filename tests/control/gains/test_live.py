@@ -29,9 +29,11 @@ def gpus_by_job(live):
 
 
 def has_seen_the_pods(live, cluster):
+    """As a settled cluster has them: each with a node, or refused by the scheduler."""
     # Copies, since the controller's thread changes them.
-    seen = {each.name: each.node for pods in list(cluster.pods.values()) for each in list(pods.values())}
-    return seen == {each["metadata"]["name"]: each["spec"].get("nodeName", "") for each in live.list("Pod")}
+    pods = [each for some in list(cluster.pods.values()) for each in list(some.values())]
+    listed = {each["metadata"]["name"]: each["spec"].get("nodeName", "") for each in live.list("Pod")}
+    return {each.name: each.node for each in pods} == listed and all(each.node or each.unschedulable for each in pods)
 
 
 def test_a_scripted_hour_is_reported_as_the_servers_pods_count_it_and_the_metrics_agree(live, run, clock, tmp_path):
