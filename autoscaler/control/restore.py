@@ -110,7 +110,7 @@ def sized_parts(cluster: Cluster, settings: Settings, scope: Scope) -> Iterator[
         names = holder.body["metadata"].get("annotations", {}) if holder else {}
         if not (kind and holder and any(name in names for name in RECORDED)):
             continue
-        for part in kind.parts(workload, kind.children(workload, cluster), options_of(workload, settings).parts):
+        for part in kind.parts_in(cluster, workload, options_of(workload, settings).parts):
             job = JobKey(key.namespace, key.name, key.kind, key.group, kind.listed_as(part))
             if holder is not workload or (holder.key, job.part) not in found:
                 running = not (part.skip and part.skip.code in _ENDED)

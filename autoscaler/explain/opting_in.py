@@ -116,7 +116,7 @@ def _opt_in(cluster: Cluster, settings: Settings) -> dict[WorkloadKey, _Candidat
 
 
 def _candidate(kind: Kind, workload: Workload, cluster: Cluster, options: JobOptions) -> _Candidate | None:
-    parts = [part for part in kind.parts(workload, kind.children(workload, cluster), options.parts) if part.running]
+    parts = [part for part in kind.parts_in(cluster, workload, options.parts) if part.running]
     if not any(uses_gpus(part) or has_range(part) for part in parts) or sign_of_service(kind, workload, parts):
         return None
     findings = [each for part in parts for each in manifest_findings(kind, part, options, assess(kind, part, options))]

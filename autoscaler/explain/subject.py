@@ -47,7 +47,7 @@ def find_subject(cluster: Cluster, settings: Settings, jobs: Sequence[Job], type
     else:
         job, release = _unmanaged(cluster, settings, workload, options, typed)
     kind = kind_of(workload, settings)
-    parts = kind.parts(workload, kind.children(workload, cluster), options.parts)
+    parts = kind.parts_in(cluster, workload, options.parts)
     return Subject(job, options, next((p for p in parts if kind.listed_as(p) == job.key.part), None), release)
 
 
@@ -94,7 +94,7 @@ def _unmanaged(
         added = (added if options.enabled is False else {}) | {"max-replicas": str(most)}
         job = find_part(read(added), typed)
     kind = kind_of(workload, settings)
-    parts = kind.parts(workload, kind.children(workload, cluster), ())
+    parts = kind.parts_in(cluster, workload, ())
     if not options.opted_in and (sign := sign_of_service(kind, workload, parts)):
         advice = "autoscale sizes by free room and not by traffic, so leave it as it is"
         skip = Reason("not-opted-in", f"{', and '.join(causes)}. It looks like a service ({sign}); {advice}")

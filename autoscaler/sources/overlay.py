@@ -157,7 +157,7 @@ def _uncounted(cluster: Cluster, decoder: Decoder, changes: Iterable[_ManifestCh
     warnings = set()
     for workload in (cluster.workloads[c.obj.key] for c in changes if isinstance(c.obj, Workload)):
         if workload.proposed and (kind := decoder.catalog.kind(workload.resource.group, workload.resource.kind)):
-            for part in kind.parts(workload, kind.children(workload, cluster), None):
+            for part in kind.parts_in(cluster, workload, None):
                 if not part.running and part.skip and part.skip.code not in ("finished", "deleting", "suspended"):
                     name = f"{workload.resource.kind} {workload.namespace}/{workload.name}"
                     warnings.add(f"The pods of {name} are not counted: {part.skip.message}.")

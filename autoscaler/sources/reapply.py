@@ -65,7 +65,7 @@ def reapply(
     if keep_sizes:
         _keep_sizes(old.body, body, kind)
     applied = catalog.decode(new.resource, body)
-    before, after = (kind.parts(w, kind.children(w, cluster), None) for w in (old, applied))
+    before, after = (kind.parts_in(cluster, w, None) for w in (old, applied))
     changed = _options(old) != _options(applied) or list(map(_as_planned, before)) != list(map(_as_planned, after))
 
     gone: list[Pod] = []

@@ -142,6 +142,10 @@ class Kind:
                 part.stop("invalid", f"{error}; correct it")
         return parts
 
+    def parts_in(self, cluster: Cluster, workload: Workload, chosen: Sequence[str] | None) -> list[Part]:
+        """The same, with the children that it has in this cluster."""
+        return self.parts(workload, self.children(workload, cluster), chosen)
+
     def _total_size(self, body: Body, names: Mapping[Entry, str]) -> int:
         """The replicas of all its parts. The caps are on the whole object, since each part costs time and memory."""
         if len(names) > MOST_PARTS:

@@ -138,7 +138,7 @@ def is_outdated(code: int, status: Mapping[str, Any]) -> bool:
 def _locate(cluster: Cluster, settings: Settings, key: JobKey) -> tuple[Kind, Part]:
     workload = cluster.workloads[key.workload]
     if kind := Catalog(settings.kinds).kind(key.group, key.kind):
-        for part in kind.parts(workload, kind.children(workload, cluster), options_of(workload, settings).parts):
+        for part in kind.parts_in(cluster, workload, options_of(workload, settings).parts):
             if kind.listed_as(part) == key.part:
                 return kind, part
     raise KeyError(key)

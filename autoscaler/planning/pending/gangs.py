@@ -73,7 +73,7 @@ def gang_templates(cluster: Cluster, catalog: Catalog, group: VolcanoPodGroup) -
         for api_group in (r.group for r in catalog.resources if r.kind == owner.kind and r.group != "batch"):
             workload = cluster.workloads.get(WorkloadKey(api_group, owner.kind, group.metadata.namespace, owner.name))
             if workload and (kind := catalog.kind(api_group, owner.kind)):
-                parts = kind.parts(workload, kind.children(workload, cluster), None)
+                parts = kind.parts_in(cluster, workload, None)
                 return _of_parts([part for part in parts if part.running], group)
     # Once it is enqueued its totals have done their work, and its pods will speak for themselves.
     return _of_totals(group) if group.status.phase == "Pending" else []
