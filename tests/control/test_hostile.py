@@ -9,17 +9,14 @@ MOST_RESTARTS = 4
 """Of a job that behaves, in those 30 minutes. It takes one or two to reach its share with no hostile tenant."""
 IN_TIME = 15 * 60
 """A job that saves every ten minutes may wait for its save before it grows."""
-MISSED_BY_RESTARTS = {
-    "refused pods": "a job takes five restarts, since only small growths are sure while pods are awaited",
-    "many pods": "a backlog takes some guaranteed room while three jobs are stopped at once",
-}
 
 
 @pytest.mark.parametrize(("draw", "restarts"), [(0, ""), (1, ""), (0, "red blue"), (1, "red blue greedy")])
 @pytest.mark.parametrize("way", WAYS)
 def test_the_others_keep_their_guarantees_and_are_seldom_restarted(request, way, draw, restarts):
-    if "greedy" in restarts and way in MISSED_BY_RESTARTS:
-        request.applymarker(pytest.mark.xfail(reason=MISSED_BY_RESTARTS[way], strict=True))
+    if "greedy" in restarts and way == "refused pods":
+        missed = "a job takes five restarts, since only small growths are sure while pods are awaited"
+        request.applymarker(pytest.mark.xfail(reason=missed, strict=True))
     world, rng = cluster(f"{way} {draw}", restarts.split())
     misbehaving, met = WAYS[way](world, rng), []
     for _ in range(TICKS):

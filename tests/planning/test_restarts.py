@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from autoscaler.model.settings import Reserve
+from autoscaler.model.settings import Reserve, TeamSettings, TeamShare
 from tests.planning.world import NOW, entry, plan_of, running, targets
 from tests.support.builders import GPU, GRACE_ENDS, job, node, pod, priority_class, quota
 from tests.workloads.samples import PYTORCH, SAMPLES, changed, only_job
@@ -53,6 +53,14 @@ def test_two_jobs_give_way_together_to_pods_that_could_take_all_of_either():
     jobs = bert("aaaa", 2, 4), bert("bbbb", 2, 4, "gpt")
     waiting = [pod(f"new-{i}", gpu=1) for i in range(4)]
     assert targets(plan_of(node("a", gpu=4), node("b", gpu=4), *jobs, waiting)) == {"bert": 2, "gpt": 2}
+
+
+@pytest.mark.parametrize(("guaranteed", "size"), [(2, 2), (3, 4), (4, 4)])
+def test_it_does_not_count_on_room_that_another_team_is_guaranteed(guaranteed, size):
+    jobs = bert("aaaa", 2, 4), bert("bbbb", 2, 4, "gpt", namespace="other")
+    waiting = [pod(f"new-{i}", gpu=1) for i in range(4)]
+    teams = TeamSettings("", {"other": TeamShare(guaranteed={GPU: guaranteed})})
+    assert targets(plan_of(node("a", gpu=4), node("b", gpu=4), *jobs, waiting, teams=teams))["bert"] == size
 
 
 def test_workers_on_a_cordoned_node_would_not_come_back():

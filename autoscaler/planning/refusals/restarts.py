@@ -39,8 +39,8 @@ def limit_restarts(state: PlanState, groups: Iterable[PendingGroup]) -> None:
         for priority, alike in groupby(short, key=lambda planned: planned.priority):
             with state.capacity.undo.trial():
                 for donor in state.jobs:
-                    if donor.priority <= priority and donor.floor < donor.target:
-                        donor.resize(donor.floor)
+                    if donor.priority <= priority and (kept := _kept_from(donor, priority)) < donor.target:
+                        donor.resize(kept)
                 for planned in alike:
                     sure = _sure_size(planned, waiting)
                     with_borrowed[planned] = planned.job.size if sure is None else max(sure, limited[planned])
@@ -48,6 +48,15 @@ def limit_restarts(state: PlanState, groups: Iterable[PendingGroup]) -> None:
     why = "pending pods could take its room" if waiting else "they may not fit again"
     for planned, sure in limited.items():
         _limit(planned, sure, with_borrowed[planned], "no-node-fits", why)
+
+
+def _kept_from(donor: JobState, priority: float) -> int:
+    """The size that it keeps when a job of this priority lacks its minimum. A team's guarantee is not borrowed."""
+    if not (team := donor.team) or donor.priority < priority:
+        return donor.floor
+    sizes = range(donor.floor, donor.target)
+    below = bisect_left(sizes, True, key=lambda size: team.score(donor.requests, size - donor.target) >= 0)
+    return donor.job.size_above(donor.floor + below - 1) or donor.target
 
 
 def loses_growth_in_the_gap(planned: JobState, state: PlanState) -> bool:
