@@ -100,4 +100,4 @@ def in_line(result: PlanResult, wave: Sequence[JobPlan] = ()) -> set[JobKey]:
 
 def _could_scatter(one: JobState, other: JobState) -> bool:
     ours, theirs = (planned.pod_sets[0].fit.eligible.nodes for planned in (one, other))
-    return (one.gpus or one.requests) != (other.gpus or other.requests) and bool(np.isin(ours, theirs).any())
+    return one.worker_size != other.worker_size and bool(np.isin(ours, theirs).any())

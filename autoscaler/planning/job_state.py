@@ -1,6 +1,6 @@
 """One job while the plan is made: its target so far, and the room that it holds."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -108,6 +108,11 @@ class JobState(JobPods):
         if not self.cooling or (for_guarantee and self.shrunk):
             return False
         return self.capacity.now < protected_until(self.job, self.capacity.settings, for_guarantee=for_guarantee)
+
+    @cached_property
+    def worker_size(self) -> Hashable:
+        """Workers with the same one can take each other's places."""
+        return self.gpus or frozenset(self.requests.items())
 
     @cached_property
     def tie_break(self) -> tuple[object, ...]:

@@ -12,7 +12,7 @@ from tests.control.tenants import Tenants
 from tests.support.builders import GPU, job, node, pod
 
 HOUR = 3600
-BESIDE_A_LARGE_PENDING_POD = (938, 3142, 5223, 5574)
+BESIDE_A_LARGE_PENDING_POD = (938, 2120, 3142, 5223, 5574)
 """A job that restarts, and a pod that would fit only in the gap. Few seeds have that."""
 
 

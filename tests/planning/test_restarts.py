@@ -55,6 +55,14 @@ def test_two_jobs_give_way_together_to_pods_that_could_take_all_of_either():
     assert targets(plan_of(node("a", gpu=4), node("b", gpu=4), *jobs, waiting)) == {"bert": 2, "gpt": 2}
 
 
+def test_it_does_not_count_on_a_job_with_other_workers_that_would_have_to_restart_too():
+    nodes, waiting = [node(name, gpu=8) for name in "ab"], [pod(f"new-{i}", gpu=1) for i in range(10)]
+    small = bert("a" * 8, 2, 8)
+    assert targets(plan_of(nodes, small, bert("bb", 1, 2, "gpt", gpu=4), waiting)) == {"bert": 8, "gpt": 2}
+    in_place = bert("bb", 1, 2, "gpt", gpu=4, annotations={"autoscale/resize": "in-place"})
+    assert targets(plan_of(nodes, small, in_place, waiting)) == {"bert": 2, "gpt": 1}
+
+
 @pytest.mark.parametrize(("guaranteed", "size"), [(2, 2), (3, 4), (4, 4)])
 def test_it_does_not_count_on_room_that_another_team_is_guaranteed(guaranteed, size):
     jobs = bert("aaaa", 2, 4), bert("bbbb", 2, 4, "gpt", namespace="other")

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 
 import numpy as np
 
@@ -33,21 +32,59 @@ def limit_restarts(state: PlanState, groups: Iterable[PendingGroup]) -> None:
         pending[fit] += pods
     waiting = [PodSet(fit, pods) for fit, pods in pending.items() if fit.keeps_room]
     with state.after_terminations():
-        limited = {planned: sure for planned in jobs if (sure := _sure_size(planned, waiting)) is not None}
-        short = sorted((p for p, sure in limited.items() if sure < p.job.size), key=lambda planned: planned.priority)
-        with_borrowed = dict(limited)
-        for priority, alike in groupby(short, key=lambda planned: planned.priority):
-            with state.capacity.undo.trial():
-                for donor in state.jobs:
-                    if donor.priority <= priority and (kept := _kept_from(donor, priority)) < donor.target:
-                        donor.resize(kept)
-                for planned in alike:
-                    sure = _sure_size(planned, waiting)
-                    with_borrowed[planned] = planned.job.size if sure is None else max(sure, limited[planned])
         _limit_by_admission(state, jobs)
+        alone = {planned: _sure_size(planned, waiting) for planned in jobs}
+        alike: dict[object, list[JobState]] = {}
+        for planned in jobs:
+            if planned.floor < planned.job.size and (waiting or alone[planned] is not None):
+                alike.setdefault((planned.priority, planned.worker_size), []).append(planned)
+        together: dict[JobState, int] = {}
+        for some in alike.values():
+            together |= _sure_with_borrowed(state, some, waiting)
     why = "pending pods could take its room" if waiting else "they may not fit again"
-    for planned, sure in limited.items():
-        _limit(planned, sure, with_borrowed[planned], "no-node-fits", why)
+    for planned, sure in alone.items():
+        to_shrink = together.get(planned, planned.job.size)
+        # What it loses in the gap comes back only up to its minimum, so no guarantee may depend on that.
+        if sure is not None and _kept_from(planned, planned.priority) > max(sure, planned.floor):
+            to_shrink = min(sure, to_shrink)
+        _limit(planned, sure, to_shrink, "no-node-fits", why)
+
+
+def _sure_with_borrowed(state: PlanState, alike: Sequence[JobState], waiting: Sequence[PodSet]) -> dict[JobState, int]:
+    """For jobs of one priority and size of worker: the sure size of each, once others have given back what they can.
+
+    That may be less than it is alone, since free room joins up and lets larger pods in. A job that restarts frees all
+    its room to give any back, and is sure to do so only for workers of its own size.
+    """
+    priority, worker_size, undo = alike[0].priority, alike[0].worker_size, state.capacity.undo
+    donors = [d for d in state.jobs if d.priority <= priority and not (d.job.restarts and d.job.lacks_nodes)]
+    unsure = {donor: None for donor in donors if donor.job.restarts and donor.worker_size != worker_size}
+
+    def sure_size(planned: JobState) -> int:
+        with undo.trial():
+            planned.resize(planned.job.size)
+            sure = _sure_size(planned, waiting, restarted.total() - restarted[planned])
+        return planned.job.size if sure is None else sure
+
+    with undo.trial():
+        gave = _give_back((donor for donor in donors if donor not in unsure), priority)
+        restarted = Counter({donor: donor.target for donor in gave if donor.job.restarts})
+        for donor in restarted:
+            donor.resize(0)
+        sizes = {planned: sure_size(planned) for planned in alike}
+        if _give_back(unsure, priority):
+            sizes = {planned: min(size, sure_size(planned)) for planned, size in sizes.items()}
+    return sizes
+
+
+def _give_back(donors: Iterable[JobState], priority: float) -> list[JobState]:
+    """Shrinks each as far as a minimum of this priority could. Returns those that had anything to give."""
+    gave = []
+    for donor in donors:
+        if (kept := _kept_from(donor, priority)) < donor.target:
+            donor.resize(kept)
+            gave.append(donor)
+    return gave
 
 
 def _kept_from(donor: JobState, priority: float) -> int:
@@ -63,16 +100,20 @@ def loses_growth_in_the_gap(planned: JobState, state: PlanState) -> bool:
     """Whether a Pending pod would fit in its own room together with the room that others have just given it."""
     if not (planned.job.restarts and state.unplaced):
         return False
-    sure = _sure_size(planned, [pods for pods, _ in state.unplaced])
+    with state.capacity.reserves.counting(()):  # The scheduler knows nothing of reserves.
+        sure = _sure_size(planned, [pods for pods, _ in state.unplaced])
     return sure is not None and sure < planned.target
 
 
-def _limit(planned: JobState, to_grow: int, to_shrink: int, code: Code, why: str) -> None:
+def _limit(planned: JobState, to_grow: int | None, to_shrink: int, code: Code, why: str) -> None:
+    def reason(sure: int) -> Reason:
+        return Reason(code, f"a restart stops all its pods, and {why}: {sure} workers are sure to start")
+
     size = planned.job.size
-    reason = Reason(code, f"a restart stops all its pods, and {why}: {to_grow} workers are sure to start")
-    planned.refuse(Refusal.above(max(to_grow, size), reason))
+    if to_grow is not None:
+        planned.refuse(Refusal.above(max(to_grow, size), reason(to_grow)))
     if to_shrink < size - 1:
-        planned.refuse(Refusal(reason, range(to_shrink + 1 if to_shrink >= planned.floor else 0, size)))
+        planned.refuse(Refusal(reason(to_shrink), range(to_shrink + 1 if to_shrink >= planned.floor else 0, size)))
 
 
 def _limit_by_admission(state: PlanState, jobs: Sequence[JobState]) -> None:
@@ -110,8 +151,11 @@ def _optional_workers(planned: JobState) -> list[Fit]:
     return [fit for replica in planned.replicas[planned.needed :] for fit in replica.unplaced]
 
 
-def _sure_size(planned: JobState, waiting: Sequence[PodSet]) -> int | None:
-    """How many workers will bind once all its pods have gone. None if its own room is sure to be there."""
+def _sure_size(planned: JobState, waiting: Sequence[PodSet], others: int = 0) -> int | None:
+    """How many workers will bind once all its pods have gone. None if its own room is sure to be there.
+
+    So many places go to `others` that start again.
+    """
     job, node_state, fit = planned.job, planned.capacity.node_state, planned.pod_sets[0].fit
     position, own = node_state.index.position, room_of(planned.replicas[: planned.target])
     if not (waiting or job.fixed_pods or fit.rules) and np.isin([node for _, node in own], fit.eligible.nodes).all():
@@ -125,7 +169,7 @@ def _sure_size(planned: JobState, waiting: Sequence[PodSet]) -> int | None:
             taken = _lost(other, waiting)
             if _placed(other, taken + 1) <= taken:
                 return 0
-        lost = _lost(fit, [*waiting, *fixed])
+        lost = others + _lost(fit, [*waiting, *fixed])
         sure = max(_placed(fit, job.maximum + lost) - lost, 0)
     return None if sure >= min(before + len(own), job.maximum) else sure
 
