@@ -1,6 +1,7 @@
 """A simulated week of hostile tenants, API faults and leader changes: python -m tests.control.soak [DAYS] [SEED]
 
-It fails if the controller crashes, does not come to rest, keeps resizing a job, or keeps taking memory.
+It runs with jobs that are resized in place, and again by restart. It fails if the controller crashes, does not come
+to rest, keeps resizing a job, or keeps taking memory.
 """
 
 import gc
@@ -9,7 +10,7 @@ from collections import Counter
 from functools import lru_cache
 from itertools import pairwise
 
-from tests.control.hostile import GUARANTEES, TICK, WAYS, cluster, good_job, greedy_job
+from tests.control.hostile import GUARANTEES, TICK, WAYS, by_restart, cluster, good_job, greedy_job
 
 TICKS = 3 * 3600 // TICK
 """Of one spell. `greedy` misbehaves in one way for the first half, and then has only its one job."""
@@ -22,8 +23,9 @@ MOST_GROWTH = 1.005
 _CACHE = type(lru_cache(len))
 
 
-def soak(days, seed):
-    world, rng = cluster(seed)
+def soak(days, seed, restarts):
+    world, rng = cluster(seed, (*GUARANTEES, "greedy") if restarts else ())
+    resized = by_restart if restarts else lambda job: job
     counts, blocks, spells = Counter(), [], round(days * 86400 / (TICKS * TICK))
 
     def fault():
@@ -39,7 +41,9 @@ def soak(days, seed):
                 next(misbehaving)
             elif tick == TICKS // 2:
                 _tidy(world)
+                world.create(resized(greedy_job("borrower", 1, 1, 32)))
                 calm = world.time
+                world.resizes["borrower"] = [(calm, 1)]  # The sizes before were another job's.
             # The last leader stays long enough to show a leak.
             if spell < spells // 2 and rng.random() < 1 / 100:
                 world.lead()
@@ -50,7 +54,9 @@ def soak(days, seed):
         restarts = max(len(world.resizes[team]) for team in GUARANTEES)
         assert restarts <= MOST_RESTARTS, (way, dict(world.resizes))
         for resizes in world.resizes.values():
-            grew = [after > before for (_, before), (at, after) in pairwise(resizes) if at >= calm]
+            # A restart whose second write fails ends at the size that it had.
+            changes = [after - before for (_, before), (at, after) in pairwise(resizes) if at >= calm]
+            grew = [change > 0 for change in changes if change]
             assert sum(a != b for a, b in pairwise(grew)) <= MOST_TURNS, ("it oscillates", way, dict(world.resizes))
         counts["most restarts"] = max(counts["most restarts"], restarts)
         counts["resizes"] += sum(map(len, world.resizes.values()))
@@ -58,7 +64,7 @@ def soak(days, seed):
             world.delete_job(team)
         world.run(TICK)
         for team in GUARANTEES:
-            world.create(good_job(team, rng))
+            world.create(resized(good_job(team, rng, (1,) if restarts else (1, 2))))
         world.resizes.clear()
         world.events.clear()
         blocks.append(_blocks_in_use())
@@ -81,13 +87,13 @@ def _blocks_in_use():
 
 
 def _tidy(world):
-    """Its pods go at once, and its job is submitted afresh."""
+    """The jobs and pods of `greedy` go at once."""
     for name in [name for name in world.manifests if name not in GUARANTEES]:
         world.delete_job(name)
     world.remove_pods("greedy")
     world.refused = set()
-    world.create(greedy_job("borrower", 1, 1, 32))
 
 
 if __name__ == "__main__":
-    soak(float(sys.argv[1]) if sys.argv[1:] else 7, int(sys.argv[2]) if sys.argv[2:] else 0)
+    for restarts in (False, True):
+        soak(float(sys.argv[1]) if sys.argv[1:] else 7, int(sys.argv[2]) if sys.argv[2:] else 0, restarts)
