@@ -53,12 +53,10 @@ def limit_restarts(state: PlanState, groups: Iterable[PendingGroup]) -> None:
 def _sure_with_borrowed(state: PlanState, alike: Sequence[JobState], waiting: Sequence[PodSet]) -> dict[JobState, int]:
     """For jobs of one priority and size of worker: the sure size of each, once others have given back what they can.
 
-    That may be less than it is alone, since free room joins up and lets larger pods in. A job that restarts frees all
-    its room to give any back, and is sure to do so only for workers of its own size.
+    A job that restarts frees all its room to give any back, and is sure to do so only for workers of its own size.
     """
     priority, worker_size, undo = alike[0].priority, alike[0].worker_size, state.capacity.undo
-    donors = [d for d in state.jobs if d.priority <= priority and not (d.job.restarts and d.job.lacks_nodes)]
-    unsure = {donor: None for donor in donors if donor.job.restarts and donor.worker_size != worker_size}
+    restarted = Counter[JobState]()
 
     def sure_size(planned: JobState) -> int:
         with undo.trial():
@@ -67,24 +65,19 @@ def _sure_with_borrowed(state: PlanState, alike: Sequence[JobState], waiting: Se
         return planned.job.size if sure is None else sure
 
     with undo.trial():
-        gave = _give_back((donor for donor in donors if donor not in unsure), priority)
-        restarted = Counter({donor: donor.target for donor in gave if donor.job.restarts})
+        for donor in state.jobs:
+            gives = not donor.job.restarts or (donor.worker_size == worker_size and not donor.job.lacks_nodes)
+            if gives and donor.priority <= priority and (kept := _kept_from(donor, priority)) < donor.target:
+                donor.resize(kept)
+                if donor.job.restarts:
+                    restarted[donor] = kept
         for donor in restarted:
             donor.resize(0)
         sizes = {planned: sure_size(planned) for planned in alike}
-        if _give_back(unsure, priority):
-            sizes = {planned: min(size, sure_size(planned)) for planned, size in sizes.items()}
-    return sizes
-
-
-def _give_back(donors: Iterable[JobState], priority: float) -> list[JobState]:
-    """Shrinks each as far as a minimum of this priority could. Returns those that had anything to give."""
-    gave = []
-    for donor in donors:
-        if (kept := _kept_from(donor, priority)) < donor.target:
-            donor.resize(kept)
-            gave.append(donor)
-    return gave
+        # The rest may shrink too. That can leave it less, since free room joins up and lets larger pods in.
+        for donor in (rest := [donor for donor in state.jobs if donor.floor < donor.target]):
+            donor.resize(donor.floor)
+        return {planned: min(size, sure_size(planned)) for planned, size in sizes.items()} if rest else sizes
 
 
 def _kept_from(donor: JobState, priority: float) -> int:
