@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 
@@ -39,8 +39,13 @@ def limit_restarts(state: PlanState, groups: Iterable[PendingGroup]) -> None:
             if planned.floor < planned.job.size and (waiting or alone[planned] is not None):
                 alike.setdefault((planned.priority, planned.worker_size), []).append(planned)
         together: dict[JobState, int] = {}
-        for some in alike.values():
-            together |= _sure_with_borrowed(state, some, waiting)
+        unsure = set[JobState]()
+        for some in sorted(alike.values(), key=lambda some: some[0].priority):
+            # A job that is not sure of its own minimum gives nothing back, so the rest are asked again without it.
+            while some:
+                together |= _sure_with_borrowed(state, some, waiting, unsure)
+                unsure |= (found := {planned for planned in some if together[planned] < planned.floor})
+                some = [planned for planned in some if found and planned not in found]
     why = "pending pods could take its room" if waiting else "they may not fit again"
     for planned, sure in alone.items():
         to_shrink = together.get(planned, planned.job.size)
@@ -50,7 +55,9 @@ def limit_restarts(state: PlanState, groups: Iterable[PendingGroup]) -> None:
         _limit(planned, sure, to_shrink, "no-node-fits", why)
 
 
-def _sure_with_borrowed(state: PlanState, alike: Sequence[JobState], waiting: Sequence[PodSet]) -> dict[JobState, int]:
+def _sure_with_borrowed(
+    state: PlanState, alike: Sequence[JobState], waiting: Sequence[PodSet], unsure: Container[JobState]
+) -> dict[JobState, int]:
     """For jobs of one priority and size of worker: the sure size of each, once others have given back what they can.
 
     A job that restarts frees all its room to give any back, and is sure to do so only for workers of its own size.
@@ -65,7 +72,7 @@ def _sure_with_borrowed(state: PlanState, alike: Sequence[JobState], waiting: Se
         return planned.job.size if sure is None else sure
 
     with undo.trial():
-        for donor in state.jobs:
+        for donor in (donor for donor in state.jobs if donor not in unsure):
             gives = not donor.job.restarts or (donor.worker_size == worker_size and not donor.job.lacks_nodes)
             if gives and donor.priority <= priority and (kept := _kept_from(donor, priority)) < donor.target:
                 donor.resize(kept)
