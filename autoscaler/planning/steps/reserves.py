@@ -69,12 +69,14 @@ def _fewest_nodes_first(state: PlanState) -> list[ReservedRoom]:
 
 
 def _wanted(state: PlanState) -> NDArray[np.float64]:
-    """For each node, how much growth needs it. A job that has few nodes to choose from counts for more."""
-    wanted = np.zeros(len(state.capacity.node_state.index))
-    fits = {(id(f.eligible), *f.needs.amounts.items()): f for planned in state.growing() for f, _ in planned.pod_sets}
-    for fit in fits.values():
-        if len(nodes := fit.feasible()):
-            wanted[nodes] += 1 / len(nodes)
+    """For each node, how much growth needs it. A job that has few nodes to choose from counts for more.
+
+    So does one that grows earlier, or a reserve could take the room that another job has just given up for it.
+    """
+    wanted, jobs = np.zeros(len(state.capacity.node_state.index)), in_growth_order(state.growing())
+    fits = {(id(f.eligible), *f.needs.amounts.items()): f for planned in jobs for f, _ in planned.pod_sets}
+    for place, nodes in enumerate(filter(len, (fit.feasible() for fit in fits.values()))):
+        wanted[nodes] += 0.5**place / len(nodes)
     return wanted
 
 
