@@ -77,7 +77,7 @@ class Starts:
 
 
 def in_line(result: PlanResult, wave: Sequence[JobPlan] = ()) -> set[JobKey]:
-    """The jobs whose restart waits for another's. Pods of another size could scatter over that one's nodes.
+    """The jobs whose restart waits for another's. Pods that are not like that one's could take its nodes.
 
     A growth goes ahead of others only by its place in a wave, or the two orders could each wait for the other.
     """
@@ -91,13 +91,14 @@ def in_line(result: PlanResult, wave: Sequence[JobPlan] = ()) -> set[JobKey]:
 
     waiting = set()
     for planned in sorted((p for p in jobs if p.target != p.job.size and not p.job.stopped), key=order):
-        if any(other is not planned and _could_scatter(planned, other) for other in ahead):
+        if any(other is not planned and _could_displace(planned, other) for other in ahead):
             waiting.add(planned.job.key)
         elif planned.job.status.phase == "Requested" or planned.shrunk or planned.job.key in places:
             ahead.append(planned)
     return waiting
 
 
-def _could_scatter(one: JobState, other: JobState) -> bool:
+def _could_displace(one: JobState, other: JobState) -> bool:
     ours, theirs = (planned.pod_sets[0].fit.eligible.nodes for planned in (one, other))
-    return one.worker_size != other.worker_size and bool(np.isin(ours, theirs).any())
+    alike = (one.priority, one.worker_size) == (other.priority, other.worker_size) and np.array_equal(ours, theirs)
+    return not alike and bool(np.isin(ours, theirs).any())

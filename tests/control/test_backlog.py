@@ -2,6 +2,7 @@
 
 import random
 from fractions import Fraction
+from itertools import product
 
 import pytest
 
@@ -11,12 +12,13 @@ from tests.control.tenants import Tenants
 from tests.support.builders import GPU, job, node, pod
 
 HOUR = 3600
-RARE = (76, 84, 145, 326, 350, 392, 558, 559, 576, 3016, 3359)
+RARE = (76, 84, 145, 326, 350, 392, 558, 559, 576, 2583, 3016, 3359)
 """A job that gives way there counts on room that it would not get. Few seeds have that."""
+RARE_IN_POOLS = (458, 1364, 1903, 3580, 3784, 4878)
 
 
 def cluster(rng):
-    nodes = [node(f"n{i}", 96, "512Gi", 8) for i in range(rng.randint(2, 4))]
+    nodes = [node(f"n{i}", 96, "512Gi", 8, labels={"pool": "xy"[i % 2]}) for i in range(rng.randint(2, 4))]
     shares = {team: TeamShare(guaranteed={GPU: gpus}) for team in "ab" if (gpus := rng.choice([0, 2, 4, 6]))}
     settings = Settings(
         policy=rng.choice(["fair", "throughput"]),
@@ -28,23 +30,35 @@ def cluster(rng):
     return Tenants(nodes, settings)
 
 
+def in_a_pool(rng):
+    spec = {"cpu": rng.choice([1, 1, 4, 12, 20])}
+    if rng.random() < 0.3:
+        spec["nodeSelector"] = {"pool": rng.choice("xy")}
+    if rng.random() < 0.25:
+        spec["priority"] = rng.choice([-1, 1])
+    return spec
+
+
 def with_their_minimum(world):
     return {each.key.name for each in world.jobs() if each.assigned >= each.minimum}
 
 
-@pytest.mark.parametrize("seed", [*range(30), *RARE])
-def test_no_job_that_gives_way_is_left_without_its_minimum(seed):
+@pytest.mark.parametrize(
+    ("seed", "pools"), [*product([*range(30), *RARE], [False]), *product([*range(10), *RARE_IN_POOLS], [True])]
+)
+def test_no_job_that_gives_way_is_left_without_its_minimum(seed, pools):
     rng = random.Random(seed)
     world, mixed, pods = cluster(rng), rng.random() < 0.5, []
     for number in range(rng.randint(4, 10)):
         gpu, namespace, what = rng.choice([1, 1, 2, 4]) if mixed else 1, rng.choice("abc"), rng.random()
         running = with_their_minimum(world)
+        spec = {"gpu": gpu, "namespace": namespace} | (in_a_pool(rng) if pools else {})
         if what < 0.55 or number < 2:
             least = rng.choice([1, 1, 2, 3])
-            made = job(f"job{number}", least, least, rng.choice([4, 8, 16]), gpu=gpu, namespace=namespace)
+            made = job(f"job{number}", least, least, rng.choice([4, 8, 16]), **spec)
             world.create(by_restart(made) if rng.random() < 0.75 else made)
         elif what < 0.85:
-            pods += [world.create(pod("nb", gpu=gpu, namespace=namespace)) for _ in range(rng.choice([1, 2, 5, 12]))]
+            pods += [world.create(pod("nb", **spec)) for _ in range(rng.choice([1, 2, 5, 12]))]
         else:
             for _ in range(min(len(pods), 4)):
                 world.delete_pod(pods.pop(rng.randrange(len(pods))))
