@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -34,18 +34,8 @@ def limit_restarts(state: PlanState, groups: Iterable[PendingGroup]) -> None:
     with state.after_terminations():
         _limit_by_admission(state, jobs)
         alone = {planned: _sure_size(planned, waiting) for planned in jobs}
-        alike: dict[object, list[JobState]] = {}
-        for planned in jobs:
-            if planned.floor < planned.job.size and (waiting or alone[planned] is not None):
-                alike.setdefault((planned.priority, planned.worker_size), []).append(planned)
-        together: dict[JobState, int] = {}
-        unsure = set[JobState]()
-        for some in sorted(alike.values(), key=lambda some: some[0].priority):
-            # A job that is not sure of its own minimum gives nothing back, so the rest are asked again without it.
-            while some:
-                together |= _sure_with_borrowed(state, some, waiting, unsure)
-                unsure |= (found := {planned for planned in some if together[planned] < planned.floor})
-                some = [planned for planned in some if found and planned not in found]
+        at_risk = [p for p in jobs if p.floor < p.job.size and (waiting or alone[p] is not None)]
+        together = _sure_together(state, at_risk, waiting)
     why = "pending pods could take its room" if waiting else "they may not fit again"
     for planned, sure in alone.items():
         to_shrink = together.get(planned, planned.job.size)
@@ -55,8 +45,23 @@ def limit_restarts(state: PlanState, groups: Iterable[PendingGroup]) -> None:
         _limit(planned, sure, to_shrink, "no-node-fits", why)
 
 
+def _sure_together(state: PlanState, jobs: Sequence[JobState], waiting: Sequence[PodSet]) -> dict[JobState, int]:
+    """A job that is not sure of its own minimum gives nothing back, so those like it are asked again without it."""
+    groups: dict[object, list[JobState]] = {}
+    for planned in sorted(jobs, key=lambda planned: planned.priority):
+        groups.setdefault((planned.priority, planned.worker_size), []).append(planned)
+    sizes: dict[JobState, int] = {}
+    for alike in groups.values():
+        while alike:
+            donors = [donor for donor in state.jobs if sizes.get(donor, donor.floor) >= donor.floor]
+            sizes |= _sure_with_borrowed(state, alike, waiting, donors)
+            sure = [planned for planned in alike if sizes[planned] >= planned.floor]
+            alike = sure if len(sure) < len(alike) else []
+    return sizes
+
+
 def _sure_with_borrowed(
-    state: PlanState, alike: Sequence[JobState], waiting: Sequence[PodSet], unsure: Container[JobState]
+    state: PlanState, alike: Sequence[JobState], waiting: Sequence[PodSet], donors: Sequence[JobState]
 ) -> dict[JobState, int]:
     """For jobs of one priority and size of worker: the sure size of each, once others have given back what they can.
 
@@ -72,7 +77,7 @@ def _sure_with_borrowed(
         return planned.job.size if sure is None else sure
 
     with undo.trial():
-        for donor in (donor for donor in state.jobs if donor not in unsure):
+        for donor in donors:
             gives = not donor.job.restarts or (donor.worker_size == worker_size and not donor.job.lacks_nodes)
             if gives and donor.priority <= priority and (kept := _kept_from(donor, priority)) < donor.target:
                 donor.resize(kept)
